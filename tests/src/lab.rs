@@ -1,0 +1,110 @@
+//! Builds a topology. A lab has no link to the machine's network, and ends with its thread even after `kill -9`.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+};
+
+use crate::{
+    namespace::{self, Namespace, feed, on_own_thread},
+    pods::Pod,
+    servers::Servers,
+    topology::{self, Topology},
+};
+
+const IP_BATCH: [&str; 3] = ["ip", "-batch", "-"];
+
+/// Runs `work` in an empty network namespace, with a `/run` of its own for the lab's namespaces and files.
+pub fn isolated<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    on_own_thread(|| {
+        unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).context("the lab needs root")?;
+        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)?;
+        mount_tmpfs(Path::new("/run"))?;
+        fs::create_dir(namespace::FOLDER)?;
+        work()
+    })
+}
+
+pub fn mount_tmpfs(path: &Path) -> Result<()> {
+    mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some("mode=755"))
+        .with_context(|| path.display().to_string())
+}
+
+/// Where a node's files are.
+pub fn root_of(node: &str) -> PathBuf {
+    Path::new("/run/nodes").join(node)
+}
+
+pub struct Lab {
+    servers: BTreeMap<String, Servers>,
+}
+
+impl Lab {
+    pub fn build(name: &str) -> Result<Self> {
+        let Topology { cables, hosts, pods } = topology::load("topologies", name)?;
+        let mut lab = Self { servers: BTreeMap::new() };
+        for name in hosts.keys() {
+            Namespace(name).create()?;
+            fs::create_dir_all(root_of(name))?;
+        }
+        let end = |end: &String| {
+            end.split_once(':')
+                .map(|(netns, device)| format!("name {device} netns {netns}"))
+                .context("a cable's end is NAMESPACE:DEVICE")
+        };
+        let cables = cables.iter().map(|[a, b]| Ok(format!("link add {} type veth peer {}\n", end(a)?, end(b)?)));
+        feed(&IP_BATCH, &cables.collect::<Result<String>>()?)?;
+        for (name, host) in &hosts {
+            let namespace = Namespace(name);
+            namespace.feed(&IP_BATCH, &format!("link set lo up\n{}", host.ip))?;
+            host.sysctl.iter().try_for_each(|(name, value)| namespace.set_sysctl(name, *value))?;
+            let rest: [(&[&str], _); 4] = [
+                (&["bridge", "-batch", "-"], &host.bridge),
+                (&["iptables-nft-restore"], &host.iptables),
+                (&["ip6tables-nft-restore"], &host.ip6tables),
+                (&["nft", "-f", "-"], &host.nft),
+            ];
+            for (command, input) in rest.into_iter().filter(|(_, input)| !input.is_empty()) {
+                namespace.feed(command, input)?;
+            }
+            if host.serves {
+                lab.servers.insert(name.clone(), Servers::start(namespace)?);
+            }
+        }
+        pods.iter().try_for_each(|(netns, pod)| lab.add_pod(netns, pod))?;
+        Ok(lab)
+    }
+
+    pub fn add_pod(&mut self, netns: &str, pod: &Pod) -> Result<()> {
+        let namespace = Namespace(netns);
+        if pod.has_namespace() {
+            namespace.create()?;
+            if pod.is_wired() {
+                Namespace(&pod.node).feed(&IP_BATCH, &pod.node_commands(netns))?;
+            }
+            for &address in &pod.addresses {
+                if let Some(rules) = pod.rule_commands(address) {
+                    Namespace(&pod.node)
+                        .feed(&["ip", if address.is_ipv4() { "-4" } else { "-6" }, "-batch", "-"], &rules)?;
+                }
+            }
+            namespace.feed(&IP_BATCH, &pod.own_commands())?;
+            self.servers.insert(netns.to_owned(), Servers::start(namespace)?);
+        }
+        pod.write_records(netns, &root_of(&pod.node))
+    }
+
+    /// As a runtime does it: the CNI deletes the veth, then the namespace goes.
+    pub fn remove_pod(&mut self, netns: &str) -> Result<()> {
+        self.servers.remove(netns);
+        Namespace(netns).feed(&IP_BATCH, "link delete eth0\n")?;
+        Namespace(netns).delete()
+    }
+}

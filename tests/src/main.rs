@@ -1,0 +1,90 @@
+//! The lab: small clusters made of network namespaces, the faults to put in them, and what podpath must answer.
+//! docs/testing.md explains the files in `topologies` and `scenarios`.
+
+mod checks;
+mod lab;
+mod namespace;
+mod pattern;
+mod podpath;
+mod pods;
+mod scenario;
+mod servers;
+mod topology;
+mod traffic;
+
+use std::{path::PathBuf, process::ExitCode, sync::OnceLock};
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use libtest_mimic::{Arguments, Trial};
+
+use crate::{checks::Needs, scenario::Scenario};
+
+#[derive(Parser)]
+struct Cli {
+    #[command(flatten)]
+    settings: Settings,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args, Debug)]
+struct Settings {
+    /// The binary under test
+    #[arg(long)]
+    podpath: PathBuf,
+    /// The folder that holds `topologies` and `scenarios`
+    #[arg(long)]
+    data: PathBuf,
+    /// This is a throw-away machine whose kernel must have kprobes
+    #[arg(long)]
+    in_vm: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the scenarios and checks
+    Test(Arguments),
+    /// Break a lab as a scenario says, then show podpath's diagnosis, or run a command on its node
+    Demo { scenario: String, command: Vec<String> },
+}
+
+static SETTINGS: OnceLock<Settings> = OnceLock::new();
+
+fn settings() -> &'static Settings {
+    SETTINGS.get().expect("main sets them first")
+}
+
+fn main() -> Result<ExitCode> {
+    let Cli { mut settings, command } = Cli::parse();
+    settings.podpath = settings.podpath.canonicalize()?;
+    SETTINGS.get_or_init(|| settings);
+    match command {
+        Command::Demo { scenario, command } => {
+            lab::isolated(|| Scenario::load(&scenario)?.demonstrate(&command)).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Test(arguments) => test(&arguments),
+    }
+}
+
+fn test(arguments: &Arguments) -> Result<ExitCode> {
+    fn trial(name: String, run: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+        Trial::test(name, || lab::isolated(run).map_err(|error| format!("{error:#}").into()))
+    }
+    let in_vm = settings().in_vm;
+    let scenarios = Scenario::names()?
+        .into_iter()
+        .map(|name| trial(format!("scenario::{name}"), move || Scenario::load(&name)?.run()));
+    let (mut trials, mut last) = (scenarios.collect::<Vec<_>>(), Vec::new());
+    for &(name, needs, check) in checks::ALL {
+        let trial = trial(format!("check::{name}"), check);
+        match needs {
+            Needs::Nothing => trials.push(trial),
+            Needs::Host => trials.push(trial.with_ignored_flag(in_vm)),
+            Needs::WholeVm => last.push(trial.with_ignored_flag(!in_vm)),
+        }
+    }
+    let one_by_one = Arguments { test_threads: Some(1), ..arguments.clone() };
+    let conclusions = [libtest_mimic::run(arguments, trials), libtest_mimic::run(&one_by_one, last)];
+    Ok(if conclusions.iter().any(|conclusion| conclusion.has_failed()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,160 @@
+//! Runs the binary under test on a node of the lab.
+
+use std::{
+    io::{BufRead, BufReader, Read},
+    process::{Child, Command, Stdio},
+    sync::mpsc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    sched::{CloneFlags, unshare},
+    sys::signal::{Signal, kill},
+    unistd::{Pid, sethostname},
+};
+use serde_json::Value;
+
+use crate::{lab, namespace::Namespace, pattern, settings};
+
+/// Only a test that is failing waits this long.
+const LIMIT: Duration = Duration::from_secs(60);
+
+/// Starts a process in the node's network namespace, with its host name.
+pub fn spawn_on(node: &str, command: &mut Command) -> Result<Child> {
+    Namespace(node).enter(|| {
+        unshare(CloneFlags::CLONE_NEWUTS)?;
+        sethostname(node)?;
+        Ok(command.env_remove("NODE_NAME").spawn()?)
+    })
+}
+
+pub fn command(node: &str, arguments: &str) -> Command {
+    let mut command = Command::new(&settings().podpath);
+    command.arg("--host-root").arg(lab::root_of(node)).args(arguments.split_whitespace());
+    command
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(node: &str, command: &mut Command) -> Result<Outcome> {
+    let output = spawn_on(node, command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?
+        .wait_with_output()?;
+    Ok(Outcome {
+        status: output.status.code(),
+        stdout: String::from_utf8(output.stdout)?,
+        stderr: String::from_utf8(output.stderr)?,
+    })
+}
+
+impl Outcome {
+    /// The finding that `why --format json` printed, once the promises that hold for every finding are checked.
+    pub fn finding(&self) -> Result<Value> {
+        let finding: Value = serde_json::from_str(&self.stdout).with_context(|| format!("{self:#?}"))?;
+        let status = match finding["verdict"].as_str() {
+            Some("delivered") => 0,
+            Some("unknown") => 2,
+            _ => 1,
+        };
+        ensure!(self.status == Some(status), "the exit status does not fit the verdict: {self:#?}");
+        let summary = finding["summary"].as_str().context("no summary")?;
+        ensure!(summary.matches(". ").count() < 3, "more than three sentences: {summary}");
+        ensure!(status == 0 || finding["fix"].as_str().is_some_and(|fix| !fix.is_empty()), "no fix: {finding}");
+        Ok(finding)
+    }
+
+    /// It could not run, and said why in one short line that has all of `words`.
+    pub fn must_complain(&self, words: &[&str]) -> Result<()> {
+        let is_short = self.stderr.lines().count() == 1 && self.stderr.len() < 400;
+        ensure!(self.status == Some(2) && self.stdout.is_empty() && is_short, "not a short complaint: {self:#?}");
+        ensure!(words.iter().all(|word| self.stderr.contains(word)), "{:?} lacks one of {words:?}", self.stderr);
+        Ok(())
+    }
+}
+
+pub fn why(node: &str, arguments: &str) -> Result<Value> {
+    run(node, &mut command(node, &format!("why {arguments} --format json")))?.finding()
+}
+
+/// A live podpath that prints JSON Lines. It is killed if the test ends first.
+pub struct Tracer {
+    child: Child,
+    lines: mpsc::Receiver<String>,
+    notices: Option<JoinHandle<String>>,
+    pub announcement: String,
+    pub findings: Vec<Value>,
+}
+
+impl Tracer {
+    /// Returns once it is tracing.
+    pub fn start(node: &str, arguments: &str) -> Result<Self> {
+        let mut command = command(node, &format!("--format json {arguments}"));
+        let mut child = spawn_on(node, command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+        let (stdout, mut stderr) =
+            (child.stdout.take().expect("it is piped"), BufReader::new(child.stderr.take().expect("it is piped")));
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        let mut announcement = String::new();
+        stderr.read_line(&mut announcement)?;
+        let notices = thread::spawn(move || {
+            let mut rest = String::new();
+            let _ = stderr.read_to_string(&mut rest);
+            rest
+        });
+        let tracer = Self { child, lines, notices: Some(notices), announcement, findings: Vec::new() };
+        ensure!(tracer.announcement.starts_with("tracing"), "podpath said: {}", tracer.announcement);
+        Ok(tracer)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Waits until a finding that matches has been printed.
+    pub fn await_finding(&mut self, expected: &Value) -> Result<&Value> {
+        let deadline = Instant::now() + LIMIT;
+        loop {
+            if let Some(index) = self.findings.iter().position(|finding| pattern::check(expected, finding).is_ok()) {
+                return Ok(&self.findings[index]);
+            }
+            match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(line) => self.findings.push(serde_json::from_str(&line)?),
+                Err(_) => {
+                    let explain = |finding| {
+                        format!("{:#}\n{}", pattern::check(expected, finding).unwrap_err(), pattern::show(finding))
+                    };
+                    bail!(
+                        "no finding matches {expected}. It printed:\n{}",
+                        self.findings.iter().map(explain).collect::<String>()
+                    )
+                }
+            }
+        }
+    }
+
+    /// Interrupts it, and returns all its findings and the rest of its notices.
+    pub fn finish(mut self) -> Result<(Vec<Value>, String)> {
+        kill(Pid::from_raw(self.pid().try_into()?), Signal::SIGINT)?;
+        let status = self.child.wait()?;
+        let notices = self.notices.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
+        ensure!(status.success(), "podpath ended with {status}: {notices}");
+        let rest = self.lines.iter().map(|line| serde_json::from_str(&line)).collect::<Result<Vec<_>, _>>()?;
+        Ok(([std::mem::take(&mut self.findings), rest].concat(), notices))
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        // It has usually ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

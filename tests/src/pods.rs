@@ -1,0 +1,144 @@
+//! Wires pods as their CNI would, and leaves the records that a runtime would.
+
+use std::{fs, net::IpAddr, path::Path};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::namespace::Namespace;
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pod {
+    /// `NAMESPACE/NAME`.
+    pub name: String,
+    pub node: String,
+    #[serde(default)]
+    pub addresses: Vec<IpAddr>,
+    #[serde(default)]
+    pub veth: String,
+    pub wiring: Wiring,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Wiring {
+    /// The AWS VPC CNI, with the device number of the pod's ENI.
+    Eni(u32),
+    /// The bridge plugin, on `cni0`. The gateway is the first address of the pod's /24 or /64.
+    Bridge,
+    /// A routed veth with no rules, as Cilium makes.
+    Routed,
+    /// A namespace with only `lo`, and a CNI result for it.
+    LoopbackOnly,
+    /// A CNI result whose namespace is gone.
+    Gone,
+    /// Only a folder under `/var/log/pods`.
+    LogFolderOnly,
+}
+
+impl Pod {
+    pub fn is_wired(&self) -> bool {
+        matches!(self.wiring, Wiring::Eni(_) | Wiring::Bridge | Wiring::Routed)
+    }
+
+    pub fn has_namespace(&self) -> bool {
+        !matches!(self.wiring, Wiring::Gone | Wiring::LogFolderOnly)
+    }
+
+    /// Made from its last address byte, so that scenarios can name it.
+    fn veth_mac(&self) -> String {
+        let last = match self.addresses[0] {
+            IpAddr::V4(v4) => v4.octets()[3],
+            IpAddr::V6(v6) => v6.octets()[15],
+        };
+        format!("02:00:00:00:ee:{last:02x}")
+    }
+
+    /// `ip -batch` input for the node.
+    pub fn node_commands(&self, netns: &str) -> String {
+        let veth = &self.veth;
+        let mut lines =
+            vec![format!("link add {veth} address {} up type veth peer name eth0 netns {netns}", self.veth_mac())];
+        for address in &self.addresses {
+            match self.wiring {
+                Wiring::Bridge => lines.push(format!("link set {veth} mtu 1450 master cni0")),
+                _ => lines.push(format!("route add {address} dev {veth}")),
+            }
+        }
+        lines.join("\n") + "\n"
+    }
+
+    /// The node's rules for one of its addresses, which `ip` takes a family at a time.
+    pub fn rule_commands(&self, address: IpAddr) -> Option<String> {
+        let Wiring::Eni(number) = self.wiring else { return None };
+        let from = (number > 0).then(|| format!("rule add from {address} lookup {} priority 1536\n", number + 1));
+        Some(format!("rule add to {address} lookup main priority 512\n{}", from.unwrap_or_default()))
+    }
+
+    /// `ip -batch` input for the pod.
+    pub fn own_commands(&self) -> String {
+        let mtu = if matches!(self.wiring, Wiring::Eni(_)) { 1500 } else { 1450 };
+        let mut lines = vec!["link set lo up".to_owned()];
+        lines.extend(self.is_wired().then(|| format!("link set eth0 mtu {mtu} up")));
+        for address in self.addresses.iter().filter(|_| self.is_wired()) {
+            if let Wiring::Bridge = self.wiring {
+                let (length, gateway) = match address {
+                    IpAddr::V4(v4) => (24, IpAddr::from((v4.to_bits() & !0xff | 1).to_be_bytes())),
+                    IpAddr::V6(v6) => (64, IpAddr::from((v6.to_bits() >> 64 << 64 | 1).to_be_bytes())),
+                };
+                lines.extend([
+                    format!("address add {address}/{length} dev eth0"),
+                    format!("route add default via {gateway}"),
+                ]);
+            } else {
+                let gateway = if address.is_ipv4() { "169.254.1.1" } else { "fe80::1" };
+                lines.extend([
+                    format!("address add {address} dev eth0"),
+                    format!("route add {gateway} dev eth0"),
+                    format!("route add default via {gateway} dev eth0"),
+                    format!("neighbour add {gateway} lladdr {} dev eth0 nud permanent", self.veth_mac()),
+                ]);
+            }
+        }
+        lines.join("\n") + "\n"
+    }
+
+    /// Writes its log folder and libcni's cached result under the node's root.
+    pub fn write_records(&self, netns: &str, root: &Path) -> Result<()> {
+        let (namespace, name) = self.name.split_once('/').context("a pod's name is NAMESPACE/NAME")?;
+        let uid = format!("0a1b2c3d-{netns}");
+        fs::create_dir_all(root.join(format!("var/log/pods/{namespace}_{name}_{uid}")))?;
+        let sandbox = format!("/var{}", Namespace(netns).path().display());
+        let (host, inside) = (json!({"name": self.veth}), json!({"name": "eth0", "sandbox": sandbox}));
+        let (network, interfaces) = match self.wiring {
+            Wiring::LogFolderOnly => return Ok(()),
+            Wiring::LoopbackOnly => ("cni-loopback", json!([{"name": "lo", "sandbox": sandbox}])),
+            Wiring::Eni(number) => (
+                "aws-cni",
+                json!([host, inside, {"name": "dummy0123456789a", "mac": "0", "sandbox": number.to_string()}]),
+            ),
+            Wiring::Bridge => ("cbr0", json!([{"name": "cni0"}, host, inside])),
+            Wiring::Routed | Wiring::Gone => ("routed", json!([host, inside])),
+        };
+        let ips: Vec<_> = self
+            .addresses
+            .iter()
+            .map(|address| json!({"address": format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 })}))
+            .collect();
+        let file = json!({
+            "kind": "cniCacheV1",
+            "containerId": netns,
+            "config": "e30=",
+            "ifName": "eth0",
+            "networkName": network,
+            "netns": sandbox,
+            "cniArgs": [["IgnoreUnknown", "1"], ["K8S_POD_NAMESPACE", namespace], ["K8S_POD_NAME", name], ["K8S_POD_UID", uid]],
+            "result": {"cniVersion": "1.0.0", "interfaces": interfaces, "ips": ips},
+        });
+        let folder = root.join("var/lib/cni/results");
+        fs::create_dir_all(&folder)?;
+        Ok(fs::write(folder.join(format!("{network}-{netns}-eth0")), file.to_string())?)
+    }
+}

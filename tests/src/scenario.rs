@@ -1,0 +1,204 @@
+//! The files in `scenarios`: a topology, a fault, and what podpath must say.
+
+use std::{collections::BTreeMap, fs, path::Path, process::Command, thread, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use socket2::{Domain, Protocol, Socket, Type};
+
+use crate::{
+    lab::{self, Lab},
+    namespace::Namespace,
+    pattern,
+    podpath::{self, Tracer},
+    pods::Pod,
+    settings, topology,
+    traffic::{self, Traffic},
+};
+
+/// Where podpath runs unless a check says otherwise.
+const NODE: &str = "n1";
+/// Longer than podpath waits before it calls silence a failure.
+const SILENCE: Duration = Duration::from_millis(5500);
+
+/// Shell commands, by the namespace to run them in.
+type Scripts = BTreeMap<String, String>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scenario {
+    about: String,
+    topology: String,
+    #[serde(default)]
+    pods: BTreeMap<String, Pod>,
+    /// Changes to the topology that break nothing.
+    #[serde(default)]
+    setup: Scripts,
+    #[serde(default)]
+    fault: Scripts,
+    /// Traffic that works before the fault and fails after it.
+    #[serde(default)]
+    breaks: Vec<Traffic>,
+    /// Traffic that cannot work even before it.
+    #[serde(default)]
+    fails: Vec<Traffic>,
+    /// Traffic that works all along.
+    #[serde(default)]
+    spares: Vec<Traffic>,
+    #[serde(default)]
+    why: Vec<Why>,
+    #[serde(default)]
+    live: Vec<Live>,
+    /// Running the command that the first `why` suggests mends what the fault broke.
+    #[serde(default)]
+    fix_mends: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Why {
+    node: Option<String>,
+    ask: String,
+    expect: Value,
+    /// More to expect where the kernel has kprobes, and where it has none.
+    with_kprobes: Option<Value>,
+    without_kprobes: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Live {
+    node: Option<String>,
+    options: String,
+    /// Connections that are open before podpath starts. They carry a message and are closed while it runs.
+    already_open: Vec<Traffic>,
+    /// Namespaces in which a packet socket listens, reads nothing and is closed.
+    sniffers: Vec<String>,
+    works: Vec<Traffic>,
+    fails: Vec<Traffic>,
+    /// Each must be printed, and everything printed must match one of these or of `may_print`.
+    expect: Vec<Value>,
+    may_print: Vec<Value>,
+    /// Keeps tracing until any silence would have become a finding.
+    outwait_silence: bool,
+}
+
+pub fn has_kprobes() -> bool {
+    settings().in_vm || Path::new("/sys/bus/event_source/devices/kprobe").exists()
+}
+
+impl Scenario {
+    pub fn names() -> Result<Vec<String>> {
+        let files = fs::read_dir(settings().data.join("scenarios"))?.map(|file| Ok(file?.path()));
+        let mut names: Vec<_> = files
+            .collect::<Result<Vec<_>>>()?
+            .iter()
+            .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()))
+            .collect();
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn load(name: &str) -> Result<Self> {
+        topology::load("scenarios", name)
+    }
+
+    /// Builds the lab, and shows that the fault is what breaks the traffic.
+    pub fn stage(&self) -> Result<Lab> {
+        let mut lab = Lab::build(&self.topology)?;
+        self.pods.iter().try_for_each(|(netns, pod)| lab.add_pod(netns, pod))?;
+        apply(&self.setup)?;
+        self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;
+        apply(&self.fault)?;
+        self.breaks.iter().chain(&self.fails).try_for_each(Traffic::must_fail)?;
+        self.spares.iter().try_for_each(Traffic::must_work)?;
+        Ok(lab)
+    }
+
+    pub fn run(&self) -> Result<()> {
+        ensure!(!self.why.is_empty() || !self.live.is_empty(), "the scenario checks nothing");
+        let _lab = self.stage()?;
+        let findings = self
+            .why
+            .iter()
+            .map(|why| why.check().with_context(|| format!("why {}", why.ask)))
+            .collect::<Result<Vec<_>>>()?;
+        self.live.iter().try_for_each(|live| live.check().with_context(|| format!("podpath {}", live.options)))?;
+        if self.fix_mends {
+            let fix = findings[0]["fix"].as_str().unwrap_or_default().trim_start_matches("Now: ");
+            let commands: Vec<_> = fix.lines().take_while(|line| !line.ends_with('.')).collect();
+            Namespace(NODE).shell(&commands.join("\n"))?;
+            self.breaks.iter().try_for_each(Traffic::must_work).context("after the suggested fix")?;
+        }
+        Ok(())
+    }
+
+    /// `command` finds podpath as `$PODPATH` and the node's files at `$NODE_ROOT`.
+    pub fn demonstrate(&self, command: &[String]) -> Result<()> {
+        let _lab = self.stage()?;
+        println!("A lab of network namespaces is up. {}\n", self.about.trim());
+        let mut command = match command.split_first() {
+            Some((program, arguments)) => {
+                let mut command = Command::new(program);
+                command.args(arguments).env("PODPATH", &settings().podpath).env("NODE_ROOT", lab::root_of(NODE));
+                command
+            }
+            None => {
+                let ask = &self.why.first().context("the scenario has no `why` to show")?.ask;
+                println!("$ podpath why {ask}");
+                podpath::command(NODE, &format!("why {ask}"))
+            }
+        };
+        let status = podpath::spawn_on(NODE, &mut command)?.wait()?;
+        // podpath exits with 1 when it has found the fault.
+        ensure!(matches!(status.code(), Some(0 | 1)), "it ended with {status}");
+        Ok(())
+    }
+}
+
+fn apply(scripts: &Scripts) -> Result<()> {
+    scripts.iter().try_for_each(|(namespace, script)| Namespace(namespace).shell(script).map(drop))
+}
+
+impl Why {
+    fn check(&self) -> Result<Value> {
+        let finding = podpath::why(self.node.as_deref().unwrap_or(NODE), &self.ask)?;
+        let more = if has_kprobes() { &self.with_kprobes } else { &self.without_kprobes };
+        for expected in std::iter::once(&self.expect).chain(more) {
+            pattern::check(expected, &finding).with_context(|| pattern::show(&finding))?;
+        }
+        Ok(finding)
+    }
+}
+
+impl Live {
+    fn check(&self) -> Result<()> {
+        ensure!(!self.expect.is_empty(), "a live check must show that podpath saw the traffic; use --all");
+        let open = self.already_open.iter().map(Traffic::connect).collect::<Result<Vec<_>>>()?;
+        let mut tracer = Tracer::start(self.node.as_deref().unwrap_or(NODE), &self.options)?;
+        let sniffers = self.sniffers.iter().map(|name| Namespace(name).enter(sniffer)).collect::<Result<Vec<_>>>()?;
+        open.into_iter().try_for_each(|stream| traffic::echo(&stream))?;
+        self.works.iter().try_for_each(Traffic::must_work)?;
+        self.fails.iter().try_for_each(Traffic::must_fail)?;
+        drop(sniffers);
+        if self.outwait_silence {
+            thread::sleep(SILENCE);
+        }
+        self.expect.iter().try_for_each(|expected| tracer.await_finding(expected).map(drop))?;
+        for finding in tracer.finish()?.0 {
+            let is_expected =
+                self.expect.iter().chain(&self.may_print).any(|expected| pattern::check(expected, &finding).is_ok());
+            ensure!(is_expected, "it should not have printed:\n{}", pattern::show(&finding));
+        }
+        Ok(())
+    }
+}
+
+fn sniffer() -> Result<Socket> {
+    let every_protocol = Protocol::from(i32::from((nix::libc::ETH_P_ALL as u16).to_be()));
+    let socket = Socket::new(Domain::PACKET, Type::RAW, Some(every_protocol))?;
+    // So that it overflows, and the kernel drops its clones.
+    socket.set_recv_buffer_size(4096)?;
+    Ok(socket)
+}

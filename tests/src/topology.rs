@@ -1,0 +1,42 @@
+//! The files in `topologies`.
+
+use std::{collections::BTreeMap, fs};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::{pods::Pod, settings};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Topology {
+    /// Veth pairs, each end as `NAMESPACE:DEVICE`.
+    pub cables: Vec<[String; 2]>,
+    /// Nodes, and the network between them.
+    pub hosts: BTreeMap<String, Host>,
+    /// By the name of their network namespace.
+    pub pods: BTreeMap<String, Pod>,
+}
+
+/// Input for the programs of the same names, applied in this order.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Host {
+    pub ip: String,
+    pub bridge: String,
+    /// Paths under `/proc/sys/net`.
+    pub sysctl: BTreeMap<String, i64>,
+    pub iptables: String,
+    pub ip6tables: String,
+    pub nft: String,
+    /// It runs the servers that pods do.
+    pub serves: bool,
+}
+
+pub fn load<T: DeserializeOwned>(folder: &str, name: &str) -> Result<T> {
+    let path = settings().data.join(folder).join(name).with_extension("toml");
+    fs::read_to_string(&path)
+        .map_err(anyhow::Error::from)
+        .and_then(|text| Ok(toml::from_str(&text)?))
+        .with_context(|| path.display().to_string())
+}

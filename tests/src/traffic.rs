@@ -1,0 +1,172 @@
+//! Bounded traffic from inside the lab, which says for itself whether it got through.
+
+use std::{
+    io::{self, Read, Write},
+    net::{IpAddr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket},
+    str::FromStr,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
+use serde::Deserialize;
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
+
+use crate::namespace::Namespace;
+
+/// For traffic that should work. Emulated kernels are slow, and waiting costs nothing when it does.
+const GENEROUS: Duration = Duration::from_secs(30);
+/// For traffic that should fail.
+const BRIEF: Duration = Duration::from_millis(500);
+const BULK_BYTES: u64 = 4 << 20;
+const SEGMENT_BYTES: usize = 1000;
+const SEGMENTS: usize = 8;
+const ONE_WAY_DATAGRAMS: usize = 20;
+
+/// Written `NAMESPACE KIND TARGET`, as in `cart tcp 172.20.0.10:80`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Traffic {
+    from: String,
+    kind: Kind,
+    target: SocketAddr,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    /// A connection with one echoed message.
+    Tcp,
+    /// The same, ended by a reset.
+    TcpReset,
+    /// The client leaves with the answer unread.
+    TcpAbandoned,
+    /// Megabytes each way.
+    TcpBulk,
+    Udp,
+    /// Identical datagrams that nobody answers.
+    UdpOneWay,
+    /// One large send, which the kernel cuts into datagrams.
+    UdpSegmented,
+    /// The client has closed its socket before the answer comes.
+    UdpAbandoned,
+    Ping,
+}
+
+impl FromStr for Traffic {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let [from, kind, target] = text.split_whitespace().collect::<Vec<_>>()[..] else {
+            bail!("traffic is NAMESPACE KIND TARGET")
+        };
+        let target = target.parse().or_else(|_| target.parse::<IpAddr>().map(|address| SocketAddr::new(address, 0)))?;
+        Ok(Self { from: from.to_owned(), kind: serde_json::from_value(kind.into())?, target })
+    }
+}
+
+impl TryFrom<String> for Traffic {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl Traffic {
+    pub fn must_work(&self) -> Result<()> {
+        self.send(GENEROUS).with_context(|| format!("{self:?} should work"))
+    }
+
+    pub fn must_fail(&self) -> Result<()> {
+        self.send(BRIEF).err().map(drop).ok_or_else(|| anyhow!("{self:?} should fail"))
+    }
+
+    /// Opens a connection and leaves it open.
+    pub fn connect(&self) -> Result<TcpStream> {
+        Namespace(&self.from).enter(|| connect(self.target, GENEROUS))
+    }
+
+    fn send(&self, timeout: Duration) -> Result<()> {
+        let target = self.target;
+        Namespace(&self.from).enter(|| match self.kind {
+            Kind::Tcp => echo(&connect(target, timeout)?),
+            Kind::TcpReset => {
+                let stream = connect(target, timeout)?;
+                echo(&stream)?;
+                Ok(SockRef::from(&stream).set_linger(Some(Duration::ZERO))?)
+            }
+            Kind::TcpAbandoned => {
+                let mut stream = connect(target, timeout)?;
+                stream.write_all(b"hello")?;
+                Ok(stream.peek(&mut [0]).map(drop)?)
+            }
+            Kind::TcpBulk => bulk(&connect(target, timeout)?),
+            Kind::Udp => {
+                datagrams(target, timeout, |socket| socket.send(b"hello").and_then(|_| socket.recv(&mut [0; 8])))
+            }
+            Kind::UdpOneWay => {
+                datagrams(target, timeout, |socket| (0..ONE_WAY_DATAGRAMS).map(|_| socket.send(b"hits:1|c")).sum())
+            }
+            Kind::UdpSegmented => datagrams(target, timeout, |socket| {
+                setsockopt(socket, UdpGsoSegment, &(SEGMENT_BYTES as i32))?;
+                socket.send(&[7; SEGMENT_BYTES * SEGMENTS])?;
+                (0..SEGMENTS).map(|_| socket.recv(&mut [0; SEGMENT_BYTES])).sum()
+            }),
+            Kind::UdpAbandoned => datagrams(target, timeout, |socket| socket.send(b"hello")),
+            Kind::Ping => ping(target, timeout),
+        })
+    }
+}
+
+fn connect(target: SocketAddr, timeout: Duration) -> Result<TcpStream> {
+    let stream = TcpStream::connect_timeout(&target, timeout)?;
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
+    Ok(stream)
+}
+
+pub fn echo(mut stream: &TcpStream) -> Result<()> {
+    stream.write_all(b"hello")?;
+    Ok(stream.read_exact(&mut [0; 5])?)
+}
+
+fn bulk(mut stream: &TcpStream) -> Result<()> {
+    let received = thread::scope(|scope| {
+        scope.spawn(move || stream.write_all(&vec![0; BULK_BYTES as usize]));
+        io::copy(&mut stream.take(BULK_BYTES), &mut io::sink())
+    })?;
+    ensure!(received == BULK_BYTES, "only {received} bytes came back");
+    Ok(())
+}
+
+fn datagrams(
+    target: SocketAddr,
+    timeout: Duration,
+    exchange: impl FnOnce(&UdpSocket) -> io::Result<usize>,
+) -> Result<()> {
+    let socket =
+        UdpSocket::bind((if target.is_ipv4() { IpAddr::from([0; 4]) } else { Ipv6Addr::UNSPECIFIED.into() }, 0))?;
+    socket.connect(target)?;
+    socket.set_read_timeout(Some(timeout))?;
+    Ok(exchange(&socket).map(drop)?)
+}
+
+/// Over a raw socket, as `ping` run by root does. The kernel then frees each reply as having no socket.
+fn ping(target: SocketAddr, timeout: Duration) -> Result<()> {
+    // Type, code, checksum (the kernel's job over IPv6), identifier 0x1234, sequence 1.
+    let (protocol, request, reply_at, reply_type) = match target {
+        SocketAddr::V4(_) => (Protocol::ICMPV4, [8, 0, 0xe5, 0xca, 0x12, 0x34, 0, 1], 20, 0),
+        SocketAddr::V6(_) => (Protocol::ICMPV6, [128, 0, 0, 0, 0x12, 0x34, 0, 1], 0, 129),
+    };
+    let mut socket = Socket::new(Domain::for_address(target), Type::RAW, Some(protocol))?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.connect(&target.into())?;
+    socket.send(&request)?;
+    let mut packet = [0xff; 128];
+    while packet[reply_at] != reply_type {
+        ensure!(socket.read(&mut packet)? > reply_at, "a short ICMP packet came back");
+    }
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! Counts one direction of a flow at one place, and picks the few packets worth following.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::headers::{Headers, Tuple, content, tcp};
+
+/// A flow with traffic has a packet followed at least this often, in nanoseconds.
+pub const REFRESH_INTERVAL: u64 = 1_000_000_000;
+/// At most this many are followed in one interval, so that a noisy flow cannot fill the ring buffer.
+const FOLLOWED_PER_INTERVAL: u32 = 8;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct CounterKey {
+    pub tuple: Tuple,
+    pub netns: u32,
+    pub ifindex: u32,
+    /// An [`event::hook`](crate::event::hook).
+    pub hook: u32,
+    /// Tells drop sites apart; 0 at devices.
+    pub site: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Counter {
+    pub packets: u64,
+    pub bytes: u64,
+    /// When the last packet passed.
+    pub last_packet: u64,
+    interval_start: u64,
+    last_followed: u64,
+    followed: u32,
+    pub retransmissions: u32,
+    /// The TCP sequence number after the furthest byte seen.
+    seq_end: u32,
+    /// The latest acknowledgement. Valid when `tcp_flags` has ACK.
+    pub ack: u32,
+    /// Every TCP flag seen in this connection.
+    pub tcp_flags: u32,
+    /// Whether the packet counted last repeated sequence numbers already seen.
+    pub last_was_repeat: u32,
+}
+
+impl Counter {
+    /// Counts a packet, and says whether it tells something new.
+    #[inline(always)]
+    pub fn count(&mut self, headers: &Headers, now: u64) -> bool {
+        self.last_was_repeat = 0;
+        let notable = match headers.content {
+            content::TCP => self.track_tcp(headers),
+            content::ICMP_ERROR => true,
+            _ => false,
+        };
+        self.last_packet = now;
+        self.packets += 1;
+        self.bytes += u64::from(headers.length);
+        notable || self.packets == 1 || now.saturating_sub(self.last_followed) >= REFRESH_INTERVAL
+    }
+
+    #[inline(always)]
+    fn track_tcp(&mut self, headers: &Headers) -> bool {
+        let flags = headers.tcp_flags;
+        let used = headers.payload + u32::from(flags & tcp::FIN) + u32::from(flags & tcp::SYN) / 2;
+        let end = headers.seq.wrapping_add(used);
+        if flags & tcp::SYN != 0 && end != self.seq_end {
+            // A new connection on the same ports.
+            (self.packets, self.bytes, self.retransmissions, self.tcp_flags, self.followed) = (0, 0, 0, 0, 0);
+        }
+        if self.packets == 0 || end.wrapping_sub(self.seq_end) as i32 > 0 {
+            self.seq_end = end;
+        } else if used > 0 {
+            self.retransmissions += 1;
+            self.last_was_repeat = 1;
+        }
+        if flags & tcp::ACK != 0 {
+            self.ack = headers.ack;
+        }
+        self.tcp_flags |= u32::from(flags);
+        self.last_was_repeat != 0 || flags & (tcp::SYN | tcp::RST) != 0
+    }
+
+    /// Takes one report from this interval's allowance, if any is left.
+    #[inline(always)]
+    pub fn take_allowance(&mut self, now: u64) -> bool {
+        if now.saturating_sub(self.interval_start) >= REFRESH_INTERVAL {
+            (self.interval_start, self.followed) = (now, 0);
+        }
+        if self.followed >= FOLLOWED_PER_INTERVAL {
+            return false;
+        }
+        self.followed += 1;
+        self.last_followed = now;
+        true
+    }
+}

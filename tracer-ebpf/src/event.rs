@@ -1,0 +1,114 @@
+//! What the kernel programs write to the ring buffer. Each event starts with its [`kind`].
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{
+    counter::{Counter, CounterKey},
+    headers::{Address, Headers, Tuple},
+};
+
+pub mod kind {
+    pub const PACKET: u32 = 1;
+    pub const VERDICT: u32 = 2;
+    pub const RULE: u32 = 3;
+    pub const LOOKUP: u32 = 4;
+}
+
+/// Where a packet was seen.
+pub mod hook {
+    pub const RECEIVE: u32 = 1;
+    pub const TRANSMIT: u32 = 2;
+    pub const DROP: u32 = 3;
+    pub const NETFILTER: u32 = 4;
+    pub const WRAP: u32 = 5;
+    pub const UNWRAP: u32 = 6;
+}
+
+/// Bits of [`PacketEvent::flags`].
+pub mod flag {
+    /// A tc program saw it, not a tracepoint.
+    pub const BY_TC: u32 = 1 << 0;
+    pub const HAS_MACS: u32 = 1 << 1;
+    /// `counter` is filled.
+    pub const COUNTED: u32 = 1 << 2;
+    /// Conntrack takes it for a reply.
+    pub const REPLY: u32 = 1 << 3;
+    /// The receiving device classed it as meant for another MAC.
+    pub const OTHER_HOST: u32 = 1 << 4;
+    /// The kernel gave a drop reason.
+    pub const HAS_REASON: u32 = 1 << 5;
+    /// It had left the device layer for a socket.
+    pub const NO_DEVICE: u32 = 1 << 6;
+    /// The same memory was last reported with the same fingerprint, further back on the way.
+    pub const FOLLOWED: u32 = 1 << 7;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct PacketEvent {
+    pub kind: u32,
+    pub hook: u32,
+    pub time: u64,
+    pub skb: u64,
+    /// For a drop, the address of the code that freed it. For a netfilter hook, the call that a verdict will name.
+    pub location: u64,
+    pub headers: Headers,
+    /// Conntrack's tuples for the two directions.
+    pub original: Tuple,
+    pub reply: Tuple,
+    pub counter: Counter,
+    /// The namespace's inode; 0 if a dropped packet no longer tells.
+    pub netns: u32,
+    pub ifindex: u32,
+    /// The device it last came in by.
+    pub ingress: u32,
+    /// The device of the route attached to it.
+    pub routed_to: u32,
+    pub mark: u32,
+    pub flags: u32,
+    /// The drop reason, or the netfilter family and hook as `family << 8 | hook`.
+    pub detail: u32,
+    /// The frame's destination and source, then the device's own.
+    pub macs: [[u8; 6]; 3],
+    pub padding: [u8; 2],
+}
+
+impl PacketEvent {
+    #[inline(always)]
+    pub fn counter_key(&self) -> CounterKey {
+        let site = self.location as u32 ^ self.detail;
+        CounterKey { tuple: self.headers.tuple, netns: self.netns, ifindex: self.ifindex, hook: self.hook, site }
+    }
+}
+
+/// How a netfilter hook ended: 1 accepted, 0 taken over, negative dropped.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct VerdictEvent {
+    pub kind: u32,
+    pub result: i32,
+    pub call: u64,
+}
+
+/// One step of a route decision: a rule that matched, or a table that was tried.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct RouteEvent {
+    pub kind: u32,
+    /// 0 when the step does not tell.
+    pub netns: u32,
+    /// The packet being routed; 0 when a socket asks ahead of its packet.
+    pub skb: u64,
+    pub src: Address,
+    pub dst: Address,
+    pub gateway: Address,
+    pub mark: u32,
+    /// The device the packet came in by; 1 (loopback) for locally made packets.
+    pub ingress: u32,
+    pub table: u32,
+    /// A rule's priority.
+    pub priority: u32,
+    /// A lookup's result: 0 or a negative errno.
+    pub error: i32,
+    pub device: u32,
+}

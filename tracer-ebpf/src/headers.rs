@@ -1,0 +1,148 @@
+//! A packet's headers, reduced to what identifies it and its flow.
+
+use core::net::{IpAddr, Ipv6Addr};
+
+use bytemuck::{Pod, Zeroable};
+
+/// IP protocol numbers.
+pub mod protocol {
+    pub const ICMP: u32 = 1;
+    pub const TCP: u32 = 6;
+    pub const UDP: u32 = 17;
+    pub const ICMPV6: u32 = 58;
+}
+
+/// Bits of [`Headers::tcp_flags`].
+pub mod tcp {
+    pub const FIN: u8 = 0x01;
+    pub const SYN: u8 = 0x02;
+    pub const RST: u8 = 0x04;
+    pub const ACK: u8 = 0x10;
+}
+
+/// Values of [`Headers::content`].
+pub mod content {
+    pub const TCP: u8 = 1;
+    pub const UDP: u8 = 2;
+    pub const ECHO_REQUEST: u8 = 3;
+    pub const ECHO_REPLY: u8 = 4;
+    pub const ICMP_ERROR: u8 = 5;
+}
+
+/// An IPv6 or IPv4-mapped address in network order. It is held as words because BPF has no `memcmp`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Eq, Pod, Zeroable)]
+pub struct Address([u64; 2]);
+
+impl Address {
+    #[inline(always)]
+    pub fn v4([a, b, c, d]: [u8; 4]) -> Self {
+        Self([0, u64::from_ne_bytes([0, 0, 0xff, 0xff, a, b, c, d])])
+    }
+
+    #[inline(always)]
+    pub fn v6(octets: [u8; 16]) -> Self {
+        Self(bytemuck::cast(octets))
+    }
+
+    #[inline(always)]
+    fn as_v4(self) -> Option<u32> {
+        let low = u64::from_be(self.0[1]);
+        (self.0[0] == 0 && low >> 32 == 0xffff).then_some(low as u32)
+    }
+
+    /// Multicast, or the all-ones broadcast.
+    #[inline(always)]
+    pub fn is_group(self) -> bool {
+        match self.as_v4() {
+            Some(v4) => v4 >> 28 == 0xe || v4 == u32::MAX,
+            None => u64::from_be(self.0[0]) >> 56 == 0xff,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_loopback(self) -> bool {
+        match self.as_v4() {
+            Some(v4) => v4 >> 24 == 127,
+            None => self.0[0] == 0 && u64::from_be(self.0[1]) == 1,
+        }
+    }
+}
+
+impl PartialEq for Address {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        (self.0[0] ^ other.0[0]) | (self.0[1] ^ other.0[1]) == 0
+    }
+}
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self::v4(v4.octets()),
+            IpAddr::V6(v6) => Self::v6(v6.octets()),
+        }
+    }
+}
+
+impl From<Address> for IpAddr {
+    fn from(address: Address) -> Self {
+        Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address.0)).to_canonical()
+    }
+}
+
+/// Ports are in host order. An ICMP echo has its identifier as both ports. Protocol 0 means "no tuple".
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Tuple {
+    pub src: Address,
+    pub dst: Address,
+    pub src_port: u16,
+    pub dst_port: u16,
+    pub protocol: u32,
+}
+
+impl Tuple {
+    #[inline(always)]
+    pub fn reversed(&self) -> Self {
+        Self { src: self.dst, dst: self.src, src_port: self.dst_port, dst_port: self.src_port, protocol: self.protocol }
+    }
+}
+
+/// The innermost packet. An ICMP error carries the reversed tuple of the packet it quotes, so it reads as a reply.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Headers {
+    pub tuple: Tuple,
+    /// The VXLAN packet around it, if any.
+    pub outer: Tuple,
+    /// Who sent an ICMP error.
+    pub reporter: Address,
+    pub vni: u32,
+    /// The IPv4 identification or the IPv6 flow label.
+    pub ip_id: u32,
+    /// TCP's or an echo's sequence number. For an ICMP error, that of the quoted packet.
+    pub seq: u32,
+    /// TCP's acknowledgement. For an ICMP error, its second word, which may hold an MTU.
+    pub ack: u32,
+    /// Bytes from the IP header on.
+    pub length: u32,
+    /// Bytes after the transport header.
+    pub payload: u32,
+    /// Tells datagrams apart: a hash of their first bytes under a secret that is never stored. 0 if unread.
+    pub digest: u32,
+    pub content: u8,
+    pub tcp_flags: u8,
+    pub ttl: u8,
+    pub icmp_type: u8,
+    pub icmp_code: u8,
+    pub padding: [u8; 7],
+}
+
+impl Headers {
+    /// A hash of the fields that NAT, forwarding and tunnels leave alone.
+    #[inline(always)]
+    pub fn fingerprint(&self) -> u32 {
+        (self.ip_id << 8 | u32::from(self.content)) ^ self.seq.wrapping_mul(0x9e37_79b1) ^ self.ack.rotate_left(13)
+    }
+}

@@ -1,0 +1,258 @@
+//! Reads [`Headers`] from the first bytes of an IP packet, through VXLAN and into the quote of an ICMP error.
+//!
+//! The verifier must accept this code, so results go through `&mut` arguments and every loop has a small fixed bound.
+
+use bytemuck::{Pod, Zeroable};
+use network_types::{
+    eth::EthHdr,
+    icmp::Icmpv4Hdr,
+    ip::{Ipv4Hdr, Ipv6Hdr},
+    tcp::TcpHdr,
+    udp::UdpHdr,
+    vxlan::VxlanHdr,
+};
+
+use crate::headers::{Address, Headers, Tuple, content, protocol, tcp};
+
+/// Enough for an ICMPv6 error inside VXLAN over IPv6.
+pub const SNAP_LENGTH: usize = 192;
+/// Offsets are masked with this, and the buffer has room for any header behind it: a bound the verifier can see.
+const OFFSET_MASK: usize = 0xff;
+const LONGEST_HEADER: usize = 64;
+const MAX_EXTENSION_HEADERS: usize = 3;
+const DIGEST_BYTES: u32 = 8;
+
+/// The start of a packet, from its IP header on.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Snap {
+    pub bytes: [u8; OFFSET_MASK + 1 + LONGEST_HEADER],
+    /// How many of `bytes` are filled.
+    pub captured: u32,
+    /// The whole packet's length, for super-packets too long for their own length field.
+    pub length: u32,
+}
+
+/// What the parser needs to know about the node.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ParseSettings {
+    pub digest_secret: u64,
+    /// UDP ports that carry VXLAN.
+    pub tunnel_ports: [u16; 4],
+}
+
+/// Headers made of bytes alone: any bit pattern is valid and the alignment is 1.
+trait Wire {}
+impl Wire for Ipv4Hdr {}
+impl Wire for Ipv6Hdr {}
+impl Wire for TcpHdr {}
+impl Wire for UdpHdr {}
+impl Wire for Icmpv4Hdr {}
+impl Wire for VxlanHdr {}
+impl<const N: usize> Wire for [u8; N] {}
+
+impl Snap {
+    #[inline(always)]
+    fn at<T: Wire>(&self, offset: u32) -> Option<&T> {
+        const { assert!(size_of::<T>() <= LONGEST_HEADER && align_of::<T>() == 1) };
+        if u64::from(offset) + size_of::<T>() as u64 > u64::from(self.captured) {
+            return None;
+        }
+        // SAFETY: the masked offset plus the longest header lies within `bytes`, and `Wire` types fit any bytes.
+        Some(unsafe { &*self.bytes.as_ptr().add(offset as usize & OFFSET_MASK).cast() })
+    }
+
+    /// Fills `headers`. False for anything but unicast TCP, UDP, ICMP echoes and ICMP errors about those.
+    #[inline(always)]
+    pub fn parse(&self, settings: &ParseSettings, headers: &mut Headers) -> bool {
+        self.try_parse(settings, headers).is_some() && !headers.tuple.dst.is_group()
+    }
+
+    #[inline(always)]
+    fn try_parse(&self, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
+        headers.outer.protocol = 0;
+        let mut start = 0;
+        let mut transport = self.network_layer(start, headers)?;
+        if let Some(vni) = self.vxlan_id(transport, settings, &mut headers.tuple) {
+            headers.outer = headers.tuple;
+            headers.vni = vni;
+            start = transport + (UdpHdr::LEN + VxlanHdr::LEN + EthHdr::LEN) as u32;
+            if !matches!(self.at::<[u8; 2]>(start - 2).map(|kind| u16::from_be_bytes(*kind))?, 0x0800 | 0x86dd) {
+                return None;
+            }
+            transport = self.network_layer(start, headers)?;
+        }
+        let after_ip = headers.length.saturating_sub(transport - start);
+        (headers.seq, headers.ack, headers.digest, headers.tcp_flags) = (0, 0, 0, 0);
+        match headers.tuple.protocol {
+            protocol::TCP => self.tcp(transport, after_ip, headers),
+            protocol::UDP => self.udp(transport, after_ip, settings, headers),
+            protocol::ICMP | protocol::ICMPV6 => self.icmp(transport, after_ip, settings, headers),
+            _ => None,
+        }
+    }
+
+    /// Returns the offset of the transport header.
+    #[inline(always)]
+    fn network_layer(&self, start: u32, headers: &mut Headers) -> Option<u32> {
+        Some(self.network_layer_or_zero(start, headers)).filter(|&transport| transport != 0)
+    }
+
+    /// One copy serves all three layers. A BPF function returns one register, hence no `Option`.
+    #[inline(never)]
+    fn network_layer_or_zero(&self, start: u32, headers: &mut Headers) -> u32 {
+        let transport = match self.at::<[u8; 1]>(start).map(|[first]| first >> 4) {
+            Some(4) => self.ipv4(start, headers),
+            Some(6) => self.ipv6(start, headers),
+            _ => None,
+        };
+        if headers.length == 0 {
+            headers.length = self.length.saturating_sub(start);
+        }
+        transport.unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn ipv4(&self, start: u32, headers: &mut Headers) -> Option<u32> {
+        let ip: &Ipv4Hdr = self.at(start)?;
+        // Later fragments have no ports.
+        if ip.frag_offset() != 0 || usize::from(ip.ihl()) < Ipv4Hdr::LEN {
+            return None;
+        }
+        headers.tuple.src = Address::v4(ip.src_addr);
+        headers.tuple.dst = Address::v4(ip.dst_addr);
+        headers.tuple.protocol = ip.proto.into();
+        (headers.ip_id, headers.length, headers.ttl) = (ip.id().into(), ip.tot_len().into(), ip.ttl);
+        Some(start + u32::from(ip.ihl()))
+    }
+
+    #[inline(always)]
+    fn ipv6(&self, start: u32, headers: &mut Headers) -> Option<u32> {
+        const HOP_BY_HOP: u8 = 0;
+        const ROUTING: u8 = 43;
+        const FRAGMENT: u8 = 44;
+        const DESTINATION: u8 = 60;
+
+        let ip: &Ipv6Hdr = self.at(start)?;
+        headers.tuple.src = Address::v6(ip.src_addr);
+        headers.tuple.dst = Address::v6(ip.dst_addr);
+        headers.ip_id = u32::from_be_bytes(ip.vcf) & 0xf_ffff;
+        headers.ttl = ip.hop_limit;
+        headers.length = match u16::from_be_bytes(ip.payload_len) {
+            0 => 0,
+            payload => u32::from(payload) + Ipv6Hdr::LEN as u32,
+        };
+        let (mut next, mut offset) = (ip.next_hdr, start + Ipv6Hdr::LEN as u32);
+        for _ in 0..MAX_EXTENSION_HEADERS {
+            if !matches!(next, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION) {
+                break;
+            }
+            let &[following, words, high, low] = self.at(offset)?;
+            if next == FRAGMENT && u16::from_be_bytes([high, low]) >> 3 != 0 {
+                return None;
+            }
+            offset += if next == FRAGMENT { 8 } else { (u32::from(words) + 1) * 8 };
+            next = following;
+        }
+        headers.tuple.protocol = next.into();
+        Some(offset)
+    }
+
+    #[inline(always)]
+    fn vxlan_id(&self, transport: u32, settings: &ParseSettings, tuple: &mut Tuple) -> Option<u32> {
+        if tuple.protocol != protocol::UDP {
+            return None;
+        }
+        let udp: &UdpHdr = self.at(transport)?;
+        let [a, b, c, d] = settings.tunnel_ports;
+        let port = udp.dst_port();
+        if port == 0 || (port != a && port != b && port != c && port != d) {
+            return None;
+        }
+        let vxlan: &VxlanHdr = self.at(transport + UdpHdr::LEN as u32)?;
+        (tuple.src_port, tuple.dst_port) = (udp.src_port(), port);
+        vxlan.vni_present().then(|| vxlan.vni())
+    }
+
+    #[inline(always)]
+    fn tcp(&self, offset: u32, length: u32, headers: &mut Headers) -> Option<()> {
+        let header: &TcpHdr = self.at(offset)?;
+        let &[data_offset, flags] = self.at(offset + 12)?;
+        headers.content = content::TCP;
+        headers.tuple.src_port = u16::from_be_bytes(header.source);
+        headers.tuple.dst_port = u16::from_be_bytes(header.dest);
+        headers.seq = u32::from_be_bytes(header.seq);
+        headers.ack = u32::from_be_bytes(header.ack_seq);
+        headers.tcp_flags = flags & (tcp::FIN | tcp::SYN | tcp::RST | tcp::ACK);
+        headers.payload = length.saturating_sub(u32::from(data_offset >> 4) * 4);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn udp(&self, offset: u32, length: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
+        let header: &UdpHdr = self.at(offset)?;
+        headers.content = content::UDP;
+        (headers.tuple.src_port, headers.tuple.dst_port) = (header.src_port(), header.dst_port());
+        headers.payload = length.saturating_sub(UdpHdr::LEN as u32);
+        headers.digest = self.digest(offset + UdpHdr::LEN as u32, headers.payload, settings);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn icmp(&self, offset: u32, length: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
+        let header: &Icmpv4Hdr = self.at(offset)?;
+        let body = offset + Icmpv4Hdr::LEN as u32;
+        let word = u32::from_be_bytes(header.data);
+        (headers.icmp_type, headers.icmp_code) = (header.type_, header.code);
+        headers.payload = length.saturating_sub(Icmpv4Hdr::LEN as u32);
+        headers.content = match (headers.tuple.protocol, header.type_) {
+            (protocol::ICMP, 8) | (protocol::ICMPV6, 128) => content::ECHO_REQUEST,
+            (protocol::ICMP, 0) | (protocol::ICMPV6, 129) => content::ECHO_REPLY,
+            (protocol::ICMP, 3 | 11 | 12) | (protocol::ICMPV6, 1..=4) => {
+                headers.content = content::ICMP_ERROR;
+                headers.ack = word;
+                return self.quote(body, headers);
+            }
+            _ => return None,
+        };
+        (headers.tuple.src_port, headers.tuple.dst_port) = ((word >> 16) as u16, (word >> 16) as u16);
+        headers.seq = word & 0xffff;
+        headers.digest = self.digest(body, headers.payload, settings);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn quote(&self, start: u32, headers: &mut Headers) -> Option<()> {
+        headers.reporter = headers.tuple.src;
+        let own = (headers.ip_id, headers.length, headers.ttl);
+        let transport = self.network_layer(start, headers)?;
+        (headers.ip_id, headers.length, headers.ttl) = own;
+        // Only eight bytes of the transport header are sure to be quoted.
+        let first = u32::from_be_bytes(*self.at(transport)?);
+        let second = u32::from_be_bytes(*self.at(transport + 4)?);
+        let ports = ((first >> 16) as u16, first as u16);
+        let echo_id = (second >> 16) as u16;
+        ((headers.tuple.src_port, headers.tuple.dst_port), headers.seq) = match headers.tuple.protocol {
+            protocol::TCP => (ports, second),
+            protocol::UDP => (ports, 0),
+            protocol::ICMP | protocol::ICMPV6 => ((echo_id, echo_id), second & 0xffff),
+            _ => return None,
+        };
+        headers.tuple = headers.tuple.reversed();
+        Some(())
+    }
+
+    #[inline(always)]
+    fn digest(&self, offset: u32, payload: u32, settings: &ParseSettings) -> u32 {
+        let wanted = payload.min(DIGEST_BYTES);
+        if offset + wanted > self.captured {
+            return 0;
+        }
+        // SAFETY: as in `at`. Bytes past `wanted` are masked away below.
+        let raw = unsafe { self.bytes.as_ptr().add(offset as usize & OFFSET_MASK).cast::<[u8; 8]>().read() };
+        let kept = if wanted == DIGEST_BYTES { u64::MAX } else { (1 << (wanted * 8)) - 1 };
+        let mixed = ((u64::from_le_bytes(raw) & kept) ^ settings.digest_secret).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        ((mixed ^ mixed >> 29).wrapping_mul(settings.digest_secret | 1) >> 32) as u32 | 1
+    }
+}

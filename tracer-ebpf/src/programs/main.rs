@@ -1,0 +1,124 @@
+//! podpath's kernel programs: the entry points. They only observe, and tc programs always return "next".
+#![no_std]
+#![no_main]
+
+mod follow;
+mod kernel;
+mod maps;
+mod netfilter;
+mod observe;
+mod route;
+
+use aya_ebpf::{
+    EbpfContext,
+    bindings::TC_ACT_UNSPEC,
+    macros::{classifier, kprobe, kretprobe, raw_tracepoint},
+    programs::{ProbeContext, RawTracePointContext, RetProbeContext, TcContext},
+};
+use podpath_ebpf::event::hook;
+
+use crate::{
+    kernel::{Device, Skb, layout},
+    maps::Program,
+    route::Family,
+};
+
+#[classifier]
+fn pp_tc_ingress(ctx: TcContext) -> i32 {
+    observe::at_tc(&ctx, Program::TcIngress, hook::RECEIVE);
+    TC_ACT_UNSPEC
+}
+
+#[classifier]
+fn pp_tc_egress(ctx: TcContext) -> i32 {
+    observe::at_tc(&ctx, Program::TcEgress, hook::TRANSMIT);
+    TC_ACT_UNSPEC
+}
+
+#[raw_tracepoint(tracepoint = "netif_receive_skb")]
+fn pp_receive(ctx: RawTracePointContext) {
+    observe::at_device(Skb(ctx.arg(0)), Program::Receive, hook::RECEIVE);
+}
+
+#[raw_tracepoint(tracepoint = "net_dev_queue")]
+fn pp_transmit(ctx: RawTracePointContext) {
+    observe::at_device(Skb(ctx.arg(0)), Program::Transmit, hook::TRANSMIT);
+}
+
+#[raw_tracepoint(tracepoint = "kfree_skb")]
+fn pp_drop(ctx: RawTracePointContext) {
+    // The verifier knows this constant, so on an older kernel it never sees the argument that is not there.
+    let reason = (layout!(has_drop_reasons) != 0).then(|| ctx.arg(2));
+    observe::at_drop(Skb(ctx.arg(0)), ctx.arg(1), reason);
+}
+
+#[raw_tracepoint(tracepoint = "fib_table_lookup")]
+fn pp_table4(ctx: RawTracePointContext) {
+    route::table4(ctx.arg(0), ctx.arg(1), ctx.arg(2), ctx.arg(3));
+}
+
+#[raw_tracepoint(tracepoint = "fib6_table_lookup")]
+fn pp_table6(ctx: RawTracePointContext) {
+    route::table6(ctx.arg(0), ctx.arg(1), ctx.arg(2), ctx.arg(3));
+}
+
+#[kprobe]
+fn pp_rule4(ctx: ProbeContext) -> u32 {
+    route::rule(Family::V4, argument(&ctx, 0), argument(&ctx, 1));
+    0
+}
+
+#[kprobe]
+fn pp_rule6(ctx: ProbeContext) -> u32 {
+    route::rule(Family::V6, argument(&ctx, 0), argument(&ctx, 1));
+    0
+}
+
+#[kprobe]
+fn pp_hook_enter(ctx: ProbeContext) -> u32 {
+    netfilter::enter(&ctx, Skb(argument(&ctx, 0)), argument(&ctx, 1));
+    0
+}
+
+#[kretprobe]
+fn pp_hook_leave(ctx: RetProbeContext) -> u32 {
+    netfilter::leave(&ctx);
+    0
+}
+
+#[kprobe]
+fn pp_wrap(ctx: ProbeContext) -> u32 {
+    observe::at_tunnel(Skb(argument(&ctx, 0)), Device(argument(&ctx, 1)), Program::Wrap, hook::WRAP);
+    0
+}
+
+#[kprobe]
+fn pp_unwrap(ctx: ProbeContext) -> u32 {
+    let skb = Skb(argument(&ctx, 1));
+    observe::at_tunnel(skb, skb.device(), Program::Unwrap, hook::UNWRAP);
+    0
+}
+
+#[inline(always)]
+fn argument(ctx: &ProbeContext, index: usize) -> u64 {
+    ctx.arg(index).unwrap_or(0)
+}
+
+/// aya-log wants a context, and uses nothing of it.
+struct NoContext;
+
+impl EbpfContext for NoContext {
+    fn as_ptr(&self) -> *mut core::ffi::c_void {
+        core::ptr::null_mut()
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // No path leads here: the verifier would refuse the loop.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

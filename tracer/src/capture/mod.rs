@@ -1,0 +1,189 @@
+//! Loads the kernel programs, attaches them and reads their events. The only user of aya.
+
+mod btf;
+mod decode;
+mod error;
+mod maps;
+mod probes;
+mod tallies;
+
+use std::{fs, os::unix::fs::MetadataExt, sync::mpsc, thread};
+
+use aya::{
+    EbpfLoader,
+    maps::{MapData, PerCpuArray, RingBuf},
+};
+use aya_log::EbpfLogger;
+use nix::{
+    sys::resource::{RLIM_INFINITY, Resource, setrlimit},
+    time::ClockId,
+    unistd::Pid,
+};
+use podpath_ebpf::layout::Layout;
+
+use self::{
+    btf::Btf,
+    decode::{Decoder, Event},
+    error::BTF_PATH,
+    maps::{Controls, Plain},
+    probes::Probes,
+    tallies::Tallies,
+};
+pub use self::{error::CaptureError, maps::Selection, probes::Watched};
+use crate::{
+    node::Symbols,
+    trace::{Coverage, LinkKind, MissingProbe, NodeState, Probe, Record, Time},
+};
+
+static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("PODPATH_PROGRAMS"));
+
+/// More than the ring buffer holds, so that a flood cannot keep one read from ending.
+const MAX_EVENTS_PER_READ: usize = 100_000;
+
+/// The kernel programs' clock.
+pub fn now() -> Time {
+    let time = ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock");
+    Time::default() + time.into()
+}
+
+/// Attaching blocks for tens of milliseconds, so another thread does it.
+type Job = Box<dyn FnOnce(&mut Probes) + Send>;
+
+pub struct Capture {
+    events: RingBuf<MapData>,
+    lost: PerCpuArray<MapData, u64>,
+    lost_so_far: u64,
+    controls: Controls,
+    decoder: Decoder,
+    tallies: Tallies,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    jobs: mpsc::Sender<Job>,
+    unfinished_jobs: usize,
+    /// One after each job.
+    coverage: mpsc::Receiver<Coverage>,
+}
+
+impl Capture {
+    /// Loads the programs and attaches the basic probes. They report nothing until [`Self::aim`].
+    pub fn start() -> Result<Self, CaptureError> {
+        let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
+        let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
+        let has_drop_reasons = btf.tracepoint_arity("kfree_skb").is_some_and(|arity| arity > 2);
+        let layout =
+            Layout::resolve(|path| btf.bit_offset(path), has_drop_reasons).map_err(CaptureError::MissingField)?;
+        let has_tcx = btf.enumerators("bpf_attach_type").any(|(_, name)| name == "BPF_TCX_INGRESS");
+
+        // Linux 5.10 charges maps to this limit. If it cannot be lifted, the load says so.
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+        let log_level = log::max_level() as u8;
+        let mut programs = EbpfLoader::new()
+            .btf(None)
+            .override_global("LAYOUT", &Plain(layout), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .load(PROGRAMS)
+            .map_err(|error| CaptureError::from_aya(&error))?;
+
+        let (jobs, inbox) = mpsc::channel::<Job>();
+        let (outbox, coverage) = mpsc::channel();
+        let events = maps::take(&mut programs, "EVENTS");
+        let lost = maps::take(&mut programs, "LOST");
+        let controls = Controls::new(&mut programs);
+        let tallies = Tallies::new(&mut programs);
+        let logger = EbpfLogger::init(&mut programs).expect("the log map is built in");
+        let mut probes = Probes::attach(programs, has_tcx, limits(has_drop_reasons))?;
+        thread::spawn(move || {
+            for job in inbox {
+                job(&mut probes);
+                let _ = outbox.send(probes.coverage());
+            }
+        });
+        Ok(Self {
+            events,
+            lost,
+            lost_so_far: 0,
+            controls,
+            decoder: Decoder::new(&btf),
+            tallies,
+            logger,
+            jobs,
+            unfinished_jobs: 0,
+            coverage,
+        })
+    }
+
+    /// Points the programs at the node as it is now.
+    pub fn aim(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
+        self.controls.select(selection);
+        self.controls.set_tunnel_ports(state.node.links.iter().filter_map(|link| match link.kind {
+            LinkKind::Vxlan { port } => Some(port),
+            _ => None,
+        }));
+        self.controls.set_namespaces(state.node.id, state.pod_namespaces());
+        self.submit(move |probes| probes.watch(&devices));
+    }
+
+    /// Attaches or detaches the route, netfilter and VXLAN probes.
+    pub fn set_deep(&mut self, deep: bool) {
+        self.controls.change(|settings| settings.observe_routes = deep.into());
+        self.submit(move |probes| probes.set_deep(deep));
+    }
+
+    /// Reports the route lookups that this thread's sockets make.
+    pub fn observe_thread(&mut self, thread: Pid) {
+        let Ok(namespace) = fs::metadata("/proc/self/ns/pid") else { return };
+        let (major, minor) = (nix::sys::stat::major(namespace.dev()), nix::sys::stat::minor(namespace.dev()));
+        self.controls.change(|settings| {
+            // The kernel's own encoding of a device number.
+            settings.pid_namespace = [major << 20 | minor, namespace.ino()];
+            settings.probing_thread = thread.as_raw().unsigned_abs();
+        });
+    }
+
+    fn submit(&mut self, job: impl FnOnce(&mut Probes) + Send + 'static) {
+        self.jobs.send(Box::new(job)).expect("the attacher outlives the capture");
+        self.unfinished_jobs += 1;
+    }
+
+    /// Waits until everything asked for is attached.
+    pub fn settle(&mut self) -> Option<Coverage> {
+        self.coverage.iter().take(std::mem::take(&mut self.unfinished_jobs)).last()
+    }
+
+    /// Hands over what has happened since the last call, ending with a tick.
+    pub fn read(&mut self, sink: &mut impl FnMut(Record)) {
+        let time = now();
+        for coverage in self.coverage.try_iter() {
+            self.unfinished_jobs -= 1;
+            sink(Record::Coverage(coverage));
+        }
+        for _ in 0..MAX_EVENTS_PER_READ {
+            let Some(event) = self.events.next().map(|bytes| Event::read(&bytes)) else { break };
+            if let Event::Packet(packet) = &event {
+                self.tallies.note(packet);
+            }
+            self.decoder.decode(&event).map(&mut *sink);
+        }
+        while let Some(tally) = self.tallies.next_due(time) {
+            sink(Record::Tally(tally));
+        }
+        let lost = self.lost.get(&0, 0).map_or(0, |per_cpu| per_cpu.iter().sum());
+        if lost > self.lost_so_far {
+            sink(Record::Lost { time: now(), events: lost - std::mem::replace(&mut self.lost_so_far, lost) });
+        }
+        self.logger.flush();
+        sink(Record::Tick(time));
+    }
+}
+
+/// What the drop probe cannot tell on this kernel.
+fn limits(has_drop_reasons: bool) -> Vec<MissingProbe> {
+    let limits = [
+        (!has_drop_reasons, Probe::DropReasons, "this kernel gives none, so they are inferred from the place"),
+        (!Symbols::addresses_are_visible(), Probe::DropPlaces, "kernel.kptr_restrict hides the kernel's symbols"),
+    ];
+    limits
+        .into_iter()
+        .filter(|limit| limit.0)
+        .map(|(_, probe, why)| MissingProbe { probe, why: why.to_owned() })
+        .collect()
+}

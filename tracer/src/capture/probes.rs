@@ -1,0 +1,220 @@
+//! Attaches and detaches the programs. Every attachment is a file descriptor, so it ends with the process.
+
+use std::{collections::BTreeMap, path::Path};
+
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData},
+    programs::{
+        KProbe, LinkOrder, ProgramError, RawTracePoint, SchedClassifier, TcAttachType,
+        kprobe::KProbeLink,
+        raw_trace_point::RawTracePointLink,
+        tc::{SchedClassifierLink, TcAttachOptions},
+    },
+};
+use podpath_ebpf::settings::device;
+
+use super::{CaptureError, maps};
+use crate::trace::{Coverage, IfIndex, MissingProbe, Probe};
+
+/// Each tcx attach and detach holds the RTNL lock for an RCU grace period, so only a few devices get one.
+const MAX_TC_DEVICES: usize = 16;
+const KPROBE_SOURCE: &str = "/sys/bus/event_source/devices/kprobe";
+
+#[derive(Clone, Copy)]
+enum Site {
+    Tracepoint(&'static str),
+    Function(&'static str),
+}
+
+struct Attachment {
+    probe: Probe,
+    program: &'static str,
+    site: Site,
+    /// The site exists only while something that may well be unused is loaded: IPv6, or VXLAN.
+    optional: bool,
+}
+
+const fn attachment(probe: Probe, program: &'static str, site: Site, optional: bool) -> Attachment {
+    Attachment { probe, program, site, optional }
+}
+
+/// Nearly free, so always attached.
+const BASIC: [Attachment; 3] = [
+    attachment(Probe::Drops, "pp_drop", Site::Tracepoint("kfree_skb"), false),
+    attachment(Probe::Devices, "pp_receive", Site::Tracepoint("netif_receive_skb"), false),
+    attachment(Probe::Devices, "pp_transmit", Site::Tracepoint("net_dev_queue"), false),
+];
+
+/// These slow every packet of the machine a little, so they are attached only while they are needed.
+const DEEP: [Attachment; 8] = [
+    attachment(Probe::RouteTables, "pp_table4", Site::Tracepoint("fib_table_lookup"), false),
+    attachment(Probe::RouteTables, "pp_table6", Site::Tracepoint("fib6_table_lookup"), true),
+    attachment(Probe::RouteRules, "pp_rule4", Site::Function("fib4_rule_action"), false),
+    attachment(Probe::RouteRules, "pp_rule6", Site::Function("fib6_rule_action"), true),
+    attachment(Probe::Netfilter, "pp_hook_leave", Site::Function("nf_hook_slow"), false),
+    attachment(Probe::Netfilter, "pp_hook_enter", Site::Function("nf_hook_slow"), false),
+    attachment(Probe::Vxlan, "pp_wrap", Site::Function("vxlan_xmit"), true),
+    attachment(Probe::Vxlan, "pp_unwrap", Site::Function("vxlan_rcv"), true),
+];
+
+#[expect(dead_code, reason = "a link is held only to be dropped, which detaches it")]
+enum Link {
+    Tracepoint(RawTracePointLink),
+    Function(KProbeLink),
+    Tc(SchedClassifierLink),
+}
+
+/// A device of the node that deserves tc programs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Watched {
+    pub index: IfIndex,
+    pub name: String,
+    pub is_tunnel: bool,
+}
+
+pub struct Probes {
+    programs: Ebpf,
+    device_map: HashMap<MapData, u32, u32>,
+    has_tcx: bool,
+    has_kprobes: bool,
+    basic: Vec<Link>,
+    deep: Vec<Link>,
+    devices: BTreeMap<IfIndex, (String, Vec<Link>)>,
+    missing: Vec<MissingProbe>,
+}
+
+impl Probes {
+    /// Attaches the basic probes. It fails only if none of them can be.
+    pub fn attach(mut programs: Ebpf, has_tcx: bool, missing: Vec<MissingProbe>) -> Result<Self, CaptureError> {
+        let mut probes = Self {
+            device_map: maps::take(&mut programs, "DEVICES"),
+            programs,
+            has_tcx,
+            has_kprobes: Path::new(KPROBE_SOURCE).exists(),
+            basic: Vec::new(),
+            deep: Vec::new(),
+            devices: BTreeMap::new(),
+            missing,
+        };
+        let mut failure = None;
+        for attachment in &BASIC {
+            match probes.try_attach(attachment) {
+                Ok(link) => probes.basic.push(link),
+                Err(error) => failure = Some(error),
+            }
+        }
+        if let Some(error) = failure.filter(|_| probes.basic.is_empty()) {
+            return Err(error);
+        }
+        if !probes.has_kprobes {
+            for probe in [Probe::RouteRules, Probe::Netfilter, Probe::Vxlan] {
+                probes.note_missing(probe, "this kernel has no kprobes".to_owned());
+            }
+        }
+        Ok(probes)
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let with_tc = self.devices.values().filter(|(_, links)| !links.is_empty());
+        Coverage { missing: self.missing.clone(), tc_devices: with_tc.map(|(name, _)| name.clone()).collect() }
+    }
+
+    pub fn set_deep(&mut self, deep: bool) {
+        self.deep.clear();
+        for attachment in DEEP.iter().filter(|_| deep) {
+            if (self.has_kprobes || matches!(attachment.site, Site::Tracepoint(_)))
+                && let Ok(link) = self.try_attach(attachment)
+            {
+                self.deep.push(link);
+            }
+        }
+    }
+
+    /// Moves the tc programs to these devices. The tracepoints cover any that cannot have them.
+    pub fn watch(&mut self, wanted: &[Watched]) {
+        self.devices.retain(|index, _| {
+            let keep = wanted.iter().any(|device| device.index == *index);
+            if !keep {
+                maps::log_failure(self.device_map.remove(&index.0));
+            }
+            keep
+        });
+        for Watched { index, name, is_tunnel } in wanted {
+            if let Some((known_name, _)) = self.devices.get_mut(index) {
+                known_name.clone_from(name);
+                continue;
+            }
+            let mut links = Vec::new();
+            if self.has_tcx && self.devices.len() < MAX_TC_DEVICES {
+                links = self.attach_tc(name).inspect_err(|error| log::debug!("tc on {name}: {error}")).unwrap_or(links);
+            }
+            let bits = if links.is_empty() { 0 } else { device::HAS_TC } | if *is_tunnel { device::TUNNEL } else { 0 };
+            maps::log_failure(self.device_map.insert(index.0, bits, 0));
+            self.devices.insert(*index, (name.clone(), links));
+        }
+    }
+
+    fn attach_tc(&mut self, device: &str) -> Result<Vec<Link>, ProgramError> {
+        let attach = |(program, direction)| {
+            let program: &mut SchedClassifier =
+                self.programs.program_mut(program).expect("it is built in").try_into()?;
+            if program.fd().is_err() {
+                program.load()?;
+            }
+            // First, because other programs end the chain; and never as a classic filter, which outlives its owner.
+            let id = program.attach_with_options(device, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
+            program.take_link(id).map(Link::Tc)
+        };
+        [("pp_tc_ingress", TcAttachType::Ingress), ("pp_tc_egress", TcAttachType::Egress)]
+            .into_iter()
+            .map(attach)
+            .collect()
+    }
+
+    fn try_attach(&mut self, attachment: &Attachment) -> Result<Link, CaptureError> {
+        let (Site::Tracepoint(site) | Site::Function(site)) = attachment.site;
+        self.link(attachment).map_err(|error| {
+            let site_is_absent = matches!(&error, ProgramError::SyscallError(call) if call.io_error.kind() == std::io::ErrorKind::NotFound);
+            let error = CaptureError::from_aya(&error);
+            let why = match &error {
+                _ if site_is_absent => format!("this kernel has no {site}"),
+                CaptureError::Refused(detail) => format!("{site}: {detail}"),
+                _ => format!("{site}: not permitted"),
+            };
+            if !(attachment.optional && site_is_absent) {
+                self.note_missing(attachment.probe, why);
+            }
+            error
+        })
+    }
+
+    fn link(&mut self, attachment: &Attachment) -> Result<Link, ProgramError> {
+        let program = self.programs.program_mut(attachment.program).expect("it is built in");
+        let loaded = program.fd().is_ok();
+        match attachment.site {
+            Site::Tracepoint(name) => {
+                let program: &mut RawTracePoint = program.try_into()?;
+                if !loaded {
+                    program.load()?;
+                }
+                let id = program.attach(name)?;
+                program.take_link(id).map(Link::Tracepoint)
+            }
+            Site::Function(name) => {
+                let program: &mut KProbe = program.try_into()?;
+                if !loaded {
+                    program.load()?;
+                }
+                let id = program.attach(name, 0)?;
+                program.take_link(id).map(Link::Function)
+            }
+        }
+    }
+
+    fn note_missing(&mut self, probe: Probe, why: String) {
+        if !self.missing.iter().any(|missing| missing.probe == probe) {
+            self.missing.push(MissingProbe { probe, why });
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! FILTER on the command line.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use ipnet::IpNet;
+
+use crate::{
+    flow::{Filter, PodSelector},
+    live::{self, Origin, Survey},
+    spec::{NamePattern, PodSpec},
+    trace::Protocol,
+};
+
+/// Each can be repeated, or take a list with commas. A flow must match one value of each that is given.
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = "Filter (holds across NAT and inside tunnels, and takes in replies)")]
+pub struct FilterOptions {
+    /// Flows of the pods whose NAMESPACE/NAME starts so; or an address, node, netns:NAME or pid:N
+    #[arg(long, value_delimiter = ',')]
+    pod: Vec<String>,
+    /// Flows of the pods and Services in a Kubernetes namespace
+    #[arg(short, long, value_delimiter = ',', value_parser = |text: &str| Ok::<_, String>(text.trim().to_lowercase()))]
+    namespace: Vec<String>,
+    /// Flows to a Service, as NAMESPACE/NAME
+    #[arg(long, value_delimiter = ',')]
+    service: Vec<NamePattern>,
+    /// Flows with an address in this range
+    #[arg(long, value_delimiter = ',', value_name = "CIDR", value_parser = parse_range)]
+    host: Vec<IpNet>,
+    /// Flows with this port at either end
+    #[arg(long, value_delimiter = ',', value_parser = parse_port)]
+    port: Vec<u16>,
+    /// tcp, udp or icmp
+    #[arg(long, value_delimiter = ',', value_parser = parse_protocol)]
+    proto: Vec<Protocol>,
+}
+
+impl FilterOptions {
+    /// Names that match nothing are errors, since an empty screen would look like a quiet node.
+    pub fn resolve(&self, survey: &mut Survey) -> Result<Filter> {
+        let pods = self.pod.iter().map(|pod| selector(survey, pod)).collect::<Result<_>>()?;
+        let state = survey.state();
+        for service in &self.service {
+            let names = state.services.iter().map(|service| &service.name).collect();
+            service.pick_whole("Service", names, "Filter by its ClusterIP with --host instead")?;
+        }
+        let names = || {
+            state
+                .pods
+                .iter()
+                .filter_map(|pod| pod.name.as_ref())
+                .chain(state.services.iter().map(|service| &service.name))
+        };
+        if let Some(unknown) = self.namespace.iter().find(|&namespace| names().all(|name| name.namespace != *namespace))
+        {
+            bail!(
+                "this node knows no pod or Service in a namespace called {unknown}. Check the name, and that the pod runs on this node"
+            );
+        }
+        Ok(Filter {
+            pods,
+            namespaces: self.namespace.clone(),
+            services: self.service.clone(),
+            hosts: self.host.clone(),
+            ports: self.port.clone(),
+            protocols: self.proto.clone(),
+        })
+    }
+
+    /// As options again. Empty if there is no filter.
+    pub fn describe(&self) -> String {
+        fn option(name: &str, values: &[impl ToString]) -> Option<String> {
+            let values: Vec<_> = values.iter().map(|value| value.to_string().trim().to_owned()).collect();
+            (!values.is_empty()).then(|| format!("--{name} {}", values.join(",")))
+        }
+        let options = [
+            option("pod", &self.pod),
+            option("namespace", &self.namespace),
+            option("service", &self.service),
+            option("host", &self.host),
+            option("port", &self.port),
+            option("proto", &self.proto),
+        ];
+        options.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn selector(survey: &mut Survey, text: &str) -> Result<PodSelector> {
+    let spec: PodSpec = text.parse().with_context(|| format!("bad pod {text:.80}"))?;
+    if let PodSpec::Name(pattern) = &spec
+        && survey.state().pods.iter().filter_map(|pod| pod.name.as_ref()).any(|name| pattern.matches(name))
+    {
+        return Ok(PodSelector::Name(pattern.clone()));
+    }
+    Ok(match live::locate(survey, &spec)? {
+        Origin::Namespace { netns, .. } => PodSelector::Addresses(
+            survey.state().netns(netns.id).iter().flat_map(|netns| netns.reachable_addresses()).collect(),
+        ),
+        // Its traffic is shown once it has a sandbox.
+        Origin::NoSandbox { name } => PodSelector::Name(name.to_string().parse()?),
+    })
+}
+
+fn parse_range(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let single = || text.trim_matches(['[', ']']).parse::<IpAddr>().map(|address| address.to_canonical().into());
+    text.parse()
+        .map(|range: IpNet| range.trunc())
+        .or_else(|_| single())
+        .map_err(|_| "give an address, or a range such as 10.0.0.0/16")
+}
+
+fn parse_port(text: &str) -> Result<u16, &'static str> {
+    text.trim().parse().ok().filter(|&port| port != 0).ok_or("give a number from 1 to 65535")
+}
+
+fn parse_protocol(text: &str) -> Result<Protocol, &'static str> {
+    match text.trim().to_lowercase().as_str() {
+        "tcp" => Ok(Protocol::Tcp),
+        "udp" => Ok(Protocol::Udp),
+        "icmp" | "icmp6" | "icmpv6" => Ok(Protocol::Icmp),
+        _ => Err("give tcp, udp or icmp"),
+    }
+}

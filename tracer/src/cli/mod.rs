@@ -1,0 +1,135 @@
+//! The command line. Each command's file only wires the other modules together.
+
+mod filter;
+mod flows;
+mod why;
+
+use std::{
+    env, fmt,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::{
+    capture::CaptureError,
+    live::Survey,
+    node::{self, Host, Symbols},
+    view::clean,
+};
+
+/// Says where a Kubernetes pod's traffic dies, why, and what to change.
+///
+/// With no command it shows live flows, failing ones first. When piped, it prints a line for each finding.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 nothing fails, 1 a failure was found, 2 podpath could not run or could not tell."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    flows: flows::Options,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make one connection from a pod, follow it and explain it
+    Why(why::Options),
+}
+
+#[derive(Args)]
+struct Common {
+    /// The form of the results
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    format: Format,
+    /// Where the node's files are [default: /host if it is there, else /]
+    #[arg(long, global = true, value_name = "DIR")]
+    host_root: Option<PathBuf>,
+    /// Show every hop, the evidence and debug lines
+    #[arg(short, long, global = true)]
+    verbose: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Healthy = 0,
+    Failure = 1,
+    CannotTell = 2,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    if cli.common.verbose {
+        env_logger::builder().filter_level(log::LevelFilter::Debug).init();
+    }
+    let result = match &cli.command {
+        Some(Command::Why(_)) if cli.flows != flows::Options::default() => {
+            Err(anyhow::anyhow!("filters, --all and --duration are for live flows; `why` takes none of them"))
+        }
+        Some(Command::Why(options)) => why::run(options, &cli.common),
+        None => flows::run(&cli.flows, &cli.common),
+    };
+    let exit = result.unwrap_or_else(|error| {
+        notice(format_args!("podpath: {error:#}"));
+        Exit::CannotTell
+    });
+    ExitCode::from(exit as u8)
+}
+
+impl Common {
+    fn survey(&self) -> Result<Survey> {
+        if !node::is_privileged() {
+            return Err(CaptureError::NoPrivilege.into());
+        }
+        // The first drop should not have to wait for them.
+        thread::spawn(Symbols::get);
+        let root = self.host_root.as_deref();
+        let host = Host::open(root)
+            .with_context(|| format!("cannot read the node's files at {}", root.unwrap_or("/".as_ref()).display()))?;
+        // A pod can be given its node's Kubernetes name. With the host's network it has the host's name anyway.
+        let given = env::var("NODE_NAME").ok().filter(|name| !name.is_empty());
+        let name =
+            given.unwrap_or_else(|| nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned());
+        Survey::take(host, name).map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => CaptureError::NoPrivilege.into(),
+            _ => anyhow::Error::new(error).context("cannot read the node's network state"),
+        })
+    }
+}
+
+/// A line on stderr. There is nowhere to report a failure to write it.
+fn notice(text: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "{}", clean(&text.to_string()));
+}
+
+/// A result on stdout. Returns false once nobody reads them any more.
+fn print(text: &str) -> Result<bool> {
+    match writeln!(anstream::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write the result"),
+    }
+}
+
+/// `30s`, `1m 30s`, `500ms`, or a bare number of seconds.
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim().to_lowercase();
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let duration = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    let is_sensible = |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 366 * 24 * 3600;
+    duration.filter(is_sensible).ok_or_else(|| "give a time such as 500ms, 10s or 5m, of at most a year".to_owned())
+}

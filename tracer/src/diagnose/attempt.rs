@@ -1,0 +1,113 @@
+//! Decides when `why` knows enough about its connection, and what to say.
+
+use std::time::Duration;
+
+use super::{
+    Analysis, Finding,
+    case::{Case, bare_finding},
+    causes::{self, no_path},
+};
+use crate::{
+    flow::{Direction, End, Failure, FailureKind, Flow, PATIENCE, PATIENCE_IN_TRANSIT},
+    trace::{Attempt, NodeState, Protocol, SocketOutcome, Time},
+};
+
+/// How long the probes get to catch up with what the socket already knows.
+const GRACE: Duration = Duration::from_millis(300);
+
+/// How long silence is waited out.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    usually: Duration,
+    /// While the packet is still inside the node, as when it waits for a neighbour.
+    in_transit: Duration,
+}
+
+impl Patience {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        Self { usually: timeout.unwrap_or(PATIENCE), in_transit: timeout.unwrap_or(PATIENCE_IN_TRANSIT) }
+    }
+}
+
+pub struct Inquiry {
+    pub attempt: Attempt,
+    patience: Patience,
+    started: Time,
+    /// When the socket stopped waiting.
+    decided: Option<Time>,
+}
+
+impl Inquiry {
+    pub fn new(attempt: Attempt, patience: Patience, started: Time) -> Self {
+        Self { attempt, patience, started, decided: None }
+    }
+
+    /// `None` while it is too early to say.
+    pub fn conclude(&mut self, analysis: &Analysis) -> Option<Finding> {
+        let (state, attempt) = (&analysis.state, &self.attempt);
+        if attempt.outcome != SocketOutcome::Waiting {
+            self.decided.get_or_insert(state.now);
+        }
+        let is_overdue = self.decided.is_some_and(|decided| state.now.since(decided) >= GRACE);
+        // A socket's load balancer may have changed the destination, so the flow is known by its source.
+        let own = state.netns(attempt.netns);
+        let is_ours = |flow: &&Flow| {
+            (flow.tuple.protocol, flow.tuple.src.port) == (attempt.protocol, attempt.local_port)
+                && own.is_none_or(|netns| netns.owns(flow.tuple.src.address))
+        };
+        let flow = analysis.flows.iter().filter(is_ours).min_by_key(|flow| flow.id);
+        let has_failed =
+            |flow: &&Flow| flow.failure.as_ref().is_some_and(|failure| failure.kind != FailureKind::Unanswered);
+        let explained = flow.filter(has_failed).and_then(|flow| analysis.failure_of(flow.id));
+
+        let mut finding = match (&attempt.outcome, explained) {
+            (SocketOutcome::Answered, _) => match flow {
+                Some(flow) if flow.reply.path.is_some() || is_overdue => causes::healthy::finding(state, flow, true),
+                _ => is_overdue.then(|| self.untraced(state))?,
+            },
+            (_, Some(finding)) => Finding::clone(finding),
+            (SocketOutcome::Waiting, None) => self.silence(analysis, flow)?,
+            (_, None) => is_overdue.then(|| self.untraced(state))?,
+        };
+        finding.source.clone_from(&attempt.source);
+        Some(finding)
+    }
+
+    fn silence(&self, analysis: &Analysis, flow: Option<&Flow>) -> Option<Finding> {
+        let state = &analysis.state;
+        // If the answer was seen on its way, that is the packet in question.
+        let latest = flow.and_then(|flow| {
+            [Direction::Reply, Direction::Request]
+                .into_iter()
+                .find_map(|direction| Some((direction, flow.side(direction).path.clone()?)))
+        });
+        let in_transit = latest.as_ref().is_none_or(|(_, path)| path.end == End::InTransit);
+        let limit = if in_transit { self.patience.in_transit } else { self.patience.usually };
+        // A drop that has been seen is about to be explained.
+        if state.now.since(self.started) < limit
+            || latest.as_ref().is_some_and(|(_, path)| path.end == End::Dropped)
+                && state.now.since(self.started) < limit + GRACE
+        {
+            return None;
+        }
+        let Some((flow, (direction, path))) = flow.zip(latest) else { return Some(self.untraced(state)) };
+        let failure = Failure { kind: FailureKind::Unanswered, direction, path, answer: None, is_over: false };
+        Some(Case::new(state, &analysis.flows, flow, &failure).finding())
+    }
+
+    /// From the socket alone.
+    fn untraced(&self, state: &NodeState) -> Finding {
+        let Attempt { source, protocol, target, .. } = &self.attempt;
+        let destination = state
+            .service_at(*protocol, *target)
+            .map_or_else(|| target.to_string(), |service| format!("{}:{}", service.name, target.port));
+        let (headline, explanation) = no_path::untraced(state, &self.attempt, &destination);
+        bare_finding(state, (source.clone(), destination), *protocol, headline, explanation)
+    }
+}
+
+/// For a pod that cannot send at all. `has_namespace` is false when even its sandbox is gone.
+pub fn without_address(state: &NodeState, ends: (String, String), protocol: Protocol, has_namespace: bool) -> Finding {
+    let explanation = no_path::without_address(&ends.0, has_namespace);
+    bare_finding(state, ends, protocol, "nothing could be sent".to_owned(), explanation)
+}

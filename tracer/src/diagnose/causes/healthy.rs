@@ -1,0 +1,51 @@
+//! Flows that are not failing.
+
+use crate::{
+    diagnose::{
+        Cause, Finding, Verdict, case,
+        finding::Explanation,
+        hops::hops,
+        words::{backend_label, destination_label},
+    },
+    flow::{Direction, Flow, Health},
+    trace::{NodeState, Protocol},
+};
+
+pub const NONE: Cause = Cause("none");
+const NO_REPLY_YET: Cause = Cause("no-reply-yet");
+
+/// `was_probe` means that `why` made the connection, and its socket got the answer.
+pub fn finding(state: &NodeState, flow: &Flow, was_probe: bool) -> Finding {
+    let paths = [Direction::Request, Direction::Reply].map(|direction| (direction, &flow.side(direction).path));
+    let hops = paths
+        .iter()
+        .flat_map(|(direction, path)| path.iter().flat_map(|path| hops(state, flow, *direction, path)))
+        .collect();
+    let who = match flow.backend {
+        Some(_) => format!("{} answered for {}.", backend_label(flow), destination_label(flow)),
+        None => format!("{} answered.", backend_label(flow)),
+    };
+    let (headline, explanation) = if was_probe || flow.request.path.is_some() && flow.reply.path.is_some() {
+        let limit = match flow.tuple.protocol {
+            Protocol::Tcp if was_probe => " Only the TCP handshake was tried: no data was sent.",
+            _ => "",
+        };
+        let delay = flow.request.path.as_ref().zip(flow.reply.path.as_ref()).filter(|_| was_probe);
+        let delay = delay.map(|(request, reply)| {
+            format!(" in {:.1} ms", reply.last().time.since(request.first().time).as_secs_f64() * 1e3)
+        });
+        (
+            format!("answered{}", delay.unwrap_or_default()),
+            Explanation::new(Verdict::Delivered, NONE, format!("{who}{limit}")),
+        )
+    } else {
+        let summary = match flow.health() {
+            Health::Waiting => "It is too early to say whether an answer will come.",
+            _ => {
+                "Packets were seen in one direction only, and none was dropped. That is normal for one-way UDP and for a connection that is ending."
+            }
+        };
+        ("no reply so far".to_owned(), Explanation::new(Verdict::Unknown, NO_REPLY_YET, summary.to_owned()))
+    };
+    case::finding(state, flow, headline, explanation, hops)
+}

@@ -1,0 +1,131 @@
+//! What podpath says about one flow. Its JSON form is a stable interface (docs/output.md).
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use super::Hop;
+use crate::trace::{MissingProbe, Protocol};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub cause: Cause,
+    pub source: String,
+    /// What was asked for.
+    pub destination: String,
+    /// Where NAT sent it instead.
+    pub backend: Option<String>,
+    pub protocol: Protocol,
+    pub node: String,
+    /// The outcome in a few words.
+    pub headline: String,
+    pub summary: String,
+    pub fix: Fix,
+    pub evidence: Vec<Evidence>,
+    pub hops: Vec<Hop>,
+    pub missing_probes: Vec<MissingProbe>,
+    pub lost_events: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Delivered,
+    Dropped,
+    Refused,
+    Lost,
+    NoPath,
+    Unknown,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Delivered => "DELIVERED",
+            Self::Dropped => "DROPPED",
+            Self::Refused => "REFUSED",
+            Self::Lost => "LOST",
+            Self::NoPath => "NO PATH",
+            Self::Unknown => "UNKNOWN",
+        })
+    }
+}
+
+/// A stable id. docs/causes.md lists them all, and a test keeps it complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Cause(pub &'static str);
+
+impl Cause {
+    /// Whether podpath only knows where it happened, and deeper probes might say why.
+    pub fn is_general(self) -> bool {
+        super::causes::GENERAL.contains(&self)
+    }
+}
+
+/// Advice. podpath prints it and never runs it.
+#[derive(Clone, Debug, Default)]
+pub struct Fix {
+    /// A command, or a sentence, on each line.
+    pub now: Vec<String>,
+    pub for_good: Option<String>,
+}
+
+impl Serialize for Fix {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let now = (!self.now.is_empty()).then(|| format!("Now: {}", self.now.join("\n")));
+        let for_good = self.for_good.as_ref().map(|text| format!("For good: {text}"));
+        serializer.serialize_str(&now.into_iter().chain(for_good).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Evidence {
+    pub basis: Basis,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// A probe saw it.
+    Observed,
+    /// It follows from the node's state.
+    Inferred,
+}
+
+/// The part of a finding that a cause supplies.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    pub verdict: Verdict,
+    pub cause: Cause,
+    pub summary: String,
+    pub fix: Fix,
+    pub evidence: Vec<Evidence>,
+}
+
+impl Explanation {
+    pub fn new(verdict: Verdict, cause: Cause, summary: String) -> Self {
+        Self { verdict, cause, summary, fix: Fix::default(), evidence: Vec::new() }
+    }
+
+    pub fn now(mut self, line: impl Into<String>) -> Self {
+        self.fix.now.push(line.into());
+        self
+    }
+
+    pub fn for_good(mut self, text: impl Into<String>) -> Self {
+        self.fix.for_good = Some(text.into());
+        self
+    }
+
+    pub fn observed(mut self, text: String) -> Self {
+        self.evidence.push(Evidence { basis: Basis::Observed, text });
+        self
+    }
+
+    pub fn inferred(mut self, text: String) -> Self {
+        self.evidence.push(Evidence { basis: Basis::Inferred, text });
+        self
+    }
+}

@@ -1,0 +1,333 @@
+//! Tells a packet's path as hops: devices, translations, route decisions, tunnels and the drop.
+//!
+//! The path is cut into legs, in each of which the packet is routed at most once: one for every namespace it visits,
+//! and one more for the outer packet of a tunnel.
+
+use serde::Serialize;
+
+use super::{
+    Basis,
+    route::{Query, RouteDecision, Router},
+    words::{backend_label, netns_label},
+};
+use crate::{
+    flow::{self, Direction, End, Flow, Path, Step},
+    trace::*,
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Hop {
+    pub direction: Direction,
+    /// `pod` or `node`.
+    pub place: &'static str,
+    pub name: String,
+    #[serde(flatten)]
+    pub step: HopStep,
+    pub basis: Basis,
+    /// The kind of program that saw it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen_by: Option<Observer>,
+    /// Since the packet was first seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub microseconds: Option<u64>,
+    /// Nothing happened here that a short answer needs.
+    #[serde(skip)]
+    pub is_minor: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "step", rename_all = "lowercase")]
+pub enum HopStep {
+    In {
+        device: String,
+        packet: String,
+    },
+    Out {
+        device: String,
+        packet: String,
+    },
+    Dnat {
+        from: String,
+        to: String,
+    },
+    Snat {
+        from: String,
+        to: String,
+    },
+    Route(RouteDecision),
+    /// Passed from port to port, without being routed.
+    Bridge {
+        device: String,
+    },
+    Netfilter {
+        hook: String,
+        verdict: Option<HookResult>,
+    },
+    Wrap {
+        device: String,
+        tunnel: Option<Outer>,
+    },
+    Unwrap {
+        tunnel: Option<Outer>,
+    },
+    Drop {
+        reason: Option<String>,
+        reason_basis: Basis,
+        function: Option<String>,
+        device: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Outer {
+    pub src: String,
+    pub dst: String,
+    pub vni: u32,
+}
+
+impl From<Tunnel> for Outer {
+    fn from(tunnel: Tunnel) -> Self {
+        Self { src: tunnel.src.address.to_string(), dst: tunnel.dst.to_string(), vni: tunnel.vni }
+    }
+}
+
+pub fn hops(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -> Vec<Hop> {
+    let netns = path.first().netns.unwrap_or(state.node.id);
+    let mut teller = Teller { state, flow, direction, path, netns, tuple: path.first_tuple(), hops: Vec::new() };
+    teller.unseen_start();
+    for leg in path.steps.chunk_by(|before, after| !starts_leg(state, &before.sighting, &after.sighting)) {
+        teller.leg(leg);
+    }
+    teller.hops
+}
+
+fn starts_leg(state: &NodeState, before: &Sighting, after: &Sighting) -> bool {
+    let is_at_tunnel = |sighting: &Sighting| {
+        sighting.netns.zip(sighting.device).and_then(|(netns, device)| state.role(netns, device)) == Some(Role::Tunnel)
+    };
+    match (&before.point, &after.point) {
+        (Point::Transmit(_), Point::Receive(_)) => true,
+        (Point::Transmit(_), _) if is_at_tunnel(before) => true,
+        (_, Point::Receive(_)) => before.netns != after.netns || before.packet.tunnel != after.packet.tunnel,
+        _ => after.netns.is_some_and(|netns| Some(netns) != before.netns),
+    }
+}
+
+/// Whether routing is behind a packet at this point.
+fn is_past_routing(sighting: &Sighting) -> bool {
+    const PREROUTING: u8 = 0;
+    const OUTPUT: u8 = 3;
+    match sighting.point {
+        Point::Receive(_) | Point::Wrap => false,
+        Point::Netfilter { hook, .. } => !matches!(hook.number, PREROUTING | OUTPUT) && hook.is_ip(),
+        Point::Transmit(_) | Point::Unwrap | Point::Drop(_) => true,
+    }
+}
+
+struct Teller<'a> {
+    state: &'a NodeState,
+    flow: &'a Flow,
+    direction: Direction,
+    path: &'a Path,
+    netns: NetnsId,
+    /// As translated so far.
+    tuple: Tuple,
+    hops: Vec<Hop>,
+}
+
+impl<'a> Teller<'a> {
+    fn push(&mut self, step: HopStep, basis: Basis) -> &mut Hop {
+        let place = if self.netns == self.state.node.id { "node" } else { "pod" };
+        let name = netns_label(self.state, self.netns);
+        self.hops.push_mut(Hop {
+            direction: self.direction,
+            place,
+            name,
+            step,
+            basis,
+            seen_by: None,
+            microseconds: None,
+            is_minor: false,
+        })
+    }
+
+    fn device(&self, index: Option<IfIndex>) -> String {
+        index.map(|index| self.state.device_name(self.netns, index)).unwrap_or_default()
+    }
+
+    /// The hops before the first sighting, as far as the packet shows where it came from.
+    fn unseen_start(&mut self) {
+        let first = self.path.first();
+        let was_seen_entering = matches!(first.point, Point::Receive(_));
+        let Some(entry) = (if was_seen_entering { first.device } else { first.ingress }) else { return };
+        let pod = self.state.pod_behind(entry).filter(|_| self.netns == self.state.node.id);
+        if let Some(inside) = pod.and_then(|pod| pod.netns) {
+            let node = std::mem::replace(&mut self.netns, inside);
+            let device = self.device(self.state.link(node, entry).and_then(|link| link.peer).map(|peer| peer.index));
+            self.push(HopStep::Out { device, packet: self.tuple.to_string() }, Basis::Inferred);
+            self.netns = node;
+        }
+        if !was_seen_entering {
+            self.push(
+                HopStep::In { device: self.device(Some(entry)), packet: self.tuple.to_string() },
+                Basis::Observed,
+            );
+        }
+    }
+
+    fn leg(&mut self, leg: &[Step]) {
+        let first = &leg[0].sighting;
+        self.netns = first.netns.unwrap_or(self.netns);
+        let wraps = leg.iter().all(|step| step.sighting.point != Point::Wrap) && first.packet.tunnel.is_some();
+        if wraps && let Some(device) = self.tunnel_before(leg).map(|step| self.device(step.sighting.device)) {
+            self.push(HopStep::Wrap { device, tunnel: first.packet.tunnel.map(Outer::from) }, Basis::Observed);
+        }
+        let routing = leg.iter().position(|step| is_past_routing(&step.sighting)).unwrap_or(leg.len());
+        let source = if first.packet.sender() == first.packet.tuple.src.address {
+            self.tuple.src.address
+        } else {
+            first.packet.sender()
+        };
+        for (index, step) in leg.iter().enumerate() {
+            self.translate_destination(step.sighting.packet.tuple.dst);
+            if index == routing {
+                self.route(leg, routing, source);
+            }
+            self.translate_source(step.sighting.packet.tuple.src);
+            self.step(step, leg);
+        }
+        let is_last = std::ptr::eq(&leg[leg.len() - 1].sighting, self.path.last());
+        if routing == leg.len() {
+            // Nothing after NAT was seen, but the reply has shown where the request went.
+            if is_last && self.direction == Direction::Request && first.packet.tunnel.is_none() {
+                self.translate_destination(self.flow.destination());
+            }
+            self.route(leg, routing, source);
+        }
+        let last = &leg[leg.len() - 1].sighting;
+        let unwraps = matches!(first.point, Point::Receive(_)) && !is_last && !matches!(last.point, Point::Transmit(_));
+        if unwraps && last.packet.tunnel.is_some() && leg.iter().all(|step| step.sighting.point != Point::Unwrap) {
+            self.push(HopStep::Unwrap { tunnel: last.packet.tunnel.map(Outer::from) }, Basis::Observed);
+        }
+    }
+
+    /// The transmission into a tunnel that this leg follows.
+    fn tunnel_before(&self, leg: &[Step]) -> Option<&'a Step> {
+        let before = self.path.steps.iter().take_while(|step| !std::ptr::eq(*step, &leg[0])).last()?;
+        (matches!(before.sighting.point, Point::Transmit(_))
+            && !matches!(leg[0].sighting.point, Point::Receive(_))
+            && before.sighting.netns == leg[0].sighting.netns)
+            .then_some(before)
+    }
+
+    fn translate_destination(&mut self, to: Endpoint) {
+        let from = std::mem::replace(&mut self.tuple.dst, to);
+        if from != to {
+            let protocol = self.tuple.protocol;
+            let to = if to == self.flow.destination() { backend_label(self.flow) } else { to.label(protocol) };
+            self.push(HopStep::Dnat { from: from.label(protocol), to }, Basis::Observed);
+        }
+    }
+
+    fn translate_source(&mut self, to: Endpoint) {
+        let from = std::mem::replace(&mut self.tuple.src, to);
+        if from != to {
+            let protocol = self.tuple.protocol;
+            self.push(HopStep::Snat { from: from.label(protocol), to: to.label(protocol) }, Basis::Observed);
+        }
+    }
+
+    /// `leg[routing]`, if there is one, is the first step after routing. `source` is the sender before SNAT.
+    fn route(&mut self, leg: &[Step], routing: usize, source: std::net::IpAddr) {
+        let Some(netns) = self.state.netns(self.netns) else { return };
+        let (before, after) = leg.split_at(routing);
+        let witness = after.first().or(before.last()).map_or(self.path.last(), |step| &step.sighting);
+        let sent =
+            after.iter().map(|step| &step.sighting).find(|sighting| matches!(sighting.point, Point::Transmit(_)));
+        let tunnel = self.tunnel_before(leg);
+        let observed = (before.iter().rev().chain(tunnel).find_map(|step| step.route_after.as_deref()))
+            .or_else(|| after.iter().find_map(|step| step.route_before.as_deref()));
+
+        let bridge = sent
+            .and_then(|sent| netns.link(sent.device?)?.master)
+            .filter(|&master| self.state.role(netns.id, master) == Some(Role::Bridge));
+        if let Some(bridge) = bridge {
+            self.push(HopStep::Bridge { device: self.device(Some(bridge)) }, Basis::Inferred);
+            return;
+        }
+        let exit = sent.map_or(witness.routed_to, |sent| sent.device);
+        let outer = witness.packet.tunnel;
+        let query = Query {
+            key: observed.map_or_else(
+                || RouteKey {
+                    src: outer.map_or(source, |outer| outer.src.address),
+                    dst: outer.map_or(self.tuple.dst.address, |outer| outer.dst.address),
+                    mark: witness.mark,
+                    ingress: (if matches!(witness.point, Point::Receive(_)) {
+                        witness.device
+                    } else {
+                        witness.ingress
+                    })
+                    .filter(|_| tunnel.is_none())
+                    .unwrap_or(IfIndex::LOOPBACK),
+                },
+                |decision| decision.key,
+            ),
+            protocol: if outer.is_some() { Protocol::Udp } else { self.tuple.protocol },
+            ports: outer.map_or((self.tuple.src.port, self.tuple.dst.port), |outer| (outer.src.port, outer.dst.port)),
+        };
+        // Without kprobes or a reply, only the lookup shows that a queued packet was translated.
+        if outer.is_none() && query.key.dst != self.tuple.dst.address {
+            let (from, to) = (self.tuple.dst.label(self.tuple.protocol), query.key.dst.to_string());
+            self.push(HopStep::Dnat { from, to }, Basis::Observed);
+        }
+        let in_node = netns.id == self.state.node.id;
+        let is_delivery = netns.owns(query.key.dst) && sent.is_none();
+        let was_routed = exit.is_some() || is_delivery && self.path.end != End::Dropped;
+        let router = Router { netns, query, exit };
+        let decision = match observed {
+            Some(decision) => router.observed(decision),
+            None if in_node && was_routed => router.inferred(),
+            None => return,
+        };
+        // A pod's own routing, and the receipt of a tunnel's outer packet, are seldom news.
+        let is_minor = decision.device.is_some() && (!in_node || is_delivery && outer.is_some());
+        let basis = decision.basis;
+        self.push(HopStep::Route(decision), basis).is_minor = is_minor;
+    }
+
+    fn step(&mut self, step: &Step, leg: &[Step]) {
+        let sighting = &step.sighting;
+        let (device, packet) = (self.device(sighting.device), self.tuple.to_string());
+        let tunnel = leg.iter().find_map(|step| step.sighting.packet.tunnel).map(Outer::from);
+        let (told, seen_by) = match &sighting.point {
+            Point::Receive(observer) => (HopStep::In { device, packet }, *observer),
+            Point::Transmit(observer) => (HopStep::Out { device, packet }, *observer),
+            Point::Netfilter { hook, .. } => {
+                (HopStep::Netfilter { hook: hook.to_string(), verdict: step.verdict }, Observer::Kprobe)
+            }
+            Point::Wrap => (HopStep::Wrap { device, tunnel }, Observer::Kprobe),
+            Point::Unwrap => (HopStep::Unwrap { tunnel }, Observer::Kprobe),
+            // Its protocol had it, and had no use for it.
+            Point::Drop(_) if self.path.end != End::Dropped && self.flow.failure.is_none() => return,
+            Point::Drop(site) => {
+                let reason = flow::reason(site);
+                let told = HopStep::Drop {
+                    reason: reason.map(|reason| reason.name.to_owned()),
+                    reason_basis: if reason.is_some_and(|reason| reason.inferred) {
+                        Basis::Inferred
+                    } else {
+                        Basis::Observed
+                    },
+                    function: site.function.as_deref().map(str::to_owned),
+                    device: sighting.device.map(|_| device),
+                };
+                (told, Observer::Tracepoint)
+            }
+        };
+        let microseconds = sighting.time.since(self.path.first().time).as_micros() as u64;
+        let hop = self.push(told, Basis::Observed);
+        (hop.seen_by, hop.microseconds) = (Some(seen_by), Some(microseconds));
+        hop.is_minor = matches!(hop.step, HopStep::Netfilter { verdict, .. } if verdict != Some(HookResult::Drop));
+    }
+}

@@ -1,0 +1,93 @@
+//! Tells lost packets from the many that healthy traffic frees through the same tracepoint.
+
+use crate::trace::{Content, DropSite, Point, Protocol, Sighting};
+
+/// Why a packet was dropped, by the kernel's name for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reason<'a> {
+    pub name: &'a str,
+    /// The kernel gave none, and the place implies this one.
+    pub inferred: bool,
+}
+
+pub fn reason(site: &DropSite) -> Option<Reason<'_>> {
+    if let Some(name) = &site.reason {
+        return Some(Reason { name, inferred: false });
+    }
+    // The callers are listed too, since compilers inline the functions that free.
+    let name = match site.function.as_deref()? {
+        "ip_rcv_core" | "ip_rcv" | "ip_list_rcv" | "ip6_rcv_core" | "ipv6_rcv" | "ipv6_list_rcv" if site.other_host => {
+            "OTHERHOST"
+        }
+        "nf_hook_slow" | "nft_do_chain" => "NETFILTER_DROP",
+        "neigh_invalidate" | "arp_error_report" | "ndisc_error_report" => "NEIGH_FAILED",
+        "__neigh_event_send" => "NEIGH_QUEUEFULL",
+        "__udp4_lib_rcv" | "__udp6_lib_rcv" => "NO_SOCKET",
+        "udp_queue_rcv_one_skb" | "udpv6_queue_rcv_one_skb" => "SOCKET_RCVBUFF",
+        "enqueue_to_backlog" => "CPU_BACKLOG",
+        _ => return None,
+    };
+    Some(Reason { name, inferred: true })
+}
+
+fn site_of(sighting: &Sighting) -> Option<(&DropSite, &str, &str)> {
+    let Point::Drop(site) = &sighting.point else { return None };
+    Some((site, reason(site).map_or("", |reason| reason.name), site.function.as_deref().unwrap_or_default()))
+}
+
+/// A sniffer's clone, or what was left in a socket that closed. It says nothing about the packet's way.
+pub fn is_spare_copy(sighting: &Sighting) -> bool {
+    const FUNCTIONS: [&str; 10] = [
+        "packet_",
+        "tpacket_",
+        "raw_",
+        "rawv6_",
+        "skb_queue_purge",
+        "skb_rbtree_purge",
+        "sk_stream_kill_queues",
+        "inet_sock_destruct",
+        "udp_destruct",
+        "udpv6_destruct",
+    ];
+    site_of(sighting).is_some_and(|(_, reason, function)| {
+        matches!(reason, "QUEUE_PURGE" | "PACKET_SOCK_ERROR")
+            || FUNCTIONS.iter().any(|start| function.starts_with(start))
+    })
+}
+
+/// The packet reached the protocol it was meant for, which had no use for it: a duplicate, or a late one. If TCP does
+/// mind, it answers with a reset or goes unanswered, and that is what gets reported.
+pub fn was_consumed(sighting: &Sighting) -> bool {
+    const TCP_FAULTS: [&str; 6] =
+        ["TCP_CSUM", "TCP_MD5", "TCP_AO", "TCP_AUTH_HDR", "TCP_MINTTL", "TCP_LISTEN_OVERFLOW"];
+    let Some((site, reason, function)) = site_of(sighting) else { return false };
+    let packet = &sighting.packet;
+    match packet.content {
+        Content::Tcp(segment) => match reason {
+            "NO_SOCKET" => !segment.opens(),
+            "SOCKET_BACKLOG" | "SOCKET_FILTER" | "SOCKET_CLOSE" | "SOCKET_RCVBUFF" | "PROTO_MEM" => true,
+            "" => site.in_socket || function.starts_with("tcp_"),
+            _ => reason.starts_with("TCP_") && !TCP_FAULTS.iter().any(|start| reason.starts_with(start)),
+        },
+        Content::Udp => matches!(reason, "SOCKET_FILTER" | "SOCKET_CLOSE"),
+        _ => reason == "NO_SOCKET" || ["icmp_", "icmpv6_", "ping_"].iter().any(|start| function.starts_with(start)),
+    }
+}
+
+pub fn has_reason(sighting: &Sighting, name: &str) -> bool {
+    site_of(sighting).is_some_and(|(_, reason, _)| reason == name)
+}
+
+/// Losing it breaks nothing: the connection is ending, or the answer came after its socket closed.
+pub fn is_dispensable(sighting: &Sighting, is_reply: bool) -> bool {
+    let packet = &sighting.packet;
+    match packet.content {
+        Content::Tcp(segment) => {
+            // Conntrack forgets a closed connection, and kube-proxy drops what it does not know.
+            let is_stray_ack = !segment.syn && sighting.conntrack.is_none() && has_reason(sighting, "NETFILTER_DROP");
+            segment.rst || packet.payload == 0 && (segment.fin || is_stray_ack)
+        }
+        Content::IcmpError(_) => true,
+        _ => is_reply && packet.tuple.protocol == Protocol::Udp && has_reason(sighting, "NO_SOCKET"),
+    }
+}

@@ -1,0 +1,94 @@
+//! Which flows to show. A filter holds for a flow as a whole, so NAT and tunnels hide nothing from it.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
+
+use super::Flow;
+use crate::{
+    spec::NamePattern,
+    trace::{NodeState, ObjectName, Protocol, Tuple},
+};
+
+#[derive(Clone, Debug)]
+pub enum PodSelector {
+    /// Every pod whose name starts so, including those to come.
+    Name(NamePattern),
+    Addresses(Vec<IpAddr>),
+}
+
+/// A flow must match one value of each list that is not empty.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub pods: Vec<PodSelector>,
+    pub namespaces: Vec<String>,
+    pub services: Vec<NamePattern>,
+    pub hosts: Vec<IpNet>,
+    pub ports: Vec<u16>,
+    pub protocols: Vec<Protocol>,
+}
+
+fn any_or_empty<T>(values: &[T], matches: impl FnMut(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(matches)
+}
+
+impl Filter {
+    pub fn admits(&self, flow: &Flow) -> bool {
+        let translated = flow.request.path.iter().map(|path| path.last().packet.tuple);
+        let tuples =
+            || [flow.tuple, Tuple { dst: flow.destination(), ..flow.tuple }].into_iter().chain(translated.clone());
+        let ends = || tuples().flat_map(|tuple| [tuple.src, tuple.dst]);
+        let pods = || flow.parties.source.iter().chain(&flow.parties.backend);
+        any_or_empty(&self.protocols, |&protocol| protocol == flow.tuple.protocol)
+            && any_or_empty(&self.ports, |&port| {
+                flow.tuple.protocol != Protocol::Icmp && ends().any(|end| end.port == port)
+            })
+            && any_or_empty(&self.hosts, |hosts| ends().any(|end| hosts.contains(&end.address)))
+            && any_or_empty(&self.services, |pattern| {
+                flow.parties.service.iter().any(|name| pattern.matches_whole(name))
+            })
+            && any_or_empty(&self.namespaces, |namespace| {
+                pods().chain(&flow.parties.service).any(|name| name.namespace == *namespace)
+            })
+            && any_or_empty(&self.pods, |selector| match selector {
+                PodSelector::Name(pattern) => pods().any(|name| pattern.matches(name)),
+                PodSelector::Addresses(addresses) => ends().any(|end| addresses.contains(&end.address)),
+            })
+    }
+
+    pub fn selects_pods(&self) -> bool {
+        !self.pods.is_empty() || !self.namespaces.is_empty()
+    }
+
+    /// Addresses of which every admitted flow has one. `None` if it could have any.
+    pub fn addresses(&self, state: &NodeState) -> Option<BTreeSet<IpNet>> {
+        let of_pods = |matches: &dyn Fn(&ObjectName) -> bool| -> Vec<IpAddr> {
+            let pods = state.pods.iter().filter(|pod| pod.name.as_ref().is_some_and(matches));
+            pods.flat_map(|pod| pod.addresses.clone()).collect()
+        };
+        let of_services = |matches: &dyn Fn(&ObjectName) -> bool| -> Vec<IpAddr> {
+            let entries =
+                state.services.iter().filter(|service| matches(&service.name)).map(|service| service.entry.address());
+            entries
+                .flat_map(|address| {
+                    address.map_or_else(|| state.node.reachable_addresses().collect(), |address| vec![address])
+                })
+                .collect()
+        };
+        let addresses = if !self.pods.is_empty() {
+            let of_selector = |selector: &PodSelector| match selector {
+                PodSelector::Name(pattern) => of_pods(&|name| pattern.matches(name)),
+                PodSelector::Addresses(addresses) => addresses.clone(),
+            };
+            self.pods.iter().flat_map(of_selector).collect()
+        } else if !self.services.is_empty() {
+            of_services(&|name| self.services.iter().any(|pattern| pattern.matches_whole(name)))
+        } else if !self.namespaces.is_empty() {
+            let is_inside = |name: &ObjectName| self.namespaces.contains(&name.namespace);
+            [of_pods(&is_inside), of_services(&is_inside)].concat()
+        } else {
+            return (!self.hosts.is_empty()).then(|| self.hosts.iter().copied().collect());
+        };
+        Some(addresses.into_iter().map(IpNet::from).collect())
+    }
+}

@@ -1,0 +1,20 @@
+//! From records to packet journeys, and from journeys to flows.
+
+mod decision;
+mod drops;
+mod filter;
+mod history;
+mod identity;
+mod journey;
+mod path;
+mod table;
+mod tracker;
+
+pub use decision::Decision;
+pub use drops::{Reason, reason};
+pub use filter::{Filter, PodSelector};
+pub use history::{Direction, Failure, FailureKind, Flow, FlowId, Health, PATIENCE, PATIENCE_IN_TRANSIT};
+pub use journey::Step;
+pub use path::{End, Path};
+pub use table::Flows;
+pub use tracker::SETTLE;

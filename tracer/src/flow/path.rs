@@ -1,0 +1,142 @@
+//! The one line through a journey that tells what became of the packet.
+
+use super::{
+    Step, drops,
+    journey::{Journey, JourneyId},
+};
+use crate::trace::{Conntrack, IfIndex, NodeState, Packet, Point, Role, Sighting, Tuple};
+
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub(super) journey: JourneyId,
+    /// Never empty.
+    pub steps: Vec<Step>,
+    pub end: End,
+}
+
+/// Later variants say more about a packet of which there were several copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    Dropped,
+    /// Last seen on its way: queued for a neighbour, or taken by something that podpath cannot see.
+    InTransit,
+    /// Sent out of sight.
+    Left,
+    /// It reached the namespace that has its destination address.
+    Arrived,
+}
+
+impl Path {
+    /// `None` for a frame that was flooded here and never meant for this node.
+    pub(super) fn of(id: JourneyId, journey: &Journey, state: &NodeState) -> Option<Self> {
+        let sighting = |index: usize| &journey.steps[index].sighting;
+        let ends: Vec<_> = journey.ends().into_iter().map(|index| (index, end_at(journey, index, state))).collect();
+        // A copy's drop does not matter if a copy of the same bytes got further.
+        let is_excused = |dropped: &Packet| {
+            let same_bytes = |other: &Packet| {
+                other.seq_end() == dropped.seq_end() && other.payload == dropped.payload && other.ip_id == dropped.ip_id
+            };
+            ends.iter().any(|&(index, end)| end != End::Dropped && same_bytes(&sighting(index).packet))
+        };
+        let &(last, end) = ends.iter().max_by_key(|&&(index, end)| {
+            let is_loss = end == End::Dropped && !is_excused(&sighting(index).packet);
+            (is_loss, end, !is_stray(sighting(index), state), std::cmp::Reverse(index))
+        })?;
+        if is_stray(sighting(last), state) && !is_from_here(sighting(0), state) {
+            return None;
+        }
+        let mut steps: Vec<_> = journey.ancestry(last).map(|index| journey.steps[index].clone()).collect();
+        steps.reverse();
+        Some(Self { journey: id, steps, end })
+    }
+
+    pub fn first(&self) -> &Sighting {
+        &self.steps[0].sighting
+    }
+
+    pub fn last(&self) -> &Sighting {
+        &self.steps[self.steps.len() - 1].sighting
+    }
+
+    pub fn sightings(&self) -> impl DoubleEndedIterator<Item = &Sighting> {
+        self.steps.iter().map(|step| &step.sighting)
+    }
+
+    pub fn conntrack(&self) -> Option<Conntrack> {
+        self.sightings().find_map(|sighting| sighting.conntrack)
+    }
+
+    /// Its tuple when it was sent or came in, even if it was first seen after NAT.
+    pub fn first_tuple(&self) -> Tuple {
+        self.first().conntrack.map_or(self.first().packet.tuple, |entry| entry.untranslated())
+    }
+
+    /// Whether it was seen from where it entered the node or was made.
+    pub(super) fn is_whole(&self) -> bool {
+        matches!(self.first().point, Point::Receive(_)) || self.first().ingress.is_none()
+    }
+
+    /// Whether it is worth showing in place of `other`: the same packet seen further, a new way, or more detail.
+    pub(super) fn supersedes(&self, other: &Self) -> bool {
+        let depth =
+            |path: &Self| path.steps.len() + path.steps.iter().filter(|step| step.route_after.is_some()).count();
+        let is_news = self.end != other.end || !self.exits().eq(other.exits()) || depth(self) > depth(other);
+        self.journey == other.journey || !other.is_whole() || self.is_whole() && is_news
+    }
+
+    fn exits(&self) -> impl Iterator<Item = Option<IfIndex>> {
+        self.sightings().filter(|sighting| matches!(sighting.point, Point::Transmit(_))).map(|sighting| sighting.device)
+    }
+}
+
+fn role_at(sighting: &Sighting, state: &NodeState) -> Option<Role> {
+    state.role(sighting.netns?, sighting.device?)
+}
+
+fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
+    let step = &journey.steps[index];
+    let sighting = &step.sighting;
+    match sighting.point {
+        Point::Drop(_) if drops::was_consumed(sighting) => End::Arrived,
+        Point::Drop(_) => End::Dropped,
+        Point::Transmit(_) => match role_at(sighting, state) {
+            Some(Role::Uplink) => End::Left,
+            // The pod's own side may be out of reach.
+            Some(Role::PodLink)
+                if state.pod_at(sighting.packet.tuple.dst.address).is_some_and(|pod| pod.netns.is_none()) =>
+            {
+                End::Arrived
+            }
+            _ => End::InTransit,
+        },
+        _ => {
+            let dst = step.route_after.as_ref().map_or(sighting.packet.tuple.dst.address, |decision| decision.key.dst);
+            let netns = sighting.netns.and_then(|netns| state.netns(netns));
+            let is_home = sighting.packet.tunnel.is_none() && netns.is_some_and(|netns| netns.owns(dst));
+            if is_home { End::Arrived } else { End::InTransit }
+        }
+    }
+}
+
+/// A frame for another MAC, turned away by a device that switches and bridges send such frames to as a matter of course.
+fn is_stray(sighting: &Sighting, state: &NodeState) -> bool {
+    let Some(netns) = sighting.netns.and_then(|netns| state.netns(netns)) else { return false };
+    let dst = sighting.packet.tunnel.map_or(sighting.packet.tuple.dst, |tunnel| tunnel.dst).address;
+    let is_for_us = netns.owns(dst)
+        || netns.id == state.node.id
+            && match role_at(sighting, state) {
+                Some(Role::PodLink) => true,
+                Some(Role::Bridge) => false,
+                _ => state.pod_at(dst).is_some(),
+            };
+    drops::has_reason(sighting, "OTHERHOST") && !is_for_us
+}
+
+/// Whether the journey was seen from a pod of this node on, so that no copy of it went unseen.
+fn is_from_here(first: &Sighting, state: &NodeState) -> bool {
+    match first.point {
+        Point::Receive(_) => first.netns == Some(state.node.id) && role_at(first, state) == Some(Role::PodLink),
+        Point::Transmit(_) | Point::Netfilter { .. } => first.ingress.is_none(),
+        _ => false,
+    }
+}

@@ -1,0 +1,116 @@
+//! Services, as kube-proxy's rules name them: in comments in iptables mode, and in chain names in nftables mode.
+
+use crate::{
+    node::{self, Firewall, FirewallRule, MapElement},
+    trace::{ObjectName, Protocol, Service, ServiceEntry},
+};
+
+const NODE_PORT_CHAIN: &str = "KUBE-NODEPORTS";
+const EXTERNAL_CHAIN: &str = "KUBE-EXTERNAL-SERVICES";
+const CHAINS: [&str; 3] = ["KUBE-SERVICES", EXTERNAL_CHAIN, NODE_PORT_CHAIN];
+const MAPS: [&str; 4] = ["service-ips", "service-nodeports", "no-endpoint-services", "no-endpoint-nodeports"];
+
+pub fn services(firewall: &Firewall) -> Vec<Service> {
+    let rules = firewall.rules(&CHAINS);
+    let elements: Vec<_> = MAPS.into_iter().flat_map(|map| firewall.elements(map)).collect();
+    let mut services: Vec<_> =
+        rules.iter().filter_map(from_rule).chain(elements.iter().filter_map(from_element)).collect();
+    services.sort();
+    services.dedup();
+    services
+}
+
+/// `NAMESPACE/NAME` or `NAMESPACE/NAME:PORT_NAME`.
+fn service_port(text: &str) -> Option<(ObjectName, Option<String>)> {
+    let (name, port_name) = text.split_once(':').unwrap_or((text, ""));
+    let (namespace, name) = name.split_once('/')?;
+    Some((ObjectName::new(namespace, name), (!port_name.is_empty()).then(|| port_name.to_owned())))
+}
+
+fn from_rule(rule: &FirewallRule) -> Option<Service> {
+    let comment = rule.comment.as_deref()?;
+    let (first_word, rest) = comment.split_once(' ').unwrap_or((comment, ""));
+    let (name, port_name) = service_port(first_word)?;
+    let entry = match (rule.dst, rest) {
+        (_, "health check node port") => return None,
+        (None, _) if rule.chain == NODE_PORT_CHAIN || rule.chain == EXTERNAL_CHAIN => ServiceEntry::NodePort,
+        (dst, "external IP" | "loadbalancer IP") => ServiceEntry::External(dst?),
+        (dst, _) if rule.chain == EXTERNAL_CHAIN => ServiceEntry::External(dst?),
+        (dst, _) => ServiceEntry::ClusterIp(dst?),
+    };
+    Some(Service {
+        name,
+        port_name,
+        entry,
+        protocol: Protocol::from_number(rule.protocol?.into())?,
+        port: rule.dst_port?,
+    })
+}
+
+fn from_element(element: &MapElement) -> Option<Service> {
+    let (address, &[protocol, _, _, _, high, low, _, _]) = element.key.split_last_chunk()?;
+    let chain = element.chain.as_deref().unwrap_or_default();
+    let (name, port_name) = from_chain_name(chain).or_else(|| service_port(element.comment.as_deref()?))?;
+    let entry = match node::address(address) {
+        None => ServiceEntry::NodePort,
+        Some(address) if chain.starts_with("external-") => ServiceEntry::External(address),
+        Some(address) => ServiceEntry::ClusterIp(address),
+    };
+    Some(Service {
+        name,
+        port_name,
+        entry,
+        protocol: Protocol::from_number(protocol.into())?,
+        port: u16::from_be_bytes([high, low]),
+    })
+}
+
+/// `KIND-HASH-NAMESPACE/NAME/PROTOCOL/PORT_NAME`.
+fn from_chain_name(chain: &str) -> Option<(ObjectName, Option<String>)> {
+    let mut parts = chain.splitn(3, '-').nth(2)?.split('/');
+    let name = ObjectName::new(parts.next()?, parts.next()?);
+    Some((name, parts.nth(1).filter(|port_name| !port_name.is_empty()).map(str::to_owned)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::ip;
+
+    const LABEL: &str = "[a-z]([a-z0-9-]{0,20}[a-z0-9])?";
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn both_modes_give_the_same_service(
+            namespace in LABEL, name in LABEL, port_name in proptest::option::of(LABEL), port: u16,
+        ) {
+            let suffix = port_name.as_ref().map(|port_name| format!(":{port_name}")).unwrap_or_default();
+            let rule = FirewallRule {
+                chain: "KUBE-SERVICES".to_owned(),
+                comment: Some(format!("{namespace}/{name}{suffix} cluster IP")),
+                dst: Some(ip("10.96.0.7")),
+                protocol: Some(17),
+                dst_port: Some(port),
+            };
+            let element = MapElement {
+                key: [&[10, 96, 0, 7, 17, 0, 0, 0][..], &port.to_be_bytes(), &[0, 0]].concat(),
+                chain: Some(format!("service-AB12CD34-{namespace}/{name}/udp/{}", port_name.clone().unwrap_or_default())),
+                comment: None,
+            };
+            let entry = ServiceEntry::ClusterIp(ip("10.96.0.7"));
+            let expected = Service { name: ObjectName::new(namespace, name), port_name, entry, protocol: Protocol::Udp, port };
+            prop_assert_eq!(from_rule(&rule), Some(expected.clone()));
+            prop_assert_eq!(from_element(&element), Some(expected));
+        }
+    }
+
+    #[test]
+    fn the_jump_to_node_ports_is_no_service() {
+        let comment = Some("kubernetes service nodeports; NOTE: this must be the last rule in this chain".to_owned());
+        assert_eq!(from_rule(&FirewallRule { comment, ..FirewallRule::default() }), None);
+    }
+}

@@ -1,0 +1,89 @@
+//! Joins `capture`, `node` and `kube` into one stream of records from the running node.
+
+mod aim;
+mod connection;
+mod depth;
+mod origin;
+mod survey;
+mod watch;
+
+use std::{collections::BTreeSet, sync::mpsc};
+
+pub use connection::Connection;
+pub use depth::Depth;
+pub use origin::{Origin, locate};
+pub use survey::Survey;
+
+use crate::{
+    capture::{Capture, CaptureError, Selection},
+    flow::Filter,
+    trace::{NodeState, Record},
+};
+
+/// What the kernel should report.
+pub enum Interest {
+    /// Flows that a filter admits, in outline.
+    Flows(Filter),
+    /// Every packet of one connection, in depth.
+    Connection(Selection),
+}
+
+pub struct Live {
+    capture: Capture,
+    interest: Interest,
+    state: NodeState,
+    /// Records that the consumer has yet to see.
+    backlog: Vec<Record>,
+    updates: mpsc::Receiver<Record>,
+}
+
+impl Live {
+    /// Returns once every probe is attached.
+    pub fn start(mut survey: Survey, interest: Interest) -> Result<Self, CaptureError> {
+        let capture = Capture::start()?;
+        let (state, backlog) = (survey.state().clone(), survey.take_records());
+        let mut live = Self { capture, interest, state, backlog, updates: watch::spawn(survey) };
+        live.aim();
+        if let Interest::Connection(_) = live.interest {
+            live.capture.observe_thread(nix::unistd::gettid());
+            live.capture.set_deep(true);
+        }
+        let coverage = Record::Coverage(live.capture.settle().unwrap_or_default());
+        live.state.apply(&coverage);
+        live.backlog.push(coverage);
+        Ok(live)
+    }
+
+    pub fn state(&self) -> &NodeState {
+        &self.state
+    }
+
+    pub fn set_deep(&mut self, deep: bool) {
+        self.capture.set_deep(deep);
+    }
+
+    /// Hands over what has happened since the last call, ending with a tick.
+    pub fn read(&mut self, mut sink: impl FnMut(Record)) {
+        self.backlog.drain(..).for_each(&mut sink);
+        let mut changed = false;
+        for record in self.updates.try_iter() {
+            self.state.apply(&record);
+            sink(record);
+            changed = true;
+        }
+        if changed {
+            self.aim();
+        }
+        self.capture.read(&mut sink);
+    }
+
+    fn aim(&mut self) {
+        let (selection, of_pods) = match &self.interest {
+            Interest::Flows(filter) => (aim::selection(filter, &self.state), filter.selects_pods()),
+            Interest::Connection(selection) => (selection.clone(), true),
+        };
+        let none = BTreeSet::new();
+        let pod_addresses = selection.addresses.as_ref().filter(|_| of_pods).unwrap_or(&none);
+        self.capture.aim(&self.state, &selection, aim::devices(&self.state, pod_addresses));
+    }
+}

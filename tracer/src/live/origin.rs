@@ -1,0 +1,122 @@
+//! Finds the network namespace that a POD argument means.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::Survey;
+use crate::{
+    kube::{self, LOGS_FOLDER, RESULTS_FOLDER, Sandbox},
+    node::{Locator, NetnsHandle},
+    spec::{NamePattern, PodSpec},
+    trace::{NetnsId, ObjectName},
+};
+
+pub enum Origin {
+    /// The node's own namespace or a pod's, and what to call it.
+    Namespace { label: String, netns: NetnsHandle },
+    /// A pod that the node knows of, and that has no network namespace.
+    NoSandbox { name: ObjectName },
+}
+
+pub fn locate(survey: &mut Survey, spec: &PodSpec) -> Result<Origin> {
+    match spec {
+        PodSpec::Node => node(survey, None),
+        PodSpec::Name(pattern) => by_name(survey, pattern),
+        PodSpec::Address(address) if survey.state().node.owns(*address) => node(survey, None),
+        PodSpec::Address(address) => {
+            if let Some(pod) = survey.state().pod_at(*address) {
+                return pod_origin(survey, pod.netns, pod.label());
+            }
+            let recorded = survey.sandboxes().find(|(sandbox, _)| sandbox.addresses.contains(address));
+            let name = recorded.and_then(|(sandbox, _)| sandbox.pod.clone());
+            named(
+                survey,
+                name.with_context(|| format!("no pod on this node has the address {address}. {RUN_ON_ITS_NODE}"))?,
+            )
+        }
+        PodSpec::Netns(path) => {
+            let [on_host, local] = Locator::named(path);
+            let locator = if on_host.open(&survey.host).is_ok() { on_host } else { local };
+            adopt(survey, Sandbox::default(), locator, format!("netns:{}", path.display()))
+        }
+        PodSpec::Pid(pid) => {
+            let locator = Locator::of_process(&survey.host.proc().join(pid.to_string()));
+            adopt(survey, Sandbox::default(), locator, format!("pid:{pid}"))
+        }
+    }
+}
+
+const RUN_ON_ITS_NODE: &str = "Run podpath on the pod's node (kubectl get pod -o wide)";
+
+fn node(survey: &Survey, label: Option<String>) -> Result<Origin> {
+    let netns = Locator::own().open(&survey.host)?;
+    Ok(Origin::Namespace { label: label.unwrap_or_else(|| survey.state().name.clone()), netns })
+}
+
+fn by_name(survey: &mut Survey, pattern: &NamePattern) -> Result<Origin> {
+    let logged = kube::logged_pods(&survey.host);
+    let recorded = survey.sandboxes().map(|(sandbox, _)| sandbox).chain(&logged);
+    let names: BTreeSet<_> = recorded.filter_map(|sandbox| sandbox.pod.as_ref()).collect();
+    if names.is_empty() {
+        bail!(
+            "no pod is on record in {} or {}. Run podpath on a node; in a pod, mount the node's files at /host or \
+             give --host-root. An address, netns:NAME or pid:N needs no records",
+            survey.host.display(RESULTS_FOLDER),
+            survey.host.display(LOGS_FOLDER),
+        );
+    }
+    let name = pattern.pick("pod", names, RUN_ON_ITS_NODE)?.clone();
+    named(survey, name)
+}
+
+fn named(survey: &mut Survey, name: ObjectName) -> Result<Origin> {
+    let label = name.to_string();
+    // While a sandbox is being replaced there can be two. The one with an address is the one in use.
+    let pods = survey.state().pods.iter().filter(|pod| pod.name.as_ref() == Some(&name));
+    if let Some(pod) = pods.max_by_key(|pod| !pod.addresses.is_empty()) {
+        return pod_origin(survey, pod.netns, label);
+    }
+    let is_this_pod = |sandbox: &Sandbox| sandbox.pod.as_ref() == Some(&name);
+    let recorded: Vec<_> = survey.sandboxes().filter(|(sandbox, _)| is_this_pod(sandbox)).cloned().collect();
+    if let Some(netns) = recorded.iter().find_map(|(_, netns)| *netns) {
+        return pod_origin(survey, Some(netns), label);
+    }
+    let sandboxes = kube::logged_pods(&survey.host).into_iter().filter(is_this_pod);
+    for sandbox in sandboxes.chain(recorded.into_iter().map(|(sandbox, _)| sandbox)) {
+        if let Some(process) = sandbox.pod_uid.as_deref().and_then(|uid| kube::process_of(&survey.host, uid)) {
+            return adopt(survey, sandbox, Locator::of_process(&process), label);
+        }
+    }
+    Ok(Origin::NoSandbox { name })
+}
+
+fn adopt(survey: &mut Survey, sandbox: Sandbox, locator: Locator, label: String) -> Result<Origin> {
+    let netns = locator.open(&survey.host).map_err(|error| {
+        anyhow!("cannot open the network namespace of {label}: {error}. `ip netns list` and `lsns -t net` show those that exist")
+    })?;
+    if survey.state().netns(netns.id).is_none() {
+        survey.adopt(sandbox, locator)?;
+    }
+    let name = survey.state().pod_in(netns.id).and_then(|pod| pod.name.as_ref());
+    pod_origin(survey, Some(netns.id), name.map_or(label, ObjectName::to_string))
+}
+
+fn pod_origin(survey: &Survey, netns: Option<NetnsId>, label: String) -> Result<Origin> {
+    if netns == Some(survey.state().node.id) {
+        return node(survey, Some(label));
+    }
+    if netns.is_some_and(|id| survey.state().pod_in(id).is_none()) {
+        bail!(
+            "{label} is not wired to the network namespace that podpath runs in. {RUN_ON_ITS_NODE}; \
+             in a pod, podpath needs hostNetwork: true"
+        );
+    }
+    match netns.and_then(|id| survey.open(id)) {
+        Some(netns) => Ok(Origin::Namespace { label, netns }),
+        None => bail!(
+            "the network namespace of {label} cannot be opened from here. In a pod, podpath needs hostPID: true, \
+             or the node's files mounted at /host"
+        ),
+    }
+}

@@ -1,0 +1,279 @@
+//! Reads the node, its pods and its Services, and turns what has changed into records.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    kube::{self, Neighbouring, ResultsVersion, Sandbox},
+    node::{Change, Changes, Firewall, Host, Locator, NetnsHandle, Revision, Routing},
+    trace::{Netns, NetnsId, NodeState, Record},
+};
+
+/// A new pod's namespace may come within reach only when its first process starts.
+const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
+const SEARCH_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A namespace other than the node's: a pod, or whatever lies behind an uplink.
+struct Known {
+    locator: Locator,
+    nsid: Option<i32>,
+    /// `None` when it has to be read again.
+    netns: Option<Arc<Netns>>,
+}
+
+pub struct Survey {
+    pub host: Host,
+    routing: Routing,
+    changes: Changes,
+    state: NodeState,
+    records: Vec<Record>,
+    node_is_stale: bool,
+    results: ResultsVersion,
+    /// Each with the namespace that it is known to have.
+    sandboxes: Vec<(Sandbox, Option<NetnsId>)>,
+    /// Namespaces that the user named, which count as pods whatever else is on record.
+    adopted: Vec<(Sandbox, Locator)>,
+    known: BTreeMap<NetnsId, Known>,
+    /// When the veths or the records last changed, and when namespaces were last looked for.
+    rewired: Instant,
+    searched: Option<Instant>,
+    firewall: Option<Revision>,
+}
+
+impl Survey {
+    /// The node is the calling thread's namespace.
+    pub fn take(host: Host, name: String) -> io::Result<Self> {
+        let netns = Locator::own().open(&host)?.id;
+        let mut survey = Self {
+            host,
+            routing: Routing::open()?,
+            // Before the first read, so that nothing falls in between.
+            changes: Changes::listen()?,
+            state: NodeState::default(),
+            records: Vec::new(),
+            node_is_stale: true,
+            results: ResultsVersion::default(),
+            sandboxes: Vec::new(),
+            adopted: Vec::new(),
+            known: BTreeMap::new(),
+            rewired: Instant::now(),
+            searched: None,
+            firewall: None,
+        };
+        survey.publish(Record::Node { name, netns });
+        survey.refresh()?;
+        Ok(survey)
+    }
+
+    pub fn state(&self) -> &NodeState {
+        &self.state
+    }
+
+    pub fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.records)
+    }
+
+    pub fn sandboxes(&self) -> impl Iterator<Item = &(Sandbox, Option<NetnsId>)> {
+        self.sandboxes.iter()
+    }
+
+    pub fn open(&self, id: NetnsId) -> Option<NetnsHandle> {
+        self.known.get(&id)?.locator.open(&self.host).ok().filter(|handle| handle.id == id)
+    }
+
+    pub fn adopt(&mut self, sandbox: Sandbox, locator: Locator) -> io::Result<()> {
+        self.adopted.push((sandbox, locator));
+        self.searched = None;
+        self.refresh()
+    }
+
+    /// Waits for the kernel to announce changes, and notes what they make stale.
+    pub fn await_changes(&mut self, timeout: Duration) {
+        for change in self.changes.wait(timeout) {
+            let nsid = match change {
+                Change::Overrun => {
+                    self.node_is_stale = true;
+                    self.known.values_mut().for_each(|known| known.netns = None);
+                    continue;
+                }
+                Change::Neighbour { nsid, device, address, entry } => {
+                    let Some(netns) = self.traced(nsid) else { continue };
+                    let mut entries = netns.neighbours.iter();
+                    if entries.find(|held| held.device == device && held.address == address) == entry.as_ref() {
+                        continue;
+                    }
+                    nsid
+                }
+                Change::Other { nsid } => nsid,
+            };
+            match self.known.values_mut().find(|known| nsid.is_some() && known.nsid == nsid) {
+                Some(known) => known.netns = None,
+                // A namespace can have a number for itself.
+                None => self.node_is_stale = true,
+            }
+        }
+    }
+
+    fn traced(&self, nsid: Option<i32>) -> Option<&Netns> {
+        match self.known.iter().find(|(_, known)| nsid.is_some() && known.nsid == nsid) {
+            Some((id, _)) => self.state.netns(*id),
+            None => Some(&self.state.node),
+        }
+    }
+
+    pub fn refresh(&mut self) -> io::Result<()> {
+        let mut changed = false;
+        if self.node_is_stale {
+            let node = self.routing.read(self.state.node.id)?;
+            self.node_is_stale = false;
+            if node.links != self.state.node.links {
+                (self.rewired, self.searched) = (Instant::now(), None);
+            }
+            changed = node != *self.state.node;
+            if changed {
+                self.publish(Record::Netns(Arc::new(node)));
+            }
+        }
+        let results = ResultsVersion::read(&self.host);
+        if results != self.results {
+            self.sandboxes = kube::sandboxes(&self.host, &results).into_iter().map(|sandbox| (sandbox, None)).collect();
+            (self.results, self.rewired, self.searched) = (results, Instant::now(), None);
+        }
+        let is_due = |last: Instant| {
+            last.elapsed() > SEARCH_INTERVAL && self.rewired.elapsed() < SEARCH_PATIENCE && !self.unreached().is_empty()
+        };
+        if self.searched.is_none_or(is_due) {
+            self.find_namespaces();
+            changed = true;
+        }
+        if self.read_namespaces() || changed {
+            self.publish_pods();
+        }
+        self.refresh_services();
+        Ok(())
+    }
+
+    /// The numbers of the namespaces behind the node's veths.
+    fn behind_veths(&self) -> BTreeSet<i32> {
+        self.state.node.links.iter().filter_map(|link| link.peer?.nsid).collect()
+    }
+
+    fn unreached(&self) -> BTreeSet<i32> {
+        &self.behind_veths() - &self.known.values().filter_map(|known| known.nsid).collect()
+    }
+
+    fn find_namespaces(&mut self) {
+        let mut before = std::mem::take(&mut self.known);
+        let mut sandboxes = std::mem::take(&mut self.sandboxes);
+        for (sandbox, netns) in &mut sandboxes {
+            let mut locators = sandbox.netns.iter().flat_map(|path| Locator::named(path));
+            *netns = locators.find_map(|locator| self.consider(locator));
+        }
+        self.sandboxes = sandboxes;
+        for (_, locator) in self.adopted.clone() {
+            self.consider(locator);
+        }
+        let mut unreached = self.unreached();
+        let earlier: Vec<_> = before.values().map(|known| known.locator.clone()).collect();
+        // Listed only if the earlier ones do not do.
+        let all = std::iter::once(()).flat_map(|()| Locator::all(&self.host).collect::<Vec<_>>());
+        let mut found = Vec::new();
+        let mut candidates = earlier.into_iter().chain(all);
+        while !unreached.is_empty()
+            && let Some(locator) = candidates.next()
+        {
+            found.extend(
+                self.examine(locator).filter(|(_, known)| known.nsid.is_some_and(|nsid| unreached.remove(&nsid))),
+            );
+        }
+        drop(candidates);
+        self.known.extend(found);
+        for (id, known) in &mut self.known {
+            known.netns = before
+                .remove(id)
+                .filter(|old| old.nsid == known.nsid && old.locator == known.locator)
+                .and_then(|old| old.netns);
+        }
+        self.searched = Some(Instant::now());
+    }
+
+    fn examine(&self, locator: Locator) -> Option<(NetnsId, Known)> {
+        let handle = locator.open(&self.host).ok()?;
+        Some((handle.id, Known { locator, nsid: self.routing.nsid_of(&handle), netns: None }))
+    }
+
+    /// Keeps the namespace, unless it is the node's.
+    fn consider(&mut self, locator: Locator) -> Option<NetnsId> {
+        let (id, known) = self.examine(locator)?;
+        if id != self.state.node.id {
+            self.known.insert(id, known);
+        }
+        Some(id)
+    }
+
+    /// Returns whether any was stale.
+    fn read_namespaces(&mut self) -> bool {
+        let stale: Vec<_> = self.known.iter().filter(|(_, known)| known.netns.is_none()).map(|(id, _)| *id).collect();
+        for &id in &stale {
+            match self.open(id).and_then(|handle| handle.enter(Routing::open).and_then(|routing| routing.read(id)).ok())
+            {
+                Some(netns) => self.known.entry(id).and_modify(|known| known.netns = Some(Arc::new(netns))),
+                None => {
+                    self.known.remove(&id);
+                    self.rewired = Instant::now();
+                    continue;
+                }
+            };
+        }
+        !stale.is_empty()
+    }
+
+    fn publish_pods(&mut self) {
+        let namespaces: Vec<_> = self
+            .known
+            .values()
+            .filter_map(|known| Some(Neighbouring { netns: known.netns.as_ref()?, nsid: known.nsid }))
+            .collect();
+        let adopted = self
+            .adopted
+            .iter()
+            .map(|(sandbox, locator)| (sandbox.clone(), locator.open(&self.host).ok().map(|handle| handle.id)));
+        let sandboxes: Vec<_> = self.sandboxes.iter().cloned().chain(adopted).collect();
+        let pods = kube::identify(&self.state.node, &namespaces, &sandboxes);
+
+        let current: BTreeMap<_, _> =
+            pods.iter().filter_map(|pod| Some((pod.netns?, self.known[&pod.netns?].netns.clone()?))).collect();
+        for gone in self.state.pod_namespaces().filter(|id| !current.contains_key(id)).collect::<Vec<_>>() {
+            self.publish(Record::NetnsGone(gone));
+        }
+        for (id, netns) in current {
+            if self.state.netns(id) != Some(&netns) {
+                self.publish(Record::Netns(netns));
+            }
+        }
+        if *self.state.pods != pods {
+            self.publish(Record::Pods(pods.into()));
+        }
+    }
+
+    fn refresh_services(&mut self) {
+        let firewall = Firewall::open();
+        let revision = Some(firewall.revision());
+        if revision != self.firewall {
+            self.firewall = revision;
+            let services = kube::services(&firewall);
+            if *self.state.services != services {
+                self.publish(Record::Services(services.into()));
+            }
+        }
+    }
+
+    fn publish(&mut self, record: Record) {
+        self.state.apply(&record);
+        self.records.push(record);
+    }
+}

@@ -1,0 +1,122 @@
+//! Blocking netlink requests. They are made from short visits to pod namespaces, where an async task cannot go.
+
+use std::io;
+
+use netlink_packet_core::{
+    NLA_HEADER_SIZE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
+};
+use netlink_sys::{Socket, SocketAddr};
+
+const HEADER_LENGTH: usize = 16;
+/// The most that the kernel puts in one datagram of a dump.
+pub const DATAGRAM_LENGTH: usize = 64 << 10;
+/// A dump is repeated if the table changed under it. After this many tries the last one has to do.
+const DUMP_ATTEMPTS: usize = 3;
+
+pub struct Netlink(Socket);
+
+impl Netlink {
+    pub fn open(protocol: isize) -> io::Result<Self> {
+        let socket = Socket::new(protocol)?;
+        socket.connect(&SocketAddr::new(0, 0))?;
+        Ok(Self(socket))
+    }
+
+    /// Every object of a kind that `parse` accepts.
+    pub fn dump<T>(&self, kind: u16, request: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+        let mut found = Vec::new();
+        for _ in 0..DUMP_ATTEMPTS {
+            found.clear();
+            if self.exchange(kind, NLM_F_DUMP, request, |payload| found.extend(parse(payload)))? {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn get<T>(&self, kind: u16, request: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
+        let mut found = None;
+        self.exchange(kind, 0, request, |payload| found = parse(payload))?;
+        Ok(found)
+    }
+
+    /// Returns whether the answer is consistent.
+    fn exchange(&self, kind: u16, flags: u16, request: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<bool> {
+        let mut datagram = [&[0; HEADER_LENGTH], request].concat();
+        let mut header = NetlinkBuffer::new(&mut datagram);
+        header.set_length((HEADER_LENGTH + request.len()) as u32);
+        header.set_message_type(kind);
+        header.set_flags(NLM_F_REQUEST | flags);
+        self.0.send(&datagram, 0)?;
+
+        let mut consistent = true;
+        let mut datagram = Vec::with_capacity(DATAGRAM_LENGTH);
+        loop {
+            datagram.clear();
+            self.0.recv(&mut datagram, 0)?;
+            for message in messages(&datagram) {
+                consistent &= message.flags() & NLM_F_DUMP_INTR == 0;
+                if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
+                    return match message.payload().first_chunk().map(|code| i32::from_ne_bytes(*code)) {
+                        Some(code @ ..0) => Err(io::Error::from_raw_os_error(-code)),
+                        _ => Ok(consistent),
+                    };
+                }
+                each(message.payload());
+                if flags == 0 {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+}
+
+pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
+    std::iter::from_fn(move || {
+        let message = NetlinkBuffer::new_checked(datagram).ok()?;
+        datagram = datagram.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// A list of attributes, for the messages that netlink-packet-route does not cover or covers too strictly.
+#[derive(Clone, Copy, Default)]
+pub struct Attributes<'a>(pub &'a [u8]);
+
+impl<'a> Attributes<'a> {
+    pub fn iter(self) -> impl Iterator<Item = (u16, &'a [u8])> {
+        NlasIterator::new(self.0).map_while(Result::ok).map(|attribute| {
+            let (kind, length) = (attribute.kind(), usize::from(attribute.length()));
+            (kind, &attribute.into_inner()[NLA_HEADER_SIZE..length])
+        })
+    }
+
+    pub fn bytes(self, kind: u16) -> Option<&'a [u8]> {
+        self.iter().find(|(found, _)| *found == kind).map(|(_, value)| value)
+    }
+
+    pub fn array<const N: usize>(self, kind: u16) -> Option<[u8; N]> {
+        self.bytes(kind)?.try_into().ok()
+    }
+
+    /// Empty if absent.
+    pub fn nested(self, kind: u16) -> Self {
+        Self(self.bytes(kind).unwrap_or_default())
+    }
+
+    pub fn text(self, kind: u16) -> Option<String> {
+        self.bytes(kind).map(c_text)
+    }
+}
+
+pub fn c_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// One attribute, padded.
+pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let length = NLA_HEADER_SIZE + value.len();
+    let mut bytes = [&(length as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
+    bytes.resize(length.next_multiple_of(4), 0);
+    bytes
+}

@@ -1,0 +1,49 @@
+//! The records that everything downstream is computed from, and the node state they add up to.
+
+mod attempt;
+mod coverage;
+mod names;
+mod netns;
+mod packet;
+mod routing;
+mod sighting;
+mod state;
+mod time;
+
+use std::sync::Arc;
+
+pub use attempt::*;
+pub use coverage::*;
+pub use names::*;
+pub use netns::*;
+pub use packet::*;
+pub use routing::*;
+pub use sighting::*;
+pub use state::*;
+pub use time::*;
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    /// Comes first.
+    Node {
+        name: String,
+        netns: NetnsId,
+    },
+    Coverage(Coverage),
+    /// The whole state of the node's or a pod's namespace, replacing the one before.
+    Netns(Arc<Netns>),
+    NetnsGone(NetnsId),
+    Pods(Arc<[Pod]>),
+    Services(Arc<[Service]>),
+    Sighting(Box<Sighting>),
+    Verdict(HookVerdict),
+    Route(RouteStep),
+    Tally(Tally),
+    /// This many more events were lost before `time`.
+    Lost {
+        time: Time,
+        events: u64,
+    },
+    /// Every event before this time has been delivered.
+    Tick(Time),
+}

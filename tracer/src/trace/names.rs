@@ -1,0 +1,82 @@
+//! Pods and Services.
+
+use std::{fmt, net::IpAddr};
+
+use super::{IfIndex, NetnsId, Protocol, TableId};
+
+/// A pod's or a Service's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectName {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// A pod whose network is on this node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    /// `None` for a namespace that only its default route shows to be a pod.
+    pub name: Option<ObjectName>,
+    /// `None` if its namespace cannot be opened.
+    pub netns: Option<NetnsId>,
+    /// The node's ends of its veths.
+    pub devices: Vec<IfIndex>,
+    pub addresses: Vec<IpAddr>,
+    pub eni: Option<Eni>,
+}
+
+impl Pod {
+    /// Its name, or else its address.
+    pub fn label(&self) -> String {
+        match (&self.name, self.addresses.first()) {
+            (Some(name), _) => name.to_string(),
+            (None, Some(address)) => address.to_string(),
+            (None, None) => "an unnamed pod".to_owned(),
+        }
+    }
+}
+
+/// The AWS network interface that holds a pod's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Eni {
+    pub device_number: u32,
+    pub table: TableId,
+}
+
+/// One way in to one port of a Service.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Service {
+    pub name: ObjectName,
+    pub port_name: Option<String>,
+    pub entry: ServiceEntry,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ServiceEntry {
+    ClusterIp(IpAddr),
+    /// An external or load-balancer address.
+    External(IpAddr),
+    NodePort,
+}
+
+impl ServiceEntry {
+    pub fn address(self) -> Option<IpAddr> {
+        match self {
+            Self::ClusterIp(address) | Self::External(address) => Some(address),
+            Self::NodePort => None,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! One network namespace: its links, addresses and neighbours.
+
+use std::{fmt, net::IpAddr};
+
+use ipnet::IpNet;
+
+use super::{Route, Rule};
+
+/// A network namespace's inode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NetnsId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IfIndex(pub u32);
+
+impl IfIndex {
+    pub const LOOPBACK: Self = Self(1);
+
+    /// The kernel uses 0 for "none".
+    pub fn new(index: u32) -> Option<Self> {
+        (index != 0).then_some(Self(index))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let [a, b, c, d, e, g] = self.0;
+        write!(f, "{a:02x}:{b:02x}:{c:02x}:{d:02x}:{e:02x}:{g:02x}")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Netns {
+    pub id: NetnsId,
+    pub links: Vec<Link>,
+    pub addresses: Vec<LinkAddress>,
+    pub neighbours: Vec<Neighbour>,
+    /// In order of priority.
+    pub rules: Vec<Rule>,
+    pub routes: Vec<Route>,
+}
+
+impl Netns {
+    pub fn link(&self, index: IfIndex) -> Option<&Link> {
+        self.links.iter().find(|link| link.index == index)
+    }
+
+    /// The device that has this address.
+    pub fn holder_of(&self, address: IpAddr) -> Option<IfIndex> {
+        self.addresses.iter().find(|held| held.address.addr() == address).map(|held| held.device)
+    }
+
+    pub fn owns(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.holder_of(address).is_some()
+    }
+
+    /// The addresses that others can reach it by.
+    pub fn reachable_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.addresses.iter().map(|held| held.address.addr()).filter(|address| match address {
+            IpAddr::V4(v4) => !v4.is_loopback(),
+            IpAddr::V6(v6) => !v6.is_loopback() && !v6.is_unicast_link_local(),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub index: IfIndex,
+    pub name: String,
+    pub kind: LinkKind,
+    pub mac: Option<Mac>,
+    pub up: bool,
+    /// The bridge or bond it is a port of.
+    pub master: Option<IfIndex>,
+    /// The other end of a veth.
+    pub peer: Option<Peer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    /// This namespace's number for the peer's namespace; `None` if both ends are here.
+    pub nsid: Option<i32>,
+    pub index: IfIndex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkKind {
+    Loopback,
+    /// Real or virtual hardware, such as an ENI.
+    Physical,
+    /// A veth or netkit pair.
+    Veth,
+    Bridge,
+    Vxlan {
+        port: u16,
+    },
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkAddress {
+    pub device: IfIndex,
+    pub address: IpNet,
+}
+
+/// A resolved ARP or NDP entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Neighbour {
+    pub device: IfIndex,
+    pub address: IpAddr,
+    pub mac: Mac,
+    pub permanent: bool,
+}

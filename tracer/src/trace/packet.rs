@@ -1,0 +1,217 @@
+//! A packet's headers.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    /// ICMP or ICMPv6.
+    Icmp,
+}
+
+impl Protocol {
+    pub fn from_number(number: u32) -> Option<Self> {
+        [Self::Tcp, Self::Udp, Self::Icmp].into_iter().find(|protocol| protocol.numbers().contains(&number))
+    }
+
+    pub fn numbers(self) -> &'static [u32] {
+        match self {
+            Self::Tcp => &[6],
+            Self::Udp => &[17],
+            Self::Icmp => &[1, 58],
+        }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Icmp => "ICMP",
+        })
+    }
+}
+
+/// For ICMP, the port is the echo identifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// With its port, unless the protocol has none.
+    pub fn label(self, protocol: Protocol) -> String {
+        if protocol == Protocol::Icmp { self.address.to_string() } else { self.to_string() }
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { address: address.ip(), port: address.port() }
+    }
+}
+
+impl From<Endpoint> for SocketAddr {
+    fn from(endpoint: Endpoint) -> Self {
+        Self::new(endpoint.address, endpoint.port)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        SocketAddr::from(*self).fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tuple {
+    pub protocol: Protocol,
+    pub src: Endpoint,
+    pub dst: Endpoint,
+}
+
+impl Tuple {
+    pub fn reversed(self) -> Self {
+        Self { src: self.dst, dst: self.src, ..self }
+    }
+}
+
+impl fmt::Display for Tuple {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} -> {}", self.src.label(self.protocol), self.dst.label(self.protocol))
+    }
+}
+
+/// The innermost packet. An ICMP error has the reversed tuple of the packet it is about, so it reads as a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packet {
+    pub tuple: Tuple,
+    pub content: Content,
+    /// The IPv4 identification or the IPv6 flow label.
+    pub ip_id: u32,
+    pub ttl: u8,
+    /// Bytes from the IP header on.
+    pub length: u32,
+    /// Bytes after the transport header.
+    pub payload: u32,
+    /// Equal for equal datagrams within one trace; it cannot be turned back into their bytes.
+    pub digest: Option<u32>,
+    pub tunnel: Option<Tunnel>,
+}
+
+impl Packet {
+    /// The source in the IP header.
+    pub fn sender(&self) -> IpAddr {
+        match self.content {
+            Content::IcmpError(error) => error.reporter,
+            _ => self.tuple.src.address,
+        }
+    }
+
+    pub fn segment(&self) -> Option<Segment> {
+        match self.content {
+            Content::Tcp(segment) => Some(segment),
+            _ => None,
+        }
+    }
+
+    /// The acknowledgement that would cover this TCP segment.
+    pub fn seq_end(&self) -> Option<u32> {
+        let segment = self.segment()?;
+        Some(segment.seq.wrapping_add(self.payload + u32::from(segment.syn) + u32::from(segment.fin)))
+    }
+
+    /// What to call it in a sentence.
+    pub fn noun(&self) -> &'static str {
+        match self.content {
+            Content::Tcp(Segment { rst: true, .. }) => "reset",
+            Content::Tcp(Segment { syn: true, ack: None, .. }) => "SYN",
+            Content::Tcp(Segment { syn: true, .. }) => "SYN-ACK",
+            Content::Tcp(_) => "segment",
+            Content::Udp => "datagram",
+            Content::EchoRequest { .. } => "ping",
+            Content::EchoReply { .. } => "ping reply",
+            Content::IcmpError(_) => "ICMP error",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    Tcp(Segment),
+    Udp,
+    EchoRequest { seq: u16 },
+    EchoReply { seq: u16 },
+    IcmpError(IcmpError),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Segment {
+    pub seq: u32,
+    pub ack: Option<u32>,
+    pub syn: bool,
+    pub fin: bool,
+    pub rst: bool,
+}
+
+impl Segment {
+    /// The first packet of a connection.
+    pub fn opens(self) -> bool {
+        self.syn && self.ack.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IcmpError {
+    pub reporter: IpAddr,
+    pub kind: u8,
+    pub code: u8,
+    /// The header's second word.
+    pub info: u32,
+}
+
+impl IcmpError {
+    /// The size it asks for, if it is part of path MTU discovery.
+    pub fn mtu(self) -> Option<u32> {
+        match (self.reporter.is_ipv4(), self.kind, self.code) {
+            (true, 3, 4) => Some(self.info & 0xffff),
+            (false, 2, _) => Some(self.info),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for IcmpError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(mtu) = self.mtu() {
+            return write!(f, "ICMP packet too big (MTU {mtu})");
+        }
+        let meaning = match (self.reporter.is_ipv4(), self.kind, self.code) {
+            (true, 3, 0) | (false, 1, 0) => "network unreachable",
+            (true, 3, 1) | (false, 1, 3) => "host unreachable",
+            (true, 3, 2) => "protocol unreachable",
+            (true, 3, 3) | (false, 1, 4) => "port unreachable",
+            (true, 3, 9 | 10 | 13) | (false, 1, 1 | 5 | 6) => "administratively prohibited",
+            (true, 11, _) | (false, 3, _) => "time exceeded",
+            (_, kind, code) => return write!(f, "ICMP type {kind} code {code}"),
+        };
+        write!(f, "ICMP {meaning}")
+    }
+}
+
+/// The VXLAN packet around another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tunnel {
+    pub src: Endpoint,
+    pub dst: Endpoint,
+    pub vni: u32,
+}

@@ -1,0 +1,154 @@
+//! What probes report about packets.
+
+use std::{fmt, sync::Arc};
+
+use serde::Serialize;
+
+use super::{IfIndex, Mac, NetnsId, Packet, Time, Tuple};
+
+/// Stands for an skb's address without revealing it. The kernel reuses addresses at once, so it names no packet alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BufferId(pub u64);
+
+/// One packet at one point.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub time: Time,
+    pub buffer: BufferId,
+    /// The kernel has followed this buffer here from an earlier sighting.
+    pub followed: bool,
+    pub point: Point,
+    /// `None` when a socket drops a packet that no longer tells.
+    pub netns: Option<NetnsId>,
+    pub device: Option<IfIndex>,
+    pub packet: Packet,
+    pub conntrack: Option<Conntrack>,
+    /// The device it last came in by.
+    pub ingress: Option<IfIndex>,
+    /// The device of the route attached to it.
+    pub routed_to: Option<IfIndex>,
+    pub mark: u32,
+    pub frame: Option<Frame>,
+    /// The totals of its direction of its flow at this point, where the kernel counts.
+    pub counts: Option<Counts>,
+    /// It repeats TCP sequence numbers that this point has seen.
+    pub repeat: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Point {
+    Receive(Observer),
+    Transmit(Observer),
+    Netfilter { hook: NetfilterHook, call: HookCall },
+    Wrap,
+    Unwrap,
+    Drop(DropSite),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Observer {
+    Tc,
+    Tracepoint,
+    Kprobe,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DropSite {
+    /// The kernel's name for the reason, less `SKB_DROP_REASON_`. `None` if it gave none.
+    pub reason: Option<Arc<str>>,
+    /// The kernel function that freed it.
+    pub function: Option<Arc<str>>,
+    /// The device had classed the frame as meant for another MAC.
+    pub other_host: bool,
+    /// It had left the device layer for a socket.
+    pub in_socket: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetfilterHook {
+    pub family: u8,
+    pub number: u8,
+}
+
+impl NetfilterHook {
+    const NETDEV: u8 = 5;
+    const BRIDGE: u8 = 7;
+
+    pub fn is_ip(self) -> bool {
+        !matches!(self.family, Self::NETDEV | Self::BRIDGE)
+    }
+}
+
+impl fmt::Display for NetfilterHook {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let names = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING", "ingress"];
+        let name = names.get(usize::from(self.number)).unwrap_or(&"hook");
+        match self.family {
+            Self::NETDEV => f.write_str(if self.number == 0 { "netdev ingress" } else { "netdev egress" }),
+            Self::BRIDGE => write!(f, "bridge {name}"),
+            _ => f.write_str(name),
+        }
+    }
+}
+
+/// Names one run of a netfilter hook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct HookCall(pub u64);
+
+#[derive(Clone, Copy, Debug)]
+pub struct HookVerdict {
+    pub call: HookCall,
+    pub result: HookResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HookResult {
+    Accept,
+    Drop,
+    /// Queued, or carried on by the hook itself, as bridge netfilter and IPVS do.
+    Taken,
+}
+
+/// The connection that conntrack assigned the packet to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conntrack {
+    pub original: Tuple,
+    pub reply: Tuple,
+    pub is_reply: bool,
+}
+
+impl Conntrack {
+    /// The packet's tuple before this namespace translated it.
+    pub fn untranslated(&self) -> Tuple {
+        if self.is_reply { self.reply } else { self.original }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub dst: Mac,
+    pub src: Mac,
+    /// The address that the device had at that moment.
+    pub device: Mac,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub packets: u64,
+    pub bytes: u64,
+    pub retransmissions: u32,
+    /// The latest TCP acknowledgement.
+    pub ack: Option<u32>,
+    /// A FIN or a reset has passed.
+    pub closed: bool,
+}
+
+/// The totals at a device, after packets that were counted but not followed.
+#[derive(Clone, Copy, Debug)]
+pub struct Tally {
+    pub time: Time,
+    pub tuple: Tuple,
+    pub counts: Counts,
+}

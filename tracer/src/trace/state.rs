@@ -1,0 +1,141 @@
+//! The node as the records so far describe it.
+
+use std::{net::IpAddr, sync::Arc};
+
+use foldhash::HashMap;
+
+use super::{
+    Coverage, Endpoint, IfIndex, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Service, ServiceEntry, Time,
+};
+
+/// Links that are gone keep their names for packets still being explained, up to this many.
+const MAX_DEPARTED_LINKS: usize = 4096;
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeState {
+    pub name: String,
+    pub node: Arc<Netns>,
+    pub coverage: Coverage,
+    pub pods: Arc<[Pod]>,
+    pub services: Arc<[Service]>,
+    pub lost_events: u64,
+    pub last_loss: Option<Time>,
+    pub now: Time,
+    pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
+    departed_links: HashMap<(NetnsId, IfIndex), Link>,
+    service_index: HashMap<(Protocol, Option<IpAddr>, u16), usize>,
+}
+
+/// What a device is to the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Loopback,
+    /// Either end of a pod's veth.
+    PodLink,
+    Bridge,
+    Tunnel,
+    /// Both of its ends are in the node's namespace.
+    Internal,
+    /// Whatever is sent through it is out of sight.
+    Uplink,
+}
+
+impl NodeState {
+    pub fn apply(&mut self, record: &Record) {
+        match record {
+            Record::Node { name, netns } => {
+                self.name.clone_from(name);
+                self.node = Arc::new(Netns { id: *netns, ..Netns::default() });
+            }
+            Record::Coverage(coverage) => self.coverage = coverage.clone(),
+            Record::Netns(netns) if netns.id == self.node.id => {
+                let old = std::mem::replace(&mut self.node, netns.clone());
+                self.remember_links(&old);
+            }
+            Record::Netns(netns) => {
+                self.pod_namespaces.insert(netns.id, netns.clone());
+            }
+            Record::NetnsGone(id) => {
+                if let Some(old) = self.pod_namespaces.remove(id) {
+                    self.remember_links(&old);
+                }
+            }
+            Record::Pods(pods) => self.pods = pods.clone(),
+            Record::Services(services) => {
+                let key = |service: &Service| (service.protocol, service.entry.address(), service.port);
+                self.service_index =
+                    services.iter().enumerate().map(|(index, service)| (key(service), index)).collect();
+                self.services = services.clone();
+            }
+            Record::Lost { time, events } => {
+                self.lost_events += events;
+                self.last_loss = Some(*time);
+            }
+            Record::Tick(time) => self.now = *time,
+            Record::Sighting(_) | Record::Verdict(_) | Record::Route(_) | Record::Tally(_) => {}
+        }
+    }
+
+    fn remember_links(&mut self, old: &Netns) {
+        if self.departed_links.len() > MAX_DEPARTED_LINKS {
+            self.departed_links.clear();
+        }
+        for link in &old.links {
+            if self.netns(old.id).and_then(|netns| netns.link(link.index)).is_none() {
+                self.departed_links.insert((old.id, link.index), link.clone());
+            }
+        }
+    }
+
+    pub fn netns(&self, id: NetnsId) -> Option<&Netns> {
+        if id == self.node.id { Some(&self.node) } else { self.pod_namespaces.get(&id).map(Arc::as_ref) }
+    }
+
+    pub fn pod_namespaces(&self) -> impl Iterator<Item = NetnsId> {
+        self.pod_namespaces.keys().copied()
+    }
+
+    pub fn link(&self, netns: NetnsId, index: IfIndex) -> Option<&Link> {
+        self.netns(netns).and_then(|netns| netns.link(index)).or_else(|| self.departed_links.get(&(netns, index)))
+    }
+
+    pub fn device_name(&self, netns: NetnsId, index: IfIndex) -> String {
+        self.link(netns, index).map_or_else(|| format!("if{}", index.0), |link| link.name.clone())
+    }
+
+    /// `None` for a device that the state does not have yet.
+    pub fn role(&self, netns: NetnsId, index: IfIndex) -> Option<Role> {
+        let link = self.link(netns, index)?;
+        let joins_a_pod = || match self.pod_in(netns) {
+            Some(pod) => !pod.devices.is_empty(),
+            None => netns != self.node.id || self.pod_behind(index).is_some(),
+        };
+        Some(match link.kind {
+            LinkKind::Loopback => Role::Loopback,
+            LinkKind::Bridge => Role::Bridge,
+            LinkKind::Vxlan { .. } => Role::Tunnel,
+            LinkKind::Veth if link.peer.is_some_and(|peer| peer.nsid.is_none()) => Role::Internal,
+            LinkKind::Veth if joins_a_pod() => Role::PodLink,
+            LinkKind::Veth | LinkKind::Physical | LinkKind::Other => Role::Uplink,
+        })
+    }
+
+    pub fn pod_in(&self, netns: NetnsId) -> Option<&Pod> {
+        self.pods.iter().find(|pod| pod.netns == Some(netns))
+    }
+
+    pub fn pod_behind(&self, device: IfIndex) -> Option<&Pod> {
+        self.pods.iter().find(|pod| pod.devices.contains(&device))
+    }
+
+    pub fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
+        self.pods.iter().find(|pod| pod.addresses.contains(&address))
+    }
+
+    pub fn service_at(&self, protocol: Protocol, endpoint: Endpoint) -> Option<&Service> {
+        let find = |address| self.service_index.get(&(protocol, address, endpoint.port)).map(|&at| &self.services[at]);
+        find(Some(endpoint.address)).or_else(|| {
+            find(None).filter(|service| service.entry == ServiceEntry::NodePort && self.node.owns(endpoint.address))
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! Findings as JSON.
+
+use super::clean::is_unsafe;
+use crate::diagnose::Finding;
+
+pub fn document(finding: &Finding) -> String {
+    inert(&serde_json::to_string_pretty(finding).expect("a finding has only text keys"))
+}
+
+pub fn line(finding: &Finding) -> String {
+    inert(&serde_json::to_string(finding).expect("a finding has only text keys"))
+}
+
+/// JSON escapes only the ASCII controls, and terminals obey others too.
+fn inert(json: &str) -> String {
+    let escape = |character: char| {
+        if is_unsafe(character) && character != '\n' {
+            format!("\\u{:04x}", u32::from(character))
+        } else {
+            character.to_string()
+        }
+    };
+    json.chars().map(escape).collect()
+}

@@ -1,0 +1,181 @@
+//! Lays a finding out as lines, for the text output and the TUI alike.
+
+use textwrap::core::display_width;
+
+use super::clean;
+use crate::{
+    diagnose::{Basis, Finding, Hop, HopStep, Verdict},
+    flow::Direction,
+    trace::{HookResult, MissingProbe},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Faint,
+    Strong,
+    Good,
+    Doubtful,
+    Bad,
+}
+
+impl Tone {
+    pub fn of(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Delivered => Self::Good,
+            Verdict::Unknown => Self::Doubtful,
+            _ => Self::Bad,
+        }
+    }
+}
+
+/// Its text is clean.
+pub type Line = Vec<(Tone, String)>;
+
+const FIX_INDENT: &str = "          ";
+
+pub fn title(finding: &Finding) -> Line {
+    vec![
+        (Tone::of(finding.verdict), finding.verdict.to_string()),
+        (Tone::Strong, format!("  {} -> {}", clean(&finding.source), clean(&finding.destination))),
+        (Tone::Plain, format!("   {}", clean(&finding.headline))),
+    ]
+}
+
+pub fn summary(finding: &Finding, width: usize) -> Vec<Line> {
+    wrap(&finding.summary, width).into_iter().map(|line| vec![(Tone::Plain, line)]).collect()
+}
+
+pub fn fix(finding: &Finding, width: usize) -> Vec<Line> {
+    let room = width.saturating_sub(FIX_INDENT.len());
+    // Sentences end with a full stop. Commands do not, and stay on one line so that they can be copied.
+    let lines = |text: &String| if text.ends_with('.') { wrap(text, room) } else { vec![clean(text).into_owned()] };
+    let now: Vec<_> = finding.fix.now.iter().flat_map(lines).collect();
+    let for_good: Vec<_> = finding.fix.for_good.iter().flat_map(lines).collect();
+    [labelled("Now", now), labelled("For good", for_good)].concat()
+}
+
+pub fn evidence(finding: &Finding, width: usize) -> Vec<Line> {
+    let room = width.saturating_sub(FIX_INDENT.len());
+    let label = |basis| if basis == Basis::Observed { "observed" } else { "inferred" };
+    finding.evidence.iter().flat_map(|evidence| labelled(label(evidence.basis), wrap(&evidence.text, room))).collect()
+}
+
+/// What podpath could not see, a sentence for each reason.
+pub fn coverage_notes(missing: &[MissingProbe], lost_events: u64) -> Vec<String> {
+    let note = |alike: &[MissingProbe]| {
+        let what: Vec<_> = alike.iter().map(|missing| missing.probe.shows()).collect();
+        format!("not observed: {} ({})", what.join(", "), alike[0].why)
+    };
+    let lost = (lost_events > 0).then(|| format!("{lost_events} events were lost"));
+    lost.into_iter().chain(missing.chunk_by(|a, b| a.why == b.why).map(note)).collect()
+}
+
+fn labelled(label: &str, lines: Vec<String>) -> Vec<Line> {
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
+    labels
+        .zip(lines)
+        .map(|(label, text)| vec![(Tone::Strong, format!("{label:0$}", FIX_INDENT.len())), (Tone::Plain, text)])
+        .collect()
+}
+
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    // Addresses and names must survive whole, to be searched for and copied.
+    let options =
+        textwrap::Options::new(width.max(20)).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(&clean(text), options).into_iter().map(Into::into).collect()
+}
+
+/// A row for each hop: where, at what, and what happened.
+pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
+    let hops: Vec<_> = finding.hops.iter().filter(|hop| with_minor || !hop.is_minor).collect();
+    let told: Vec<_> = hops.iter().map(|hop| tell(hop)).collect();
+    let widest =
+        |texts: &mut dyn Iterator<Item = &str>| texts.map(|text| display_width(&clean(text))).max().unwrap_or(0);
+    let name_width = widest(&mut hops.iter().map(|hop| hop.name.as_str()));
+    let label_width = widest(&mut told.iter().map(|(label, _)| label.as_str()));
+    let pad = |text: &str, width: usize| {
+        let text = clean(text);
+        format!("{text}{}", " ".repeat(width + 2 - display_width(&text)))
+    };
+    // The packet that failed: an answer to it may follow.
+    let last_own = if finding.verdict == Verdict::Lost { hops.len().checked_sub(1) } else { None };
+
+    let mut lines = Vec::new();
+    for (index, (hop, (label, mut texts))) in hops.iter().zip(told).enumerate() {
+        let previous =
+            index.checked_sub(1).map(|previous| hops[previous]).filter(|previous| previous.direction == hop.direction);
+        if previous.is_none() && hop.direction == Direction::Reply {
+            lines.push(vec![(Tone::Faint, "  reply".to_owned())]);
+        }
+        if let (None, HopStep::In { packet, .. } | HopStep::Out { packet, .. }) = (previous, &hop.step) {
+            texts[0] += &format!("  {packet}");
+        }
+        let is_end = last_own == Some(index);
+        if is_end {
+            texts[0] += ", nothing came back";
+        }
+        let tone = if is_end || matches!(hop.step, HopStep::Drop { .. }) { Tone::Bad } else { Tone::Plain };
+        let is_new_place = previous.is_none_or(|previous| previous.name != hop.name);
+        for (row, text) in texts.iter().enumerate() {
+            let (place, name) = if is_new_place && row == 0 { (hop.place, hop.name.as_str()) } else { ("", "") };
+            lines.push(vec![
+                (Tone::Faint, format!("  {place:6}")),
+                (Tone::Plain, pad(name, name_width)),
+                (tone, pad(if row == 0 { &label } else { "" }, label_width)),
+                (tone, clean(text).into_owned()),
+            ]);
+        }
+    }
+    lines
+}
+
+/// A label, and at least one line of text.
+fn tell(hop: &Hop) -> (String, Vec<String>) {
+    let one = |label: &str, text: String| (label.to_owned(), vec![text]);
+    match &hop.step {
+        HopStep::In { device, .. } => one(device, "in".to_owned()),
+        HopStep::Out { device, .. } => one(device, "out".to_owned()),
+        // For a reply, each undoes the request's other one.
+        HopStep::Dnat { to, .. } if hop.direction == Direction::Reply => one("un-SNAT", format!("to {to}")),
+        HopStep::Snat { to, .. } if hop.direction == Direction::Reply => one("un-DNAT", format!("from {to}")),
+        HopStep::Dnat { to, .. } => one("DNAT", format!("to {to}")),
+        HopStep::Snat { to, .. } => one("SNAT", format!("from {to}")),
+        HopStep::Bridge { device } => one(device, "bridged, not routed".to_owned()),
+        HopStep::Route(route) => {
+            let mut lines: Vec<_> = route.notable().map(|tried| tried.describe()).collect();
+            let inferred = if hop.basis == Basis::Inferred { ", inferred" } else { "" };
+            match lines.last_mut() {
+                Some(last) => *last += &format!(" (mark {:#x}{inferred})", route.mark),
+                None => lines.push(route.describe()),
+            }
+            ("route".to_owned(), lines)
+        }
+        HopStep::Netfilter { hook, verdict } => {
+            let verdict = match verdict {
+                Some(HookResult::Accept) => "accept",
+                Some(HookResult::Drop) => "drop",
+                Some(HookResult::Taken) => "taken over",
+                None => "verdict not seen",
+            };
+            one("netfilter", format!("{hook}: {verdict}"))
+        }
+        HopStep::Wrap { tunnel, .. } => one(
+            "VXLAN",
+            tunnel
+                .as_ref()
+                .map_or("wrapping".to_owned(), |outer| format!("wrapped for {}, VNI {}", outer.dst, outer.vni)),
+        ),
+        HopStep::Unwrap { tunnel } => one(
+            "VXLAN",
+            tunnel
+                .as_ref()
+                .map_or("unwrapping".to_owned(), |outer| format!("unwrapped from {}, VNI {}", outer.src, outer.vni)),
+        ),
+        HopStep::Drop { reason, reason_basis, function, .. } => {
+            let inferred = if *reason_basis == Basis::Inferred { " (inferred)" } else { "" };
+            let place = function.as_ref().map(|function| format!(" in {function}")).unwrap_or_default();
+            one("DROP", format!("{}{inferred}{place}", reason.as_deref().unwrap_or("no reason given,")))
+        }
+    }
+}
