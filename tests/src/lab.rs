@@ -44,12 +44,13 @@ pub fn root_of(node: &str) -> PathBuf {
 
 pub struct Lab {
     servers: BTreeMap<String, Servers>,
+    datapaths: Vec<aya::Ebpf>,
 }
 
 impl Lab {
     pub fn build(name: &str) -> Result<Self> {
         let Topology { cables, hosts, pods } = topology::load("topologies", name)?;
-        let mut lab = Self { servers: BTreeMap::new() };
+        let mut lab = Self { servers: BTreeMap::new(), datapaths: Vec::new() };
         for name in hosts.keys() {
             Namespace(name).create()?;
             fs::create_dir_all(root_of(name))?;
@@ -79,6 +80,9 @@ impl Lab {
             }
         }
         pods.iter().try_for_each(|(netns, pod)| lab.add_pod(netns, pod))?;
+        for (name, datapath) in hosts.iter().filter_map(|(name, host)| Some((name, host.datapath.as_ref()?))) {
+            lab.datapaths.push(Namespace(name).enter(|| datapath.attach())?);
+        }
         Ok(lab)
     }
 
@@ -101,10 +105,9 @@ impl Lab {
         pod.write_records(netns, &root_of(&pod.node))
     }
 
-    /// As a runtime does it: the CNI deletes the veth, then the namespace goes.
+    /// Its veth goes with the namespace, and its CNI result stays behind.
     pub fn remove_pod(&mut self, netns: &str) -> Result<()> {
         self.servers.remove(netns);
-        Namespace(netns).feed(&IP_BATCH, "link delete eth0\n")?;
         Namespace(netns).delete()
     }
 }

@@ -2,6 +2,7 @@
 //! docs/testing.md explains the files in `topologies` and `scenarios`.
 
 mod checks;
+mod datapath;
 mod lab;
 mod namespace;
 mod pattern;

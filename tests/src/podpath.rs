@@ -2,13 +2,13 @@
 
 use std::{
     io::{BufRead, BufReader, Read},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
     sync::mpsc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::{
     sched::{CloneFlags, unshare},
     sys::signal::{Signal, kill},
@@ -19,7 +19,7 @@ use serde_json::Value;
 use crate::{lab, namespace::Namespace, pattern, settings};
 
 /// Only a test that is failing waits this long.
-const LIMIT: Duration = Duration::from_secs(60);
+const LIMIT: Duration = Duration::from_secs(20);
 
 /// Starts a process in the node's network namespace, with its host name.
 pub fn spawn_on(node: &str, command: &mut Command) -> Result<Child> {
@@ -44,16 +44,31 @@ pub struct Outcome {
 }
 
 pub fn run(node: &str, command: &mut Command) -> Result<Outcome> {
-    let output = spawn_on(node, command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?
-        .wait_with_output()?;
-    Ok(Outcome {
-        status: output.status.code(),
-        stdout: String::from_utf8(output.stdout)?,
-        stderr: String::from_utf8(output.stderr)?,
-    })
+    Outcome::of(
+        spawn_on(node, command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()))?
+            .wait_with_output()?,
+    )
+}
+
+/// Polls until `holds`.
+pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let started = Instant::now();
+    while !holds()? {
+        ensure!(started.elapsed() < LIMIT, "waited in vain for {what}");
+        thread::sleep(Duration::from_millis(100));
+    }
+    Ok(())
 }
 
 impl Outcome {
+    pub fn of(output: Output) -> Result<Self> {
+        Ok(Self {
+            status: output.status.code(),
+            stdout: String::from_utf8(output.stdout)?,
+            stderr: String::from_utf8(output.stderr)?,
+        })
+    }
+
     /// The finding that `why --format json` printed, once the promises that hold for every finding are checked.
     pub fn finding(&self) -> Result<Value> {
         let finding: Value = serde_json::from_str(&self.stdout).with_context(|| format!("{self:#?}"))?;
@@ -118,36 +133,40 @@ impl Tracer {
         self.child.id()
     }
 
-    /// Waits until a finding that matches has been printed.
-    pub fn await_finding(&mut self, expected: &Value) -> Result<&Value> {
-        let deadline = Instant::now() + LIMIT;
-        loop {
-            if let Some(index) = self.findings.iter().position(|finding| pattern::check(expected, finding).is_ok()) {
-                return Ok(&self.findings[index]);
-            }
-            match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(line) => self.findings.push(serde_json::from_str(&line)?),
-                Err(_) => {
-                    let explain = |finding| {
-                        format!("{:#}\n{}", pattern::check(expected, finding).unwrap_err(), pattern::show(finding))
-                    };
-                    bail!(
-                        "no finding matches {expected}. It printed:\n{}",
-                        self.findings.iter().map(explain).collect::<String>()
-                    )
-                }
-            }
-        }
+    fn find(&self, expected: &Value) -> Option<&Value> {
+        self.findings.iter().find(|finding| pattern::check(expected, finding).is_ok())
     }
 
-    /// Interrupts it, and returns all its findings and the rest of its notices.
-    pub fn finish(mut self) -> Result<(Vec<Value>, String)> {
+    /// Waits until a finding that matches has been printed.
+    pub fn await_finding(&mut self, expected: &Value) -> Result<&Value> {
+        self.repeat_until(expected, || Ok(()))?;
+        self.find(expected).context("it has just been found")
+    }
+
+    /// For what podpath sees only once it has heard of a change: `action` is repeated until the finding is printed.
+    pub fn repeat_until(&mut self, expected: &Value, mut action: impl FnMut() -> Result<()>) -> Result<()> {
+        let waited = eventually(&expected.to_string(), || {
+            action()?;
+            self.findings.extend(
+                self.lines.try_iter().map(|line| serde_json::from_str(&line)).collect::<Result<Vec<Value>, _>>()?,
+            );
+            Ok(self.find(expected).is_some())
+        });
+        let explain =
+            |finding| format!("{}{:#}\n", pattern::show(finding), pattern::check(expected, finding).unwrap_err());
+        waited.with_context(|| {
+            format!("it printed last:\n{}", self.findings.iter().rev().take(3).map(explain).collect::<String>())
+        })
+    }
+
+    /// Interrupts it, and returns all its findings.
+    pub fn finish(mut self) -> Result<Vec<Value>> {
         kill(Pid::from_raw(self.pid().try_into()?), Signal::SIGINT)?;
         let status = self.child.wait()?;
         let notices = self.notices.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
         ensure!(status.success(), "podpath ended with {status}: {notices}");
         let rest = self.lines.iter().map(|line| serde_json::from_str(&line)).collect::<Result<Vec<_>, _>>()?;
-        Ok(([std::mem::take(&mut self.findings), rest].concat(), notices))
+        Ok([std::mem::take(&mut self.findings), rest].concat())
     }
 }
 

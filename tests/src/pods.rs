@@ -63,7 +63,7 @@ impl Pod {
             vec![format!("link add {veth} address {} up type veth peer name eth0 netns {netns}", self.veth_mac())];
         for address in &self.addresses {
             match self.wiring {
-                Wiring::Bridge => lines.push(format!("link set {veth} mtu 1450 master cni0")),
+                Wiring::Bridge => lines.push(format!("link set {veth} mtu 1430 master cni0")),
                 _ => lines.push(format!("route add {address} dev {veth}")),
             }
         }
@@ -79,7 +79,7 @@ impl Pod {
 
     /// `ip -batch` input for the pod.
     pub fn own_commands(&self) -> String {
-        let mtu = if matches!(self.wiring, Wiring::Eni(_)) { 1500 } else { 1450 };
+        let mtu = if matches!(self.wiring, Wiring::Eni(_)) { 1500 } else { 1430 };
         let mut lines = vec!["link set lo up".to_owned()];
         lines.extend(self.is_wired().then(|| format!("link set eth0 mtu {mtu} up")));
         for address in self.addresses.iter().filter(|_| self.is_wired()) {

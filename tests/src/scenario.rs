@@ -77,6 +77,7 @@ struct Live {
     sniffers: Vec<String>,
     works: Vec<Traffic>,
     fails: Vec<Traffic>,
+    then_works: Vec<Traffic>,
     /// Each must be printed, and everything printed must match one of these or of `may_print`.
     expect: Vec<Value>,
     may_print: Vec<Value>,
@@ -181,12 +182,13 @@ impl Live {
         open.into_iter().try_for_each(|stream| traffic::echo(&stream))?;
         self.works.iter().try_for_each(Traffic::must_work)?;
         self.fails.iter().try_for_each(Traffic::must_fail)?;
+        self.then_works.iter().try_for_each(Traffic::must_work)?;
         drop(sniffers);
         if self.outwait_silence {
             thread::sleep(SILENCE);
         }
         self.expect.iter().try_for_each(|expected| tracer.await_finding(expected).map(drop))?;
-        for finding in tracer.finish()?.0 {
+        for finding in tracer.finish()? {
             let is_expected =
                 self.expect.iter().chain(&self.may_print).any(|expected| pattern::check(expected, &finding).is_ok());
             ensure!(is_expected, "it should not have printed:\n{}", pattern::show(&finding));

@@ -2,11 +2,13 @@
 
 use std::{
     io,
-    net::{Ipv6Addr, TcpListener, UdpSocket},
+    net::{Ipv6Addr, SocketAddrV6, TcpListener, UdpSocket},
+    os::fd::AsRawFd,
     thread,
 };
 
 use anyhow::Result;
+use nix::sys::socket::{SockaddrIn6, recvfrom};
 use socket2::SockRef;
 
 use crate::namespace::Namespace;
@@ -41,10 +43,10 @@ impl Servers {
             let socket = socket.try_clone()?;
             thread::spawn(move || {
                 let mut datagram = vec![0; 1 << 16];
-                // After a shutdown the call returns with no sender, which is an error.
-                while let Ok((length, sender)) = socket.recv_from(&mut datagram) {
+                // After a shutdown the call returns with no sender.
+                while let Ok((length, Some(sender))) = recvfrom::<SockaddrIn6>(socket.as_raw_fd(), &mut datagram) {
                     if answers {
-                        let _ = socket.send_to(&datagram[..length], sender);
+                        let _ = socket.send_to(&datagram[..length], SocketAddrV6::from(sender));
                     }
                 }
             });

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs};
 use anyhow::{Context, Result};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{pods::Pod, settings};
+use crate::{datapath::Datapath, pods::Pod, settings};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +31,8 @@ pub struct Host {
     pub nft: String,
     /// It runs the servers that pods do.
     pub serves: bool,
+    /// Attached once the pods are wired.
+    pub datapath: Option<Datapath>,
 }
 
 pub fn load<T: DeserializeOwned>(folder: &str, name: &str) -> Result<T> {

@@ -37,10 +37,8 @@ pub mod flag {
     pub const OTHER_HOST: u32 = 1 << 4;
     /// The kernel gave a drop reason.
     pub const HAS_REASON: u32 = 1 << 5;
-    /// It had left the device layer for a socket.
-    pub const NO_DEVICE: u32 = 1 << 6;
     /// The same memory was last reported with the same fingerprint, further back on the way.
-    pub const FOLLOWED: u32 = 1 << 7;
+    pub const FOLLOWED: u32 = 1 << 6;
 }
 
 #[repr(C)]

@@ -136,7 +136,9 @@ pub struct Headers {
     pub ttl: u8,
     pub icmp_type: u8,
     pub icmp_code: u8,
-    pub padding: [u8; 7],
+    /// `outer` comes from the quote of an ICMP error, and is reversed too.
+    pub outer_is_quoted: u8,
+    pub padding: [u8; 6],
 }
 
 impl Headers {

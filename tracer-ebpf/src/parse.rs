@@ -28,7 +28,9 @@ const DIGEST_BYTES: u32 = 8;
 pub struct Snap {
     pub bytes: [u8; OFFSET_MASK + 1 + LONGEST_HEADER],
     /// How many of `bytes` are filled.
-    pub captured: u32,
+    pub captured: u16,
+    /// Where the transport header of the layer parsed last begins.
+    transport: u16,
     /// The whole packet's length, for super-packets too long for their own length field.
     pub length: u32,
 }
@@ -65,52 +67,59 @@ impl Snap {
 
     /// Fills `headers`. False for anything but unicast TCP, UDP, ICMP echoes and ICMP errors about those.
     #[inline(always)]
-    pub fn parse(&self, settings: &ParseSettings, headers: &mut Headers) -> bool {
+    pub fn parse(&mut self, settings: &ParseSettings, headers: &mut Headers) -> bool {
         self.try_parse(settings, headers).is_some() && !headers.tuple.dst.is_group()
     }
 
     #[inline(always)]
-    fn try_parse(&self, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
-        headers.outer.protocol = 0;
-        let mut start = 0;
-        let mut transport = self.network_layer(start, headers)?;
-        if let Some(vni) = self.vxlan_id(transport, settings, &mut headers.tuple) {
-            headers.outer = headers.tuple;
-            headers.vni = vni;
-            start = transport + (UdpHdr::LEN + VxlanHdr::LEN + EthHdr::LEN) as u32;
-            if !matches!(self.at::<[u8; 2]>(start - 2).map(|kind| u16::from_be_bytes(*kind))?, 0x0800 | 0x86dd) {
-                return None;
-            }
-            transport = self.network_layer(start, headers)?;
-        }
-        let after_ip = headers.length.saturating_sub(transport - start);
+    fn try_parse(&mut self, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
+        (headers.outer.protocol, headers.outer_is_quoted) = (0, 0);
+        self.through_tunnel(0, settings, headers).then_some(())?;
         (headers.seq, headers.ack, headers.digest, headers.tcp_flags) = (0, 0, 0, 0);
         match headers.tuple.protocol {
-            protocol::TCP => self.tcp(transport, after_ip, headers),
-            protocol::UDP => self.udp(transport, after_ip, settings, headers),
-            protocol::ICMP | protocol::ICMPV6 => self.icmp(transport, after_ip, settings, headers),
+            protocol::TCP => self.tcp(self.transport(), headers),
+            protocol::UDP => self.udp(self.transport(), settings, headers),
+            protocol::ICMP | protocol::ICMPV6 => self.icmp(self.transport(), settings, headers),
             _ => None,
         }
     }
 
-    /// Returns the offset of the transport header.
-    #[inline(always)]
-    fn network_layer(&self, start: u32, headers: &mut Headers) -> Option<u32> {
-        Some(self.network_layer_or_zero(start, headers)).filter(|&transport| transport != 0)
+    /// Parses the IP header at `start` and, if that packet is VXLAN, the one inside it.
+    #[inline(never)]
+    fn through_tunnel(&mut self, start: u32, settings: &ParseSettings, headers: &mut Headers) -> bool {
+        if !self.network_layer(start, headers) {
+            return false;
+        }
+        let Some(vni) = self.vxlan_id(self.transport(), settings, &mut headers.tuple) else { return true };
+        (headers.outer, headers.vni) = (headers.tuple, vni);
+        let inner = self.transport() + (UdpHdr::LEN + VxlanHdr::LEN + EthHdr::LEN) as u32;
+        let is_ip = self.at(inner - 2).is_some_and(|kind| matches!(u16::from_be_bytes(*kind), 0x0800 | 0x86dd));
+        is_ip && self.network_layer(inner, headers)
     }
 
-    /// One copy serves all three layers. A BPF function returns one register, hence no `Option`.
+    /// The offset goes through memory, where the verifier does not track it. In a register, each range that it can
+    /// have would be verified anew, which takes ten times as long.
+    #[inline(always)]
+    fn transport(&self) -> u32 {
+        // SAFETY: a field of `self`.
+        unsafe { core::ptr::read_volatile(&raw const self.transport) }.into()
+    }
+
+    /// Sets `transport`, and leaves the bytes from there on in `headers.payload`. One copy serves every layer.
     #[inline(never)]
-    fn network_layer_or_zero(&self, start: u32, headers: &mut Headers) -> u32 {
+    fn network_layer(&mut self, start: u32, headers: &mut Headers) -> bool {
         let transport = match self.at::<[u8; 1]>(start).map(|[first]| first >> 4) {
             Some(4) => self.ipv4(start, headers),
             Some(6) => self.ipv6(start, headers),
             _ => None,
         };
+        let Some(transport) = transport else { return false };
+        self.transport = transport as u16;
         if headers.length == 0 {
             headers.length = self.length.saturating_sub(start);
         }
-        transport.unwrap_or(0)
+        headers.payload = headers.length.saturating_sub(self.transport().wrapping_sub(start));
+        true
     }
 
     #[inline(always)]
@@ -176,7 +185,7 @@ impl Snap {
     }
 
     #[inline(always)]
-    fn tcp(&self, offset: u32, length: u32, headers: &mut Headers) -> Option<()> {
+    fn tcp(&self, offset: u32, headers: &mut Headers) -> Option<()> {
         let header: &TcpHdr = self.at(offset)?;
         let &[data_offset, flags] = self.at(offset + 12)?;
         headers.content = content::TCP;
@@ -185,34 +194,34 @@ impl Snap {
         headers.seq = u32::from_be_bytes(header.seq);
         headers.ack = u32::from_be_bytes(header.ack_seq);
         headers.tcp_flags = flags & (tcp::FIN | tcp::SYN | tcp::RST | tcp::ACK);
-        headers.payload = length.saturating_sub(u32::from(data_offset >> 4) * 4);
+        headers.payload = headers.payload.saturating_sub(u32::from(data_offset >> 4) * 4);
         Some(())
     }
 
     #[inline(always)]
-    fn udp(&self, offset: u32, length: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
+    fn udp(&self, offset: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
         let header: &UdpHdr = self.at(offset)?;
         headers.content = content::UDP;
         (headers.tuple.src_port, headers.tuple.dst_port) = (header.src_port(), header.dst_port());
-        headers.payload = length.saturating_sub(UdpHdr::LEN as u32);
+        headers.payload = headers.payload.saturating_sub(UdpHdr::LEN as u32);
         headers.digest = self.digest(offset + UdpHdr::LEN as u32, headers.payload, settings);
         Some(())
     }
 
     #[inline(always)]
-    fn icmp(&self, offset: u32, length: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
-        let header: &Icmpv4Hdr = self.at(offset)?;
+    fn icmp(&mut self, offset: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
+        let header: Icmpv4Hdr = *self.at(offset)?;
         let body = offset + Icmpv4Hdr::LEN as u32;
         let word = u32::from_be_bytes(header.data);
         (headers.icmp_type, headers.icmp_code) = (header.type_, header.code);
-        headers.payload = length.saturating_sub(Icmpv4Hdr::LEN as u32);
+        headers.payload = headers.payload.saturating_sub(Icmpv4Hdr::LEN as u32);
         headers.content = match (headers.tuple.protocol, header.type_) {
             (protocol::ICMP, 8) | (protocol::ICMPV6, 128) => content::ECHO_REQUEST,
             (protocol::ICMP, 0) | (protocol::ICMPV6, 129) => content::ECHO_REPLY,
             (protocol::ICMP, 3 | 11 | 12) | (protocol::ICMPV6, 1..=4) => {
                 headers.content = content::ICMP_ERROR;
                 headers.ack = word;
-                return self.quote(body, headers);
+                return self.quote(body, settings, headers);
             }
             _ => return None,
         };
@@ -223,11 +232,17 @@ impl Snap {
     }
 
     #[inline(always)]
-    fn quote(&self, start: u32, headers: &mut Headers) -> Option<()> {
+    fn quote(&mut self, start: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
         headers.reporter = headers.tuple.src;
-        let own = (headers.ip_id, headers.length, headers.ttl);
-        let transport = self.network_layer(start, headers)?;
-        (headers.ip_id, headers.length, headers.ttl) = own;
+        let own = (headers.ip_id, headers.length, headers.payload, headers.ttl);
+        let was_wrapped = headers.outer.protocol != 0;
+        self.through_tunnel(start, settings, headers).then_some(())?;
+        // An error about a tunnel's outer packet is an answer to the flow inside.
+        if !was_wrapped {
+            (headers.outer, headers.outer_is_quoted) = (headers.outer.reversed(), 1);
+        }
+        (headers.ip_id, headers.length, headers.payload, headers.ttl) = own;
+        let transport = self.transport();
         // Only eight bytes of the transport header are sure to be quoted.
         let first = u32::from_be_bytes(*self.at(transport)?);
         let second = u32::from_be_bytes(*self.at(transport + 4)?);
@@ -246,7 +261,7 @@ impl Snap {
     #[inline(always)]
     fn digest(&self, offset: u32, payload: u32, settings: &ParseSettings) -> u32 {
         let wanted = payload.min(DIGEST_BYTES);
-        if offset + wanted > self.captured {
+        if offset + wanted > self.captured.into() {
             return 0;
         }
         // SAFETY: as in `at`. Bytes past `wanted` are masked away below.

@@ -1,1 +1,94 @@
-fn main() {}
+//! `cargo xtask`: every command first installs what it needs.
+
+mod initramfs;
+mod kernel;
+mod setup;
+mod suite;
+mod vm;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::kernel::Series;
+
+#[derive(Parser)]
+enum Task {
+    /// Install what building podpath needs: bpf-linker and Rust's sources
+    Setup,
+    /// Build podpath, break a lab of network namespaces, and show the diagnosis
+    Demo {
+        /// A file name in tests/scenarios
+        #[arg(default_value = "eni-empty-table")]
+        scenario: String,
+        /// Run this on the lab's node instead, with $PODPATH and $NODE_ROOT set
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Run every check: format, lints, unit tests, and the lab on this kernel and in VMs
+    Test,
+    /// Run the lab's tests on this machine's kernel
+    Lab {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run the lab's tests on other kernels, in QEMU
+    Vm {
+        /// [default: all]
+        kernels: Vec<Series>,
+        /// Run only the tests whose names contain this
+        #[arg(long)]
+        filter: Option<String>,
+    },
+}
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    match Task::parse() {
+        Task::Setup => setup::toolchain(&shell),
+        Task::Demo { scenario, command } => {
+            Ok(Binaries::build(&shell)?.lab(&shell).args(["demo", &scenario, "--"]).args(command).quiet().run()?)
+        }
+        Task::Test => suite::run(&shell),
+        Task::Lab { filter } => Ok(Binaries::build(&shell)?.lab_tests(&shell).args(filter).run()?),
+        Task::Vm { kernels, filter } => vm::test(&shell, &Binaries::build(&shell)?, &kernels, filter.as_deref()),
+    }
+}
+
+/// The same two files run on every kernel.
+struct Binaries {
+    podpath: PathBuf,
+    lab: PathBuf,
+    target_dir: PathBuf,
+}
+
+impl Binaries {
+    fn build(shell: &Shell) -> Result<Self> {
+        setup::toolchain(shell)?;
+        setup::packages(shell, setup::LAB_PACKAGES)?;
+        // One at a time, so that the lab's dependencies add no features to podpath's.
+        for package in ["podpath", "podpath-lab"] {
+            cmd!(shell, "cargo build --release --locked --package {package}").run()?;
+        }
+        let metadata: serde_json::Value =
+            serde_json::from_str(&cmd!(shell, "cargo metadata --no-deps --format-version 1").quiet().read()?)?;
+        let target_dir = PathBuf::from(metadata["target_directory"].as_str().unwrap_or("target"));
+        Ok(Self {
+            podpath: target_dir.join("release/podpath"),
+            lab: target_dir.join("release/podpath-lab"),
+            target_dir,
+        })
+    }
+
+    fn lab<'a>(&self, shell: &'a Shell) -> Cmd<'a> {
+        setup::as_root(shell, &self.lab).arg("--podpath").arg(&self.podpath).args(["--data", "tests"])
+    }
+
+    /// The tests mostly wait, so several share a core.
+    fn lab_tests<'a>(&self, shell: &'a Shell) -> Cmd<'a> {
+        self.lab(shell).args(["test", "--test-threads=4"])
+    }
+}

@@ -1,8 +1,48 @@
+//! Tests that need more than a scenario file can say.
+
+mod changes;
+mod harm;
+mod identity;
+mod messages;
+mod output;
+mod places;
+
 use anyhow::Result;
+use serde_json::Value;
+
+use crate::pattern;
+
 #[derive(Clone, Copy)]
 pub enum Needs {
     Nothing,
+    /// Tools that the VMs lack.
     Host,
+    /// It changes the whole machine. These run last, in this order.
     WholeVm,
 }
-pub const ALL: &[(&str, Needs, fn() -> Result<()>)] = &[];
+
+type Check = fn() -> Result<()>;
+
+pub const ALL: &[(&str, Needs, Check)] = &[
+    ("pods-and-devices-come-and-go", Needs::Nothing, changes::pods_and_devices_come_and_go),
+    ("state-stays-current", Needs::Nothing, changes::state_stays_current),
+    ("a-failure-attaches-deep-probes", Needs::Nothing, changes::a_failure_attaches_deep_probes),
+    ("kill-leaves-nothing", Needs::Nothing, harm::kill_leaves_nothing),
+    ("alike-datagrams-stay-apart", Needs::Nothing, identity::alike_datagrams_stay_apart),
+    ("one-drop-in-a-stream", Needs::Nothing, identity::one_drop_in_a_stream),
+    ("bad-input", Needs::Nothing, messages::bad_input),
+    ("no-privilege-or-btf", Needs::Nothing, messages::no_privilege_or_btf),
+    ("missing-kprobes", Needs::Nothing, messages::missing_kprobes),
+    ("text-with-hostile-names", Needs::Nothing, output::text_with_hostile_names),
+    ("piped-lines", Needs::Nothing, output::piped_lines),
+    ("terminal", Needs::Host, output::terminal),
+    ("debug-pod", Needs::Nothing, places::debug_pod),
+    ("pods-without-records", Needs::Nothing, places::pods_without_records),
+    ("host-network-pod", Needs::WholeVm, places::host_network_pod),
+    ("hidden-symbols", Needs::WholeVm, messages::hidden_symbols),
+    ("lockdown", Needs::WholeVm, messages::lockdown),
+];
+
+fn expect(finding: &Value, expected: Value) -> Result<()> {
+    pattern::check(&expected, finding).map_err(|error| error.context(pattern::show(finding)))
+}

@@ -9,7 +9,7 @@ use aya_ebpf::{
     maps::{Array, lpm_trie::Key},
 };
 use podpath_ebpf::{
-    event::PacketEvent,
+    event::{PacketEvent, flag},
     headers::{Address, Tuple},
     settings::Settings,
 };
@@ -78,14 +78,14 @@ pub fn stop(skb: Skb) {
 /// Whether the filter admits this packet's flow. Each form of its tuple is remembered, so that replies and later
 /// packets are admitted before and after NAT.
 #[inline(always)]
-pub fn admits(event: &mut PacketEvent, settings: &Settings, followed: bool) -> bool {
+pub fn admits(event: &mut PacketEvent, settings: &Settings) -> bool {
     if !settings.admits_protocol(event.headers.tuple.protocol) {
         return false;
     }
     if !settings.filters() || ADMITTED.get_ptr(&event.headers.tuple).is_some() {
         return true;
     }
-    if !followed && !matches(&event.headers.tuple, settings) {
+    if event.flags & flag::FOLLOWED == 0 && !matches(&event.headers.tuple, settings) {
         Skb(event.skb).read_conntrack(event);
         let tracked = event.original.protocol != 0;
         if !(tracked && (matches(&event.original, settings) || matches(&event.reply, settings))) {

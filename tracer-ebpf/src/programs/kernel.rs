@@ -133,7 +133,7 @@ impl Skb {
     }
 
     #[inline(always)]
-    pub fn head(self) -> u64 {
+    fn head(self) -> u64 {
         read(self.0 + layout!(skb_head))
     }
 
@@ -149,14 +149,14 @@ impl Skb {
     }
 
     #[inline(always)]
-    pub fn network_offset(self) -> u64 {
-        read::<u16>(self.0 + layout!(skb_network_header)).into()
+    pub fn network_header(self) -> u64 {
+        self.head() + u64::from(read::<u16>(self.0 + layout!(skb_network_header)))
     }
 
-    /// Where the linear part ends, from `head`.
+    /// Where the linear part ends.
     #[inline(always)]
-    pub fn tail_offset(self) -> u64 {
-        read::<u32>(self.0 + layout!(skb_tail)).into()
+    pub fn tail(self) -> u64 {
+        self.head() + u64::from(read::<u32>(self.0 + layout!(skb_tail)))
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ mod kernel;
 mod maps;
 mod netfilter;
 mod observe;
+mod report;
 mod route;
 
 use aya_ebpf::{

@@ -13,6 +13,8 @@ use podpath_ebpf::{
     settings::Settings,
 };
 
+use crate::report;
+
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(8 << 20, 0);
 /// Events that found no room.
@@ -60,20 +62,27 @@ pub struct Scratch {
     busy: u64,
 }
 
-/// Runs `work` with this program's scratch space.
 #[inline(always)]
-pub fn with_scratch(program: Program, work: impl FnOnce(&mut Scratch, &Settings)) {
-    let (Some(scratch), Some(settings)) = (SCRATCH.get_ptr_mut(program as u32), settings()) else { return };
+pub fn scratch_of(program: u32) -> Option<*mut Scratch> {
+    SCRATCH.get_ptr_mut(program)
+}
+
+/// Lets `fill` put a packet in this program's scratch space. Returns whether the packet was then reported.
+#[inline(always)]
+pub fn with_scratch(program: Program, fill: impl FnOnce(&mut Scratch) -> bool) -> bool {
+    let Some(scratch) = scratch_of(program as u32) else { return false };
     // SAFETY: the entry belongs to this CPU and program. Old kernels let a softirq re-enter a tracepoint's
     // program; `busy` turns that away, and is volatile so that the compiler keeps both writes.
     unsafe {
         let busy = &raw mut (*scratch).busy;
         if busy.read_volatile() != 0 {
-            return count_lost();
+            count_lost();
+            return false;
         }
         busy.write_volatile(1);
-        work(&mut *scratch, settings);
+        let reported = fill(&mut *scratch) && report::consider(program);
         busy.write_volatile(0);
+        reported
     }
 }
 

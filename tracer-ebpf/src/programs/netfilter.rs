@@ -14,7 +14,8 @@ use podpath_ebpf::event::{VerdictEvent, hook, kind};
 use crate::{
     kernel::{Skb, layout, namespace, read},
     maps::{Program, count_lost, role_of, settings, submit, with_scratch},
-    observe::{may_report_in_passing, now},
+    observe::may_report_in_passing,
+    report::now,
 };
 
 /// Stack pointer at entry to the call's name.
@@ -43,20 +44,20 @@ pub fn enter(ctx: &ProbeContext, skb: Skb, state: u64) {
         return;
     }
     let netns = namespace(read(state + layout!(hook_state_net)));
-    if role_of(netns) == 0 {
+    if role_of(netns) == 0 || !skb.is_ip() {
         return;
     }
-    with_scratch(Program::Netfilter, |scratch, settings| {
+    let call = now() ^ frame << 32;
+    let reported = with_scratch(Program::Netfilter, |scratch| {
         let family: u8 = read(state + layout!(hook_state_family));
         let number: u8 = read(state + layout!(hook_state_hook));
-        let call = now() ^ frame << 32;
-        scratch.begin(skb, hook::NETFILTER, netns, skb.device().ifindex());
-        scratch.event.detail = u32::from(family) << 8 | u32::from(number);
-        scratch.event.location = call;
-        if scratch.sight_in_passing(skb, settings) && HOOK_CALLS.insert(frame, call, BPF_ANY.into()).is_err() {
-            count_lost();
-        }
+        let event = scratch.begin(skb, hook::NETFILTER, netns, skb.device().ifindex());
+        (event.detail, event.location) = (u32::from(family) << 8 | u32::from(number), call);
+        scratch.copy(skb, skb.network_header())
     });
+    if reported && HOOK_CALLS.insert(frame, call, BPF_ANY.into()).is_err() {
+        count_lost();
+    }
 }
 
 #[inline(always)]

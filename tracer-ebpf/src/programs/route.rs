@@ -9,9 +9,9 @@ use aya_ebpf::{
 };
 use bytemuck::Zeroable;
 use podpath_ebpf::{
-    event::{PacketEvent, RouteEvent, hook, kind},
+    event::{RouteEvent, hook, kind},
     headers::{Address, protocol},
-    settings::Settings,
+    settings::{Settings, device},
 };
 
 use crate::{
@@ -59,13 +59,13 @@ fn expected() -> Option<&'static mut Expected> {
 
 /// Notes a reported packet, if a route lookup comes next for it.
 #[inline(always)]
-pub fn expect(event: &PacketEvent, on_tunnel: bool, settings: &Settings) {
-    let wrapping = event.hook == hook::TRANSMIT && on_tunnel;
+pub fn expect(skb: Skb, hook: u32, netns: u32, device_bits: u32, settings: &Settings) {
+    let wrapping = hook == hook::TRANSMIT && device_bits & device::TUNNEL != 0;
     if settings.observe_routes != 0
-        && (wrapping || event.hook == hook::RECEIVE)
+        && (wrapping || hook == hook::RECEIVE)
         && let Some(expected) = expected()
     {
-        *expected = Expected { skb: event.skb, netns: event.netns, steps_left: MAX_STEPS, wrapping };
+        *expected = Expected { skb: skb.0, netns, steps_left: MAX_STEPS, wrapping };
     }
 }
 
@@ -157,7 +157,11 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
     event.src = family.read_address(flow + src);
     event.dst = family.read_address(flow + dst);
     event.ingress = read(flow + layout!(flow_iif));
-    let is_output = event.ingress <= LOOPBACK_IFINDEX;
+    // Without a device it is no route decision, but a question such as whether an address is local.
+    if event.ingress == 0 {
+        return;
+    }
+    let is_output = event.ingress == LOOPBACK_IFINDEX;
     let for_packet = expected.steps_left > 0
         && if expected.wrapping {
             is_output && u32::from(read::<u8>(flow + layout!(flow_protocol))) == protocol::UDP
@@ -183,7 +187,7 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
 
 #[inline(always)]
 fn has_addresses(skb: Skb, family: Family, event: &RouteEvent) -> bool {
-    let header = skb.head() + skb.network_offset();
+    let header = skb.network_header();
     let (src, dst) = if family == Family::V4 { (12, 16) } else { (8, 24) };
     family.read_address(header + src) == event.src && family.read_address(header + dst) == event.dst
 }

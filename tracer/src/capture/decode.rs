@@ -89,7 +89,7 @@ impl Decoder {
                     reason: has(flag::HAS_REASON).then(|| self.reason(event.detail)).flatten(),
                     function: self.function(event.location),
                     other_host: has(flag::OTHER_HOST),
-                    in_socket: has(flag::NO_DEVICE),
+                    in_socket: event.ifindex == 0,
                 }),
             },
             netns: netns(event.netns),
@@ -134,7 +134,7 @@ impl Decoder {
                 src: event.src.into(),
                 dst: event.dst.into(),
                 mark: event.mark,
-                ingress: IfIndex::new(event.ingress).unwrap_or(IfIndex::LOOPBACK),
+                ingress: IfIndex(event.ingress),
             },
             action: match event.kind {
                 kind::RULE => RouteAction::Rule { priority: event.priority },
@@ -195,6 +195,11 @@ fn packet(headers: &Headers) -> Option<Packet> {
         length: headers.length,
         payload: headers.payload,
         digest: (headers.digest != 0).then_some(headers.digest),
-        tunnel: tuple(&headers.outer).map(|outer| Tunnel { src: outer.src, dst: outer.dst, vni: headers.vni }),
+        tunnel: tuple(&headers.outer).map(|outer| Tunnel {
+            src: outer.src,
+            dst: outer.dst,
+            vni: headers.vni,
+            is_quoted: headers.outer_is_quoted != 0,
+        }),
     })
 }

@@ -35,7 +35,7 @@ use crate::{
     trace::{Coverage, LinkKind, MissingProbe, NodeState, Probe, Record, Time},
 };
 
-static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("PODPATH_PROGRAMS"));
+static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("BPF_PROGRAMS"));
 
 /// More than the ring buffer holds, so that a flood cannot keep one read from ending.
 const MAX_EVENTS_PER_READ: usize = 100_000;
@@ -66,6 +66,7 @@ pub struct Capture {
 impl Capture {
     /// Loads the programs and attaches the basic probes. They report nothing until [`Self::aim`].
     pub fn start() -> Result<Self, CaptureError> {
+        log::debug!("reading the kernel's types");
         let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
         let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
         let has_drop_reasons = btf.tracepoint_arity("kfree_skb").is_some_and(|arity| arity > 2);
@@ -75,6 +76,7 @@ impl Capture {
 
         // Linux 5.10 charges maps to this limit. If it cannot be lifted, the load says so.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+        log::debug!("creating the maps");
         let log_level = log::max_level() as u8;
         let mut programs = EbpfLoader::new()
             .btf(None)

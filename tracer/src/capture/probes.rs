@@ -156,6 +156,7 @@ impl Probes {
     }
 
     fn attach_tc(&mut self, device: &str) -> Result<Vec<Link>, ProgramError> {
+        log::debug!("attaching tc programs to {}", device.escape_debug());
         let attach = |(program, direction)| {
             let program: &mut SchedClassifier =
                 self.programs.program_mut(program).expect("it is built in").try_into()?;
@@ -174,6 +175,7 @@ impl Probes {
 
     fn try_attach(&mut self, attachment: &Attachment) -> Result<Link, CaptureError> {
         let (Site::Tracepoint(site) | Site::Function(site)) = attachment.site;
+        log::debug!("attaching {} to {site}", attachment.program);
         self.link(attachment).map_err(|error| {
             let site_is_absent = matches!(&error, ProgramError::SyscallError(call) if call.io_error.kind() == std::io::ErrorKind::NotFound);
             let error = CaptureError::from_aya(&error);

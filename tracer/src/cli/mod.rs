@@ -10,7 +10,7 @@ use std::{
     path::PathBuf,
     process::ExitCode,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -75,7 +75,11 @@ enum Exit {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     if cli.common.verbose {
-        env_logger::builder().filter_level(log::LevelFilter::Debug).init();
+        let started = Instant::now();
+        env_logger::builder()
+            .parse_filters("debug,aya=off")
+            .format(move |out, line| writeln!(out, "[{:.3}] {}", started.elapsed().as_secs_f64(), line.args()))
+            .init();
     }
     let result = match &cli.command {
         Some(Command::Why(_)) if cli.flows != flows::Options::default() => {

@@ -59,6 +59,10 @@ pub enum HopStep {
     Bridge {
         device: String,
     },
+    /// Sent to a device by a tc program, past routing.
+    Redirect {
+        device: String,
+    },
     Netfilter {
         hook: String,
         verdict: Option<HookResult>,
@@ -160,10 +164,15 @@ impl<'a> Teller<'a> {
         let first = self.path.first();
         let was_seen_entering = matches!(first.point, Point::Receive(_));
         let Some(entry) = (if was_seen_entering { first.device } else { first.ingress }) else { return };
-        let pod = self.state.pod_behind(entry).filter(|_| self.netns == self.state.node.id);
-        if let Some(inside) = pod.and_then(|pod| pod.netns) {
+        let on_bridge = || {
+            self.state
+                .pod_at(self.tuple.src.address)
+                .filter(|_| self.state.role(self.netns, entry) == Some(Role::Bridge))
+        };
+        let pod = self.state.pod_behind(entry).or_else(on_bridge).filter(|_| self.netns == self.state.node.id);
+        if let Some((inside, &veth)) = pod.and_then(|pod| pod.netns.zip(pod.devices.first())) {
             let node = std::mem::replace(&mut self.netns, inside);
-            let device = self.device(self.state.link(node, entry).and_then(|link| link.peer).map(|peer| peer.index));
+            let device = self.device(self.state.link(node, veth).and_then(|link| link.peer).map(|peer| peer.index));
             self.push(HopStep::Out { device, packet: self.tuple.to_string() }, Basis::Inferred);
             self.netns = node;
         }
@@ -253,6 +262,13 @@ impl<'a> Teller<'a> {
             .filter(|&master| self.state.role(netns.id, master) == Some(Role::Bridge));
         if let Some(bridge) = bridge {
             self.push(HopStep::Bridge { device: self.device(Some(bridge)) }, Basis::Inferred);
+            return;
+        }
+        // Forwarding takes one off the TTL.
+        let entry =
+            Some(&leg[0].sighting).filter(|entry| matches!(entry.point, Point::Receive(_)) && observed.is_none());
+        if let Some(sent) = sent.filter(|sent| entry.is_some_and(|entry| entry.packet.ttl == sent.packet.ttl)) {
+            self.push(HopStep::Redirect { device: self.device(sent.device) }, Basis::Inferred);
             return;
         }
         let exit = sent.map_or(witness.routed_to, |sent| sent.device);

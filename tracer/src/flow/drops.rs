@@ -25,6 +25,8 @@ pub fn reason(site: &DropSite) -> Option<Reason<'_>> {
         "__udp4_lib_rcv" | "__udp6_lib_rcv" => "NO_SOCKET",
         "udp_queue_rcv_one_skb" | "udpv6_queue_rcv_one_skb" => "SOCKET_RCVBUFF",
         "enqueue_to_backlog" => "CPU_BACKLOG",
+        "sch_handle_ingress" | "__netif_receive_skb_core" if !site.other_host => "TC_INGRESS",
+        "sch_handle_egress" => "TC_EGRESS",
         _ => return None,
     };
     Some(Reason { name, inferred: true })
@@ -35,9 +37,11 @@ fn site_of(sighting: &Sighting) -> Option<(&DropSite, &str, &str)> {
     Some((site, reason(site).map_or("", |reason| reason.name), site.function.as_deref().unwrap_or_default()))
 }
 
-/// A sniffer's clone, or what was left in a socket that closed. It says nothing about the packet's way.
+/// A sniffer's clone, a piece that GRO merged into another packet, or what was left in a socket that closed. It says
+/// nothing about the packet's way.
 pub fn is_spare_copy(sighting: &Sighting) -> bool {
-    const FUNCTIONS: [&str; 10] = [
+    const FUNCTIONS: [&str; 11] = [
+        "skb_release_data",
         "packet_",
         "tpacket_",
         "raw_",
@@ -76,6 +80,11 @@ pub fn was_consumed(sighting: &Sighting) -> bool {
 
 pub fn has_reason(sighting: &Sighting, name: &str) -> bool {
     site_of(sighting).is_some_and(|(_, reason, _)| reason == name)
+}
+
+/// A free in mid-connection for no known reason. TCP will tell whether it was a loss, by sending the data again.
+pub fn is_doubtful(sighting: &Sighting) -> bool {
+    has_reason(sighting, "") && sighting.packet.segment().is_some_and(|segment| !segment.syn)
 }
 
 /// Losing it breaks nothing: the connection is ending, or the answer came after its socket closed.

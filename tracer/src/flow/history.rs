@@ -77,6 +77,8 @@ pub struct Side {
     pub counts: Counts,
     last_packet: Option<Time>,
     wait: Option<Wait>,
+    /// A segment that the kernel freed without saying why.
+    doubtful: Option<Arc<Path>>,
 }
 
 /// A packet that calls for an answer.
@@ -208,8 +210,16 @@ impl Flow {
             && matches!(last.point, Point::Drop(_))
             && packet.segment().is_some_and(|segment| segment.syn)
             && last.packet.tuple != self.tuple.reversed();
+        let is_resent = |freed: &mut Arc<Path>| {
+            freed.journey != path.journey && path.is_repeat() && packet.resends(&freed.last().packet)
+        };
+        if let Some(freed) = self.side_mut(direction).doubtful.take_if(is_resent) {
+            self.lose(direction, &freed);
+        }
         if path.end != End::Dropped && !is_untranslated {
             self.pass(direction, path);
+        } else if drops::is_doubtful(last) {
+            self.side_mut(direction).doubtful = Some(path.clone());
         } else if !drops::is_dispensable(last, is_reply) {
             self.lose(direction, path);
         }
@@ -282,8 +292,7 @@ impl Flow {
             failure.is_over |= match failure.kind {
                 FailureKind::Dropped => {
                     direction == failure.direction
-                        && (lost.payload == 0
-                            || lost.segment().zip(packet.segment()).is_none_or(|(lost, sent)| lost.seq == sent.seq))
+                        && (lost.payload == 0 || lost.segment().is_none() || packet.resends(&lost))
                 }
                 FailureKind::Refused => direction == Direction::Reply,
                 FailureKind::Unanswered => false,
@@ -291,9 +300,7 @@ impl Flow {
         }
         let calls_for_answer = match packet.content {
             // Keep-alives and window probes have at most one byte.
-            Content::Tcp(segment) => {
-                segment.syn || packet.payload > 1 && path.sightings().any(|sighting| sighting.repeat)
-            }
+            Content::Tcp(segment) => segment.syn || packet.payload > 1 && path.is_repeat(),
             content => matches!(content, Content::EchoRequest { .. }),
         };
         if !calls_for_answer {

@@ -73,9 +73,11 @@ impl Journey {
             let comes_next = match (&last.point, &next.point) {
                 (Point::Transmit(_), Point::Receive(_)) => true,
                 (_, Point::Receive(_)) => last.netns == next.netns && next.ingress == last.device,
-                // Two transmissions are siblings, unless the first was into a bridge or a tunnel.
+                // Two transmissions are siblings, unless the first was the node's own frame into a bridge or a tunnel.
                 (Point::Transmit(_), Point::Transmit(_)) => {
-                    is_segment || last.packet.tunnel != next.packet.tunnel || last.routed_to == last.device
+                    is_segment
+                        || last.packet.tunnel != next.packet.tunnel
+                        || last.frame.is_some_and(|frame| frame.src == frame.device)
                 }
                 _ => last.netns == next.netns,
             };

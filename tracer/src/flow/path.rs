@@ -71,6 +71,10 @@ impl Path {
         self.first().conntrack.map_or(self.first().packet.tuple, |entry| entry.untranslated())
     }
 
+    pub(super) fn is_repeat(&self) -> bool {
+        self.sightings().any(|sighting| sighting.repeat)
+    }
+
     /// Whether it was seen from where it entered the node or was made.
     pub(super) fn is_whole(&self) -> bool {
         matches!(self.first().point, Point::Receive(_)) || self.first().ingress.is_none()

@@ -128,7 +128,12 @@ impl Flows {
             });
         let as_request = |tuple: Tuple| if direction == Direction::Request { tuple } else { tuple.reversed() };
         self.requests.extend(tuples.into_iter().map(|tuple| (as_request(tuple), id)));
-        if let Some(tunnel) = path.first().packet.tunnel.filter(|_| direction == Direction::Reply) {
+        if let Some(tunnel) = path
+            .first()
+            .packet
+            .tunnel
+            .filter(|_| direction == Direction::Reply && !path.first().packet.rejects_tunnel())
+        {
             self.tunnel_replies.insert(tunnel.src.address, path.first().time);
         }
         if let Some(flow) = self.flows.get_mut(&id) {

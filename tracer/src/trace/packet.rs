@@ -117,6 +117,11 @@ impl Packet {
         }
     }
 
+    /// Whether it is an ICMP error about a tunnel's outer packet.
+    pub fn rejects_tunnel(&self) -> bool {
+        self.tunnel.is_some_and(|tunnel| tunnel.is_quoted)
+    }
+
     pub fn segment(&self) -> Option<Segment> {
         match self.content {
             Content::Tcp(segment) => Some(segment),
@@ -128,6 +133,11 @@ impl Packet {
     pub fn seq_end(&self) -> Option<u32> {
         let segment = self.segment()?;
         Some(segment.seq.wrapping_add(self.payload + u32::from(segment.syn) + u32::from(segment.fin)))
+    }
+
+    /// Whether it carries the first byte of another TCP segment.
+    pub fn resends(&self, other: &Self) -> bool {
+        self.segment().zip(other.segment()).is_some_and(|(own, other)| other.seq.wrapping_sub(own.seq) < self.payload)
     }
 
     /// What to call it in a sentence.
@@ -214,4 +224,6 @@ pub struct Tunnel {
     pub src: Endpoint,
     pub dst: Endpoint,
     pub vni: u32,
+    /// It is not around the packet but quoted in it, and reversed like the tuple.
+    pub is_quoted: bool,
 }

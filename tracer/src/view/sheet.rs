@@ -141,6 +141,7 @@ fn tell(hop: &Hop) -> (String, Vec<String>) {
         HopStep::Snat { to, .. } if hop.direction == Direction::Reply => one("un-DNAT", format!("from {to}")),
         HopStep::Dnat { to, .. } => one("DNAT", format!("to {to}")),
         HopStep::Snat { to, .. } => one("SNAT", format!("from {to}")),
+        HopStep::Redirect { device } => one("tc", format!("redirected to {device}, not routed")),
         HopStep::Bridge { device } => one(device, "bridged, not routed".to_owned()),
         HopStep::Route(route) => {
             let mut lines: Vec<_> = route.notable().map(|tried| tried.describe()).collect();

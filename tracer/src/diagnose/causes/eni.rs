@@ -9,7 +9,7 @@ use crate::{
         finding::Explanation,
         words::{ip_command, shell_word, table_label},
     },
-    trace::{Eni, IfIndex, Link, Netns, NodeState, Pod, Role, Rule, RuleAction, TableId},
+    trace::{Eni, IfIndex, Link, Netns, NodeState, Pod, Role, Route, Rule, RuleAction, TableId},
 };
 
 const EMPTY_ROUTE_TABLE: Cause = Cause("empty-route-table");
@@ -18,7 +18,6 @@ const WRONG_ENI: Cause = Cause("wrong-eni");
 
 /// The AWS CNI's priority for a pod's source rule.
 const SOURCE_RULE_PRIORITY: u32 = 1536;
-const VPC_CHECK: &str = "The VPC discards a packet whose source is not its ENI's.";
 
 pub fn explain(case: &Case) -> Option<Explanation> {
     let (state, last) = (case.state, case.last());
@@ -39,11 +38,18 @@ pub fn explain(case: &Case) -> Option<Explanation> {
     let (name, ip) = (table_label(table), ip_command(source));
     let right = owner.map_or_else(|| format!("the ENI of {name}"), |owner| owner.name.clone());
     let misrouted = format!("{source} left by {used} although it belongs to {right}");
+    let source_check = match pod.eni {
+        Some(_) => "The VPC discards a packet whose source is not its ENI's.",
+        None => "A network that checks sources, as an AWS VPC does, discards such a packet.",
+    };
     let restore_route = || restore_route(&state.node, table, owner, source);
     let has_route = default_device(&state.node, table, source).is_some();
     let explanation = if route.tables.iter().any(|tried| tried.missed && tried.table == Some(table)) {
-        let summary =
-            format!("{} has no route, so {misrouted}. {VPC_CHECK}{}", capitalised(&name), bystander(state, pod, &used));
+        let summary = format!(
+            "{} has no route, so {misrouted}. {source_check}{}",
+            capitalised(&name),
+            bystander(state, pod, &used)
+        );
         Explanation::new(Verdict::Lost, EMPTY_ROUTE_TABLE, summary).now(restore_route()).for_good(
             "systemd-networkd removes these routes when it manages secondary ENIs: mark them Unmanaged=yes in the node \
              image, or set ManageForeignRoutes=no.",
@@ -51,7 +57,7 @@ pub fn explain(case: &Case) -> Option<Explanation> {
     } else if table != TableId::MAIN && rule.is_none_or(|(_, found)| found != table) {
         let summary = format!(
             "The rule `from {source} lookup {table}` (priority {SOURCE_RULE_PRIORITY}) is missing, so {name} was never \
-             tried and {misrouted}. {VPC_CHECK}{}",
+             tried and {misrouted}. {source_check}{}",
             bystander(state, pod, &used),
         );
         let explanation = Explanation::new(Verdict::Lost, MISSING_SOURCE_RULE, summary)
@@ -63,7 +69,7 @@ pub fn explain(case: &Case) -> Option<Explanation> {
             .inferred(format!("no rule sends packets from {source} to {name}"));
         if has_route { explanation } else { explanation.now(restore_route()) }
     } else {
-        let summary = format!("{misrouted}, because it was routed with {}. {VPC_CHECK}", route.describe());
+        let summary = format!("{misrouted}, because it was routed with {}. {source_check}", route.describe());
         Explanation::new(Verdict::Lost, WRONG_ENI, summary).now(format!(
             "Remove or correct that rule or route, so that packets from {source} leave by {right} (`{ip} rule`)."
         ))
@@ -87,9 +93,12 @@ fn source_table(rule: &Rule, source: IpAddr) -> Option<TableId> {
     }
 }
 
+fn default_routes(node: &Netns, family_of: IpAddr) -> impl Iterator<Item = &Route> {
+    node.routes.iter().filter(move |route| route.is_default() && route.dst.contains(&family_of))
+}
+
 fn default_device(node: &Netns, table: TableId, family_of: IpAddr) -> Option<IfIndex> {
-    let defaults =
-        node.routes.iter().filter(|route| route.table == table && route.is_default() && route.dst.contains(&family_of));
+    let defaults = default_routes(node, family_of).filter(|route| route.table == table);
     Some(defaults.min_by_key(|route| route.metric)?.next_hops.first()?.device)
 }
 
@@ -101,13 +110,8 @@ fn owner_of(state: &NodeState, table: TableId, eni: Option<Eni>, source: IpAddr)
         node.holder_of(node.reachable_addresses().find(has_rule)?)
     };
     let by_elimination = || {
-        let routed: Vec<_> = node
-            .routes
-            .iter()
-            .filter(|route| route.is_default())
-            .flat_map(|route| &route.next_hops)
-            .map(|hop| hop.device)
-            .collect();
+        let routed: Vec<_> =
+            default_routes(node, source).flat_map(|route| &route.next_hops).map(|hop| hop.device).collect();
         let mut spare: Vec<_> = node.reachable_addresses().filter_map(|address| node.holder_of(address)).collect();
         spare.retain(|device| state.role(node.id, *device) == Some(Role::Uplink) && !routed.contains(device));
         spare.sort();
@@ -130,8 +134,7 @@ fn restore_route(node: &Netns, table: TableId, owner: Option<&Link>, source: IpA
     let in_subnet = subnet
         .filter(|held| source.is_ipv4() && held.address.prefix_len() < 31)
         .and_then(|held| held.address.hosts().next());
-    let mut defaults = node.routes.iter().filter(|route| route.is_default() && route.dst.contains(&source));
-    let gateway = in_subnet.or_else(|| defaults.find_map(|route| route.next_hops.first()?.gateway));
+    let gateway = in_subnet.or_else(|| default_routes(node, source).find_map(|route| route.next_hops.first()?.gateway));
     match gateway.zip(owner) {
         Some((gateway, owner)) => {
             format!(

@@ -1,10 +1,13 @@
 //! Frames sent to a MAC that the receiving device does not have.
 
-use crate::diagnose::{
-    Cause, Verdict,
-    case::Case,
-    finding::Explanation,
-    words::{netns_label, shell_word},
+use crate::{
+    diagnose::{
+        Cause, Verdict,
+        case::Case,
+        finding::Explanation,
+        words::{netns_label, shell_word},
+    },
+    trace::Neighbour,
 };
 
 const STALE_GATEWAY_MAC: Cause = Cause("stale-gateway-mac");
@@ -22,8 +25,16 @@ pub fn explain(case: &Case) -> Option<Explanation> {
         _ => state.node.id,
     };
     let who = netns_label(state, sender);
+    // A pod knows its gateway's MAC under several addresses.
+    let likelihood = |entry: &&Neighbour| (entry.address.is_ipv4() == last.packet.sender().is_ipv4(), entry.permanent);
     let entry = [sender, state.node.id].into_iter().find_map(|netns| {
-        state.netns(netns)?.neighbours.iter().find(|entry| entry.mac == sent_to).map(|entry| (netns, entry))
+        state
+            .netns(netns)?
+            .neighbours
+            .iter()
+            .filter(|entry| entry.mac == sent_to)
+            .max_by_key(likelihood)
+            .map(|entry| (netns, entry))
     });
     let pod = last.device.and_then(|device| state.pod_behind(device)).filter(|_| last.netns == Some(state.node.id));
 

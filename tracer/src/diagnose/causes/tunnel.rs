@@ -1,11 +1,32 @@
-//! Packets that were wrapped, sent to another node, and never answered.
+//! Packets that were wrapped, sent to another node, and rejected or never answered.
 
+use super::answer_label;
 use crate::diagnose::{Cause, HopStep, Verdict, case::Case, finding::Explanation};
 
 const TUNNEL_NO_REPLY: Cause = Cause("tunnel-no-reply");
+const TUNNEL_REJECTED: Cause = Cause("tunnel-rejected");
 const PEER_NO_REPLY: Cause = Cause("peer-no-reply");
 
 pub fn explain(case: &Case) -> Option<Explanation> {
+    rejected(case).or_else(|| unanswered(case))
+}
+
+fn rejected(case: &Case) -> Option<Explanation> {
+    let answer = case.failure.answer.as_ref().filter(|answer| answer.first().packet.rejects_tunnel())?;
+    let (outer, by) = (case.last().packet.tunnel?, answer.first().packet.sender());
+    let (local, peer, port) = (outer.src.address, outer.dst.address, outer.dst.port);
+    let summary = format!(
+        "The {} was wrapped for node {peer} on UDP port {port} (VXLAN), and {by} answered the outer packet with {}. A \
+         firewall rejects that port, the node is not there, or its tunnel is down or on another port.",
+        case.packet(),
+        answer_label(answer),
+    );
+    let explanation = Explanation::new(Verdict::Refused, TUNNEL_REJECTED, summary)
+        .now(format!("Check that {peer} is up, that its firewall allows UDP port {port} from {local}, and that its tunnel uses that port (`ip -d link`)."));
+    Some(explanation.observed(format!("the ICMP error from {by} quotes the outer packet")))
+}
+
+fn unanswered(case: &Case) -> Option<Explanation> {
     let outer = case.last().packet.tunnel.filter(|_| case.vanished())?;
     let (local, peer, port) = (outer.src.address, outer.dst.address, outer.dst.port);
     let tunnel = case

@@ -1,0 +1,68 @@
+//! tc programs in the shape of Cilium's: they carry IPv4 between a pod and a collect-metadata VXLAN device by
+//! redirects, past the node's routing and netfilter.
+#![no_std]
+#![no_main]
+
+use aya_ebpf::{
+    Global,
+    bindings::{TC_ACT_OK, TC_ACT_SHOT, bpf_tunnel_key},
+    helpers::generated::{bpf_redirect, bpf_redirect_neigh, bpf_skb_set_tunnel_key},
+    macros::classifier,
+    programs::TcContext,
+};
+
+/// The other node, and the /24 of its pods, in host order.
+#[unsafe(no_mangle)]
+static PEER_NODE: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+static PEER_PODS: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+static TUNNEL_DEVICE: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+static POD_DEVICE: Global<u32> = Global::new(0);
+
+/// Cilium sends the pod's identity as the VNI.
+const IDENTITY: u32 = 31337;
+/// What a network policy denies.
+const DENIED_PORT: u16 = 5432;
+const IPV4: u16 = 0x0800;
+
+#[classifier]
+fn from_container(ctx: TcContext) -> i32 {
+    let (Ok(IPV4), Ok(dst), Ok(port)) =
+        (ctx.load(12).map(u16::from_be), ctx.load(30).map(u32::from_be), ctx.load(36).map(u16::from_be))
+    else {
+        return TC_ACT_OK;
+    };
+    if port == DENIED_PORT {
+        return TC_ACT_SHOT;
+    }
+    if dst >> 8 != PEER_PODS.load() >> 8 {
+        return TC_ACT_OK;
+    }
+    // Kernels differ in how much of the key they know. This much ends at its label, which all do.
+    let length = core::mem::offset_of!(bpf_tunnel_key, tunnel_label) as u32 + 4;
+    // SAFETY: zeroes are a valid key, and the helpers read no more than `length` bytes of it.
+    unsafe {
+        let mut key: bpf_tunnel_key = core::mem::zeroed();
+        (key.tunnel_id, key.__bindgen_anon_1.remote_ipv4, key.tunnel_ttl) = (IDENTITY, PEER_NODE.load(), 64);
+        bpf_skb_set_tunnel_key(ctx.skb.skb, &raw mut key, length, 0);
+        bpf_redirect(TUNNEL_DEVICE.load(), 0) as i32
+    }
+}
+
+#[classifier]
+fn from_overlay(_: TcContext) -> i32 {
+    // SAFETY: with a length of 0 the helper reads no parameters.
+    unsafe { bpf_redirect_neigh(POD_DEVICE.load(), core::ptr::null_mut(), 0, 0) as i32 }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // No path leads here: the verifier would refuse the loop.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,42 @@
+//! podpath changes nothing on the node.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use aya::programs::loaded_programs;
+use serde_json::json;
+
+use crate::{
+    lab::Lab,
+    namespace::Namespace,
+    podpath::{self, Tracer, eventually},
+    traffic::Traffic,
+};
+
+pub fn kill_leaves_nothing() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let describe = || {
+        let legacy_tables = Namespace("n1")
+            .enter(|| Ok(fs::read_to_string("/proc/thread-self/net/ip_tables_names").unwrap_or_default()))?;
+        anyhow::Ok(
+            legacy_tables
+                + &Namespace("n1")
+                    .shell("tc qdisc; ip rule; ip -4 route show table all; nft --stateless list ruleset")?,
+        )
+    };
+    let before = describe()?;
+    podpath::why("n1", "shop/cart shop/orders")?;
+    let mut tracer = Tracer::start("n1", "--all --pod shop/cart")?;
+    "cart tcp 10.96.0.20:80".parse::<Traffic>()?.must_work()?;
+    tracer.await_finding(&json!({"verdict": "delivered"}))?;
+    ensure!(describe()? == before, "the node has changed:\n{}", describe()?);
+
+    let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", tracer.pid()))?.flatten();
+    let descriptors: String = descriptors.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
+    let own: Vec<u32> =
+        descriptors.lines().filter_map(|line| line.strip_prefix("prog_id:")?.trim().parse().ok()).collect();
+    let any_is_loaded = || loaded_programs().flatten().any(|program| own.contains(&program.id()));
+    ensure!(any_is_loaded(), "podpath's programs were not found");
+    drop(tracer);
+    eventually("podpath's programs to go", || Ok(!any_is_loaded()))
+}

@@ -1,0 +1,114 @@
+//! podpath finds pods from wherever it is run, with whatever is on record.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::symlink,
+    path::Path,
+    process::{Child, Command},
+};
+
+use anyhow::Result;
+use nix::{
+    mount::{MsFlags, mount},
+    sched::{CloneFlags, unshare},
+};
+use serde_json::json;
+
+use super::expect;
+use crate::{
+    lab::{self, Lab},
+    namespace::Namespace,
+    podpath,
+    scenario::Scenario,
+    settings,
+};
+
+/// A pod's only process.
+struct Pause(Child);
+
+impl Pause {
+    fn start(netns: &str) -> Result<Self> {
+        Namespace(netns).enter(|| Ok(Self(Command::new("sleep").arg("600").spawn()?)))
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn bind(from: &Path, to: &Path) -> Result<()> {
+    Ok(mount(Some(from), to, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
+}
+
+/// As `kubectl debug node` makes it: an image with podpath and its libraries, `/proc`, a bare `/sys`, and `/host`.
+pub fn debug_pod() -> Result<()> {
+    let _lab = Scenario::load("eni-missing-rule")?.stage()?;
+    let _pause = Pause::start("cart")?;
+    let (node, image) = (lab::root_of("n1"), Path::new("/run/image"));
+    // web was there before the debug pod. cart came later, so its mount has not propagated and only a file is left.
+    let mounts = node.join("run/netns");
+    fs::create_dir_all(&mounts)?;
+    symlink("/run", node.join("var/run"))?;
+    ["web", "cart"].into_iter().try_for_each(|pod| File::create(mounts.join(pod)).map(drop))?;
+    bind(&Namespace("web").path(), &mounts.join("web"))?;
+
+    for folder in ["host", "proc", "sys", "dev", "usr", "lib", "lib64"] {
+        let (outside, inside) =
+            (if folder == "host" { node.clone() } else { Path::new("/").join(folder) }, image.join(folder));
+        fs::create_dir_all(&inside)?;
+        // Only the node's files bring the mounts beneath them, so /sys has no tracefs or bpffs.
+        let flags = if folder == "host" { MsFlags::MS_BIND | MsFlags::MS_REC } else { MsFlags::MS_BIND };
+        if outside.exists() {
+            mount(Some(&outside), &inside, None::<&str>, flags, None::<&str>)?;
+        }
+    }
+    File::create(image.join("podpath"))?;
+    bind(&settings().podpath, &image.join("podpath"))?;
+
+    let why = |pod: &str| {
+        let outcome = Namespace("n1").enter(|| {
+            unshare(CloneFlags::CLONE_FS)?;
+            nix::unistd::chroot(image)?;
+            let mut command = Command::new("/podpath");
+            command.args(["why", pod, "shop/orders:80", "--format=json"]).current_dir("/").env("NODE_NAME", "node-a");
+            podpath::Outcome::of(command.output()?)
+        });
+        outcome?.finding()
+    };
+    let observed_route = json!([{"place": "node", "name": "node-a", "step": "route", "basis": "observed"}]);
+    expect(&why("shop/cart")?, json!({"cause": "missing-source-rule", "hops": observed_route}))?;
+    expect(&why("shop/web")?, json!({"verdict": "delivered", "source": "shop/web"}))
+}
+
+pub fn pods_without_records() -> Result<()> {
+    let _lab = Scenario::load("eni-empty-table")?.stage()?;
+    fs::remove_dir_all(lab::root_of("n1").join("var"))?;
+    let pause = Pause::start("web")?;
+    expect(
+        &podpath::why("n1", "10.0.1.21 shop/orders:80 --timeout 1")?,
+        json!({"cause": "empty-route-table", "summary": ["belongs to eth1"]}),
+    )?;
+    let hops = json!([{"place": "pod", "name": "10.0.1.11"}, {"step": "out", "place": "node"}, {"step": "in", "place": "pod"}]);
+    expect(
+        &podpath::why("n1", &format!("pid:{} shop/orders:80", pause.0.id()))?,
+        json!({"verdict": "delivered", "hops": hops}),
+    )
+}
+
+/// It has a log folder and no CNI result, like a pod that got no address. Its process tells them apart.
+pub fn host_network_pod() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    fs::create_dir_all(lab::root_of("n1").join("var/log/pods/kube-system_aws-node-x7_12ab-34cd"))?;
+    let cgroup = Path::new("/sys/fs/cgroup/kubepods.slice/kubepods-pod12ab_34cd.slice/cri-containerd-1.scope");
+    fs::create_dir_all(cgroup)?;
+    let pause = Pause::start("n1")?;
+    fs::write(cgroup.join("cgroup.procs"), pause.0.id().to_string())?;
+    let finding = podpath::why("n1", "kube-system/aws-node shop/orders:80")?;
+    expect(
+        &finding,
+        json!({"verdict": "delivered", "source": "kube-system/aws-node-x7", "hops": [{"step": "out", "device": "eth0"}]}),
+    )
+}

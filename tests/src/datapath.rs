@@ -1,0 +1,41 @@
+//! Loads the stand-in eBPF CNI of `tests/datapath` on a node.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use aya::{
+    Ebpf, EbpfLoader,
+    programs::{SchedClassifier, TcAttachType, tc::qdisc_add_clsact},
+};
+use nix::net::if_::if_nametoindex;
+use serde::Deserialize;
+
+static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("BPF_PROGRAMS"));
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Datapath {
+    tunnel: String,
+    pod_device: String,
+    peer_node: Ipv4Addr,
+    peer_pods: Ipv4Addr,
+}
+
+impl Datapath {
+    /// In the calling thread's namespace. As with Cilium, that is last in tcx where there is tcx, else a classic filter.
+    pub fn attach(&self) -> Result<Ebpf> {
+        let mut programs = EbpfLoader::new()
+            .override_global("PEER_NODE", &self.peer_node.to_bits(), true)
+            .override_global("PEER_PODS", &self.peer_pods.to_bits(), true)
+            .override_global("TUNNEL_DEVICE", &if_nametoindex(self.tunnel.as_str())?, true)
+            .override_global("POD_DEVICE", &if_nametoindex(self.pod_device.as_str())?, true)
+            .load(PROGRAMS)?;
+        for (name, device) in [("from_container", &self.pod_device), ("from_overlay", &self.tunnel)] {
+            let program: &mut SchedClassifier = programs.program_mut(name).context(name)?.try_into()?;
+            program.load()?;
+            qdisc_add_clsact(device)?;
+            program.attach(device, TcAttachType::Ingress)?;
+        }
+        Ok(programs)
+    }
+}

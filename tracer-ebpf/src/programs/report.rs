@@ -1,0 +1,123 @@
+//! What happens to a packet once its first bytes are in a program's scratch space: parse, filter, count, report.
+//!
+//! The three stages are global functions, which take no pointers. The verifier checks such a function once, but a
+//! static one again for every way to reach it, and that made podpath several times slower to start.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_ktime_get_ns};
+use aya_log_ebpf::debug;
+use podpath_ebpf::{
+    counter::Counter,
+    event::{flag, hook},
+    settings::Settings,
+};
+
+use crate::{
+    NoContext, follow,
+    kernel::Skb,
+    maps::{COUNTERS, Program, Scratch, count_lost, scratch_of, settings, submit},
+};
+
+const PACKET_BROADCAST: u8 = 1;
+const PACKET_MULTICAST: u8 = 2;
+const PACKET_OTHERHOST: u8 = 3;
+
+static NEW_COUNTER: Counter = bytemuck::zeroed();
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// Returns whether the packet was reported. It is counted if the event has the flag `COUNTED`.
+#[inline(always)]
+pub fn consider(program: Program) -> bool {
+    let program = program as u32;
+    pp_parse(program) != 0 && pp_select(program) != 0 && pp_report(program) != 0
+}
+
+#[inline(always)]
+fn stage(program: u32, work: impl FnOnce(&mut Scratch, &Settings) -> bool) -> u32 {
+    // SAFETY: the calling program holds this scratch space, and does not touch it during the call.
+    scratch_of(program)
+        .zip(settings())
+        .is_some_and(|(scratch, settings)| work(unsafe { &mut *scratch }, settings))
+        .into()
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn pp_parse(program: u32) -> u32 {
+    stage(program, |scratch, settings| {
+        let headers = &mut scratch.event.headers;
+        scratch.snap.parse(&settings.parse, headers) && (settings.follow_all != 0 || !headers.tuple.dst.is_loopback())
+    })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn pp_select(program: u32) -> u32 {
+    stage(program, |scratch, settings| {
+        let event = &mut scratch.event;
+        if follow::is_followed(event) {
+            event.flags |= flag::FOLLOWED;
+        } else if event.netns == 0 || event.flags & flag::COUNTED == 0 && settings.follow_all == 0 {
+            return false;
+        }
+        if !follow::admits(event, settings) {
+            return false;
+        }
+        event.time = now();
+        event.flags & flag::COUNTED == 0 || count(scratch) || settings.follow_all != 0
+    })
+}
+
+/// Returns whether the packet is to be reported.
+#[inline(always)]
+fn count(scratch: &mut Scratch) -> bool {
+    let event = &mut scratch.event;
+    scratch.key = event.counter_key();
+    let Some(counter) = COUNTERS.get_ptr_mut(&scratch.key).or_else(|| {
+        // If another CPU got there first, the lookup finds its entry.
+        let _ = COUNTERS.insert(&scratch.key, &NEW_COUNTER, BPF_NOEXIST.into());
+        COUNTERS.get_ptr_mut(&scratch.key)
+    }) else {
+        debug!(&NoContext, "no room for a counter at device {} of namespace {}", event.ifindex, event.netns);
+        count_lost();
+        event.flags &= !flag::COUNTED;
+        return false;
+    };
+    // SAFETY: the map is preallocated. Two CPUs in one direction of one flow can lose a count, and nothing else.
+    let counter = unsafe { &mut *counter };
+    let notable = counter.count(&event.headers, event.time) || event.hook == hook::DROP;
+    let followed = event.flags & flag::FOLLOWED != 0;
+    let allowed = (notable || followed) && counter.take_allowance(event.time);
+    event.counter = *counter;
+    allowed || followed
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn pp_report(program: u32) -> u32 {
+    stage(program, |scratch, _| {
+        let event = &mut scratch.event;
+        let skb = Skb(event.skb);
+        // The type is that of the last receipt, which a forwarded packet shares with its way out.
+        match skb.packet_type() {
+            PACKET_BROADCAST | PACKET_MULTICAST => return false,
+            PACKET_OTHERHOST => event.flags |= flag::OTHER_HOST,
+            _ => {}
+        }
+        if event.flags & flag::FOLLOWED == 0 {
+            follow::start(event);
+            debug!(
+                &NoContext,
+                "following from hook {} at device {} of namespace {}", event.hook, event.ifindex, event.netns
+            );
+        }
+        skb.read_conntrack(event);
+        skb.read_details(scratch.ip_header, event);
+        submit(event);
+        true
+    })
+}

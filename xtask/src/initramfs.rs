@@ -1,0 +1,85 @@
+//! The VM's whole file system: podpath, the lab, and this machine's own copies of the tools that the lab runs.
+
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{Binaries, setup::find_program};
+
+/// The guest prints this and the tests' exit status last.
+pub const STATUS_MARK: &str = "lab exit status: ";
+
+const TOOLS: [&str; 9] =
+    ["ip", "bridge", "tc", "nft", "ethtool", "setpriv", "xtables-nft-multi", "xtables-legacy-multi", "dash"];
+const ALIASES: [(&str, &[&str]); 4] = [
+    ("dash", &["sh"]),
+    ("xtables-nft-multi", &["iptables-nft", "iptables-nft-restore", "ip6tables-nft", "ip6tables-nft-restore"]),
+    ("xtables-legacy-multi", &["iptables-legacy", "ip6tables-legacy"]),
+    ("busybox", &["cat", "grep", "mkdir", "modprobe", "mount", "poweroff", "rm", "sleep", "stty", "uname"]),
+];
+/// What iptables and nft open as they run.
+const DATA: [&str; 2] = ["/usr/lib/x86_64-linux-gnu/xtables", "/etc/protocols"];
+
+pub fn build(shell: &Shell, binaries: &Binaries, filter: Option<&str>, scratch: &Path) -> Result<PathBuf> {
+    let root = scratch.join("root");
+    for folder in ["bin", "sbin", "dev", "proc", "sys", "run", "tmp", "var", "lab"] {
+        fs::create_dir_all(root.join(folder))?;
+    }
+    let tools = TOOLS.iter().map(|name| find_program(name).with_context(|| format!("{name} is missing")));
+    let mut programs = tools.collect::<Result<Vec<_>>>()?;
+    programs.extend([
+        binaries.podpath.clone(),
+        binaries.lab.clone(),
+        find_program("busybox").context("busybox is missing")?,
+    ]);
+    let (programs, bin) = (&programs, root.join("bin"));
+    cmd!(shell, "cp -L {programs...} {bin}").quiet().run()?;
+
+    let linked = cmd!(shell, "ldd {programs...}").quiet().ignore_status().ignore_stderr().read()?;
+    let mut files: Vec<_> =
+        linked.split_whitespace().filter(|word| word.starts_with('/') && !word.ends_with(':')).collect();
+    files.extend(DATA.iter().filter(|path| Path::new(path).exists()));
+    files.sort_unstable();
+    files.dedup();
+    cmd!(shell, "cp -RL --parents {files...} {root}").quiet().run()?;
+    cmd!(shell, "cp -R tests/topologies tests/scenarios {root}/lab").quiet().run()?;
+    for (program, names) in ALIASES {
+        names.iter().try_for_each(|name| symlink(program, bin.join(name)))?;
+    }
+    symlink("/bin/busybox", root.join("sbin/modprobe"))?;
+    symlink("/run", root.join("var/run"))?;
+
+    fs::write(root.join("lab/filter"), filter.unwrap_or_default())?;
+    fs::write(root.join("init"), init_script())?;
+    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+    let _inside = shell.push_dir(&root);
+    cmd!(shell, "sh -ec 'find . | cpio --create --format newc --owner 0:0 --quiet > ../files.cpio'").quiet().run()?;
+    Ok(scratch.join("files.cpio"))
+}
+
+/// Results go to the second serial port, apart from the kernel's log. Like a debug pod, it has no tracefs or bpffs.
+fn init_script() -> String {
+    format!(
+        r#"#!/bin/sh
+export PATH=/bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t securityfs securityfs /sys/kernel/security
+modprobe br_netfilter
+{{
+    stty -onlcr <&1
+    uname -r
+    podpath-lab --podpath /bin/podpath --data /lab --in-vm test --test-threads=2 --color=never -- "$(cat /lab/filter)"
+    echo "{STATUS_MARK}$?"
+}} > /dev/ttyS1 2>&1
+poweroff -f
+"#
+    )
+}
