@@ -29,15 +29,14 @@ const IPV4: u16 = 0x0800;
 
 #[classifier]
 fn from_container(ctx: TcContext) -> i32 {
-    let (Ok(IPV4), Ok(dst), Ok(port)) =
-        (ctx.load(12).map(u16::from_be), ctx.load(30).map(u32::from_be), ctx.load(36).map(u16::from_be))
-    else {
+    let word = |offset| ctx.load(offset).map_or(0, u32::from_be);
+    if word(10) as u16 != IPV4 {
         return TC_ACT_OK;
-    };
-    if port == DENIED_PORT {
+    }
+    if word(34) as u16 == DENIED_PORT {
         return TC_ACT_SHOT;
     }
-    if dst >> 8 != PEER_PODS.load() >> 8 {
+    if word(30) >> 8 != PEER_PODS.load() >> 8 {
         return TC_ACT_OK;
     }
     // Kernels differ in how much of the key they know. This much ends at its label, which all do.

@@ -31,6 +31,8 @@ pub struct Slot {
     fingerprint: u32,
     /// Where following began. A packet seen there again is another one in the same memory.
     origin: u32,
+    /// A packet with more than this left is another one too.
+    ttl: u8,
 }
 
 #[inline(always)]
@@ -54,7 +56,9 @@ pub fn may_be_followed(skb: Skb) -> bool {
 #[inline(always)]
 pub fn is_followed(event: &PacketEvent) -> bool {
     let Some(slot) = slot(Skb(event.skb)).filter(|slot| slot.skb == event.skb) else { return false };
-    let same_packet = slot.fingerprint == event.headers.fingerprint() && slot.origin != place(event);
+    let same_packet =
+        slot.fingerprint == event.headers.fingerprint() && slot.origin != place(event) && event.headers.ttl <= slot.ttl;
+    slot.ttl = event.headers.ttl;
     if !same_packet {
         slot.skb = 0;
     }
@@ -64,7 +68,12 @@ pub fn is_followed(event: &PacketEvent) -> bool {
 #[inline(always)]
 pub fn start(event: &PacketEvent) {
     if let Some(slot) = slot(Skb(event.skb)) {
-        *slot = Slot { skb: event.skb, fingerprint: event.headers.fingerprint(), origin: place(event) };
+        *slot = Slot {
+            skb: event.skb,
+            fingerprint: event.headers.fingerprint(),
+            origin: place(event),
+            ttl: event.headers.ttl,
+        };
     }
 }
 

@@ -15,8 +15,10 @@ use podpath_ebpf::{
 
 use crate::report;
 
+const SIZED_BY_LOADER: u32 = 0;
+
 #[map]
-static EVENTS: RingBuf = RingBuf::with_byte_size(8 << 20, 0);
+static EVENTS: RingBuf = RingBuf::with_byte_size(SIZED_BY_LOADER, 0);
 /// Events that found no room.
 #[map]
 static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
@@ -32,9 +34,9 @@ static DEVICES: HashMap<u32, u32> = HashMap::with_max_entries(1024, 0);
 pub static ADDRESSES: LpmTrie<Address, u32> = LpmTrie::with_max_entries(16384, BPF_F_NO_PREALLOC);
 /// Tuples that belong to a flow the filter admitted, in every form that NAT gave them.
 #[map]
-pub static ADMITTED: LruHashMap<Tuple, u32> = LruHashMap::with_max_entries(32768, 0);
+pub static ADMITTED: LruHashMap<Tuple, u32> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
 #[map]
-pub static COUNTERS: LruHashMap<CounterKey, Counter> = LruHashMap::with_max_entries(65536, 0);
+pub static COUNTERS: LruHashMap<CounterKey, Counter> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Program::Unwrap as u32 + 1, 0);
 

@@ -39,8 +39,8 @@ impl CaptureError {
         log::debug!("{error}");
         if let Some(ProgramError::LoadError { verifier_log, .. }) = error.downcast_ref() {
             let log = verifier_log.to_string();
-            // Lockdown hides this helper, and the verifier is the only part that says so inside a pod.
-            let hidden = ["unknown func bpf_probe_read_kernel", "cannot use helper bpf_probe_read_kernel"];
+            // Lockdown hides these helpers, and the verifier is the only part that says so inside a pod.
+            let hidden = ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"];
             if hidden.iter().any(|message| log.contains(message)) {
                 return Self::Lockdown;
             }

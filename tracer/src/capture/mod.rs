@@ -46,6 +46,18 @@ pub fn now() -> Time {
     Time::default() + time.into()
 }
 
+/// The kernel allocates and clears the maps in advance, so their sizes are paid for at every start.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    event_bytes: u32,
+    counters: u32,
+}
+
+impl Capacity {
+    pub const WHOLE_NODE: Self = Self { event_bytes: 8 << 20, counters: 1 << 16 };
+    pub const ONE_CONNECTION: Self = Self { event_bytes: 1 << 20, counters: 1 << 12 };
+}
+
 /// Attaching blocks for tens of milliseconds, so another thread does it.
 type Job = Box<dyn FnOnce(&mut Probes) + Send>;
 
@@ -65,7 +77,7 @@ pub struct Capture {
 
 impl Capture {
     /// Loads the programs and attaches the basic probes. They report nothing until [`Self::aim`].
-    pub fn start() -> Result<Self, CaptureError> {
+    pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
         log::debug!("reading the kernel's types");
         let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
         let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
@@ -80,6 +92,9 @@ impl Capture {
         let log_level = log::max_level() as u8;
         let mut programs = EbpfLoader::new()
             .btf(None)
+            .map_max_entries("EVENTS", capacity.event_bytes)
+            .map_max_entries("COUNTERS", capacity.counters)
+            .map_max_entries("ADMITTED", capacity.counters / 2)
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .load(PROGRAMS)

@@ -9,7 +9,6 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -19,7 +18,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use crate::{
     capture::CaptureError,
     live::Survey,
-    node::{self, Host, Symbols},
+    node::{self, Host},
     view::clean,
 };
 
@@ -100,8 +99,6 @@ impl Common {
         if !node::is_privileged() {
             return Err(CaptureError::NoPrivilege.into());
         }
-        // The first drop should not have to wait for them.
-        thread::spawn(Symbols::get);
         let root = self.host_root.as_deref();
         let host = Host::open(root)
             .with_context(|| format!("cannot read the node's files at {}", root.unwrap_or("/".as_ref()).display()))?;

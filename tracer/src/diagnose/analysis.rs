@@ -111,3 +111,6 @@ impl Analysis {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -83,15 +83,11 @@ impl Inquiry {
         });
         let in_transit = latest.as_ref().is_none_or(|(_, path)| path.end == End::InTransit);
         let limit = if in_transit { self.patience.in_transit } else { self.patience.usually };
-        // A drop that has been seen is about to be explained.
-        if state.now.since(self.started) < limit
-            || latest.as_ref().is_some_and(|(_, path)| path.end == End::Dropped)
-                && state.now.since(self.started) < limit + GRACE
-        {
+        if state.now.since(self.started) < limit {
             return None;
         }
         let Some((flow, (direction, path))) = flow.zip(latest) else { return Some(self.untraced(state)) };
-        let failure = Failure { kind: FailureKind::Unanswered, direction, path, answer: None, is_over: false };
+        let failure = Failure { kind: FailureKind::of_silence(&path), direction, path, answer: None, is_over: false };
         Some(Case::new(state, &analysis.flows, flow, &failure).finding())
     }
 

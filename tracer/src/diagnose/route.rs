@@ -265,3 +265,68 @@ fn unanswered_turn(rule: &Rule) -> Turn {
     };
     Turn { rule: Some((rule.priority, Basis::Inferred)), table, result }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    const ANY: &str = "0.0.0.0/0";
+
+    fn decide(rules: Vec<Rule>, mark: u32, exit: Option<u32>) -> String {
+        let routes = vec![
+            route(254, ANY, 2, Some("10.0.1.1")),
+            route(254, "10.0.2.0/24", 2, None),
+            route(7, ANY, 3, Some("10.0.3.1")),
+        ];
+        let rules = [rules, vec![rule(32766, ANY, 254)]].concat();
+        let netns = Netns { links: vec![veth(2, "eth0", 0), veth(3, "eth1", 1)], rules, routes, ..Netns::default() };
+        let key = RouteKey { src: ip("10.0.1.21"), dst: ip("8.8.8.8"), mark, ingress: IfIndex(3) };
+        Router {
+            netns: &netns,
+            query: Query { key, protocol: Protocol::Tcp, ports: (4000, 443) },
+            exit: exit.map(IfIndex),
+        }
+        .inferred()
+        .describe()
+    }
+
+    #[test]
+    fn rules_select_as_the_kernel_does() {
+        let to_7 = || rule(10, ANY, 7);
+        let selected = [
+            rule(10, "10.0.1.0/24", 7),
+            Rule { mark: Some((0x80, 0x80)), ..to_7() },
+            Rule { ingress: Some("eth1".to_owned()), dst_ports: Some(443..=443), protocol: Some(6), ..to_7() },
+            Rule { inverted: true, ..rule(10, "10.9.0.0/16", 7) },
+        ];
+        for rule in selected {
+            assert_eq!(
+                decide(vec![rule], 0x4080, None),
+                "mark 0x4080, rule 10 -> table 7: default via 10.0.3.1 dev eth1"
+            );
+        }
+        let passed_over = [
+            vec![Rule { mark: Some((0x80, u32::MAX)), ..to_7() }],
+            vec![Rule { inverted: true, ..rule(10, "fd00::/8", 7) }],
+            vec![Rule { action: RuleAction::Goto(32766), ..rule(5, ANY, 0) }, to_7()],
+        ];
+        for rules in passed_over {
+            assert_eq!(decide(rules, 0x4080, None), "mark 0x4080, rule 32766 -> main: default via 10.0.1.1 dev eth0");
+        }
+    }
+
+    #[test]
+    fn a_suppressed_route_is_a_miss_and_a_rule_can_reject() {
+        let rules = vec![
+            Rule { suppress_prefix: Some(0), ..rule(5, ANY, 254) },
+            Rule { action: RuleAction::Reject(Rejection::Prohibit), ..rule(6, ANY, 0) },
+        ];
+        assert_eq!(decide(rules, 0, None), "mark 0x0, rule 5 -> main: no route; rule 6: prohibit");
+    }
+
+    #[test]
+    fn state_that_contradicts_the_packet_is_not_shown() {
+        assert_eq!(decide(Vec::new(), 0, Some(3)), "mark 0x0, to eth1, which the routes as read do not explain");
+    }
+}

@@ -15,8 +15,10 @@ pub fn reason(site: &DropSite) -> Option<Reason<'_>> {
         return Some(Reason { name, inferred: false });
     }
     // The callers are listed too, since compilers inline the functions that free.
-    let name = match site.function.as_deref()? {
-        "ip_rcv_core" | "ip_rcv" | "ip_list_rcv" | "ip6_rcv_core" | "ipv6_rcv" | "ipv6_list_rcv" if site.other_host => {
+    let name = match site.function.as_deref().unwrap_or_default() {
+        "" | "ip_rcv_core" | "ip_rcv" | "ip_list_rcv" | "ip6_rcv_core" | "ipv6_rcv" | "ipv6_list_rcv"
+            if site.other_host =>
+        {
             "OTHERHOST"
         }
         "nf_hook_slow" | "nft_do_chain" => "NETFILTER_DROP",
@@ -82,9 +84,12 @@ pub fn has_reason(sighting: &Sighting, name: &str) -> bool {
     site_of(sighting).is_some_and(|(_, reason, _)| reason == name)
 }
 
-/// A free in mid-connection for no known reason. TCP will tell whether it was a loss, by sending the data again.
+/// A free for no known reason, in mid-connection or at an unknown place. It was a loss only if the data is sent again
+/// or the answer stays away.
 pub fn is_doubtful(sighting: &Sighting) -> bool {
-    has_reason(sighting, "") && sighting.packet.segment().is_some_and(|segment| !segment.syn)
+    let is_mid_connection = sighting.packet.segment().is_some_and(|segment| !segment.syn);
+    site_of(sighting)
+        .is_some_and(|(_, reason, function)| reason.is_empty() && (is_mid_connection || function.is_empty()))
 }
 
 /// Losing it breaks nothing: the connection is ending, or the answer came after its socket closed.

@@ -63,6 +63,13 @@ pub enum FailureKind {
     Unanswered,
 }
 
+impl FailureKind {
+    /// Silence confirms a drop that was in doubt.
+    pub fn of_silence(path: &Path) -> Self {
+        if path.end == End::Dropped { Self::Dropped } else { Self::Unanswered }
+    }
+}
+
 /// Who the ends are, as far as this node knows. Names are kept after their owners are gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Parties {
@@ -220,6 +227,7 @@ impl Flow {
             self.pass(direction, path);
         } else if drops::is_doubtful(last) {
             self.side_mut(direction).doubtful = Some(path.clone());
+            self.pass(direction, path);
         } else if !drops::is_dispensable(last, is_reply) {
             self.lose(direction, path);
         }
@@ -281,11 +289,11 @@ impl Flow {
         }
     }
 
-    /// Takes in a packet that was not dropped.
+    /// Takes in a packet that is not known to be lost.
     fn pass(&mut self, direction: Direction, path: &Arc<Path>) {
         let (first, packet) = (path.first(), path.first().packet);
         if let Some(failure) = &mut self.failure
-            && path.end != End::InTransit
+            && matches!(path.end, End::Left | End::Arrived)
             && first.time > failure.path.first().time
         {
             let lost = failure.path.last().packet;
@@ -360,7 +368,7 @@ impl Flow {
                 .active_failure()
                 .is_none_or(|known| known.kind == FailureKind::Unanswered && known.direction == direction);
             if now.since(wait.since) >= patience && (!is_data || wait.sent >= STALL_REPEATS) && is_news {
-                self.fail(FailureKind::Unanswered, direction, wait.path.clone(), None);
+                self.fail(FailureKind::of_silence(&wait.path), direction, wait.path.clone(), None);
             }
         }
     }

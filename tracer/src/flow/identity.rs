@@ -64,8 +64,7 @@ fn is_translation(earlier: &Sighting, later: &Sighting) -> bool {
         (Point::Receive(_), _) => earlier.netns == later.netns && later.ingress == earlier.device,
         _ => earlier.netns == later.netns && later.ingress == earlier.ingress,
     };
-    let has_random_seq = later.packet.segment().is_some_and(|segment| segment.seq != 0);
-    by_conntrack || has_random_seq || later.followed && is_next_hop
+    by_conntrack || is_next_hop && later.followed && later.buffer == earlier.buffer
 }
 
 /// Whether segmentation could have cut `part` from `whole`, or GRO have merged it into `whole`.

@@ -4,7 +4,7 @@ use super::{
     Step, drops,
     journey::{Journey, JourneyId},
 };
-use crate::trace::{Conntrack, IfIndex, NodeState, Packet, Point, Role, Sighting, Tuple};
+use crate::trace::{Conntrack, IfIndex, Link, NodeState, Packet, Point, Role, Sighting, Tuple};
 
 #[derive(Clone, Debug)]
 pub struct Path {
@@ -42,7 +42,7 @@ impl Path {
             let is_loss = end == End::Dropped && !is_excused(&sighting(index).packet);
             (is_loss, end, !is_stray(sighting(index), state), std::cmp::Reverse(index))
         })?;
-        if is_stray(sighting(last), state) && !is_from_here(sighting(0), state) {
+        if is_stray(sighting(last), state) && !is_undeliverable(sighting(last), state) {
             return None;
         }
         let mut steps: Vec<_> = journey.ancestry(last).map(|index| journey.steps[index].clone()).collect();
@@ -136,11 +136,16 @@ fn is_stray(sighting: &Sighting, state: &NodeState) -> bool {
     drops::has_reason(sighting, "OTHERHOST") && !is_for_us
 }
 
-/// Whether the journey was seen from a pod of this node on, so that no copy of it went unseen.
-fn is_from_here(first: &Sighting, state: &NodeState) -> bool {
-    match first.point {
-        Point::Receive(_) => first.netns == Some(state.node.id) && role_at(first, state) == Some(Role::PodLink),
-        Point::Transmit(_) | Point::Netfilter { .. } => first.ingress.is_none(),
-        _ => false,
-    }
+/// Whether a flooded frame was made here for a MAC that nothing here has. The copy that matters may have gone unreported,
+/// so the state has to tell.
+fn is_undeliverable(sighting: &Sighting, state: &NodeState) -> bool {
+    let (node, sender) = (&state.node, sighting.packet.sender());
+    let namespaces = || state.pod_namespaces().filter_map(|id| state.netns(id)).chain([&**node]);
+    let is_owned = |mac| namespaces().flat_map(|netns| &netns.links).any(|link| link.mac == Some(mac));
+    let leads_out_of_sight = |port: &Link| state.pod_behind(port.index).is_none_or(|pod| pod.netns.is_none());
+    let is_bridge_port =
+        |link: &&Link| link.master.and_then(|master| state.role(node.id, master)) == Some(Role::Bridge);
+    (node.owns(sender) || state.pod_at(sender).is_some())
+        && sighting.frame.is_some_and(|frame| !is_owned(frame.dst))
+        && !node.links.iter().filter(is_bridge_port).any(leads_out_of_sight)
 }

@@ -177,6 +177,3 @@ fn direction_of(path: &Path) -> Direction {
     };
     if is_reply { Direction::Reply } else { Direction::Request }
 }
-
-#[cfg(test)]
-mod tests;

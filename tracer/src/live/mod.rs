@@ -15,7 +15,7 @@ pub use origin::{Origin, locate};
 pub use survey::Survey;
 
 use crate::{
-    capture::{Capture, CaptureError, Selection},
+    capture::{Capacity, Capture, CaptureError, Selection},
     flow::Filter,
     trace::{NodeState, Record},
 };
@@ -40,7 +40,10 @@ pub struct Live {
 impl Live {
     /// Returns once every probe is attached.
     pub fn start(mut survey: Survey, interest: Interest) -> Result<Self, CaptureError> {
-        let capture = Capture::start()?;
+        let capture = Capture::start(match interest {
+            Interest::Flows(_) => Capacity::WHOLE_NODE,
+            Interest::Connection(_) => Capacity::ONE_CONNECTION,
+        })?;
         let (state, backlog) = (survey.state().clone(), survey.take_records());
         let mut live = Self { capture, interest, state, backlog, updates: watch::spawn(survey) };
         live.aim();

@@ -148,20 +148,8 @@ fn everything(family: AddressFamily) -> Option<IpNet> {
 fn rule(payload: &[u8]) -> Option<Rule> {
     let RuleMessage { header, attributes, .. } = parse(payload)?;
     let (mut table, mut target, mut mark, mut mask) = (u32::from(header.table), 0, None, None);
-    let mut rule = Rule {
-        priority: 0,
-        src: everything(header.family)?,
-        dst: None,
-        mark: None,
-        ingress: None,
-        protocol: None,
-        src_ports: None,
-        dst_ports: None,
-        has_other_selectors: header.tos != 0,
-        inverted: header.flags.contains(RuleFlags::Invert),
-        suppress_prefix: None,
-        action: RuleAction::Continue,
-    };
+    let mut rule = Rule::new(0, everything(header.family)?, RuleAction::Continue);
+    (rule.has_other_selectors, rule.inverted) = (header.tos != 0, header.flags.contains(RuleFlags::Invert));
     for attribute in attributes {
         match attribute {
             RuleAttribute::Priority(priority) => rule.priority = priority,

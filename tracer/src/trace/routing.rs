@@ -48,6 +48,26 @@ pub struct Rule {
     pub action: RuleAction,
 }
 
+impl Rule {
+    /// One that selects by source alone.
+    pub fn new(priority: u32, src: IpNet, action: RuleAction) -> Self {
+        Self {
+            priority,
+            src,
+            dst: None,
+            mark: None,
+            ingress: None,
+            protocol: None,
+            src_ports: None,
+            dst_ports: None,
+            has_other_selectors: false,
+            inverted: false,
+            suppress_prefix: None,
+            action,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RuleAction {
     Lookup(TableId),

@@ -1,0 +1,48 @@
+//! Which packets the kernel programs follow.
+
+use bytemuck::Zeroable;
+use podpath_ebpf::{
+    counter::{Counter, REFRESH_INTERVAL},
+    headers::{Headers, content, tcp},
+};
+
+fn segment(tcp_flags: u8, seq: u32, payload: u32) -> Headers {
+    Headers { content: content::TCP, tcp_flags, seq, payload, length: payload + 40, ..Headers::zeroed() }
+}
+
+fn follows(counter: &mut Counter, headers: Headers, now: u64) -> bool {
+    counter.count(&headers, now) && counter.take_allowance(now)
+}
+
+#[test]
+fn only_news_is_followed_and_everything_is_counted() {
+    let (mut counter, start) = (Counter::zeroed(), u32::MAX - 150);
+    let data = |index: u32| segment(tcp::ACK, start.wrapping_add(1 + index * 100), 100);
+    let packets = [
+        segment(tcp::SYN, start, 0),
+        segment(tcp::SYN, start, 0),
+        data(0),
+        data(1),
+        data(2),
+        data(1),
+        segment(tcp::ACK, 150, 0),
+    ];
+    assert_eq!(
+        packets.map(|headers| follows(&mut counter, headers, 5)),
+        [true, true, false, false, false, true, false]
+    );
+    assert_eq!((counter.packets, counter.bytes, counter.retransmissions), (7, 680, 2));
+
+    assert!(follows(&mut counter, data(3), 5 + REFRESH_INTERVAL));
+    assert!(follows(&mut counter, segment(tcp::SYN, 77, 0), 6 + REFRESH_INTERVAL));
+    assert_eq!((counter.packets, counter.retransmissions), (1, 0), "a new connection starts afresh");
+}
+
+#[test]
+fn a_storm_of_repeats_is_followed_a_few_times_a_second() {
+    let mut counter = Counter::zeroed();
+    let followed = (0..3000)
+        .filter(|tick| follows(&mut counter, segment(tcp::ACK, 1, 100), tick * REFRESH_INTERVAL / 1000))
+        .count();
+    assert_eq!(followed, 3 * 8);
+}

@@ -1,0 +1,160 @@
+//! The kernel programs' parser, against packets built by an independent library.
+
+use std::net::IpAddr;
+
+use bytemuck::Zeroable;
+use etherparse::{
+    EtherType, Icmpv4Type, Icmpv6Type, IpHeaders, IpNumber, Ipv4Header, Ipv6Extensions, Ipv6Header, Ipv6RawExtHeader,
+    PacketBuilder, PacketBuilderStep, icmpv4, icmpv6,
+};
+use podpath_ebpf::{
+    headers::{Headers, Tuple, content, protocol, tcp},
+    parse::{ParseSettings, SNAP_LENGTH, Snap},
+};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+const TUNNEL_PORT: u16 = 8472;
+
+/// `leftovers` is what the scratch space held before.
+fn parse(packet: &[u8], leftovers: u8) -> Option<Headers> {
+    let (mut snap, mut headers) = (Snap::zeroed(), Headers::zeroed());
+    let captured = packet.len().min(SNAP_LENGTH);
+    snap.bytes.fill(leftovers);
+    snap.bytes[..captured].copy_from_slice(&packet[..captured]);
+    (snap.captured, snap.length) = (captured as u16, packet.len() as u32);
+    snap.parse(&ParseSettings { digest_secret: 0x1234_5678_9abc, tunnel_ports: [TUNNEL_PORT, 0, 0, 0] }, &mut headers)
+        .then_some(headers)
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Hosts {
+    is_ipv6: bool,
+    /// IPv4 options or an IPv6 extension header.
+    has_extras: bool,
+    src: u8,
+    dst: u8,
+}
+
+fn hosts() -> impl Strategy<Value = Hosts> {
+    any::<(bool, bool, u8, u8)>().prop_map(|(is_ipv6, has_extras, src, dst)| Hosts { is_ipv6, has_extras, src, dst })
+}
+
+impl Hosts {
+    fn address(self, host: u8) -> IpAddr {
+        if self.is_ipv6 { [0xfd00, 0, 0, 0, 0, 0, 0, host.into()].into() } else { [10, 0, 0, host].into() }
+    }
+
+    fn tuple(self, protocol: u32, src_port: u16, dst_port: u16) -> Tuple {
+        Tuple { src: self.address(self.src).into(), dst: self.address(self.dst).into(), src_port, dst_port, protocol }
+    }
+
+    fn builder(self) -> PacketBuilderStep<IpHeaders> {
+        PacketBuilder::ip(match (self.address(self.src), self.address(self.dst)) {
+            (IpAddr::V4(src), IpAddr::V4(dst)) => {
+                let mut header = Ipv4Header::new(0, 64, IpNumber::UDP, src.octets(), dst.octets()).unwrap();
+                header.options = (&[1; 8][..if self.has_extras { 8 } else { 0 }]).try_into().unwrap();
+                IpHeaders::Ipv4(header, Default::default())
+            }
+            (IpAddr::V6(src), IpAddr::V6(dst)) => {
+                let header =
+                    Ipv6Header { source: src.octets(), destination: dst.octets(), hop_limit: 64, ..Default::default() };
+                let hop_by_hop_options =
+                    self.has_extras.then(|| Ipv6RawExtHeader::new_raw(IpNumber::UDP, &[0; 6]).unwrap());
+                IpHeaders::Ipv6(header, Ipv6Extensions { hop_by_hop_options, ..Default::default() })
+            }
+            _ => unreachable!("both are of one family"),
+        })
+    }
+
+    fn udp(self, src_port: u16, dst_port: u16, payload: &[u8]) -> Vec<u8> {
+        let mut packet = Vec::new();
+        self.builder().udp(src_port, dst_port).write(&mut packet, payload).unwrap();
+        packet
+    }
+
+    fn syn(self, src_port: u16, seq: u32, payload: &[u8]) -> Vec<u8> {
+        let mut packet = Vec::new();
+        self.builder().tcp(src_port, 80, seq, 1000).syn().ece().write(&mut packet, payload).unwrap();
+        packet
+    }
+
+    fn wrap(self, vni: u32, inner: &[u8]) -> Vec<u8> {
+        let kind = if inner[0] >> 4 == 6 { EtherType::IPV6 } else { EtherType::IPV4 };
+        self.udp(
+            50_000,
+            TUNNEL_PORT,
+            &[&[8, 0, 0, 0][..], &(vni << 8).to_be_bytes(), &[2; 12], &kind.0.to_be_bytes(), inner].concat(),
+        )
+    }
+
+    fn port_unreachable(self, quoted: &[u8]) -> Vec<u8> {
+        let mut packet = Vec::new();
+        if self.is_ipv6 {
+            self.builder()
+                .icmpv6(Icmpv6Type::DestinationUnreachable(icmpv6::DestUnreachableCode::Port))
+                .write(&mut packet, quoted)
+                .unwrap();
+        } else {
+            self.builder()
+                .icmpv4(Icmpv4Type::DestinationUnreachable(icmpv4::DestUnreachableHeader::Port))
+                .write(&mut packet, quoted)
+                .unwrap();
+        }
+        packet
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_segment_reads_the_same_inside_a_tunnel(inner in hosts(), outer in hosts(), port: u16, seq: u32, vni in 0..1u32 << 24, payload in vec(any::<u8>(), 0..300)) {
+        let packet = inner.syn(port, seq, &payload);
+        let bare = parse(&packet, 0).unwrap();
+        prop_assert_eq!(bare.tuple, inner.tuple(protocol::TCP, port, 80));
+        prop_assert_eq!((bare.seq, bare.tcp_flags, bare.payload as usize, bare.length as usize), (seq, tcp::SYN, payload.len(), packet.len()));
+        let expected = Headers { outer: outer.tuple(protocol::UDP, 50_000, TUNNEL_PORT), vni, ..bare };
+        prop_assert_eq!(parse(&outer.wrap(vni, &packet), 0xff), Some(expected));
+    }
+
+    #[test]
+    fn an_icmp_error_answers_the_flow_it_quotes(flow in hosts(), router: u8, port: u16, seq: u32, about_tunnel: bool) {
+        let (reporter, outer) = (Hosts { src: router, has_extras: false, ..flow }, Hosts { src: 1, dst: 2, has_extras: false, ..flow });
+        let quoted = if about_tunnel { outer.wrap(1, &flow.syn(port, seq, &[])) } else { flow.syn(port, seq, &[]) };
+        // Routers need quote only eight bytes of the transport header.
+        let error = parse(&reporter.port_unreachable(&quoted[..quoted.len() - 12]), 0).unwrap();
+        prop_assert_eq!((error.content, error.tuple, error.seq), (content::ICMP_ERROR, flow.tuple(protocol::TCP, port, 80).reversed(), seq));
+        prop_assert_eq!(IpAddr::from(error.reporter), flow.address(router));
+        prop_assert_eq!(error.outer_is_quoted == 1 && error.outer.src_port == TUNNEL_PORT, about_tunnel);
+    }
+
+    #[test]
+    fn a_datagrams_digest_follows_its_bytes_and_not_its_addresses(before in hosts(), after in hosts(), payload in vec(any::<u8>(), 1..20)) {
+        let digest = |hosts: Hosts, payload: &[u8], leftovers| parse(&hosts.udp(1, 53, payload), leftovers).unwrap().digest;
+        prop_assert_eq!(digest(before, &payload, 0), digest(after, &payload, 0xff));
+        prop_assert_ne!(digest(before, &payload, 0), digest(before, &[&[!payload[0]], &payload[1..]].concat(), 0));
+    }
+
+    #[test]
+    fn nothing_past_a_cut_or_damaged_packet_is_read(inner in hosts(), outer in hosts(), length in 0..200usize, damage in vec((0..120usize, any::<u8>()), 0..4)) {
+        let mut packet = outer.wrap(1, &inner.udp(1, 53, &[7; 60]));
+        damage.into_iter().for_each(|(at, byte)| packet[at] = byte);
+        packet.truncate(length);
+        prop_assert_eq!(parse(&packet, 0), parse(&packet, 0x45));
+    }
+}
+
+#[test]
+fn multicast_and_later_fragments_are_left_out() {
+    let packet = Hosts { is_ipv6: false, has_extras: false, src: 1, dst: 2 }.udp(1, 53, &[0; 16]);
+    assert!(parse(&packet, 0).is_some());
+    for (at, byte) in [(16, 224), (7, 1)] {
+        let mut changed = packet.clone();
+        changed[at] = byte;
+        assert_eq!(parse(&changed, 0), None);
+    }
+}
