@@ -1,6 +1,7 @@
 //! podpath's kernel programs: the entry points. They only observe, and tc programs always return "next".
 #![no_std]
 #![no_main]
+#![expect(clippy::needless_borrows_for_generic_args, reason = "a map key passed by value is copied to the small stack")]
 
 mod follow;
 mod kernel;

@@ -10,7 +10,7 @@ use crate::trace::{Conntrack, IfIndex, Link, NodeState, Packet, Point, Role, Sig
 pub struct Path {
     pub(super) journey: JourneyId,
     /// Never empty.
-    pub steps: Vec<Step>,
+    pub steps: Box<[Step]>,
     pub end: End,
 }
 
@@ -45,7 +45,7 @@ impl Path {
         if is_stray(sighting(last), state) && !is_undeliverable(sighting(last), state) {
             return None;
         }
-        let mut steps: Vec<_> = journey.ancestry(last).map(|index| journey.steps[index].clone()).collect();
+        let mut steps: Box<[_]> = journey.ancestry(last).map(|index| journey.steps[index].clone()).collect();
         steps.reverse();
         Some(Self { journey: id, steps, end })
     }

@@ -1,6 +1,6 @@
 //! All flows, and which of them each packet belongs to.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{cmp::Reverse, net::IpAddr, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
@@ -11,6 +11,10 @@ use crate::trace::{Content, NodeState, Record, Segment, Tally, Time, Tuple};
 const KEEP_HEALTHY: Duration = Duration::from_secs(60);
 const KEEP_FAILED: Duration = Duration::from_secs(6 * 60);
 const MAX_FLOWS: usize = 100_000;
+/// Failures take more memory. Beyond this many, the sources that have the most lose their oldest.
+const MAX_FAILED_FLOWS: usize = 10_000;
+/// A flood is swept after this many new flows, however little time has passed.
+const SWEEP_FLOWS: u64 = 5_000;
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -26,7 +30,8 @@ pub struct Flows {
     /// When a reply last came through a tunnel from each peer.
     tunnel_replies: HashMap<IpAddr, Time>,
     last_review: Time,
-    last_sweep: Time,
+    /// When, and `next_id` then.
+    last_sweep: (Time, u64),
     swept: bool,
 }
 
@@ -100,7 +105,7 @@ impl Flows {
                 self.waiting.insert(*id);
             }
         }
-        if state.now.since(self.last_sweep) >= SWEEP_INTERVAL || self.flows.len() > MAX_FLOWS {
+        if state.now.since(self.last_sweep.0) >= SWEEP_INTERVAL || self.next_id - self.last_sweep.1 >= SWEEP_FLOWS {
             self.sweep(state.now);
         }
     }
@@ -144,21 +149,41 @@ impl Flows {
     }
 
     fn sweep(&mut self, now: Time) {
-        self.last_sweep = now;
+        self.last_sweep = (now, self.next_id);
         let before = self.flows.len();
         let expiry = |flow: &Flow| flow.last_seen + if flow.failure.is_some() { KEEP_FAILED } else { KEEP_HEALTHY };
         let mut cutoff = now;
         if before > MAX_FLOWS {
-            // A tenth goes at once, so that a full table is not swept at every tick.
             let mut expiries: Vec<_> = self.flows.values().map(expiry).collect();
-            cutoff = cutoff.max(*expiries.select_nth_unstable(before - MAX_FLOWS * 9 / 10).1);
+            cutoff = cutoff.max(*expiries.select_nth_unstable(before - MAX_FLOWS - 1).1);
         }
         self.flows.retain(|_, flow| expiry(flow) > cutoff);
+        self.thin_out_failures();
         if self.flows.len() < before {
             self.swept = true;
             self.requests.retain(|_, id| self.flows.contains_key(id));
         }
         self.tunnel_replies.retain(|_, time| now.since(*time) < KEEP_HEALTHY);
+    }
+
+    /// So that a port scan does not push out the one failure that matters.
+    fn thin_out_failures(&mut self) {
+        let mut failed: Vec<_> = self
+            .flows
+            .values()
+            .filter(|flow| flow.failure.is_some())
+            .map(|flow| (flow.tuple.src.address, Reverse(flow.last_seen), flow.id))
+            .collect();
+        if failed.len() <= MAX_FAILED_FLOWS {
+            return;
+        }
+        failed.sort_unstable();
+        let by_source = failed.chunk_by(|a, b| a.0 == b.0);
+        let mut ranked: Vec<_> =
+            by_source.flat_map(|flows| flows.iter().enumerate().map(|(rank, &(_, age, id))| (rank, age, id))).collect();
+        for (.., id) in ranked.select_nth_unstable(MAX_FAILED_FLOWS - 1).2 {
+            self.flows.remove(id);
+        }
     }
 }
 

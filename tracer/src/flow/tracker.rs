@@ -59,7 +59,7 @@ impl Tracker {
         let tips = parents.into_iter().map(|(id, parent)| (id, self.add(id, parent, sighting.clone()))).collect();
         self.by_buffer.insert(sighting.buffer, tips);
         while self.open.len() > MAX_OPEN
-            && let Some(&oldest) = self.open.keys().find(|id| !self.unsettled.contains(id))
+            && let Some(&oldest) = self.open.keys().next().filter(|id| !self.unsettled.contains(id))
         {
             self.close(oldest);
         }

@@ -108,6 +108,19 @@ fn a_failing_flow_outlasts_a_crash_back_off_and_a_healthy_one_does_not() {
 }
 
 #[test]
+fn a_port_scan_does_not_push_out_an_older_failure() {
+    let mut stage = Stage::new("cart");
+    let drop = || Some(dropped(Some("NETFILTER_DROP"), None));
+    stage.send(syn(flow()), false, drop());
+    for port in 1..=10_500 {
+        stage.send(syn(tuple(Protocol::Tcp, "10.0.2.66:40000", &format!("10.0.1.21:{port}"))), false, drop());
+    }
+    stage.wait(3000);
+    assert_eq!(stage.analysis.flows().count(), 10_000);
+    assert!(stage.analysis.flows().any(|kept| kept.tuple == flow()));
+}
+
+#[test]
 fn the_docs_list_every_cause() {
     let docs = include_str!("../../../../docs/causes.md");
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/diagnose/causes")).unwrap();

@@ -72,7 +72,7 @@ fn sightings_of(plan: &Plan, number: u32) -> Vec<Sighting> {
     let sent = if plan.is_tcp { syn(before) } else { Packet { digest: Some(1), ..packet(before, Content::Udp, 8) } };
     let sent = Packet { ip_id: if plan.is_ipv6 { 0 } else { number + 1 }, ..sent };
     let forwarded = Packet { tuple: after, ttl: 63, ..sent };
-    let tunnel = plan.wrapped.then(|| Tunnel { src: before.src, dst: after.dst, vni: 1, is_quoted: false });
+    let tunnel = plan.wrapped.then_some(Tunnel { src: before.src, dst: after.dst, vni: 1, is_quoted: false });
     let conntrack = Some(Conntrack { original: before, reply: after.reversed(), is_reply: false });
     let onward = |device, packet| Sighting {
         ingress: IfIndex::new(POD_VETH),
