@@ -40,6 +40,9 @@ struct Settings {
     /// This is a throw-away machine whose kernel must have kprobes
     #[arg(long)]
     in_vm: bool,
+    /// Skip the scenarios that are marked `extended`
+    #[arg(long)]
+    basic: bool,
 }
 
 #[derive(Subcommand)]
@@ -73,10 +76,12 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
         Trial::test(name, || lab::isolated(run).map_err(|error| format!("{error:#}").into()))
     }
     let in_vm = settings().in_vm;
-    let scenarios = Scenario::names()?
-        .into_iter()
-        .map(|name| trial(format!("scenario::{name}"), move || Scenario::load(&name)?.run()));
-    let (mut trials, mut last) = (scenarios.collect::<Vec<_>>(), Vec::new());
+    let (mut trials, mut last) = (Vec::new(), Vec::new());
+    for name in Scenario::names()? {
+        let scenario = Scenario::load(&name)?;
+        let is_skipped = scenario.extended && settings().basic;
+        trials.push(trial(format!("scenario::{name}"), move || scenario.run()).with_ignored_flag(is_skipped));
+    }
     for &(name, needs, check) in checks::ALL {
         let trial = trial(format!("check::{name}"), check);
         match needs {

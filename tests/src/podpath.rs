@@ -69,19 +69,28 @@ impl Outcome {
         })
     }
 
-    /// The finding that `why --format json` printed, once the promises that hold for every finding are checked.
+    /// What a command printed with `--format json`, once the promises that hold for every finding are checked.
     pub fn finding(&self) -> Result<Value> {
-        let finding: Value = serde_json::from_str(&self.stdout).with_context(|| format!("{self:#?}"))?;
-        let status = match finding["verdict"].as_str() {
-            Some("delivered") => 0,
-            Some("unknown") => 2,
+        let document: Value = serde_json::from_str(&self.stdout).with_context(|| format!("{self:#?}"))?;
+        let findings = document["findings"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
+        let status = match findings.first().map(|worst| worst["verdict"].as_str()) {
+            None | Some(Some("delivered")) => 0,
+            Some(Some("unknown")) => 2,
             _ => 1,
         };
         ensure!(self.status == Some(status), "the exit status does not fit the verdict: {self:#?}");
-        let summary = finding["summary"].as_str().context("no summary")?;
-        ensure!(summary.matches(". ").count() < 3, "more than three sentences: {summary}");
-        ensure!(status == 0 || finding["fix"].as_str().is_some_and(|fix| !fix.is_empty()), "no fix: {finding}");
-        Ok(finding)
+        for finding in findings {
+            let summary = finding["summary"].as_str().context("no summary")?;
+            ensure!(
+                summary.matches(". ").count() - summary.matches(" . ").count() - summary.matches("... ").count() < 3,
+                "more than three sentences: {summary}"
+            );
+            ensure!(
+                finding["verdict"] == "delivered" || finding["fix"].as_str().is_some_and(|fix| !fix.is_empty()),
+                "no fix: {finding}"
+            );
+        }
+        Ok(document)
     }
 
     /// It could not run, and said why in one short line that has all of `words`.

@@ -50,9 +50,35 @@ pub struct Scenario {
     why: Vec<Why>,
     #[serde(default)]
     live: Vec<Live>,
+    /// All that `podpath doctor` must find, in order.
+    doctor: Option<Vec<Value>>,
+    /// Faults that are put in, checked and undone one after the other, in the same lab.
+    #[serde(default)]
+    case: Vec<Case>,
+    /// It is skipped on the kernels that get only the basic tests.
+    #[serde(default)]
+    pub extended: bool,
     /// Running the command that the first `why` suggests mends what the fault broke.
     #[serde(default)]
     fix_mends: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Case {
+    #[serde(default)]
+    fault: Scripts,
+    #[serde(default)]
+    undo: Scripts,
+    /// As for a scenario.
+    #[serde(default)]
+    breaks: Vec<Traffic>,
+    #[serde(default)]
+    fails: Vec<Traffic>,
+    ask: Option<String>,
+    expect: Option<Value>,
+    live: Option<Live>,
+    doctor: Option<Vec<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -118,7 +144,7 @@ impl Scenario {
     }
 
     pub fn run(&self) -> Result<()> {
-        ensure!(!self.why.is_empty() || !self.live.is_empty(), "the scenario checks nothing");
+        ensure!(!self.why.is_empty() || !self.live.is_empty() || !self.case.is_empty(), "the scenario checks nothing");
         let _lab = self.stage()?;
         let findings = self
             .why
@@ -126,6 +152,10 @@ impl Scenario {
             .map(|why| why.check().with_context(|| format!("why {}", why.ask)))
             .collect::<Result<Vec<_>>>()?;
         self.live.iter().try_for_each(|live| live.check().with_context(|| format!("podpath {}", live.options)))?;
+        self.doctor.as_deref().map(check_doctor).transpose()?;
+        for (index, case) in self.case.iter().enumerate() {
+            case.check().with_context(|| format!("case {}", index + 1))?;
+        }
         if self.fix_mends {
             let fix = findings[0]["fix"].as_str().unwrap_or_default().trim_start_matches("Now: ");
             let commands: Vec<_> = fix.lines().take_while(|line| !line.ends_with('.')).collect();
@@ -160,6 +190,36 @@ impl Scenario {
 
 fn apply(scripts: &Scripts) -> Result<()> {
     scripts.iter().try_for_each(|(namespace, script)| Namespace(namespace).shell(script).map(drop))
+}
+
+fn check_doctor(expected: &[Value]) -> Result<()> {
+    let report = podpath::run(NODE, &mut podpath::command(NODE, "doctor --format json"))?.finding()?;
+    let is_all = report["findings"].as_array().is_some_and(|findings| findings.len() == expected.len());
+    ensure!(
+        is_all && pattern::check(&expected.into(), &report["findings"]).is_ok(),
+        "doctor found:\n{}",
+        pattern::show(&report)
+    );
+    pattern::check(&serde_json::json!([{"name": "kprobes", "available": has_kprobes()}]), &report["kernel"])
+}
+
+impl Case {
+    fn check(&self) -> Result<()> {
+        ensure!(
+            self.ask.is_some() == self.expect.is_some()
+                && (self.ask.is_some() || self.live.is_some() || self.doctor.is_some()),
+            "it checks nothing"
+        );
+        self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;
+        apply(&self.fault)?;
+        self.breaks.iter().chain(&self.fails).try_for_each(Traffic::must_fail)?;
+        if let Some((ask, expect)) = self.ask.clone().zip(self.expect.clone()) {
+            Why { node: None, ask, expect, with_kprobes: None, without_kprobes: None }.check()?;
+        }
+        self.live.as_ref().map(Live::check).transpose()?;
+        self.doctor.as_deref().map(check_doctor).transpose()?;
+        apply(&self.undo)
+    }
 }
 
 impl Why {

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{Ipv6Addr, SocketAddrV6, TcpListener, UdpSocket},
+    net::{Ipv4Addr, Ipv6Addr, SocketAddrV6, TcpListener, UdpSocket},
     os::fd::AsRawFd,
     thread,
 };
@@ -46,13 +46,28 @@ impl Servers {
                 // After a shutdown the call returns with no sender.
                 while let Ok((length, Some(sender))) = recvfrom::<SockaddrIn6>(socket.as_raw_fd(), &mut datagram) {
                     if answers {
-                        let _ = socket.send_to(&datagram[..length], SocketAddrV6::from(sender));
+                        let _ = socket.send_to(&answer(&datagram[..length]), SocketAddrV6::from(sender));
                     }
                 }
             });
         }
         Ok(servers)
     }
+}
+
+/// An echo, unless it is a DNS query. Only names such as `10-0-2-20.shop.svc.cluster.local` exist, and give that address.
+fn answer(datagram: &[u8]) -> Vec<u8> {
+    const QUERY: [u8; 10] = [1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+    let [id_high, id_low, rest @ ..] = datagram else { return datagram.to_vec() };
+    let Some([length, labels @ ..]) = rest.strip_prefix(&QUERY) else { return datagram.to_vec() };
+    let (first, domain) = labels.split_at((*length).into());
+    let address = String::from_utf8_lossy(first).replace('-', ".").parse::<Ipv4Addr>().ok();
+    let (code, count, record) = match address.filter(|_| domain == b"\x04shop\x03svc\x07cluster\x05local\0\0\x01\0\x01")
+    {
+        Some(address) => (0, 1, [&[0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 5, 0, 4][..], &address.octets()].concat()),
+        None => (if first == b"broken" { 2 } else { 3 }, 0, Vec::new()),
+    };
+    [&[*id_high, *id_low, 0x81, 0x80 | code, 0, 1, 0, count, 0, 0, 0, 0], &datagram[12..], &record[..]].concat()
 }
 
 impl Drop for Servers {

@@ -45,6 +45,8 @@ enum Kind {
     /// Megabytes each way.
     TcpBulk,
     Udp,
+    /// 1200 bytes, which may not be fragmented.
+    UdpLarge,
     /// Identical datagrams that nobody answers.
     UdpOneWay,
     /// One large send, which the kernel cuts into datagrams.
@@ -105,6 +107,9 @@ impl Traffic {
             Kind::TcpBulk => bulk(&connect(target, timeout)?),
             Kind::Udp => {
                 datagrams(target, timeout, |socket| socket.send(b"hello").and_then(|_| socket.recv(&mut [0; 8])))
+            }
+            Kind::UdpLarge => {
+                datagrams(target, timeout, |socket| socket.send(&[7; 1200]).and_then(|_| socket.recv(&mut [0; 8])))
             }
             Kind::UdpOneWay => {
                 datagrams(target, timeout, |socket| (0..ONE_WAY_DATAGRAMS).map(|_| socket.send(b"hits:1|c")).sum())

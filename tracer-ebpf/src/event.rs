@@ -31,14 +31,12 @@ pub mod flag {
     pub const HAS_MACS: u32 = 1 << 1;
     /// `counter` is filled.
     pub const COUNTED: u32 = 1 << 2;
-    /// Conntrack takes it for a reply.
-    pub const REPLY: u32 = 1 << 3;
     /// The receiving device classed it as meant for another MAC.
     pub const OTHER_HOST: u32 = 1 << 4;
     /// The kernel gave a drop reason.
     pub const HAS_REASON: u32 = 1 << 5;
     /// The same memory was last reported with the same fingerprint, further back on the way.
-    pub const FOLLOWED: u32 = 1 << 6;
+    pub const FOLLOWED: u32 = 1 << 3;
 }
 
 #[repr(C)]
@@ -68,7 +66,8 @@ pub struct PacketEvent {
     pub detail: u32,
     /// The frame's destination and source, then the device's own.
     pub macs: [[u8; 6]; 3],
-    pub padding: [u8; 2],
+    /// The low bits of the skb's conntrack field: its `ip_conntrack_info`.
+    pub conntrack_info: u16,
 }
 
 impl PacketEvent {

@@ -24,7 +24,17 @@ pub fn ip(text: &str) -> IpAddr {
 
 pub fn veth(index: u32, name: &str, nsid: i32) -> Link {
     let peer = Some(Peer { nsid: Some(nsid), index: IfIndex(PEER_INDEX) });
-    Link { index: IfIndex(index), name: name.to_owned(), kind: LinkKind::Veth, mac: None, up: true, master: None, peer }
+    Link {
+        index: IfIndex(index),
+        name: name.to_owned(),
+        kind: LinkKind::Veth,
+        mac: None,
+        up: true,
+        mtu: 1500,
+        hairpin: false,
+        master: None,
+        peer,
+    }
 }
 
 pub fn address(device: u32, address: &str) -> LinkAddress {
@@ -86,6 +96,7 @@ pub fn sighting(netns: NetnsId, device: u32, point: Point, packet: Packet) -> Si
         device: IfIndex::new(device),
         packet,
         conntrack: None,
+        connection_state: connection_state::NEW,
         ingress: None,
         routed_to: None,
         mark: 0,
@@ -155,6 +166,10 @@ impl Stage {
         for _ in 0..milliseconds / 20 {
             self.now = self.now + Duration::from_millis(20);
             self.analysis.apply(Record::Tick(self.now));
+            for netns in self.analysis.take_requests() {
+                self.analysis
+                    .apply(Record::Inspection(Inspection { netns, time: self.now, ..Inspection::default() }.into()));
+            }
         }
     }
 }

@@ -20,7 +20,7 @@ const ALIASES: [(&str, &[&str]); 4] = [
     ("dash", &["sh"]),
     ("xtables-nft-multi", &["iptables-nft", "iptables-nft-restore", "ip6tables-nft", "ip6tables-nft-restore"]),
     ("xtables-legacy-multi", &["iptables-legacy", "ip6tables-legacy"]),
-    ("busybox", &["cat", "grep", "mkdir", "modprobe", "mount", "poweroff", "rm", "sleep", "stty", "uname"]),
+    ("busybox", &["cat", "grep", "mkdir", "modprobe", "mount", "poweroff", "rm", "sleep", "stty", "sysctl", "uname"]),
 ];
 /// What iptables and nft open as they run.
 const DATA: [&str; 2] = ["/usr/lib/x86_64-linux-gnu/xtables", "/etc/protocols"];
@@ -76,7 +76,7 @@ modprobe br_netfilter
 {{
     stty -onlcr <&1
     uname -r
-    podpath-lab --podpath /bin/podpath --data /lab --in-vm test --test-threads=2 --color=never -- "$(cat /lab/filter)"
+    podpath-lab --podpath /bin/podpath --data /lab --in-vm ${{lab_options:+--$lab_options}} test --test-threads=2 --color=never -- "$(cat /lab/filter)"
     echo "{STATUS_MARK}$?"
 }} > /dev/ttyS1 2>&1
 poweroff -f

@@ -14,6 +14,7 @@ pub const LAB_PACKAGES: &[(&str, &str)] = &[
     ("iptables", "iptables-nft"),
     ("nftables", "nft"),
     ("ethtool", "ethtool"),
+    ("procps", "sysctl"),
     ("tmux", "tmux"),
     ("util-linux", "setpriv"),
 ];

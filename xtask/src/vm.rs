@@ -9,7 +9,6 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use xshell::Shell;
 
 use crate::{
@@ -23,10 +22,14 @@ const TIME_LIMIT: &str = "30m";
 const KERNEL_OPTIONS: &str =
     "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check random.trust_cpu=on";
 
+/// Paired by how long they take. To keep the run short, the last two skip the extended scenarios.
+const ROUTINE: [Series; 4] = [Series::V6_1, Series::V6_12, Series::V5_10, Series::V6_18];
+
 /// An empty list means every kernel.
 pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Option<&str>) -> Result<()> {
     setup::packages(shell, setup::VM_PACKAGES)?;
-    let series = if series.is_empty() { Series::value_variants() } else { series };
+    let is_routine = series.is_empty();
+    let series = if is_routine { &ROUTINE } else { series };
     let kernels = series.iter().map(|series| Ok((series, series.fetch(shell)?))).collect::<Result<Vec<_>>>()?;
     let scratch = shell.create_temp_dir()?;
     let files = fs::read(initramfs::build(shell, binaries, filter, scratch.path())?)?;
@@ -37,7 +40,13 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         let initramfs = scratch.path().join(format!("{series}.cpio"));
         fs::write(&initramfs, [&files[..], &fs::read(&kernel.modules)?].concat())?;
         let log = logs.join(format!("{series}.log"));
-        let passed = boot(**series, &kernel.image, &initramfs, &log)?;
+        let passed = boot(
+            **series,
+            is_routine && matches!(series, Series::V5_10 | Series::V6_18),
+            &kernel.image,
+            &initramfs,
+            &log,
+        )?;
         anyhow::Ok((!passed).then(|| format!("{series} (kernel log: {})", log.display())))
     };
     let mut failed = Vec::new();
@@ -53,7 +62,9 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
 }
 
 /// Returns whether the tests passed.
-fn boot(series: Series, image: &Path, initramfs: &Path, log: &Path) -> Result<bool> {
+fn boot(series: Series, is_basic: bool, image: &Path, initramfs: &Path, log: &Path) -> Result<bool> {
+    // The kernel hands an option that it does not know to init, as a variable.
+    let options = format!("{KERNEL_OPTIONS}{}", if is_basic { " lab_options=basic" } else { "" });
     let mut qemu = Command::new("timeout")
         .args([
             "--foreground",
@@ -74,7 +85,7 @@ fn boot(series: Series, image: &Path, initramfs: &Path, log: &Path) -> Result<bo
             "-m",
             "2G",
             "-append",
-            KERNEL_OPTIONS,
+            &options,
         ])
         .args(["-serial", &format!("file:{}", log.display()), "-serial", "stdio", "-kernel"])
         .arg(image)

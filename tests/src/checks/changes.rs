@@ -73,7 +73,7 @@ pub fn state_stays_current() -> Result<()> {
 
     Namespace("n1").shell("ip rule del pref 1536")?;
     tracer
-        .repeat_until(&json!({"cause": "missing-source-rule", "destination": "shop/new:80"}), || traffic.must_fail())?;
+        .repeat_until(&json!({"cause": "missing-source-rule", "destination": "shop/new:80", "changes": [["rule 1536 (from 10.0.1.21 lookup 2) was deleted"]]}), || traffic.must_fail())?;
 
     // A change inside a pod.
     Namespace("cart").shell("ip neighbour replace 169.254.1.1 lladdr 02:00:00:00:00:99 dev eth0 nud permanent")?;

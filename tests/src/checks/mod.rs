@@ -1,11 +1,13 @@
 //! Tests that need more than a scenario file can say.
 
 mod changes;
+mod conntrack;
 mod harm;
 mod identity;
 mod messages;
 mod output;
 mod places;
+mod sockets;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -38,6 +40,9 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("terminal", Needs::Host, output::terminal),
     ("debug-pod", Needs::Nothing, places::debug_pod),
     ("pods-without-records", Needs::Nothing, places::pods_without_records),
+    ("wrong-address-and-full-queue", Needs::Nothing, sockets::wrong_address_and_full_queue),
+    ("snat-ports-used-up", Needs::Nothing, conntrack::snat_ports_used_up),
+    ("conntrack-table-full", Needs::WholeVm, conntrack::table_full),
     ("host-network-pod", Needs::WholeVm, places::host_network_pod),
     ("hidden-symbols", Needs::WholeVm, messages::hidden_symbols),
     ("lockdown", Needs::WholeVm, messages::lockdown),

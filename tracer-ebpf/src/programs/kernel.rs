@@ -161,7 +161,7 @@ impl Skb {
 
     #[inline(always)]
     pub fn read_conntrack(self, event: &mut PacketEvent) {
-        const IS_REPLY: u64 = 3;
+        event.conntrack_info = 0;
         // A wrapped packet's entry is the tunnel's, not the flow's.
         if layout!(skb_nfct) == ABSENT.into()
             || layout!(conntrack_original) == ABSENT.into()
@@ -171,12 +171,10 @@ impl Skb {
         }
         let tagged: u64 = read(self.0 + layout!(skb_nfct));
         let entry = tagged & !7;
+        event.conntrack_info = tagged as u16 & 7;
         if entry != 0 {
             read_conntrack_tuple(entry + layout!(conntrack_original), &mut event.original);
             read_conntrack_tuple(entry + layout!(conntrack_reply), &mut event.reply);
-            if tagged & 7 >= IS_REPLY {
-                event.flags |= flag::REPLY;
-            }
         }
     }
 

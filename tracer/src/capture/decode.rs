@@ -98,8 +98,15 @@ impl Decoder {
             conntrack: tuple(&event.original).zip(tuple(&event.reply)).map(|(original, reply)| Conntrack {
                 original,
                 reply,
-                is_reply: has(flag::REPLY),
+                is_reply: event.conntrack_info >= 3,
             }),
+            connection_state: match (event.original.protocol, event.conntrack_info) {
+                (0, 7) => connection_state::UNTRACKED,
+                (0, _) => connection_state::INVALID,
+                (_, 0 | 3) => connection_state::ESTABLISHED,
+                (_, 2) => connection_state::NEW,
+                _ => connection_state::RELATED,
+            },
             ingress: IfIndex::new(event.ingress),
             routed_to: IfIndex::new(event.routed_to),
             mark: event.mark,

@@ -3,6 +3,7 @@
 mod btf;
 mod decode;
 mod error;
+mod features;
 mod maps;
 mod probes;
 mod tallies;
@@ -29,7 +30,12 @@ use self::{
     probes::Probes,
     tallies::Tallies,
 };
-pub use self::{error::CaptureError, maps::Selection, probes::Watched};
+pub use self::{
+    error::CaptureError,
+    features::features,
+    maps::Selection,
+    probes::{Watched, tcx_programs},
+};
 use crate::{
     node::Symbols,
     trace::{Coverage, LinkKind, MissingProbe, NodeState, Probe, Record, Time},
@@ -81,10 +87,10 @@ impl Capture {
         log::debug!("reading the kernel's types");
         let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
         let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
-        let has_drop_reasons = btf.tracepoint_arity("kfree_skb").is_some_and(|arity| arity > 2);
+        let has_drop_reasons = features::has_drop_reasons(&btf);
         let layout =
             Layout::resolve(|path| btf.bit_offset(path), has_drop_reasons).map_err(CaptureError::MissingField)?;
-        let has_tcx = btf.enumerators("bpf_attach_type").any(|(_, name)| name == "BPF_TCX_INGRESS");
+        let has_tcx = features::has_tcx(&btf);
 
         // Linux 5.10 charges maps to this limit. If it cannot be lifted, the load says so.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);

@@ -1,6 +1,6 @@
 //! Attaches and detaches the programs. Every attachment is a file descriptor, so it ends with the process.
 
-use std::{collections::BTreeMap, path::Path};
+use std::collections::BTreeMap;
 
 use aya::{
     Ebpf,
@@ -14,12 +14,11 @@ use aya::{
 };
 use podpath_ebpf::settings::device;
 
-use super::{CaptureError, maps};
+use super::{CaptureError, features, maps};
 use crate::trace::{Coverage, IfIndex, MissingProbe, Probe};
 
 /// Each tcx attach and detach holds the RTNL lock for an RCU grace period, so only a few devices get one.
 const MAX_TC_DEVICES: usize = 16;
-const KPROBE_SOURCE: &str = "/sys/bus/event_source/devices/kprobe";
 
 #[derive(Clone, Copy)]
 enum Site {
@@ -73,6 +72,18 @@ pub struct Watched {
     pub is_tunnel: bool,
 }
 
+/// The names of other people's programs on a device of the calling thread's namespace.
+pub fn tcx_programs(device: &str, on_ingress: bool) -> Vec<String> {
+    let direction = if on_ingress { TcAttachType::Ingress } else { TcAttachType::Egress };
+    let (_, programs) = SchedClassifier::query_tcx(device, direction).unwrap_or_default();
+    programs
+        .iter()
+        .filter_map(|program| program.name_as_str())
+        .filter(|name| !name.starts_with("pp_tc_"))
+        .map(str::to_owned)
+        .collect()
+}
+
 pub struct Probes {
     programs: Ebpf,
     device_map: HashMap<MapData, u32, u32>,
@@ -91,7 +102,7 @@ impl Probes {
             device_map: maps::take(&mut programs, "DEVICES"),
             programs,
             has_tcx,
-            has_kprobes: Path::new(KPROBE_SOURCE).exists(),
+            has_kprobes: features::has_kprobes(),
             basic: Vec::new(),
             deep: Vec::new(),
             devices: BTreeMap::new(),

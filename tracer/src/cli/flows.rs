@@ -130,6 +130,7 @@ impl Session<'_> {
         let mut analysis = self.analysis.lock().expect("the screen did not panic");
         self.live.read(|record| analysis.apply(record));
         let (news, now, last_loss) = (analysis.take_news(), analysis.state.now, analysis.state.last_loss);
+        self.live.inspect(analysis.take_requests());
         drop(analysis);
         if let Some(deep) = self.depth.update(news.iter().any(|finding| finding.cause.is_general()), now) {
             self.live.set_deep(deep);

@@ -1,5 +1,7 @@
 //! The command line. Each command's file only wires the other modules together.
 
+mod answer;
+mod doctor;
 mod filter;
 mod flows;
 mod why;
@@ -43,6 +45,8 @@ struct Cli {
 enum Command {
     /// Make one connection from a pod, follow it and explain it
     Why(why::Options),
+    /// List what this kernel lets podpath see, and the faults that show without traffic
+    Doctor,
 }
 
 #[derive(Args)]
@@ -81,10 +85,11 @@ pub fn main() -> ExitCode {
             .init();
     }
     let result = match &cli.command {
-        Some(Command::Why(_)) if cli.flows != flows::Options::default() => {
-            Err(anyhow::anyhow!("filters, --all and --duration are for live flows; `why` takes none of them"))
+        Some(_) if cli.flows != flows::Options::default() => {
+            Err(anyhow::anyhow!("filters, --all and --duration are for live flows, and go with no command"))
         }
         Some(Command::Why(options)) => why::run(options, &cli.common),
+        Some(Command::Doctor) => doctor::run(&cli.common),
         None => flows::run(&cli.flows, &cli.common),
     };
     let exit = result.unwrap_or_else(|error| {

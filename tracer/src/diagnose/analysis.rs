@@ -4,16 +4,17 @@ use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::HashMap;
 
-use super::{Finding, case::Case, causes};
+use super::{Finding, case::Case, causes, inspections::Inspections};
 use crate::{
     flow::{Filter, Flow, FlowId, Flows, Health, SETTLE},
-    trace::{NodeState, Record, Time},
+    trace::{NetnsId, NodeState, Record, Time},
 };
 
 #[derive(Default)]
 pub struct Analysis {
     pub state: NodeState,
     pub(super) flows: Flows,
+    pub(super) inspections: Inspections,
     filter: Filter,
     /// Each failure is explained once, from the state of its own time.
     findings: HashMap<FlowId, Explained>,
@@ -55,6 +56,11 @@ impl Analysis {
         self.flows.iter().filter(|flow| self.filter.admits(flow))
     }
 
+    /// The namespaces whose inspection a finding waits for.
+    pub fn take_requests(&mut self) -> Vec<NetnsId> {
+        self.inspections.take_requests()
+    }
+
     /// The findings made since the last call.
     pub fn take_news(&mut self) -> Vec<Arc<Finding>> {
         std::mem::take(&mut self.news)
@@ -92,14 +98,19 @@ impl Analysis {
     }
 
     fn explain_due(&mut self) {
-        while let Some((_, id, revision)) = self.due.pop_front_if(|(time, ..)| *time <= self.state.now) {
-            if let Some(flow) = self.flows.get(id)
-                && let Some((failure, explained)) = flow.failure.as_ref().zip(self.findings.get_mut(&id))
-                // A flow whose failure keeps changing still gets a first finding.
-                && (flow.revision == revision || explained.finding.is_none())
-            {
+        for _ in 0..self.due.len() {
+            let Some((due, id, revision)) = self.due.pop_front_if(|(time, ..)| *time <= self.state.now) else { break };
+            let Some(flow) = self.flows.get(id) else { continue };
+            let Some((failure, explained)) = flow.failure.as_ref().zip(self.findings.get_mut(&id)) else { continue };
+            // A flow whose failure keeps changing still gets a first finding.
+            if flow.revision != revision && explained.finding.is_some() {
+                continue;
+            }
+            if self.inspections.are_ready(&self.state, &failure.path, due) {
                 let finding = Arc::new(Case::new(&self.state, &self.flows, flow, failure).finding());
                 self.news.push(explained.finding.insert(finding).clone());
+            } else {
+                self.due.push_back((due, id, revision));
             }
         }
     }

@@ -6,6 +6,7 @@ use super::{
     Analysis, Finding,
     case::{Case, bare_finding},
     causes::{self, no_path},
+    inspections::Inspections,
 };
 use crate::{
     flow::{Direction, End, Failure, FailureKind, Flow, PATIENCE, PATIENCE_IN_TRANSIT},
@@ -43,7 +44,14 @@ impl Inquiry {
     }
 
     /// `None` while it is too early to say.
-    pub fn conclude(&mut self, analysis: &Analysis) -> Option<Finding> {
+    pub fn conclude(&mut self, analysis: &mut Analysis) -> Option<Finding> {
+        let mut inspections = std::mem::take(&mut analysis.inspections);
+        let finding = self.try_conclude(analysis, &mut inspections);
+        analysis.inspections = inspections;
+        finding
+    }
+
+    fn try_conclude(&mut self, analysis: &Analysis, inspections: &mut Inspections) -> Option<Finding> {
         let (state, attempt) = (&analysis.state, &self.attempt);
         if attempt.outcome != SocketOutcome::Waiting {
             self.decided.get_or_insert(state.now);
@@ -58,22 +66,22 @@ impl Inquiry {
         let flow = analysis.flows.iter().filter(is_ours).min_by_key(|flow| flow.id);
         let has_failed =
             |flow: &&Flow| flow.failure.as_ref().is_some_and(|failure| failure.kind != FailureKind::Unanswered);
-        let explained = flow.filter(has_failed).and_then(|flow| analysis.failure_of(flow.id));
+        let explained = flow.filter(has_failed).map(|flow| analysis.failure_of(flow.id));
 
         let mut finding = match (&attempt.outcome, explained) {
             (SocketOutcome::Answered, _) => match flow {
                 Some(flow) if flow.reply.path.is_some() || is_overdue => causes::healthy::finding(state, flow, true),
                 _ => is_overdue.then(|| self.untraced(state))?,
             },
-            (_, Some(finding)) => Finding::clone(finding),
-            (SocketOutcome::Waiting, None) => self.silence(analysis, flow)?,
+            (_, Some(finding)) => Finding::clone(finding?),
+            (SocketOutcome::Waiting, None) => self.silence(analysis, inspections, flow)?,
             (_, None) => is_overdue.then(|| self.untraced(state))?,
         };
         finding.source.clone_from(&attempt.source);
         Some(finding)
     }
 
-    fn silence(&self, analysis: &Analysis, flow: Option<&Flow>) -> Option<Finding> {
+    fn silence(&self, analysis: &Analysis, inspections: &mut Inspections, flow: Option<&Flow>) -> Option<Finding> {
         let state = &analysis.state;
         // If the answer was seen on its way, that is the packet in question.
         let latest = flow.and_then(|flow| {
@@ -87,6 +95,7 @@ impl Inquiry {
             return None;
         }
         let Some((flow, (direction, path))) = flow.zip(latest) else { return Some(self.untraced(state)) };
+        inspections.are_ready(state, &path, self.started + limit).then_some(())?;
         let failure = Failure { kind: FailureKind::of_silence(&path), direction, path, answer: None, is_over: false };
         Some(Case::new(state, &analysis.flows, flow, &failure).finding())
     }

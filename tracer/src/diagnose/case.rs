@@ -1,7 +1,7 @@
 //! A failure with all that is known about it, as the causes look at it, and the finding made from it.
 
 use super::{
-    Basis, Finding, Hop, HopStep, Verdict, causes,
+    Basis, Finding, Hop, HopStep, Verdict, causes, changes,
     finding::{Evidence, Explanation},
     hops::hops,
     route::RouteDecision,
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     flow::{self, Direction, End, Failure, FailureKind, Flow, Flows, Reason},
-    trace::{DropSite, HookResult, NodeState, Observer, Point, Sighting},
+    trace::{DropSite, HookResult, NetnsId, NodeState, Observer, Point, Sighting},
 };
 
 pub struct Case<'a> {
@@ -42,7 +42,12 @@ impl<'a> Case<'a> {
         // An answer made on the spot has no way worth showing.
         let answer = failure.answer.iter().filter(|_| failure.kind == FailureKind::Refused);
         let after = answer.flat_map(|path| hops(state, flow, Direction::Reply, path));
-        finding(state, flow, headline, explanation, before.chain(own).chain(after).collect())
+        let mut finding = finding(state, flow, headline, explanation, before.chain(own).chain(after).collect());
+        finding.changes = changes::behind(state, flow, &failure.path);
+        finding
+            .evidence
+            .extend(finding.changes.iter().map(|text| Evidence { basis: Basis::Observed, text: text.clone() }));
+        finding
     }
 
     /// Where the packet was last seen.
@@ -65,8 +70,11 @@ impl<'a> Case<'a> {
 
     /// The pod or node that it was last seen in.
     pub fn place(&self) -> String {
-        let netns = self.failure.path.sightings().rev().find_map(|sighting| sighting.netns);
-        netns_label(self.state, netns.unwrap_or(self.state.node.id))
+        netns_label(self.state, self.netns())
+    }
+
+    pub fn netns(&self) -> NetnsId {
+        self.failure.path.last_netns().unwrap_or(self.state.node.id)
     }
 
     /// The device that it was last seen at.
@@ -139,6 +147,7 @@ pub fn bare_finding(
         fix,
         evidence,
         hops: Vec::new(),
+        changes: Vec::new(),
         missing_probes: state.coverage.missing.clone(),
         lost_events: state.lost_events,
     }

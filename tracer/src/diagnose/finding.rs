@@ -24,8 +24,17 @@ pub struct Finding {
     pub fix: Fix,
     pub evidence: Vec<Evidence>,
     pub hops: Vec<Hop>,
+    /// What changed on its way shortly before it failed.
+    pub changes: Vec<String>,
     pub missing_probes: Vec<MissingProbe>,
     pub lost_events: u64,
+}
+
+impl Finding {
+    /// Adds evidence from before its first hop.
+    pub fn note_observed(&mut self, text: String) {
+        self.evidence.insert(0, Evidence { basis: Basis::Observed, text });
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -37,6 +46,12 @@ pub enum Verdict {
     Lost,
     NoPath,
     Unknown,
+}
+
+impl Verdict {
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Delivered | Self::Unknown)
+    }
 }
 
 impl fmt::Display for Verdict {

@@ -119,11 +119,9 @@ fn starts_leg(state: &NodeState, before: &Sighting, after: &Sighting) -> bool {
 
 /// Whether routing is behind a packet at this point.
 fn is_past_routing(sighting: &Sighting) -> bool {
-    const PREROUTING: u8 = 0;
-    const OUTPUT: u8 = 3;
     match sighting.point {
         Point::Receive(_) | Point::Wrap => false,
-        Point::Netfilter { hook, .. } => !matches!(hook.number, PREROUTING | OUTPUT) && hook.is_ip(),
+        Point::Netfilter { hook, .. } => !hook.precedes_routing() && hook.is_ip(),
         Point::Transmit(_) | Point::Unwrap | Point::Drop(_) => true,
     }
 }

@@ -91,7 +91,16 @@ pub struct Router<'a> {
     pub exit: Option<IfIndex>,
 }
 
-impl Router<'_> {
+impl<'a> Router<'a> {
+    /// For a packet whose way out is not known.
+    pub fn for_packet(netns: &'a Netns, key: RouteKey, tuple: Tuple) -> Self {
+        Self {
+            netns,
+            query: Query { key, protocol: tuple.protocol, ports: (tuple.src.port, tuple.dst.port) },
+            exit: None,
+        }
+    }
+
     pub fn observed(&self, decision: &Decision) -> RouteDecision {
         let mut expected = self.matching_rules().into_iter();
         let mut turns: Vec<Turn> = Vec::new();
@@ -210,11 +219,7 @@ impl Router<'_> {
             LookupResult::Rejected(rejection) => route.kind == RouteKind::Reject(rejection),
             LookupResult::Miss => false,
         })?;
-        Some(match route.dst.prefix_len() {
-            0 => "default".to_owned(),
-            length if length == route.dst.max_prefix_len() => route.dst.addr().to_string(),
-            _ => route.dst.to_string(),
-        })
+        Some(route.destination())
     }
 
     fn conclude(&self, turns: &[Turn], basis: Basis) -> RouteDecision {

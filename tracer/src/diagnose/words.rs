@@ -53,6 +53,12 @@ pub fn ip_command(address: IpAddr) -> &'static str {
     if address.is_ipv4() { "ip" } else { "ip -6" }
 }
 
+/// A path under `/proc/sys/net` as `sysctl` spells it, which swaps the dots and slashes.
+pub fn sysctl_name(path: &str) -> String {
+    let parts: Vec<_> = path.split('/').map(|part| part.replace('.', "/")).collect();
+    format!("net.{}", parts.join("."))
+}
+
 /// A name from outside as one word of a suggested command.
 pub fn shell_word(name: &str) -> Cow<'_, str> {
     shlex::try_quote(name).unwrap_or_default()

@@ -309,6 +309,7 @@ impl Flow {
         let calls_for_answer = match packet.content {
             // Keep-alives and window probes have at most one byte.
             Content::Tcp(segment) => segment.syn || packet.payload > 1 && path.is_repeat(),
+            Content::Udp => direction == Direction::Request && self.tuple.is_dns(),
             content => matches!(content, Content::EchoRequest { .. }),
         };
         if !calls_for_answer {

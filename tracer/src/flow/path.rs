@@ -4,7 +4,7 @@ use super::{
     Step, drops,
     journey::{Journey, JourneyId},
 };
-use crate::trace::{Conntrack, IfIndex, Link, NodeState, Packet, Point, Role, Sighting, Tuple};
+use crate::trace::{Conntrack, IfIndex, Link, NetnsId, NodeState, Packet, Point, Role, Sighting, Tuple};
 
 #[derive(Clone, Debug)]
 pub struct Path {
@@ -60,6 +60,10 @@ impl Path {
 
     pub fn sightings(&self) -> impl DoubleEndedIterator<Item = &Sighting> {
         self.steps.iter().map(|step| &step.sighting)
+    }
+
+    pub fn last_netns(&self) -> Option<NetnsId> {
+        self.sightings().rev().find_map(|sighting| sighting.netns)
     }
 
     pub fn conntrack(&self) -> Option<Conntrack> {

@@ -27,6 +27,8 @@ pub struct Flows {
     requests: HashMap<Tuple, FlowId>,
     waiting: HashSet<FlowId>,
     changed: Vec<FlowId>,
+    /// They wait for the tick, since after a stall they come together with the packets that start their flows.
+    tallies: Vec<Tally>,
     /// When a reply last came through a tunnel from each peer.
     tunnel_replies: HashMap<IpAddr, Time>,
     last_review: Time,
@@ -42,7 +44,7 @@ impl Flows {
             Record::Sighting(sighting) => self.tracker.sight(*sighting),
             Record::Verdict(verdict) => self.tracker.judge(verdict),
             Record::Route(step) => self.tracker.route(&step),
-            Record::Tally(tally) => self.tally(tally),
+            Record::Tally(tally) => self.tallies.push(tally),
             Record::Tick(_) => self.tick(state),
             _ => {}
         }
@@ -94,6 +96,7 @@ impl Flows {
         for path in self.tracker.settled(state) {
             self.add(Arc::new(path), state);
         }
+        std::mem::take(&mut self.tallies).into_iter().for_each(|tally| self.tally(tally));
         if state.now.since(self.last_review) >= REVIEW_INTERVAL {
             self.last_review = state.now;
             self.changed.extend(self.waiting.drain());

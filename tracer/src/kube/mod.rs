@@ -3,9 +3,11 @@
 mod cni;
 mod kubelet;
 mod pods;
+mod resolver;
 mod services;
 
 pub use cni::{RESULTS_FOLDER, ResultsVersion, Sandbox, sandboxes};
 pub use kubelet::{LOGS_FOLDER, logged_pods, process_of};
 pub use pods::{Neighbouring, identify};
+pub use resolver::Resolver;
 pub use services::services;

@@ -1,12 +1,10 @@
 //! The one connection that `why` makes, from inside the pod's network namespace.
 
 use std::{
-    io,
-    mem::MaybeUninit,
+    io::{self, Read},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
-use bytes::BufMut;
 use socket2::{Domain, Socket, Type};
 
 use crate::{
@@ -14,13 +12,15 @@ use crate::{
     trace::{Endpoint, Protocol, SocketOutcome},
 };
 
-const DNS_PORT: u16 = 53;
+const MAX_REPLY_LENGTH: usize = 4096;
 
 pub struct Connection {
     socket: Socket,
     protocol: Protocol,
     target: Endpoint,
     pub local_port: u16,
+    /// The datagram that came back.
+    pub reply: Vec<u8>,
     outcome: SocketOutcome,
 }
 
@@ -33,14 +33,13 @@ impl Connection {
             if target.address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         socket.bind(&SocketAddr::new(any, 0).into())?;
         let local_port = socket.local_addr()?.as_socket().map_or(0, |local| local.port());
-        Ok(Self { socket, protocol, target, local_port, outcome: SocketOutcome::Waiting })
+        Ok(Self { socket, protocol, target, local_port, reply: Vec::new(), outcome: SocketOutcome::Waiting })
     }
 
-    pub fn send(&mut self) {
+    /// Over TCP, only the handshake is sent.
+    pub fn send(&mut self, datagram: &[u8]) {
         let sent = self.socket.connect(&SocketAddr::from(self.target).into()).and_then(|()| match self.protocol {
-            Protocol::Udp if self.target.port == DNS_PORT => self.socket.send(&dns_query(self.local_port)),
-            // An empty datagram is the one least likely to mean anything to the listener.
-            Protocol::Udp => self.socket.send(&[]),
+            Protocol::Udp => self.socket.send(datagram),
             _ => Ok(0),
         });
         if let Some(code) =
@@ -53,7 +52,13 @@ impl Connection {
     pub fn outcome(&mut self) -> &SocketOutcome {
         if self.outcome == SocketOutcome::Waiting {
             let answered = match self.protocol {
-                Protocol::Udp => self.socket.recv(&mut [MaybeUninit::uninit()]).map(|_| true),
+                Protocol::Udp => {
+                    let mut datagram = [0; MAX_REPLY_LENGTH];
+                    self.socket
+                        .read(&mut datagram)
+                        .map(|length| self.reply = datagram[..length].to_vec())
+                        .map(|()| true)
+                }
                 _ => match self.socket.take_error() {
                     Ok(Some(error)) | Err(error) => Err(error),
                     Ok(None) => Ok(self.socket.peer_addr().is_ok()),
@@ -73,20 +78,4 @@ impl Connection {
         }
         &self.outcome
     }
-}
-
-/// Asks for the API Service's address. Any reply shows that the server was reached, whatever the cluster's domain.
-fn dns_query(id: u16) -> Vec<u8> {
-    const RECURSION_DESIRED: u16 = 0x0100;
-    const TYPE_A: u16 = 1;
-    const CLASS_INTERNET: u16 = 1;
-    let mut query = Vec::new();
-    [id, RECURSION_DESIRED, 1, 0, 0, 0].into_iter().for_each(|word| query.put_u16(word));
-    for label in "kubernetes.default.svc.cluster.local.".split('.') {
-        query.put_u8(label.len() as u8);
-        query.put_slice(label.as_bytes());
-    }
-    query.put_u16(TYPE_A);
-    query.put_u16(CLASS_INTERNET);
-    query
 }

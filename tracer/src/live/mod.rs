@@ -3,6 +3,8 @@
 mod aim;
 mod connection;
 mod depth;
+pub mod dns;
+mod inspector;
 mod origin;
 mod survey;
 mod watch;
@@ -17,7 +19,7 @@ pub use survey::Survey;
 use crate::{
     capture::{Capacity, Capture, CaptureError, Selection},
     flow::Filter,
-    trace::{NodeState, Record},
+    trace::{NetnsId, NodeState, Protocol, Record},
 };
 
 /// What the kernel should report.
@@ -35,6 +37,7 @@ pub struct Live {
     /// Records that the consumer has yet to see.
     backlog: Vec<Record>,
     updates: mpsc::Receiver<Record>,
+    requests: mpsc::Sender<NetnsId>,
 }
 
 impl Live {
@@ -45,7 +48,10 @@ impl Live {
             Interest::Connection(_) => Capacity::ONE_CONNECTION,
         })?;
         let (state, backlog) = (survey.state().clone(), survey.take_records());
-        let mut live = Self { capture, interest, state, backlog, updates: watch::spawn(survey) };
+        let (sender, updates) = mpsc::channel();
+        let requests = survey.inspector().spawn(sender.clone());
+        watch::spawn(survey, sender);
+        let mut live = Self { capture, interest, state, backlog, updates, requests };
         live.aim();
         if let Interest::Connection(_) = live.interest {
             live.capture.observe_thread(nix::unistd::gettid());
@@ -65,14 +71,27 @@ impl Live {
         self.capture.set_deep(deep);
     }
 
+    /// Moves the interest in one connection to this one.
+    pub fn follow(&mut self, protocol: Protocol, port: u16) {
+        if let Interest::Connection(selection) = &mut self.interest {
+            (selection.protocols, selection.ports) = (vec![protocol], vec![port]);
+        }
+        self.aim();
+    }
+
+    /// The answers come as records.
+    pub fn inspect(&self, namespaces: Vec<NetnsId>) {
+        namespaces.into_iter().for_each(|netns| self.requests.send(netns).expect("the inspector outlives its sender"));
+    }
+
     /// Hands over what has happened since the last call, ending with a tick.
     pub fn read(&mut self, mut sink: impl FnMut(Record)) {
         self.backlog.drain(..).for_each(&mut sink);
         let mut changed = false;
         for record in self.updates.try_iter() {
+            changed |= !matches!(record, Record::Inspection(_));
             self.state.apply(&record);
             sink(record);
-            changed = true;
         }
         if changed {
             self.aim();

@@ -7,6 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::inspector::{Directory, Inspector};
 use crate::{
     kube::{self, Neighbouring, ResultsVersion, Sandbox},
     node::{Change, Changes, Firewall, Host, Locator, NetnsHandle, Revision, Routing},
@@ -26,7 +27,8 @@ struct Known {
 }
 
 pub struct Survey {
-    pub host: Host,
+    pub host: Arc<Host>,
+    directory: Directory,
     routing: Routing,
     changes: Changes,
     state: NodeState,
@@ -49,7 +51,8 @@ impl Survey {
     pub fn take(host: Host, name: String) -> io::Result<Self> {
         let netns = Locator::own().open(&host)?.id;
         let mut survey = Self {
-            host,
+            host: Arc::new(host),
+            directory: Directory::default(),
             routing: Routing::open()?,
             // Before the first read, so that nothing falls in between.
             changes: Changes::listen()?,
@@ -83,6 +86,17 @@ impl Survey {
 
     pub fn open(&self, id: NetnsId) -> Option<NetnsHandle> {
         self.known.get(&id)?.locator.open(&self.host).ok().filter(|handle| handle.id == id)
+    }
+
+    pub fn inspector(&self) -> Inspector {
+        Inspector::new(self.host.clone(), self.directory.clone(), self.state.node.id)
+    }
+
+    /// The state, with an inspection of the node.
+    pub fn inspected_state(&self) -> NodeState {
+        let mut state = self.state.clone();
+        state.apply(&Record::Inspection(self.inspector().inspect(state.node.id).into()));
+        state
     }
 
     pub fn adopt(&mut self, sandbox: Sandbox, locator: Locator) -> io::Result<()> {
@@ -247,6 +261,8 @@ impl Survey {
 
         let current: BTreeMap<_, _> =
             pods.iter().filter_map(|pod| Some((pod.netns?, self.known[&pod.netns?].netns.clone()?))).collect();
+        *self.directory.lock().expect("no holder panics") =
+            current.keys().map(|id| (*id, self.known[id].locator.clone())).collect();
         for gone in self.state.pod_namespaces().filter(|id| !current.contains_key(id)).collect::<Vec<_>>() {
             self.publish(Record::NetnsGone(gone));
         }

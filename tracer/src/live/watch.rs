@@ -16,8 +16,7 @@ const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// The thread ends at the first change after the receiver is dropped.
-pub fn spawn(mut survey: Survey) -> mpsc::Receiver<Record> {
-    let (sender, receiver) = mpsc::channel();
+pub fn spawn(mut survey: Survey, sender: mpsc::Sender<Record>) {
     thread::spawn(move || {
         loop {
             survey.await_changes(POLL_INTERVAL);
@@ -31,5 +30,4 @@ pub fn spawn(mut survey: Survey) -> mpsc::Receiver<Record> {
             thread::sleep((started.elapsed() * REST_FACTOR).min(LONGEST_REST));
         }
     });
-    receiver
 }

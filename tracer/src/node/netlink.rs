@@ -99,6 +99,11 @@ impl<'a> Attributes<'a> {
         self.bytes(kind)?.try_into().ok()
     }
 
+    /// In network order, as netfilter has them.
+    pub fn number(self, kind: u16) -> Option<u32> {
+        self.array(kind).map(u32::from_be_bytes)
+    }
+
     /// Empty if absent.
     pub fn nested(self, kind: u16) -> Self {
         Self(self.bytes(kind).unwrap_or_default())

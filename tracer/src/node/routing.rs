@@ -35,13 +35,9 @@ impl Routing {
     }
 
     pub fn read(&self, id: NetnsId) -> io::Result<Netns> {
-        // Statistics can cost a call into a card's firmware.
-        const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
-        let links_request =
-            [&[0; 16], &attribute(libc::IFLA_EXT_MASK, &RTEXT_FILTER_SKIP_STATS.to_ne_bytes())[..]].concat();
         let mut netns = Netns {
             id,
-            links: self.0.dump(libc::RTM_GETLINK, &links_request, link)?,
+            links: self.links()?,
             addresses: self.0.dump(libc::RTM_GETADDR, &[0; 8], address)?,
             neighbours: self.0.dump(libc::RTM_GETNEIGH, &[0; 12], |payload| neighbour(payload)?.entry)?,
             rules: self.0.dump(libc::RTM_GETRULE, &[0; 12], rule)?,
@@ -51,6 +47,31 @@ impl Routing {
         netns.links.sort_by_key(|link| link.index);
         netns.neighbours.sort_by_key(|neighbour| (neighbour.device, neighbour.address));
         Ok(netns)
+    }
+
+    pub fn links(&self) -> io::Result<Vec<Link>> {
+        // Statistics can cost a call into a card's firmware.
+        const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
+        let links_request =
+            [&[0; 16], &attribute(libc::IFLA_EXT_MASK, &RTEXT_FILTER_SKIP_STATS.to_ne_bytes())[..]].concat();
+        self.0.dump(libc::RTM_GETLINK, &links_request, link)
+    }
+
+    /// A device's classic tc filters: each program's name, or else the filter's kind.
+    pub fn tc_filters(&self, device: IfIndex, on_ingress: bool) -> Vec<String> {
+        const TCA_BPF_NAME: u16 = 7;
+        let parent: u32 = if on_ingress { 0xffff_fff2 } else { 0xffff_fff3 };
+        let request = [0, device.0, 0, parent, 0].map(u32::to_ne_bytes).concat();
+        let name = |payload: &[u8]| {
+            // Each priority is first announced with no handle.
+            let attributes = Attributes(payload.get(20..).filter(|_| payload[8..12] != [0; 4])?);
+            let kind = attributes.text(libc::TCA_KIND)?;
+            let program = attributes.nested(libc::TCA_OPTIONS).text(TCA_BPF_NAME).filter(|_| kind == "bpf");
+            Some(program.unwrap_or_else(|| format!("a {kind} filter")))
+        };
+        let mut names = self.0.dump(libc::RTM_GETTFILTER, &request, name).unwrap_or_default();
+        names.dedup();
+        names
     }
 
     /// This namespace's number for another, if it has one. Asking assigns none.
@@ -65,6 +86,7 @@ impl Routing {
 
 /// Picks its few attributes by hand: the crate rejects a whole link when a newer kernel extends one that is not needed.
 fn link(payload: &[u8]) -> Option<Link> {
+    const IFLA_BRPORT_MODE: u16 = 4;
     const IFLA_VXLAN_PORT: u16 = 15;
     let header = LinkHeader::parse(payload).ok()?;
     let attributes = Attributes(payload.get(16..)?);
@@ -89,6 +111,8 @@ fn link(payload: &[u8]) -> Option<Link> {
         kind,
         mac: attributes.array(libc::IFLA_ADDRESS).map(Mac),
         up: header.flags.contains(LinkFlags::Up),
+        mtu: attributes.array(libc::IFLA_MTU).map_or(0, u32::from_ne_bytes),
+        hairpin: info.nested(libc::IFLA_INFO_SLAVE_DATA).array(IFLA_BRPORT_MODE) == Some([1]),
         master: index(libc::IFLA_MASTER),
         peer: (kind == LinkKind::Veth).then_some(peer),
     })

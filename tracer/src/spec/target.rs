@@ -125,7 +125,7 @@ fn service_named_by(host: &str) -> Result<NamePattern, SpecError> {
     match host.split('.').collect::<Vec<_>>()[..] {
         [name, namespace, "svc", ..] => format!("{namespace}/{name}").parse(),
         _ => Err(SpecError(format!(
-            "podpath does not look {host} up in DNS. Give its address, or a Service as NAMESPACE/NAME:PORT"
+            "the pod's DNS settings were not found, so {host} cannot be looked up. Give its address, or a Service as NAMESPACE/NAME:PORT"
         ))),
     }
 }

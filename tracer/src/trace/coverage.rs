@@ -45,6 +45,14 @@ pub struct Coverage {
     pub tc_devices: Vec<String>,
 }
 
+/// Something that a kernel may offer.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Feature {
+    pub name: &'static str,
+    pub available: bool,
+    pub needed_for: &'static str,
+}
+
 impl Coverage {
     pub fn lacks(&self, probe: Probe) -> bool {
         self.missing.iter().any(|missing| missing.probe == probe)

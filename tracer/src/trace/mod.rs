@@ -1,7 +1,10 @@
 //! The records that everything downstream is computed from, and the node state they add up to.
 
 mod attempt;
+mod change;
 mod coverage;
+mod firewall;
+mod inspection;
 mod names;
 mod netns;
 mod packet;
@@ -13,7 +16,10 @@ mod time;
 use std::sync::Arc;
 
 pub use attempt::*;
+pub use change::*;
 pub use coverage::*;
+pub use firewall::*;
+pub use inspection::*;
 pub use names::*;
 pub use netns::*;
 pub use packet::*;
@@ -35,6 +41,7 @@ pub enum Record {
     NetnsGone(NetnsId),
     Pods(Arc<[Pod]>),
     Services(Arc<[Service]>),
+    Inspection(Arc<Inspection>),
     Sighting(Box<Sighting>),
     Verdict(HookVerdict),
     Route(RouteStep),

@@ -73,6 +73,9 @@ pub struct Link {
     pub kind: LinkKind,
     pub mac: Option<Mac>,
     pub up: bool,
+    pub mtu: u32,
+    /// As a bridge port, it may send a frame back where it came from.
+    pub hairpin: bool,
     /// The bridge or bond it is a port of.
     pub master: Option<IfIndex>,
     /// The other end of a veth.

@@ -80,6 +80,11 @@ pub struct Tuple {
 }
 
 impl Tuple {
+    /// Of all UDP, only this is known to be owed an answer.
+    pub fn is_dns(self) -> bool {
+        self.protocol == Protocol::Udp && self.dst.port == 53
+    }
+
     pub fn reversed(self) -> Self {
         Self { src: self.dst, dst: self.src, ..self }
     }
@@ -190,6 +195,10 @@ pub struct IcmpError {
 }
 
 impl IcmpError {
+    pub fn is_port_unreachable(self) -> bool {
+        matches!((self.reporter.is_ipv4(), self.kind, self.code), (true, 3, 3) | (false, 1, 4))
+    }
+
     /// The size it asks for, if it is part of path MTU discovery.
     pub fn mtu(self) -> Option<u32> {
         match (self.reporter.is_ipv4(), self.kind, self.code) {
@@ -209,7 +218,7 @@ impl fmt::Display for IcmpError {
             (true, 3, 0) | (false, 1, 0) => "network unreachable",
             (true, 3, 1) | (false, 1, 3) => "host unreachable",
             (true, 3, 2) => "protocol unreachable",
-            (true, 3, 3) | (false, 1, 4) => "port unreachable",
+            _ if self.is_port_unreachable() => "port unreachable",
             (true, 3, 9 | 10 | 13) | (false, 1, 1 | 5 | 6) => "administratively prohibited",
             (true, 11, _) | (false, 3, _) => "time exceeded",
             (_, kind, code) => return write!(f, "ICMP type {kind} code {code}"),

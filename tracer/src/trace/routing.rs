@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{BufferId, IfIndex, NetnsId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TableId(pub u32);
 
 impl TableId {
@@ -28,7 +28,7 @@ impl fmt::Display for TableId {
 }
 
 /// An `ip rule`. A selector that is `None` matches everything.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub priority: u32,
     /// The zero-length prefix of the rule's family when it names no source.
@@ -68,7 +68,7 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RuleAction {
     Lookup(TableId),
     Goto(u32),
@@ -77,7 +77,7 @@ pub enum RuleAction {
 }
 
 /// The kinds of rule and route that discard packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rejection {
     Blackhole,
     Unreachable,
@@ -94,7 +94,7 @@ impl fmt::Display for Rejection {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     pub table: TableId,
     pub dst: IpNet,
@@ -104,13 +104,41 @@ pub struct Route {
     pub next_hops: Vec<NextHop>,
 }
 
+/// Its priority, main selectors and action.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} ({}from {}", self.priority, if self.inverted { "not " } else { "" }, spell(self.src, "all"))?;
+        self.dst.iter().try_for_each(|&dst| write!(f, " to {}", spell(dst, "all")))?;
+        self.mark.iter().try_for_each(|(value, mask)| write!(f, " fwmark {value:#x}/{mask:#x}"))?;
+        match self.action {
+            RuleAction::Lookup(table) => write!(f, " lookup {table})"),
+            RuleAction::Goto(target) => write!(f, " goto {target})"),
+            RuleAction::Continue => f.write_str(" nop)"),
+            RuleAction::Reject(rejection) => write!(f, " {rejection})"),
+        }
+    }
+}
+
+/// A range as `ip` spells it.
+fn spell(range: IpNet, everything: &str) -> String {
+    match range.prefix_len() {
+        0 => everything.to_owned(),
+        length if length == range.max_prefix_len() => range.addr().to_string(),
+        _ => range.to_string(),
+    }
+}
+
 impl Route {
+    pub fn destination(&self) -> String {
+        spell(self.dst, "default")
+    }
+
     pub fn is_default(&self) -> bool {
         self.dst.prefix_len() == 0 && self.kind == RouteKind::Unicast
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RouteKind {
     Unicast,
     Local,
@@ -118,7 +146,7 @@ pub enum RouteKind {
     Reject(Rejection),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NextHop {
     pub device: IfIndex,
     pub gateway: Option<IpAddr>,

@@ -23,6 +23,8 @@ pub struct Sighting {
     pub device: Option<IfIndex>,
     pub packet: Packet,
     pub conntrack: Option<Conntrack>,
+    /// One of [`connection_state`](super::connection_state).
+    pub connection_state: u32,
     /// The device it last came in by.
     pub ingress: Option<IfIndex>,
     /// The device of the route attached to it.
@@ -74,6 +76,21 @@ pub struct NetfilterHook {
 impl NetfilterHook {
     const NETDEV: u8 = 5;
     const BRIDGE: u8 = 7;
+
+    pub const PREROUTING: u8 = 0;
+    pub const INPUT: u8 = 1;
+    pub const FORWARD: u8 = 2;
+    pub const OUTPUT: u8 = 3;
+    pub const POSTROUTING: u8 = 4;
+
+    /// Of either IP family.
+    pub fn ip(number: u8) -> Self {
+        Self { family: 1, number }
+    }
+
+    pub fn precedes_routing(self) -> bool {
+        matches!(self.number, Self::PREROUTING | Self::OUTPUT)
+    }
 
     pub fn is_ip(self) -> bool {
         !matches!(self.family, Self::NETDEV | Self::BRIDGE)

@@ -1,15 +1,21 @@
 //! The node as the records so far describe it.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 
 use super::{
-    Coverage, Endpoint, IfIndex, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Service, ServiceEntry, Time,
+    Coverage, Endpoint, IfIndex, Inspection, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Service,
+    ServiceEntry, StateChange, Time, differences,
 };
 
 /// Links that are gone keep their names for packets still being explained, up to this many.
 const MAX_DEPARTED_LINKS: usize = 4096;
+const MAX_CHANGES: usize = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeState {
@@ -21,6 +27,11 @@ pub struct NodeState {
     pub lost_events: u64,
     pub last_loss: Option<Time>,
     pub now: Time,
+    /// Every one that has been on record during the trace.
+    pub cluster_ips: BTreeSet<IpAddr>,
+    /// The latest, oldest first.
+    pub changes: VecDeque<StateChange>,
+    inspections: HashMap<NetnsId, Arc<Inspection>>,
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
     departed_links: HashMap<(NetnsId, IfIndex), Link>,
     service_index: HashMap<(Protocol, Option<IpAddr>, u16), usize>,
@@ -42,6 +53,18 @@ pub enum Role {
 
 impl NodeState {
     pub fn apply(&mut self, record: &Record) {
+        if let Record::Netns(new) = record
+            && let Some(old) = self.netns(new.id).filter(|old| !old.links.is_empty())
+        {
+            let changes = differences(old, new).into_iter();
+            self.changes.extend(changes.map(|(text, subject)| StateChange {
+                time: self.now,
+                netns: new.id,
+                text,
+                subject,
+            }));
+            self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES));
+        }
         match record {
             Record::Node { name, netns } => {
                 self.name.clone_from(name);
@@ -56,6 +79,7 @@ impl NodeState {
                 self.pod_namespaces.insert(netns.id, netns.clone());
             }
             Record::NetnsGone(id) => {
+                self.inspections.remove(id);
                 if let Some(old) = self.pod_namespaces.remove(id) {
                     self.remember_links(&old);
                 }
@@ -66,6 +90,11 @@ impl NodeState {
                 self.service_index =
                     services.iter().enumerate().map(|(index, service)| (key(service), index)).collect();
                 self.services = services.clone();
+                let cluster_ips = services.iter().filter(|service| matches!(service.entry, ServiceEntry::ClusterIp(_)));
+                self.cluster_ips.extend(cluster_ips.filter_map(|service| service.entry.address()));
+            }
+            Record::Inspection(inspection) => {
+                self.inspections.insert(inspection.netns, inspection.clone());
             }
             Record::Lost { time, events } => {
                 self.lost_events += events;
@@ -97,6 +126,16 @@ impl NodeState {
 
     pub fn link(&self, netns: NetnsId, index: IfIndex) -> Option<&Link> {
         self.netns(netns).and_then(|netns| netns.link(index)).or_else(|| self.departed_links.get(&(netns, index)))
+    }
+
+    pub fn inspection(&self, netns: NetnsId) -> Option<&Inspection> {
+        self.inspections.get(&netns).map(Arc::as_ref)
+    }
+
+    /// The other end of a veth between the node and a pod.
+    pub fn far_end(&self, netns: NetnsId, index: IfIndex) -> Option<&Link> {
+        let other = if netns == self.node.id { self.pod_behind(index)?.netns? } else { self.node.id };
+        self.link(other, self.link(netns, index)?.peer?.index)
     }
 
     pub fn device_name(&self, netns: NetnsId, index: IfIndex) -> String {

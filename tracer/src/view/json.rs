@@ -1,10 +1,18 @@
 //! Findings as JSON.
 
 use super::clean::is_unsafe;
-use crate::diagnose::Finding;
+use crate::{diagnose::Finding, trace::Feature};
 
 pub fn document(finding: &Finding) -> String {
     inert(&serde_json::to_string_pretty(finding).expect("a finding has only text keys"))
+}
+
+pub fn list(findings: &[Finding], kernel: Option<&[Feature]>) -> String {
+    let mut document = serde_json::json!({ "findings": findings });
+    if let Some(kernel) = kernel {
+        document["kernel"] = serde_json::json!(kernel);
+    }
+    inert(&format!("{document:#}"))
 }
 
 pub fn line(finding: &Finding) -> String {

@@ -52,7 +52,12 @@ pub fn fix(finding: &Finding, width: usize) -> Vec<Line> {
     let lines = |text: &String| if text.ends_with('.') { wrap(text, room) } else { vec![clean(text).into_owned()] };
     let now: Vec<_> = finding.fix.now.iter().flat_map(lines).collect();
     let for_good: Vec<_> = finding.fix.for_good.iter().flat_map(lines).collect();
-    [labelled("Now", now), labelled("For good", for_good)].concat()
+    [
+        labelled("Changed", finding.changes.iter().flat_map(|change| wrap(change, room)).collect()),
+        labelled("Now", now),
+        labelled("For good", for_good),
+    ]
+    .concat()
 }
 
 pub fn evidence(finding: &Finding, width: usize) -> Vec<Line> {

@@ -42,32 +42,20 @@ pub fn explain(case: &Case) -> Option<Explanation> {
         Some(_) => "The VPC discards a packet whose source is not its ENI's.",
         None => "A network that checks sources, as an AWS VPC does, discards such a packet.",
     };
-    let restore_route = || restore_route(&state.node, table, owner, source);
-    let has_route = default_device(&state.node, table, source).is_some();
     let explanation = if route.tables.iter().any(|tried| tried.missed && tried.table == Some(table)) {
         let summary = format!(
             "{} has no route, so {misrouted}. {source_check}{}",
             capitalised(&name),
             bystander(state, pod, &used)
         );
-        Explanation::new(Verdict::Lost, EMPTY_ROUTE_TABLE, summary).now(restore_route()).for_good(
-            "systemd-networkd removes these routes when it manages secondary ENIs: mark them Unmanaged=yes in the node \
-             image, or set ManageForeignRoutes=no.",
-        )
+        empty_table(summary, &state.node, table, owner, source)
     } else if table != TableId::MAIN && rule.is_none_or(|(_, found)| found != table) {
         let summary = format!(
             "The rule `from {source} lookup {table}` (priority {SOURCE_RULE_PRIORITY}) is missing, so {name} was never \
              tried and {misrouted}. {source_check}{}",
             bystander(state, pod, &used),
         );
-        let explanation = Explanation::new(Verdict::Lost, MISSING_SOURCE_RULE, summary)
-            .now(format!("{ip} rule add from {source} lookup {table} priority {SOURCE_RULE_PRIORITY}"))
-            .for_good(
-                "systemd-networkd removes rules that it did not make whenever it reconfigures a link: set \
-                 ManageForeignRoutingPolicyRules=no in the node image's networkd.conf.",
-            )
-            .inferred(format!("no rule sends packets from {source} to {name}"));
-        if has_route { explanation } else { explanation.now(restore_route()) }
+        missing_rule(summary, &state.node, table, owner, source)
     } else {
         let summary = format!("{misrouted}, because it was routed with {}. {source_check}", route.describe());
         Explanation::new(Verdict::Lost, WRONG_ENI, summary).now(format!(
@@ -83,6 +71,51 @@ pub fn explain(case: &Case) -> Option<Explanation> {
         )),
         None => explanation.inferred(format!("a rule gives {source} {name}, which is taken to be its ENI's")),
     })
+}
+
+/// A pod on a secondary ENI whose rule or table is gone.
+pub fn from_state(state: &NodeState, pod: &Pod, source: IpAddr) -> Option<Explanation> {
+    let (node, eni) = (&state.node, pod.eni.filter(|eni| eni.table != TableId::MAIN)?);
+    // Only the address that the ENI holds has a rule: the pod may have a second one, behind SNAT.
+    default_device(node, TableId::MAIN, source).filter(|_| pod.devices.len() == 1)?;
+    let (table, owner) = (eni.table, owner_of(state, eni.table, Some(eni), source));
+    let effect = format!("so packets from {} leave by the wrong ENI, and the VPC discards them.", pod.label());
+    if node.rules.iter().all(|rule| source_table(rule, source) != Some(table)) {
+        Some(missing_rule(
+            format!("The rule `from {source} lookup {table}` is missing, {effect}"),
+            node,
+            table,
+            owner,
+            source,
+        ))
+    } else {
+        default_device(node, table, source)
+            .is_none()
+            .then(|| empty_table(format!("Table {table} has no default route, {effect}"), node, table, owner, source))
+    }
+}
+
+fn empty_table(summary: String, node: &Netns, table: TableId, owner: Option<&Link>, source: IpAddr) -> Explanation {
+    Explanation::new(Verdict::Lost, EMPTY_ROUTE_TABLE, summary).now(restore_route(node, table, owner, source)).for_good(
+        "systemd-networkd removes these routes when it manages secondary ENIs: mark them Unmanaged=yes in the node \
+             image, or set ManageForeignRoutes=no.",
+    )
+}
+
+fn missing_rule(summary: String, node: &Netns, table: TableId, owner: Option<&Link>, source: IpAddr) -> Explanation {
+    let (name, ip) = (table_label(table), ip_command(source));
+    let explanation = Explanation::new(Verdict::Lost, MISSING_SOURCE_RULE, summary)
+        .now(format!("{ip} rule add from {source} lookup {table} priority {SOURCE_RULE_PRIORITY}"))
+        .for_good(
+            "systemd-networkd removes rules that it did not make whenever it reconfigures a link: set \
+                 ManageForeignRoutingPolicyRules=no in the node image's networkd.conf.",
+        )
+        .inferred(format!("no rule sends packets from {source} to {name}"));
+    if default_device(node, table, source).is_some() {
+        explanation
+    } else {
+        explanation.now(restore_route(node, table, owner, source))
+    }
 }
 
 /// The table that a rule for this very address names.

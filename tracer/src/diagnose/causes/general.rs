@@ -22,9 +22,7 @@ const UDP_SILENCE: Cause = Cause("udp-silence");
 const INCOMPLETE_TRACE: Cause = Cause("incomplete-trace");
 
 /// The causes that deeper probes could add to.
-pub const GENERAL: [Cause; 3] = [KERNEL_DROP, NO_REPLY, NOT_OBSERVED];
-
-const DNS_PORT: u16 = 53;
+pub const GENERAL: [Cause; 4] = [KERNEL_DROP, NO_REPLY, NOT_OBSERVED, super::netfilter::FIREWALL_RULE];
 
 /// Silence proves nothing if the answer or a drop could have gone unseen, or if no answer was owed.
 pub fn doubt(case: &Case) -> Option<Explanation> {
@@ -37,7 +35,7 @@ pub fn doubt(case: &Case) -> Option<Explanation> {
         format!("{} events were lost", state.lost_events)
     } else if let Some(probe) = [Probe::Devices, Probe::Drops].into_iter().find(|&probe| state.coverage.lacks(probe)) {
         format!("podpath cannot see {} here", probe.shows())
-    } else if tuple.protocol == Protocol::Udp && tuple.dst.port != DNS_PORT {
+    } else if tuple.protocol == Protocol::Udp && !tuple.is_dns() {
         let summary = format!(
             "{last_seen} Nothing dropped it there and nothing came back, which over UDP can be success as well as loss."
         );
@@ -81,7 +79,7 @@ fn whereabouts(case: &Case) -> String {
 }
 
 /// " It came in by X and was routed by ...", as far as either happened.
-fn way(case: &Case) -> String {
+pub fn way(case: &Case) -> String {
     let in_node = || case.hops.iter().filter(|hop| hop.place == "node");
     let entry = in_node().find_map(|hop| if let HopStep::In { device, .. } = &hop.step { Some(device) } else { None });
     let bridge = in_node().find_map(|hop| if let HopStep::Bridge { device } = &hop.step { Some(device) } else { None });

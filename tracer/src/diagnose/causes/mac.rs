@@ -7,7 +7,7 @@ use crate::{
         finding::Explanation,
         words::{netns_label, shell_word},
     },
-    trace::Neighbour,
+    trace::{Mac, Neighbour, NodeState, Pod},
 };
 
 const STALE_GATEWAY_MAC: Cause = Cause("stale-gateway-mac");
@@ -40,19 +40,7 @@ pub fn explain(case: &Case) -> Option<Explanation> {
 
     let explanation = match (pod, entry) {
         (Some(pod), Some((holder, entry))) if entry.permanent && Some(holder) == pod.netns => {
-            let gateway = entry.address;
-            let summary = format!(
-                "{who} sends to {sent_to}, its permanent neighbour entry for gateway {gateway}, but the host veth {device} now \
-                 has {actual}. The node drops every frame from the pod as meant for another host (OTHERHOST), before \
-                 netfilter sees it. The MAC changed after the CNI pinned it, as udev does to new veths."
-            );
-            Explanation::new(Verdict::Dropped, STALE_GATEWAY_MAC, summary)
-                .now(format!("ip link set dev {} address {sent_to}", shell_word(&device)))
-                .for_good(
-                    "Set MACAddressPolicy=none for veths in the node image, in a .link file under /etc/systemd/network that \
-                     sorts before 99-default.link, and recreate the pods.",
-                )
-                .inferred(format!("{who} has a permanent neighbour entry from {gateway} to {sent_to}"))
+            stale_gateway(&who, entry, &device, actual)
         }
         _ => {
             let summary = format!(
@@ -77,4 +65,36 @@ pub fn explain(case: &Case) -> Option<Explanation> {
         }
     };
     Some(explanation.observed(seen))
+}
+
+/// A pod whose permanent entry for its gateway is not its host veth's MAC.
+pub fn from_state(state: &NodeState, pod: &Pod) -> Option<Explanation> {
+    let inside = state.netns(pod.netns?)?;
+    let mut gateways = inside.routes.iter().filter(|route| route.is_default()).flat_map(|route| &route.next_hops);
+    gateways.find_map(|hop| {
+        let entry = inside
+            .neighbours
+            .iter()
+            .find(|entry| entry.permanent && entry.device == hop.device && Some(entry.address) == hop.gateway)?;
+        let veth = state.far_end(inside.id, hop.device).filter(|veth| veth.master.is_none())?;
+        veth.mac
+            .filter(|&actual| actual != entry.mac)
+            .map(|actual| stale_gateway(&pod.label(), entry, &veth.name, actual))
+    })
+}
+
+fn stale_gateway(who: &str, entry: &Neighbour, device: &str, actual: Mac) -> Explanation {
+    let (gateway, sent_to) = (entry.address, entry.mac);
+    let summary = format!(
+        "{who} sends to {sent_to}, its permanent neighbour entry for gateway {gateway}, but the host veth {device} now \
+                 has {actual}. The node drops every frame from the pod as meant for another host (OTHERHOST), before \
+                 netfilter sees it. The MAC changed after the CNI pinned it, as udev does to new veths."
+    );
+    Explanation::new(Verdict::Dropped, STALE_GATEWAY_MAC, summary)
+        .now(format!("ip link set dev {} address {sent_to}", shell_word(device)))
+        .for_good(
+            "Set MACAddressPolicy=none for veths in the node image, in a .link file under /etc/systemd/network that \
+                     sorts before 99-default.link, and recreate the pods.",
+        )
+        .inferred(format!("{who} has a permanent neighbour entry from {gateway} to {sent_to}"))
 }

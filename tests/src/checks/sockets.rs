@@ -1,0 +1,33 @@
+//! Listeners that are there and still take no connection.
+
+use std::net::{SocketAddr, TcpListener};
+
+use anyhow::Result;
+use serde_json::json;
+use socket2::{Domain, Socket, Type};
+
+use super::expect;
+use crate::{lab::Lab, namespace::Namespace, podpath, traffic::Traffic};
+
+pub fn wrong_address_and_full_queue() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    let _listeners = Namespace("web").enter(|| {
+        let never_accepts = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        never_accepts.bind(&"0.0.0.0:7002".parse::<SocketAddr>()?.into())?;
+        never_accepts.listen(2)?;
+        Ok((TcpListener::bind("127.0.0.1:7000")?, TcpListener::bind("0.0.0.0:7001")?, never_accepts))
+    })?;
+    let _queue = (0..3).map(|_| "cart tcp 10.0.1.11:7002".parse::<Traffic>()?.connect()).collect::<Result<Vec<_>>>()?;
+    let cases = [
+        ("10.0.1.11:7000", "wrong-listen-address", "bound to 127.0.0.1:7000"),
+        ("[fd00:1::11]:7001", "wrong-listen-address", "bound to 0.0.0.0:7001"),
+        ("10.0.1.11:7002", "accept-queue-full", "3 connections wait, for a backlog of 2"),
+    ];
+    cases.into_iter().try_for_each(|(target, cause, words)| {
+        format!("cart tcp {target}").parse::<Traffic>()?.must_fail()?;
+        expect(
+            &podpath::why("n1", &format!("shop/cart {target} --timeout 1"))?,
+            json!({"cause": cause, "summary": [words]}),
+        )
+    })
+}

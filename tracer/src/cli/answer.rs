@@ -1,0 +1,52 @@
+//! Prints findings in the format asked for, and gives the exit status that goes with them.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::Result;
+use ratatui::crossterm::terminal;
+
+use super::{Common, Exit, Format, print};
+use crate::{
+    diagnose::{Finding, Verdict},
+    trace::Feature,
+    view,
+};
+
+/// Prose is hard to read in longer lines.
+const MAX_WIDTH: u16 = 110;
+
+fn width() -> usize {
+    io::stdout()
+        .is_terminal()
+        .then(terminal::size)
+        .and_then(Result::ok)
+        .map_or(MAX_WIDTH, |(columns, _)| columns.min(MAX_WIDTH))
+        .into()
+}
+
+fn exit(findings: &[Finding]) -> Exit {
+    let has = |wanted: fn(Verdict) -> bool| findings.iter().any(|finding| wanted(finding.verdict));
+    match (has(Verdict::is_failure), has(|verdict| verdict == Verdict::Unknown)) {
+        (true, _) => Exit::Failure,
+        (false, true) => Exit::CannotTell,
+        (false, false) => Exit::Healthy,
+    }
+}
+
+impl Common {
+    pub(super) fn answer(&self, finding: &Finding) -> Result<Exit> {
+        print(&match self.format {
+            Format::Text => view::text::page(finding, width(), self.verbose),
+            Format::Json => view::json::document(finding),
+        })?;
+        Ok(exit(std::slice::from_ref(finding)))
+    }
+
+    pub(super) fn answer_all(&self, findings: &[Finding], kernel: Option<&[Feature]>) -> Result<Exit> {
+        print(&match self.format {
+            Format::Text => view::text::list(findings, kernel, width(), self.verbose),
+            Format::Json => view::json::list(findings, kernel),
+        })?;
+        Ok(exit(findings))
+    }
+}

@@ -1,0 +1,44 @@
+//! Names that the pod's resolver cannot turn into addresses.
+
+use crate::{
+    diagnose::{Cause, Finding, Verdict, finding::Explanation},
+    trace::Endpoint,
+};
+
+const NO_SUCH_NAME: Cause = Cause("dns-no-such-name");
+const SERVER_ERROR: Cause = Cause("dns-server-error");
+
+/// What the server said to a query that did reach it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// For each of these names.
+    NoSuchName(Vec<String>),
+    /// With this response code.
+    Error(String),
+}
+
+/// Turns the finding of the last query, which was delivered, into that of the lookup.
+pub fn refused(mut query: Finding, name: &str, server: Endpoint, refusal: &Refusal) -> Finding {
+    let source = &query.source;
+    let explanation = match refusal {
+        Refusal::NoSuchName(tried) => {
+            let summary = format!(
+                "{source} cannot resolve {name}: its DNS server {server} answers, and has no address for {}.",
+                tried.join(", ")
+            );
+            Explanation::new(Verdict::NoPath, NO_SUCH_NAME, summary).now(
+                "Check the name and its namespace. A headless Service has no address while none of its pods is ready.",
+            )
+        }
+        Refusal::Error(code) => Explanation::new(
+            Verdict::NoPath,
+            SERVER_ERROR,
+            format!("{source} cannot resolve {name}: its DNS server {server} answers with {code}."),
+        )
+        .now("Read the DNS server's log. If it cannot reach the API or its upstream, run `podpath why` from its pod."),
+    };
+    (query.verdict, query.cause, query.summary, query.fix) =
+        (explanation.verdict, explanation.cause, explanation.summary, explanation.fix);
+    query.headline = format!("{name} does not resolve");
+    query
+}

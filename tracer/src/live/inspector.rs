@@ -1,0 +1,82 @@
+//! Reads a namespace's costly state on request, on a thread of its own.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Mutex, mpsc},
+    thread,
+};
+
+use crate::{
+    capture,
+    node::{self, Firewall, Host, Locator, Revision, Routing},
+    trace::{Inspection, NetnsId, Record, Ruleset, TcProgram},
+};
+
+/// How to open each namespace that is traced. The survey keeps it current.
+pub type Directory = Arc<Mutex<BTreeMap<NetnsId, Locator>>>;
+
+pub struct Inspector {
+    host: Arc<Host>,
+    directory: Directory,
+    node: NetnsId,
+    /// The node's rules can take a second to read, so they are kept until they change.
+    node_rules: Option<(Revision, Arc<Ruleset>)>,
+}
+
+impl Inspector {
+    pub fn new(host: Arc<Host>, directory: Directory, node: NetnsId) -> Self {
+        Self { host, directory, node, node_rules: None }
+    }
+
+    /// The thread ends when the returned sender is dropped.
+    pub fn spawn(mut self, records: mpsc::Sender<Record>) -> mpsc::Sender<NetnsId> {
+        let (sender, requests) = mpsc::channel();
+        thread::spawn(move || {
+            requests.into_iter().try_for_each(|id| records.send(Record::Inspection(self.inspect(id).into())))
+        });
+        sender
+    }
+
+    /// Empty if the namespace is gone.
+    pub fn inspect(&mut self, id: NetnsId) -> Inspection {
+        let empty = Inspection { netns: id, time: capture::now(), ..Inspection::default() };
+        let locator = if id == self.node {
+            Some(Locator::own())
+        } else {
+            self.directory.lock().expect("no holder panics").get(&id).cloned()
+        };
+        let handle = locator.and_then(|locator| locator.open(&self.host).ok()).filter(|handle| handle.id == id);
+        handle.and_then(|handle| handle.enter(|| self.read(empty.clone())).ok()).unwrap_or(empty)
+    }
+
+    fn read(&mut self, empty: Inspection) -> io::Result<Inspection> {
+        let firewall = Firewall::open();
+        let revision = firewall.revision();
+        let is_node = empty.netns == self.node;
+        let kept = self.node_rules.as_ref().filter(|(known, _)| is_node && *known == revision && revision.is_exact());
+        let ruleset = kept.map_or_else(|| Arc::new(firewall.read(None)), |(_, ruleset)| ruleset.clone());
+        if is_node {
+            self.node_rules = Some((revision, ruleset.clone()));
+        }
+        let routing = Routing::open()?;
+        let mut tc_programs = Vec::new();
+        for link in routing.links()? {
+            for on_ingress in [true, false] {
+                let names = capture::tcx_programs(&link.name, on_ingress)
+                    .into_iter()
+                    .chain(routing.tc_filters(link.index, on_ingress));
+                tc_programs.extend(names.map(|name| TcProgram { device: link.index, on_ingress, name }));
+            }
+        }
+        Ok(Inspection {
+            sysctls: node::sysctls(),
+            listeners: node::listeners(),
+            listen_overflows: node::listen_overflows().unwrap_or(0),
+            neighbour_entries: node::neighbour_entries(),
+            ruleset,
+            tc_programs,
+            ..empty
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! What differs between two states of a namespace.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{IfIndex, Link, Neighbour, Netns, NetnsId, Route, RouteKind, Rule, Time};
+
+#[derive(Clone, Debug)]
+pub struct StateChange {
+    pub time: Time,
+    pub netns: NetnsId,
+    pub text: String,
+    pub subject: Subject,
+}
+
+/// What a change can affect.
+#[derive(Clone, Copy, Debug)]
+pub enum Subject {
+    Device(IfIndex),
+    /// Packets from the first range to the second.
+    Packets(Option<IpNet>, Option<IpNet>),
+    Neighbour(IfIndex, IpAddr),
+}
+
+/// Leaves out what happens all the time: new devices, and neighbours that are learnt and forgotten.
+pub fn differences(old: &Netns, new: &Netns) -> Vec<(String, Subject)> {
+    let name = |device| new.link(device).or(old.link(device)).map_or("?", |link| &link.name);
+    let rule =
+        |(rule, verb): (&Rule, _)| (format!("rule {rule} was {verb}"), Subject::Packets(Some(rule.src), rule.dst));
+    let route = |(route, verb): (&Route, _)| {
+        let way = match (route.kind, route.next_hops.first()) {
+            (RouteKind::Reject(rejection), _) => format!(" ({rejection})"),
+            (_, Some(hop)) => format!(" dev {}", name(hop.device)),
+            _ => String::new(),
+        };
+        (
+            format!("route {}{way} in table {} was {verb}", route.destination(), route.table),
+            Subject::Packets(None, Some(route.dst)),
+        )
+    };
+    let link = |before: &Link| {
+        let what = match new.link(before.index) {
+            None => "was deleted".to_owned(),
+            Some(after) if after.up != before.up => format!("was set {}", if after.up { "up" } else { "down" }),
+            Some(after) if after.mac != before.mac => format!("changed its MAC from {} to {}", before.mac?, after.mac?),
+            Some(after) if after.mtu != before.mtu => format!("changed its MTU from {} to {}", before.mtu, after.mtu),
+            Some(_) => return None,
+        };
+        Some((format!("{} {what}", before.name), Subject::Device(before.index)))
+    };
+    let neighbour = |before: &Neighbour| {
+        let what = match new
+            .neighbours
+            .iter()
+            .find(|after| (after.device, after.address) == (before.device, before.address))
+        {
+            None if before.permanent => "was deleted".to_owned(),
+            Some(after) if after.mac != before.mac => format!("changed from {} to {}", before.mac, after.mac),
+            _ => return None,
+        };
+        Some((
+            format!("the neighbour entry for {} on {} {what}", before.address, name(before.device)),
+            Subject::Neighbour(before.device, before.address),
+        ))
+    };
+    (old.links.iter().filter_map(link))
+        .chain(deleted_and_added(&old.rules, &new.rules).map(rule))
+        .chain(deleted_and_added(&old.routes, &new.routes).map(route))
+        .chain(old.neighbours.iter().filter_map(neighbour))
+        .collect()
+}
+
+fn deleted_and_added<'a, T: Eq + std::hash::Hash>(
+    old: &'a [T],
+    new: &'a [T],
+) -> impl Iterator<Item = (&'a T, &'static str)> {
+    let only_in = |these: &'a [T], those: &'a [T], verb| {
+        let those: foldhash::HashSet<_> = those.iter().collect();
+        these.iter().filter(move |item| !those.contains(item)).map(move |item| (item, verb))
+    };
+    only_in(old, new, "deleted").chain(only_in(new, old, "added"))
+}
