@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
-    programs::{SchedClassifier, TcAttachType, tc::qdisc_add_clsact},
+    programs::{CgroupAttachMode, CgroupSockAddr, SchedClassifier, TcAttachType, tc::qdisc_add_clsact},
 };
 use nix::net::if_::if_nametoindex;
 use serde::Deserialize;
@@ -38,4 +38,13 @@ impl Datapath {
         }
         Ok(programs)
     }
+}
+
+/// For the whole machine, so only in a VM.
+pub fn balance_sockets() -> Result<Ebpf> {
+    let mut programs = Ebpf::load(PROGRAMS)?;
+    let program: &mut CgroupSockAddr = programs.program_mut("connect4").context("connect4")?.try_into()?;
+    program.load()?;
+    program.attach(std::fs::File::open("/sys/fs/cgroup")?, CgroupAttachMode::Single)?;
+    Ok(programs)
 }

@@ -49,7 +49,12 @@ pub struct Lab {
 
 impl Lab {
     pub fn build(name: &str) -> Result<Self> {
-        let Topology { cables, hosts, pods } = topology::load("topologies", name)?;
+        Self::build_edited(name, str::to_owned)
+    }
+
+    /// `edit` changes the topology's text first.
+    pub fn build_edited(name: &str, edit: impl Fn(&str) -> String) -> Result<Self> {
+        let Topology { cables, hosts, pods } = topology::load("topologies", name, edit)?;
         let mut lab = Self { servers: BTreeMap::new(), datapaths: Vec::new() };
         for name in hosts.keys() {
             Namespace(name).create()?;

@@ -8,6 +8,7 @@ mod namespace;
 mod pattern;
 mod podpath;
 mod pods;
+mod process;
 mod scenario;
 mod servers;
 mod topology;
@@ -43,6 +44,9 @@ struct Settings {
     /// Skip the scenarios that are marked `extended`
     #[arg(long)]
     basic: bool,
+    /// The prefix in which etcd, Kubernetes and the CNI plugins are installed
+    #[arg(long)]
+    kubernetes: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -87,6 +91,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
         match needs {
             Needs::Nothing => trials.push(trial),
             Needs::Host => trials.push(trial.with_ignored_flag(in_vm)),
+            Needs::Kubernetes => trials.push(trial.with_ignored_flag(settings().kubernetes.is_none())),
             Needs::WholeVm => last.push(trial.with_ignored_flag(!in_vm)),
         }
     }

@@ -19,7 +19,7 @@ use serde_json::Value;
 use crate::{lab, namespace::Namespace, pattern, settings};
 
 /// Only a test that is failing waits this long.
-const LIMIT: Duration = Duration::from_secs(20);
+const LIMIT: Duration = Duration::from_secs(90);
 
 /// Starts a process in the node's network namespace, with its host name.
 pub fn spawn_on(node: &str, command: &mut Command) -> Result<Child> {

@@ -77,6 +77,8 @@ struct Case {
     fails: Vec<Traffic>,
     ask: Option<String>,
     expect: Option<Value>,
+    /// More to expect where kprobes can see nftables' rules, which on 5.10 they cannot.
+    with_rule_probes: Option<Value>,
     live: Option<Live>,
     doctor: Option<Vec<Value>>,
 }
@@ -115,6 +117,10 @@ pub fn has_kprobes() -> bool {
     settings().in_vm || Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
 
+fn has_rule_blobs() -> bool {
+    !fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.starts_with("5."))
+}
+
 impl Scenario {
     pub fn names() -> Result<Vec<String>> {
         let files = fs::read_dir(settings().data.join("scenarios"))?.map(|file| Ok(file?.path()));
@@ -128,7 +134,7 @@ impl Scenario {
     }
 
     pub fn load(name: &str) -> Result<Self> {
-        topology::load("scenarios", name)
+        topology::load("scenarios", name, str::to_owned)
     }
 
     /// Builds the lab, and shows that the fault is what breaks the traffic.
@@ -214,7 +220,14 @@ impl Case {
         apply(&self.fault)?;
         self.breaks.iter().chain(&self.fails).try_for_each(Traffic::must_fail)?;
         if let Some((ask, expect)) = self.ask.clone().zip(self.expect.clone()) {
-            Why { node: None, ask, expect, with_kprobes: None, without_kprobes: None }.check()?;
+            Why {
+                node: None,
+                ask,
+                expect,
+                with_kprobes: self.with_rule_probes.clone().filter(|_| has_rule_blobs()),
+                without_kprobes: None,
+            }
+            .check()?;
         }
         self.live.as_ref().map(Live::check).transpose()?;
         self.doctor.as_deref().map(check_doctor).transpose()?;

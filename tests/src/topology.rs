@@ -35,10 +35,10 @@ pub struct Host {
     pub datapath: Option<Datapath>,
 }
 
-pub fn load<T: DeserializeOwned>(folder: &str, name: &str) -> Result<T> {
+pub fn load<T: DeserializeOwned>(folder: &str, name: &str, edit: impl Fn(&str) -> String) -> Result<T> {
     let path = settings().data.join(folder).join(name).with_extension("toml");
     fs::read_to_string(&path)
         .map_err(anyhow::Error::from)
-        .and_then(|text| Ok(toml::from_str(&text)?))
+        .and_then(|text| Ok(toml::from_str(&edit(&text))?))
         .with_context(|| path.display().to_string())
 }

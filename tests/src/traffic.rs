@@ -85,6 +85,10 @@ impl Traffic {
         self.send(BRIEF).err().map(drop).ok_or_else(|| anyhow!("{self:?} should fail"))
     }
 
+    pub fn works_now(&self) -> bool {
+        self.send(BRIEF).is_ok()
+    }
+
     /// Opens a connection and leaves it open.
     pub fn connect(&self) -> Result<TcpStream> {
         Namespace(&self.from).enter(|| connect(self.target, GENEROUS))

@@ -12,6 +12,7 @@ pub mod kind {
     pub const VERDICT: u32 = 2;
     pub const RULE: u32 = 3;
     pub const LOOKUP: u32 = 4;
+    pub const FIREWALL_RULE: u32 = 5;
 }
 
 /// Where a packet was seen.
@@ -85,6 +86,17 @@ pub struct VerdictEvent {
     pub kind: u32,
     pub result: i32,
     pub call: u64,
+}
+
+/// An nftables rule matched the packet and ran its last expression.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct FirewallRuleEvent {
+    pub kind: u32,
+    pub padding: u32,
+    pub skb: u64,
+    /// The rule's number within its table.
+    pub handle: u64,
 }
 
 /// One step of a route decision: a rule that matched, or a table that was tried.

@@ -1,9 +1,6 @@
 //! Debian's kernels, downloaded once through the machine's own mirror and kept in the user's cache.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::{fmt, path::PathBuf};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -48,8 +45,7 @@ impl Series {
     }
 
     pub fn fetch(self, shell: &Shell) -> Result<Kernel> {
-        let cache = shell.var("XDG_CACHE_HOME").or_else(|_| shell.var("HOME").map(|home| home + "/.cache"))?;
-        let parent = shell.create_dir(Path::new(&cache).join("podpath/kernels"))?;
+        let parent = shell.create_dir(setup::cache(shell)?.join("kernels"))?;
         let folder = parent.join(self.to_string());
         if !folder.exists() {
             let scratch = tempfile::tempdir_in(&parent)?;

@@ -66,7 +66,7 @@ fn run() -> Result<()> {
             Ok(Binaries::build(&shell)?.lab(&shell).args(["demo", &scenario, "--"]).args(command).quiet().run()?)
         }
         Task::Test => suite::run(&shell),
-        Task::Lab { filter } => Ok(Binaries::build(&shell)?.lab_tests(&shell).args(filter).run()?),
+        Task::Lab { filter } => Ok(Binaries::build(&shell)?.lab_tests(&shell)?.args(filter).run()?),
         Task::Vm { kernels, filter } => vm::test(&shell, &Binaries::build(&shell)?, &kernels, filter.as_deref()),
     }
 }
@@ -101,7 +101,8 @@ impl Binaries {
     }
 
     /// The tests mostly wait, so several share a core.
-    fn lab_tests<'a>(&self, shell: &'a Shell) -> Cmd<'a> {
-        self.lab(shell).args(["test", "--test-threads=4"])
+    fn lab_tests<'a>(&self, shell: &'a Shell) -> Result<Cmd<'a>> {
+        let kubernetes = setup::kubernetes(shell)?.map(|prefix| format!("--kubernetes={}", prefix.display()));
+        Ok(self.lab(shell).args(kubernetes).args(["test", "--test-threads=4"]))
     }
 }

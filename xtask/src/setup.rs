@@ -15,6 +15,8 @@ pub const LAB_PACKAGES: &[(&str, &str)] = &[
     ("nftables", "nft"),
     ("ethtool", "ethtool"),
     ("procps", "sysctl"),
+    ("openssl", "openssl"),
+    ("conntrack", "conntrack"),
     ("tmux", "tmux"),
     ("util-linux", "setpriv"),
 ];
@@ -54,6 +56,28 @@ pub fn packages(shell: &Shell, wanted: &[(&str, &str)]) -> Result<()> {
         .run()
         .and_then(|()| apt().args(["install", "--no-install-recommends"]).args(&missing).run());
     installed.with_context(|| format!("install these packages, or your system's equivalents: {}", missing.join(" ")))
+}
+
+/// Where what is downloaded for the tests is kept.
+pub fn cache(shell: &Shell) -> Result<PathBuf> {
+    let home = shell.var("XDG_CACHE_HOME").or_else(|_| shell.var("HOME").map(|home| home + "/.cache"))?;
+    Ok(shell.create_dir(PathBuf::from(home).join("podpath"))?)
+}
+
+/// The prefix that has etcd, Kubernetes and the CNI plugins. Without micromamba there is none, and their tests are skipped.
+pub fn kubernetes(shell: &Shell) -> Result<Option<PathBuf>> {
+    let prefix = cache(shell)?.join("kubernetes");
+    let is_installed = || {
+        ["etcd", "kube-apiserver", "kube-proxy", "kubectl", "cnitool"]
+            .iter()
+            .all(|name| prefix.join("bin").join(name).exists())
+    };
+    if !is_installed() && find_program("micromamba").is_some() {
+        let packages =
+            ["etcd", "kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "cni-plugins"];
+        cmd!(shell, "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge {packages...}").run()?;
+    }
+    Ok(is_installed().then(|| prefix.clone()))
 }
 
 pub fn toolchain(shell: &Shell) -> Result<()> {

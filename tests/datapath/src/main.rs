@@ -7,8 +7,8 @@ use aya_ebpf::{
     Global,
     bindings::{TC_ACT_OK, TC_ACT_SHOT, bpf_tunnel_key},
     helpers::generated::{bpf_redirect, bpf_redirect_neigh, bpf_skb_set_tunnel_key},
-    macros::classifier,
-    programs::TcContext,
+    macros::{cgroup_sock_addr, classifier},
+    programs::{SockAddrContext, TcContext},
 };
 
 /// The other node, and the /24 of its pods, in host order.
@@ -54,6 +54,17 @@ fn from_container(ctx: TcContext) -> i32 {
 fn from_overlay(_: TcContext) -> i32 {
     // SAFETY: with a length of 0 the helper reads no parameters.
     unsafe { bpf_redirect_neigh(POD_DEVICE.load(), core::ptr::null_mut(), 0, 0) as i32 }
+}
+
+/// Socket-level load balancing, for one Service.
+#[cgroup_sock_addr(connect4)]
+fn connect4(ctx: SockAddrContext) -> i32 {
+    // SAFETY: the kernel passes a valid context, and lets this kind of program write these fields.
+    let address = unsafe { &mut *ctx.sock_addr };
+    if address.user_ip4 == u32::from_ne_bytes([10, 96, 0, 20]) {
+        (address.user_ip4, address.user_port) = (u32::from_ne_bytes([10, 244, 2, 7]), 8080u16.to_be().into());
+    }
+    1
 }
 
 #[panic_handler]

@@ -4,9 +4,11 @@ mod changes;
 mod conntrack;
 mod harm;
 mod identity;
+mod kubernetes;
 mod messages;
 mod output;
 mod places;
+mod random;
 mod sockets;
 
 use anyhow::Result;
@@ -19,6 +21,8 @@ pub enum Needs {
     Nothing,
     /// Tools that the VMs lack.
     Host,
+    /// The same, and Kubernetes' own programs.
+    Kubernetes,
     /// It changes the whole machine. These run last, in this order.
     WholeVm,
 }
@@ -42,6 +46,11 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("pods-without-records", Needs::Nothing, places::pods_without_records),
     ("wrong-address-and-full-queue", Needs::Nothing, sockets::wrong_address_and_full_queue),
     ("snat-ports-used-up", Needs::Nothing, conntrack::snat_ports_used_up),
+    ("random-faults", Needs::Host, random::faults),
+    ("kube-proxy-iptables-nft", Needs::Kubernetes, kubernetes::iptables_nft),
+    ("kube-proxy-iptables-legacy", Needs::Kubernetes, kubernetes::iptables_legacy),
+    ("kube-proxy-nftables", Needs::Kubernetes, kubernetes::nftables),
+    ("socket-load-balancer", Needs::WholeVm, places::socket_load_balancer),
     ("conntrack-table-full", Needs::WholeVm, conntrack::table_full),
     ("host-network-pod", Needs::WholeVm, places::host_network_pod),
     ("hidden-symbols", Needs::WholeVm, messages::hidden_symbols),

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     os::unix::fs::symlink,
     path::Path,
-    process::{Child, Command},
+    process::Command,
 };
 
 use anyhow::Result;
@@ -16,28 +16,14 @@ use serde_json::json;
 
 use super::expect;
 use crate::{
+    datapath,
     lab::{self, Lab},
     namespace::Namespace,
     podpath,
+    process::Process,
     scenario::Scenario,
     settings,
 };
-
-/// A pod's only process.
-struct Pause(Child);
-
-impl Pause {
-    fn start(netns: &str) -> Result<Self> {
-        Namespace(netns).enter(|| Ok(Self(Command::new("sleep").arg("600").spawn()?)))
-    }
-}
-
-impl Drop for Pause {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
 
 fn bind(from: &Path, to: &Path) -> Result<()> {
     Ok(mount(Some(from), to, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
@@ -46,7 +32,7 @@ fn bind(from: &Path, to: &Path) -> Result<()> {
 /// As `kubectl debug node` makes it: an image with podpath and its libraries, `/proc`, a bare `/sys`, and `/host`.
 pub fn debug_pod() -> Result<()> {
     let _lab = Scenario::load("eni-missing-rule")?.stage()?;
-    let _pause = Pause::start("cart")?;
+    let _pause = Process::pause("cart")?;
     let (node, image) = (lab::root_of("n1"), Path::new("/run/image"));
     // web was there before the debug pod. cart came later, so its mount has not propagated and only a file is left.
     let mounts = node.join("run/netns");
@@ -86,14 +72,14 @@ pub fn debug_pod() -> Result<()> {
 pub fn pods_without_records() -> Result<()> {
     let _lab = Scenario::load("eni-empty-table")?.stage()?;
     fs::remove_dir_all(lab::root_of("n1").join("var"))?;
-    let pause = Pause::start("web")?;
+    let pause = Process::pause("web")?;
     expect(
         &podpath::why("n1", "10.0.1.21 shop/orders:80 --timeout 1")?,
         json!({"cause": "empty-route-table", "summary": ["belongs to eth1"]}),
     )?;
     let hops = json!([{"place": "pod", "name": "10.0.1.11"}, {"step": "out", "place": "node"}, {"step": "in", "place": "pod"}]);
     expect(
-        &podpath::why("n1", &format!("pid:{} shop/orders:80", pause.0.id()))?,
+        &podpath::why("n1", &format!("pid:{} shop/orders:80", pause.id()))?,
         json!({"verdict": "delivered", "hops": hops}),
     )
 }
@@ -104,11 +90,22 @@ pub fn host_network_pod() -> Result<()> {
     fs::create_dir_all(lab::root_of("n1").join("var/log/pods/kube-system_aws-node-x7_12ab-34cd"))?;
     let cgroup = Path::new("/sys/fs/cgroup/kubepods.slice/kubepods-pod12ab_34cd.slice/cri-containerd-1.scope");
     fs::create_dir_all(cgroup)?;
-    let pause = Pause::start("n1")?;
-    fs::write(cgroup.join("cgroup.procs"), pause.0.id().to_string())?;
+    let pause = Process::pause("n1")?;
+    fs::write(cgroup.join("cgroup.procs"), pause.id().to_string())?;
     let finding = podpath::why("n1", "kube-system/aws-node shop/orders:80")?;
     expect(
         &finding,
         json!({"verdict": "delivered", "source": "kube-system/aws-node-x7", "hops": [{"step": "out", "device": "eth0"}]}),
+    )
+}
+
+/// The pod's socket is given a backend before any packet exists.
+pub fn socket_load_balancer() -> Result<()> {
+    let _lab = Lab::build("redirect")?;
+    let _balancer = datapath::balance_sockets()?;
+    let finding = podpath::why("n1", "shop/cart 10.96.0.20:80")?;
+    expect(
+        &finding,
+        json!({"verdict": "delivered", "destination": "10.96.0.20:80", "backend": "10.244.2.7:8080", "hops": [{"step": "dnat", "place": "pod"}]}),
     )
 }

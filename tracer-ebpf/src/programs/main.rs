@@ -89,6 +89,12 @@ fn pp_hook_leave(ctx: RetProbeContext) -> u32 {
 }
 
 #[kprobe]
+fn pp_nft_rule(ctx: ProbeContext) -> u32 {
+    netfilter::rule_acts(argument(&ctx, 0), argument(&ctx, 2));
+    0
+}
+
+#[kprobe]
 fn pp_wrap(ctx: ProbeContext) -> u32 {
     observe::at_tunnel(Skb(argument(&ctx, 0)), Device(argument(&ctx, 1)), Program::Wrap, hook::WRAP);
     0

@@ -9,9 +9,10 @@ use aya_ebpf::{
     maps::LruHashMap,
     programs::{ProbeContext, RetProbeContext},
 };
-use podpath_ebpf::event::{VerdictEvent, hook, kind};
+use podpath_ebpf::event::{FirewallRuleEvent, VerdictEvent, hook, kind};
 
 use crate::{
+    follow,
     kernel::{Skb, layout, namespace, read},
     maps::{Program, count_lost, role_of, settings, submit, with_scratch},
     observe::may_report_in_passing,
@@ -73,4 +74,33 @@ fn take_call(frame: u64) -> Option<u64> {
     let call = *unsafe { HOOK_CALLS.get(frame) }?;
     let _ = HOOK_CALLS.remove(frame);
     Some(call)
+}
+
+/// Called for the expressions that can end a rule: verdicts, rejects and iptables targets.
+///
+/// A rule is a header word (`is_last:1, length:12, handle:42`) followed by its expressions, so the header is the word
+/// before this expression whose length ends where the expression does. These are module types that older kernels have
+/// no BTF for. User space believes a handle only if it names a rule that could have dropped the packet.
+#[inline(always)]
+pub fn rule_acts(expression: u64, packet_info: u64) {
+    /// `nft_expr_ops.size` follows two function pointers.
+    const SIZE_OFFSET: u64 = 16;
+    const MAX_RULE_WORDS: u64 = 96;
+
+    let skb = Skb(read(packet_info));
+    if !follow::may_be_followed(skb) {
+        return;
+    }
+    let size = u64::from(read::<u32>(read::<u64>(expression) + SIZE_OFFSET));
+    for words_before in 0..MAX_RULE_WORDS {
+        let header: u64 = read(expression - 8 * (words_before + 1));
+        if header & 0x1fff == (8 * words_before + size) << 1 && header >> 55 == 0 {
+            return submit(&FirewallRuleEvent {
+                kind: kind::FIREWALL_RULE,
+                padding: 0,
+                skb: skb.0,
+                handle: header >> 13,
+            });
+        }
+    }
 }

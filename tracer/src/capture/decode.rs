@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use nix::libc;
 use podpath_ebpf::{
     counter::Counter,
-    event::{PacketEvent, RouteEvent, VerdictEvent, flag, hook, kind},
+    event::{FirewallRuleEvent, PacketEvent, RouteEvent, VerdictEvent, flag, hook, kind},
     headers::{self, Headers, content, tcp},
 };
 
@@ -22,6 +22,7 @@ pub enum Event {
     Packet(Box<PacketEvent>),
     Verdict(VerdictEvent),
     Route(RouteEvent),
+    FirewallRule(FirewallRuleEvent),
 }
 
 impl Event {
@@ -30,6 +31,7 @@ impl Event {
         match pod_read_unaligned(&bytes[..4]) {
             kind::PACKET => Self::Packet(Box::new(pod_read_unaligned(bytes))),
             kind::VERDICT => Self::Verdict(pod_read_unaligned(bytes)),
+            kind::FIREWALL_RULE => Self::FirewallRule(pod_read_unaligned(bytes)),
             _ => Self::Route(pod_read_unaligned(bytes)),
         }
     }
@@ -64,6 +66,9 @@ impl Decoder {
                     1.. => HookResult::Accept,
                 },
             }),
+            Event::FirewallRule(event) => {
+                Record::RuleActed { buffer: BufferId(self.disguise.hash_one(event.skb)), handle: event.handle }
+            }
             Event::Route(event) => Record::Route(self.route_step(event)),
         })
     }

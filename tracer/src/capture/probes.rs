@@ -30,7 +30,7 @@ struct Attachment {
     probe: Probe,
     program: &'static str,
     site: Site,
-    /// The site exists only while something that may well be unused is loaded: IPv6, or VXLAN.
+    /// The site exists only while something that may well be unused is loaded: IPv6, VXLAN or a part of nftables.
     optional: bool,
 }
 
@@ -46,13 +46,18 @@ const BASIC: [Attachment; 3] = [
 ];
 
 /// These slow every packet of the machine a little, so they are attached only while they are needed.
-const DEEP: [Attachment; 8] = [
+const DEEP: [Attachment; 13] = [
     attachment(Probe::RouteTables, "pp_table4", Site::Tracepoint("fib_table_lookup"), false),
     attachment(Probe::RouteTables, "pp_table6", Site::Tracepoint("fib6_table_lookup"), true),
     attachment(Probe::RouteRules, "pp_rule4", Site::Function("fib4_rule_action"), false),
     attachment(Probe::RouteRules, "pp_rule6", Site::Function("fib6_rule_action"), true),
     attachment(Probe::Netfilter, "pp_hook_leave", Site::Function("nf_hook_slow"), false),
     attachment(Probe::Netfilter, "pp_hook_enter", Site::Function("nf_hook_slow"), false),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_immediate_eval"), true),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_target_eval_xt"), true),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_reject_inet_eval"), true),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_reject_ipv4_eval"), true),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_reject_ipv6_eval"), true),
     attachment(Probe::Vxlan, "pp_wrap", Site::Function("vxlan_xmit"), true),
     attachment(Probe::Vxlan, "pp_unwrap", Site::Function("vxlan_rcv"), true),
 ];

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    Analysis, Finding,
+    Analysis, Basis, Finding, Hop, HopStep,
     case::{Case, bare_finding},
     causes::{self, no_path},
     inspections::Inspections,
+    words::backend_label,
 };
 use crate::{
     flow::{Direction, End, Failure, FailureKind, Flow, PATIENCE, PATIENCE_IN_TRANSIT},
@@ -78,6 +79,9 @@ impl Inquiry {
             (_, None) => is_overdue.then(|| self.untraced(state))?,
         };
         finding.source.clone_from(&attempt.source);
+        if let Some(flow) = flow.filter(|flow| flow.tuple.dst != attempt.target) {
+            self.note_socket_translation(state, flow, &mut finding);
+        }
         Some(finding)
     }
 
@@ -100,12 +104,32 @@ impl Inquiry {
         Some(Case::new(state, &analysis.flows, flow, &failure).finding())
     }
 
+    fn asked_for(&self, state: &NodeState) -> String {
+        let Attempt { protocol, target, .. } = self.attempt;
+        state
+            .service_at(protocol, target)
+            .map_or_else(|| target.to_string(), |service| format!("{}:{}", service.name, target.port))
+    }
+
+    /// A cgroup program chose the backend before there was a packet, so no packet has the address that was asked for.
+    fn note_socket_translation(&self, state: &NodeState, flow: &Flow, finding: &mut Finding) {
+        let (asked, used) = (self.attempt.target.to_string(), flow.tuple.dst.to_string());
+        finding.note_observed(format!(
+            "the socket asked for {asked}, and its packets went to {used}: it is balanced at the socket"
+        ));
+        (finding.destination, finding.backend) = (self.asked_for(state), Some(backend_label(flow)));
+        if let Some(first) = finding.hops.first().cloned() {
+            let step = HopStep::Dnat { from: asked, to: format!("{used}, at the socket") };
+            finding.hops.insert(
+                0,
+                Hop { step, basis: Basis::Observed, seen_by: None, microseconds: None, is_minor: false, ..first },
+            );
+        }
+    }
+
     /// From the socket alone.
     fn untraced(&self, state: &NodeState) -> Finding {
-        let Attempt { source, protocol, target, .. } = &self.attempt;
-        let destination = state
-            .service_at(*protocol, *target)
-            .map_or_else(|| target.to_string(), |service| format!("{}:{}", service.name, target.port));
+        let (Attempt { source, protocol, .. }, destination) = (&self.attempt, self.asked_for(state));
         let (headline, explanation) = no_path::untraced(state, &self.attempt, &destination);
         bare_finding(state, (source.clone(), destination), *protocol, headline, explanation)
     }

@@ -28,7 +28,7 @@ impl<'a> Case<'a> {
 
     pub fn finding(self) -> Finding {
         let explanation = causes::explain(&self);
-        let Self { state, flow, failure, hops: own, .. } = self;
+        let Self { state, flows, flow, failure, hops: own } = self;
         let noun = failure.path.first().packet.noun();
         let headline = match (&failure.answer, failure.kind) {
             (Some(answer), _) if explanation.verdict == Verdict::Refused => {
@@ -43,6 +43,7 @@ impl<'a> Case<'a> {
         let answer = failure.answer.iter().filter(|_| failure.kind == FailureKind::Refused);
         let after = answer.flat_map(|path| hops(state, flow, Direction::Reply, path));
         let mut finding = finding(state, flow, headline, explanation, before.chain(own).chain(after).collect());
+        finding.backends = flows.scores(flow);
         finding.changes = changes::behind(state, flow, &failure.path);
         finding
             .evidence
@@ -140,6 +141,7 @@ pub fn bare_finding(
         source,
         destination,
         backend: None,
+        backends: Vec::new(),
         protocol,
         node: state.name.clone(),
         headline,

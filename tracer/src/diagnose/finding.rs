@@ -5,7 +5,10 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::Hop;
-use crate::trace::{MissingProbe, Protocol};
+use crate::{
+    flow::Score,
+    trace::{MissingProbe, Protocol},
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
@@ -16,6 +19,8 @@ pub struct Finding {
     pub destination: String,
     /// Where NAT sent it instead.
     pub backend: Option<String>,
+    /// How each backend of the Service has fared, if several were seen.
+    pub backends: Vec<Score>,
     pub protocol: Protocol,
     pub node: String,
     /// The outcome in a few words.

@@ -115,6 +115,8 @@ pub struct Flow {
     /// The SYN's, if it was seen.
     pub(super) first_seq: Option<u32>,
     accepted: bool,
+    /// Whether its backend has been credited with an answer, and charged with a failure.
+    pub(super) scored: (bool, bool),
 }
 
 impl Flow {
@@ -132,6 +134,7 @@ impl Flow {
             revision: 0,
             first_seq: None,
             accepted: false,
+            scored: (false, false),
         }
     }
 

@@ -21,6 +21,8 @@ pub struct Step {
     pub sighting: Sighting,
     /// For a netfilter hook.
     pub verdict: Option<HookResult>,
+    /// The handle of the last nftables rule that acted in that hook.
+    pub last_rule: Option<u64>,
     /// The decision that its socket made before this step.
     pub route_before: Option<Box<Decision>>,
     /// The decision that followed this step.
@@ -45,7 +47,14 @@ impl Journey {
     }
 
     pub fn add(&mut self, parent: Option<usize>, sighting: Sighting) -> usize {
-        self.steps.push(Step { sighting, verdict: None, route_before: None, route_after: None, parent });
+        self.steps.push(Step {
+            sighting,
+            verdict: None,
+            last_rule: None,
+            route_before: None,
+            route_after: None,
+            parent,
+        });
         self.steps.len() - 1
     }
 

@@ -1,5 +1,6 @@
 //! From records to packet journeys, and from journeys to flows.
 
+mod backends;
 mod decision;
 mod drops;
 mod filter;
@@ -10,6 +11,7 @@ mod path;
 mod table;
 mod tracker;
 
+pub use backends::Score;
 pub use decision::Decision;
 pub use drops::{Reason, reason};
 pub use filter::{Filter, PodSelector};

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, net::IpAddr, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Direction, Flow, FlowId, Path, tracker::Tracker};
+use super::{Direction, Flow, FlowId, Path, Score, backends::Backends, tracker::Tracker};
 use crate::trace::{Content, NodeState, Record, Segment, Tally, Time, Tuple};
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -25,6 +25,7 @@ pub struct Flows {
     flows: HashMap<FlowId, Flow>,
     /// Each form that NAT has given a request.
     requests: HashMap<Tuple, FlowId>,
+    backends: Backends,
     waiting: HashSet<FlowId>,
     changed: Vec<FlowId>,
     /// They wait for the tick, since after a stall they come together with the packets that start their flows.
@@ -43,6 +44,7 @@ impl Flows {
         match record {
             Record::Sighting(sighting) => self.tracker.sight(*sighting),
             Record::Verdict(verdict) => self.tracker.judge(verdict),
+            Record::RuleActed { buffer, handle } => self.tracker.note_rule(buffer, handle),
             Record::Route(step) => self.tracker.route(&step),
             Record::Tally(tally) => self.tallies.push(tally),
             Record::Tick(_) => self.tick(state),
@@ -68,6 +70,11 @@ impl Flows {
     /// Whether flows have expired since the last call.
     pub fn take_swept(&mut self) -> bool {
         std::mem::take(&mut self.swept)
+    }
+
+    /// How each backend of the flow's Service has fared.
+    pub fn scores(&self, flow: &Flow) -> Vec<Score> {
+        self.backends.scores(flow)
     }
 
     pub fn last_reply_through(&self, tunnel_peer: IpAddr) -> Option<Time> {
@@ -104,6 +111,7 @@ impl Flows {
         for id in &self.changed {
             let Some(flow) = self.flows.get_mut(id) else { continue };
             flow.review(state.now);
+            self.backends.note(flow);
             if flow.is_waiting() && flow.active_failure().is_none() {
                 self.waiting.insert(*id);
             }
@@ -166,6 +174,7 @@ impl Flows {
             self.swept = true;
             self.requests.retain(|_, id| self.flows.contains_key(id));
         }
+        self.backends.forget_idle(now, KEEP_FAILED);
         self.tunnel_replies.retain(|_, time| now.since(*time) < KEEP_HEALTHY);
     }
 

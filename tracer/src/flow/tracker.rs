@@ -121,6 +121,18 @@ impl Tracker {
         }
     }
 
+    pub fn note_rule(&mut self, buffer: BufferId, handle: u64) {
+        for (id, tip) in self.by_buffer.get(&buffer).into_iter().flatten() {
+            let step = self.open.get_mut(id).map(|journey| &mut journey.steps[*tip]);
+            // Once the hook has returned, the rules are another hook's: one beyond the uplink, perhaps.
+            if let Some(step) =
+                step.filter(|step| matches!(step.sighting.point, Point::Netfilter { .. }) && step.verdict.is_none())
+            {
+                step.last_rule = Some(handle);
+            }
+        }
+    }
+
     pub fn route(&mut self, step: &RouteStep) {
         let Some(buffer) = step.buffer else {
             if !self.socket_routes.back_mut().is_some_and(|decision| decision.extend(step)) {

@@ -5,6 +5,7 @@ use std::{
     io,
     sync::{Arc, Mutex, mpsc},
     thread,
+    time::Instant,
 };
 
 use crate::{
@@ -12,6 +13,9 @@ use crate::{
     node::{self, Firewall, Host, Locator, Revision, Routing},
     trace::{Inspection, NetnsId, Record, Ruleset, TcProgram},
 };
+
+/// A large node under a steady failure would otherwise be read without a pause.
+const REST_FACTOR: u32 = 3;
 
 /// How to open each namespace that is traced. The survey keeps it current.
 pub type Directory = Arc<Mutex<BTreeMap<NetnsId, Locator>>>;
@@ -33,7 +37,18 @@ impl Inspector {
     pub fn spawn(mut self, records: mpsc::Sender<Record>) -> mpsc::Sender<NetnsId> {
         let (sender, requests) = mpsc::channel();
         thread::spawn(move || {
-            requests.into_iter().try_for_each(|id| records.send(Record::Inspection(self.inspect(id).into())))
+            let mut node_rests_until = Instant::now();
+            requests.into_iter().try_for_each(|id| {
+                if id == self.node {
+                    thread::sleep(node_rests_until.saturating_duration_since(Instant::now()));
+                }
+                let started = Instant::now();
+                let inspection = self.inspect(id);
+                if id == self.node {
+                    node_rests_until = Instant::now() + started.elapsed() * REST_FACTOR;
+                }
+                records.send(Record::Inspection(inspection.into()))
+            })
         });
         sender
     }

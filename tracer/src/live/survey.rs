@@ -1,6 +1,7 @@
 //! Reads the node, its pods and its Services, and turns what has changed into records.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     io,
     sync::Arc,
@@ -107,35 +108,33 @@ impl Survey {
 
     /// Waits for the kernel to announce changes, and notes what they make stale.
     pub fn await_changes(&mut self, timeout: Duration) {
+        // A namespace can have a number for itself.
+        let own_nsid = LazyCell::new(|| self.routing.nsid_of(&Locator::own().open(&self.host).ok()?));
         for change in self.changes.wait(timeout) {
-            let nsid = match change {
-                Change::Overrun => {
-                    self.node_is_stale = true;
-                    self.known.values_mut().for_each(|known| known.netns = None);
+            let (Change::Neighbour { nsid, .. } | Change::Other { nsid }) = change else {
+                self.node_is_stale = true;
+                self.known.values_mut().for_each(|known| known.netns = None);
+                continue;
+            };
+            let known = self.known.iter_mut().find(|(_, known)| nsid.is_some() && known.nsid == nsid);
+            let id = match &known {
+                Some((id, _)) => **id,
+                None if nsid.is_none() || nsid == *own_nsid => self.state.node.id,
+                None => continue,
+            };
+            if let Change::Neighbour { device, address, entry, .. } = change {
+                let is_same = |netns: &Netns| {
+                    netns.neighbours.iter().find(|held| (held.device, held.address) == (device, address))
+                        == entry.as_ref()
+                };
+                if self.state.netns(id).is_none_or(is_same) {
                     continue;
                 }
-                Change::Neighbour { nsid, device, address, entry } => {
-                    let Some(netns) = self.traced(nsid) else { continue };
-                    let mut entries = netns.neighbours.iter();
-                    if entries.find(|held| held.device == device && held.address == address) == entry.as_ref() {
-                        continue;
-                    }
-                    nsid
-                }
-                Change::Other { nsid } => nsid,
-            };
-            match self.known.values_mut().find(|known| nsid.is_some() && known.nsid == nsid) {
-                Some(known) => known.netns = None,
-                // A namespace can have a number for itself.
+            }
+            match known {
+                Some((_, known)) => known.netns = None,
                 None => self.node_is_stale = true,
             }
-        }
-    }
-
-    fn traced(&self, nsid: Option<i32>) -> Option<&Netns> {
-        match self.known.iter().find(|(_, known)| nsid.is_some() && known.nsid == nsid) {
-            Some((id, _)) => self.state.netns(*id),
-            None => Some(&self.state.node),
         }
     }
 

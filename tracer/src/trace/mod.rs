@@ -44,6 +44,11 @@ pub enum Record {
     Inspection(Arc<Inspection>),
     Sighting(Box<Sighting>),
     Verdict(HookVerdict),
+    /// An nftables rule matched the packet in this buffer.
+    RuleActed {
+        buffer: BufferId,
+        handle: u64,
+    },
     Route(RouteStep),
     Tally(Tally),
     /// This many more events were lost before `time`.

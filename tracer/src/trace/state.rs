@@ -101,7 +101,11 @@ impl NodeState {
                 self.last_loss = Some(*time);
             }
             Record::Tick(time) => self.now = *time,
-            Record::Sighting(_) | Record::Verdict(_) | Record::Route(_) | Record::Tally(_) => {}
+            Record::Sighting(_)
+            | Record::Verdict(_)
+            | Record::RuleActed { .. }
+            | Record::Route(_)
+            | Record::Tally(_) => {}
         }
     }
 

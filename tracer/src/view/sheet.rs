@@ -53,6 +53,7 @@ pub fn fix(finding: &Finding, width: usize) -> Vec<Line> {
     let now: Vec<_> = finding.fix.now.iter().flat_map(lines).collect();
     let for_good: Vec<_> = finding.fix.for_good.iter().flat_map(lines).collect();
     [
+        labelled("Backends", finding.backends.iter().map(ToString::to_string).collect()),
         labelled("Changed", finding.changes.iter().flat_map(|change| wrap(change, room)).collect()),
         labelled("Now", now),
         labelled("For good", for_good),

@@ -66,6 +66,7 @@ pub fn line(finding: &Finding) -> String {
     let mut line = sheet::title(finding);
     line.pop();
     line.push((Tone::Plain, format!("  {}  [{}]  {}", finding.protocol, finding.cause.0, clean(&finding.summary))));
+    line.extend(finding.backends.iter().map(|score| (Tone::Plain, format!("  {score}."))));
     line.extend(finding.changes.iter().map(|change| (Tone::Plain, format!("  Changed: {}.", clean(change)))));
     line.extend((finding.lost_events > 0).then(|| (Tone::Faint, format!("  ({} events lost)", finding.lost_events))));
     paint(&line)

@@ -9,7 +9,7 @@ use crate::{
         firewall::{Facts, Suspect, suspects},
         words::{destination_label, host_label},
     },
-    trace::{Content, HookResult, IfIndex, Inspection, NetfilterHook, Point, Sighting, connection_state},
+    trace::{Action, Content, HookResult, IfIndex, Inspection, NetfilterHook, Point, Sighting, connection_state},
 };
 
 pub const FIREWALL_RULE: Cause = Cause("firewall-rule");
@@ -37,7 +37,27 @@ pub fn explain(case: &Case) -> Option<Explanation> {
     else {
         return insert_failed(case, &hooks);
     };
-    if found.len() > MAX_SUSPECTS {
+    let acted = case
+        .failure
+        .path
+        .steps
+        .iter()
+        .rfind(|step| step.verdict == Some(HookResult::Drop))
+        .and_then(|step| step.last_rule);
+    let has_acted = |suspect: &Suspect| acted.is_some() && suspect.rule.is_some_and(|(_, rule)| rule.handle == acted);
+    if let Some(culprit) = found.iter().find(|suspect| has_acted(suspect)) {
+        return Some(named(case, culprit, &facts).observed(format!(
+            "the last rule to act was in {}: {}",
+            culprit.place(),
+            culprit.culprit()
+        )));
+    }
+    // The probe saw a rule drop it that the search has ruled out, so the search is not to be trusted.
+    let rules = found.iter().flat_map(|suspect| &suspect.table.chains).flat_map(|chain| &chain.rules);
+    let is_contradicted = rules
+        .filter(|rule| acted.is_some() && rule.handle == acted)
+        .any(|rule| matches!(rule.actions.last(), Some(Action::Drop | Action::Reject)));
+    if is_contradicted || found.len() > MAX_SUSPECTS {
         return None;
     }
     // An answer shows whether it was a REJECT, but its absence shows nothing, since ICMP is rate-limited.

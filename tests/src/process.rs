@@ -1,0 +1,30 @@
+use std::process::{Child, Command};
+
+use anyhow::Result;
+
+use crate::namespace::Namespace;
+
+/// A process in one of the lab's namespaces, which is killed when this is dropped.
+pub struct Process(Child);
+
+impl Process {
+    pub fn start(netns: &str, command: &mut Command) -> Result<Self> {
+        Namespace(netns).enter(|| Ok(Self(command.spawn()?)))
+    }
+
+    /// A pod's only process.
+    pub fn pause(netns: &str) -> Result<Self> {
+        Self::start(netns, Command::new("sleep").arg("600"))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
