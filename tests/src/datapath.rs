@@ -30,7 +30,7 @@ impl Datapath {
             .override_global("TUNNEL_DEVICE", &if_nametoindex(self.tunnel.as_str())?, true)
             .override_global("POD_DEVICE", &if_nametoindex(self.pod_device.as_str())?, true)
             .load(PROGRAMS)?;
-        for (name, device) in [("from_container", &self.pod_device), ("from_overlay", &self.tunnel)] {
+        for (name, device) in [("cil_from_lxc", &self.pod_device), ("cil_from_vxlan", &self.tunnel)] {
             let program: &mut SchedClassifier = programs.program_mut(name).context(name)?.try_into()?;
             program.load()?;
             qdisc_add_clsact(device)?;

@@ -3,6 +3,7 @@
 
 mod checks;
 mod datapath;
+mod kubernetes;
 mod lab;
 mod namespace;
 mod pattern;
@@ -41,7 +42,7 @@ struct Settings {
     /// This is a throw-away machine whose kernel must have kprobes
     #[arg(long)]
     in_vm: bool,
-    /// Skip the scenarios that are marked `extended`
+    /// Skip the tests that are marked as extended
     #[arg(long)]
     basic: bool,
     /// The prefix in which etcd, Kubernetes and the CNI plugins are installed
@@ -55,6 +56,8 @@ enum Command {
     Test(Arguments),
     /// Break a lab as a scenario says, then show podpath's diagnosis, or run a command on its node
     Demo { scenario: String, command: Vec<String> },
+    /// Run the real kube-proxy, and print its rules as a file for `tests/kube-proxy`
+    KubeProxyRules { mode: kubernetes::Mode },
 }
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
@@ -71,6 +74,7 @@ fn main() -> Result<ExitCode> {
         Command::Demo { scenario, command } => {
             lab::isolated(|| Scenario::load(&scenario)?.demonstrate(&command)).map(|()| ExitCode::SUCCESS)
         }
+        Command::KubeProxyRules { mode } => lab::isolated(|| mode.print_rules()).map(|()| ExitCode::SUCCESS),
         Command::Test(arguments) => test(&arguments),
     }
 }
@@ -90,6 +94,8 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
         let trial = trial(format!("check::{name}"), check);
         match needs {
             Needs::Nothing => trials.push(trial),
+            Needs::Extended => trials.push(trial.with_ignored_flag(settings().basic)),
+            Needs::ExtendedVm => trials.push(trial.with_ignored_flag(settings().basic || !in_vm)),
             Needs::Host => trials.push(trial.with_ignored_flag(in_vm)),
             Needs::Kubernetes => trials.push(trial.with_ignored_flag(settings().kubernetes.is_none())),
             Needs::WholeVm => last.push(trial.with_ignored_flag(!in_vm)),

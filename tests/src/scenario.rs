@@ -77,8 +77,7 @@ struct Case {
     fails: Vec<Traffic>,
     ask: Option<String>,
     expect: Option<Value>,
-    /// More to expect where kprobes can see nftables' rules, which on 5.10 they cannot.
-    with_rule_probes: Option<Value>,
+    with_kprobes: Option<Value>,
     live: Option<Live>,
     doctor: Option<Vec<Value>>,
 }
@@ -115,10 +114,6 @@ struct Live {
 
 pub fn has_kprobes() -> bool {
     settings().in_vm || Path::new("/sys/bus/event_source/devices/kprobe").exists()
-}
-
-fn has_rule_blobs() -> bool {
-    !fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.starts_with("5."))
 }
 
 impl Scenario {
@@ -220,14 +215,7 @@ impl Case {
         apply(&self.fault)?;
         self.breaks.iter().chain(&self.fails).try_for_each(Traffic::must_fail)?;
         if let Some((ask, expect)) = self.ask.clone().zip(self.expect.clone()) {
-            Why {
-                node: None,
-                ask,
-                expect,
-                with_kprobes: self.with_rule_probes.clone().filter(|_| has_rule_blobs()),
-                without_kprobes: None,
-            }
-            .check()?;
+            Why { node: None, ask, expect, with_kprobes: self.with_kprobes.clone(), without_kprobes: None }.check()?;
         }
         self.live.as_ref().map(Live::check).transpose()?;
         self.doctor.as_deref().map(check_doctor).transpose()?;

@@ -65,6 +65,9 @@ pub struct PacketEvent {
     pub flags: u32,
     /// The drop reason, or the netfilter family and hook as `family << 8 | hook`.
     pub detail: u32,
+    /// The third of the scratch words that tc programs share.
+    pub tc_scratch: u32,
+    pub padding: u32,
     /// The frame's destination and source, then the device's own.
     pub macs: [[u8; 6]; 3],
     /// The low bits of the skb's conntrack field: its `ip_conntrack_info`.
@@ -93,10 +96,9 @@ pub struct VerdictEvent {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct FirewallRuleEvent {
     pub kind: u32,
-    pub padding: u32,
-    pub skb: u64,
     /// The rule's number within its table.
-    pub handle: u64,
+    pub handle: u32,
+    pub skb: u64,
 }
 
 /// One step of a route decision: a rule that matched, or a table that was tried.

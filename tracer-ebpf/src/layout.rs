@@ -43,6 +43,8 @@ layout! {
     skb_dev: required "sk_buff.dev",
     skb_sk: required "sk_buff.sk",
     skb_dst: required "sk_buff._skb_refdst",
+    skb_control: required "sk_buff.cb",
+    control_tc_scratch: required "qdisc_skb_cb.data",
     skb_len: required "sk_buff.len",
     skb_mark: required "sk_buff.mark",
     skb_iif: required "sk_buff.skb_iif",

@@ -14,8 +14,20 @@ use crate::{Binaries, setup::find_program};
 /// The guest prints this and the tests' exit status last.
 pub const STATUS_MARK: &str = "lab exit status: ";
 
-const TOOLS: [&str; 9] =
-    ["ip", "bridge", "tc", "nft", "ethtool", "setpriv", "xtables-nft-multi", "xtables-legacy-multi", "dash"];
+const TOOLS: [&str; 12] = [
+    "conntrack",
+    "ipset",
+    "ipvsadm",
+    "ip",
+    "bridge",
+    "tc",
+    "nft",
+    "ethtool",
+    "setpriv",
+    "xtables-nft-multi",
+    "xtables-legacy-multi",
+    "dash",
+];
 const ALIASES: [(&str, &[&str]); 4] = [
     ("dash", &["sh"]),
     ("xtables-nft-multi", &["iptables-nft", "iptables-nft-restore", "ip6tables-nft", "ip6tables-nft-restore"]),
@@ -47,7 +59,7 @@ pub fn build(shell: &Shell, binaries: &Binaries, filter: Option<&str>, scratch: 
     files.sort_unstable();
     files.dedup();
     cmd!(shell, "cp -RL --parents {files...} {root}").quiet().run()?;
-    cmd!(shell, "cp -R tests/topologies tests/scenarios {root}/lab").quiet().run()?;
+    cmd!(shell, "cp -R tests/topologies tests/scenarios tests/kube-proxy {root}/lab").quiet().run()?;
     for (program, names) in ALIASES {
         names.iter().try_for_each(|name| symlink(program, bin.join(name)))?;
     }

@@ -111,7 +111,7 @@ fn repack(shell: &Shell) -> Result<()> {
         mv "$from" tree/lib/modules/
         cd "tree/lib/modules/$release"
         rm -f vmlinuz*
-        find kernel -type f | grep -Ev '^kernel/(net/(netfilter|ipv[46]|bridge|sched|802|llc|core)|lib|crypto/crc)|/net/(veth|vxlan)' | xargs rm
+        find kernel -type f | grep -Ev '^kernel/(net/(netfilter|ipv[46]|bridge|sched|802|llc|core)|lib|crypto/crc)|/net/(dummy|veth|vxlan)' | xargs rm
         find kernel -name '*.xz' -exec xz --decompress {} +
         cd ../../..
         "$0" --basedir . "$release"

@@ -27,6 +27,8 @@ pub const VM_PACKAGES: &[(&str, &str)] = &[
     ("kmod", "depmod"),
     ("xz-utils", "xz"),
     ("dash", "dash"),
+    ("ipset", "ipset"),
+    ("ipvsadm", "ipvsadm"),
 ];
 
 /// Also looks where only root's `PATH` does.

@@ -6,7 +6,9 @@
 use aya_ebpf::{
     Global,
     bindings::{TC_ACT_OK, TC_ACT_SHOT, bpf_tunnel_key},
-    helpers::generated::{bpf_redirect, bpf_redirect_neigh, bpf_skb_set_tunnel_key},
+    helpers::generated::{
+        bpf_redirect, bpf_redirect_neigh, bpf_redirect_peer, bpf_skb_change_type, bpf_skb_set_tunnel_key,
+    },
     macros::{cgroup_sock_addr, classifier},
     programs::{SockAddrContext, TcContext},
 };
@@ -25,15 +27,19 @@ static POD_DEVICE: Global<u32> = Global::new(0);
 const IDENTITY: u32 = 31337;
 /// What a network policy denies.
 const DENIED_PORT: u16 = 5432;
+const DENIED_BY_POLICY: u32 = 133;
 const IPV4: u16 = 0x0800;
+const UDP: u8 = 17;
 
 #[classifier]
-fn from_container(ctx: TcContext) -> i32 {
+fn cil_from_lxc(ctx: TcContext) -> i32 {
     let word = |offset| ctx.load(offset).map_or(0, u32::from_be);
     if word(10) as u16 != IPV4 {
         return TC_ACT_OK;
     }
     if word(34) as u16 == DENIED_PORT {
+        // SAFETY: the kernel passes a valid context, and lets tc programs write these words.
+        unsafe { (*ctx.skb.skb).cb[2] = DENIED_BY_POLICY };
         return TC_ACT_SHOT;
     }
     if word(30) >> 8 != PEER_PODS.load() >> 8 {
@@ -51,9 +57,17 @@ fn from_container(ctx: TcContext) -> i32 {
 }
 
 #[classifier]
-fn from_overlay(_: TcContext) -> i32 {
-    // SAFETY: with a length of 0 the helper reads no parameters.
-    unsafe { bpf_redirect_neigh(POD_DEVICE.load(), core::ptr::null_mut(), 0, 0) as i32 }
+fn cil_from_vxlan(ctx: TcContext) -> i32 {
+    const PACKET_HOST: u32 = 0;
+    // SAFETY: the context is the kernel's, and with a length of 0 the last helper reads no parameters.
+    unsafe {
+        // Cilium does either, depending on its mode. Here UDP goes straight into the pod.
+        if ctx.load(23) == Ok(UDP) {
+            bpf_skb_change_type(ctx.skb.skb, PACKET_HOST);
+            return bpf_redirect_peer(POD_DEVICE.load(), 0) as i32;
+        }
+        bpf_redirect_neigh(POD_DEVICE.load(), core::ptr::null_mut(), 0, 0) as i32
+    }
 }
 
 /// Socket-level load balancing, for one Service.

@@ -1,6 +1,10 @@
 //! The node changes while podpath runs.
 
-use std::fs;
+use std::{
+    fs,
+    io::{self, Write},
+    process::Command,
+};
 
 use anyhow::Result;
 use serde_json::json;
@@ -10,6 +14,7 @@ use crate::{
     lab::Lab,
     namespace::Namespace,
     podpath::{Tracer, eventually},
+    process::Process,
     scenario::has_kprobes,
     traffic::Traffic,
 };
@@ -71,9 +76,16 @@ pub fn state_stays_current() -> Result<()> {
     )?;
     traffic.must_work()?;
 
-    Namespace("n1").shell("ip rule del pref 1536")?;
-    tracer
-        .repeat_until(&json!({"cause": "missing-source-rule", "destination": "shop/new:80", "changes": [["rule 1536 (from 10.0.1.21 lookup 2) was deleted"]]}), || traffic.must_fail())?;
+    // It stays, like a daemon, for as long as its input is open.
+    let (input, mut commands) = io::pipe()?;
+    let daemon = Process::start("n1", Command::new("ip").args(["-batch", "-"]).stdin(input))?;
+    writeln!(commands, "rule del pref 1536")?;
+    eventually("the rule to go", || Ok(!Namespace("n1").shell("ip rule")?.contains("1536")))?;
+    let change = ["rule 1536 (from 10.0.1.21 lookup 2) was deleted".to_owned(), format!("by ip (pid {})", daemon.id())];
+    tracer.repeat_until(
+        &json!({"cause": "missing-source-rule", "destination": "shop/new:80", "changes": [change]}),
+        || traffic.must_fail(),
+    )?;
 
     // A change inside a pod.
     Namespace("cart").shell("ip neighbour replace 169.254.1.1 lladdr 02:00:00:00:00:99 dev eth0 nud permanent")?;

@@ -1,12 +1,22 @@
-//! Conntrack's own drops, which no rule makes.
+//! Conntrack's own faults, for which no rule is to blame.
 
-use std::fs;
+use std::{
+    io::{Read, Write},
+    net::{SocketAddr, UdpSocket},
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
+use socket2::{Domain, Protocol, Socket, Type};
 
 use super::expect;
-use crate::{lab::Lab, namespace::Namespace, podpath, traffic::Traffic};
+use crate::{
+    lab::Lab,
+    namespace::Namespace,
+    podpath::{self, Tracer},
+    traffic::{self, Traffic},
+};
 
 pub fn snat_ports_used_up() -> Result<()> {
     let _lab = Lab::build("eni")?;
@@ -21,31 +31,72 @@ pub fn snat_ports_used_up() -> Result<()> {
     )
 }
 
-pub fn table_full() -> Result<()> {
-    const ENTRIES: usize = 16;
-    let _lab = Lab::build("eni")?;
-    let traffic: Traffic = "cart tcp 172.20.0.10:80".parse()?;
-    let _open = (0..ENTRIES).map(|_| traffic.connect()).collect::<Result<Vec<_>>>()?;
-    let before = fs::read_to_string(LIMIT)?;
-    set_limit(&ENTRIES.to_string())?;
-    let findings = traffic.must_fail().and_then(|()| {
-        Ok((
-            podpath::why("n1", "shop/cart shop/orders")?,
-            podpath::run("n1", &mut podpath::command("n1", "doctor --format json"))?.finding()?,
-        ))
-    });
-    set_limit(&before)?;
-    let (why, doctor) = findings?;
-    expect(&why, json!({"cause": "conntrack-full", "summary": ["nf_conntrack_max is 16"]}))?;
-    expect(&doctor, json!({"findings": [{"cause": "conntrack-full"}]}))
+/// The backend is replaced under a sender that keeps its port.
+pub fn stale_udp_entry() -> Result<()> {
+    let mut lab = Lab::build("eni")?;
+    let pod = "name = 'kube-system/old'\nnode = 'n1'\nveth = 'eni-old'\naddresses = ['10.0.1.12']\nwiring.eni = 0";
+    lab.add_pod("old", &toml::from_str(pod)?)?;
+    let serve_from = |address| {
+        Namespace("n1")
+            .shell(&format!("iptables-nft -t nat -R KUBE-SEP-DNS 1 -p udp -j DNAT --to-destination {address}:5353"))
+    };
+    serve_from("10.0.1.12")?;
+    let socket = Namespace("web").enter(|| Ok(UdpSocket::bind("0.0.0.0:0")?))?;
+    let ask = |seconds| {
+        socket.set_read_timeout(Some(Duration::from_secs_f32(seconds)))?;
+        socket.send_to(b"hello", "172.20.0.53:53").and_then(|_| socket.recv(&mut [0; 8]))
+    };
+    ask(30.0)?;
+    Namespace("old").shell("ip address del 10.0.1.12/32 dev eth0")?;
+    serve_from("10.0.2.20")?;
+    "web udp 172.20.0.53:53".parse::<Traffic>()?.must_work()?;
+
+    let mut tracer = Tracer::start("n1", "--proto udp")?;
+    let stale =
+        json!({"cause": "stale-conntrack-entry", "summary": ["sends it to 10.0.1.12:5353", "now give 10.0.2.20:5353"]});
+    tracer.repeat_until(&stale, || {
+        ensure!(ask(0.5).is_err(), "the old socket should get no answer");
+        Ok(())
+    })?;
+    let fix = tracer.await_finding(&stale)?["fix"].as_str().and_then(|fix| fix.lines().next()).unwrap_or_default();
+    Namespace("n1").shell(fix.trim_start_matches("Now: "))?;
+    Ok(ask(30.0).map(drop)?)
 }
 
-const LIMIT: &str = "/proc/sys/net/netfilter/nf_conntrack_max";
+/// A reply far outside the window: dropped where kube-proxy's rule for that is in place, else passed on untranslated.
+pub fn invalid_reply() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    let (service, backend): (Traffic, SocketAddr) = ("cart tcp 172.20.0.11:80".parse()?, "10.0.1.11:8080".parse()?);
+    let mut tracer = Tracer::start("n1", "")?;
+    for (words, is_reset) in [("--ctstate INVALID -j DROP", false), ("not translated back", true)] {
+        let mut stream = service.connect()?;
+        let client = stream.local_addr()?;
+        let mut raw = Namespace("web").enter(|| Ok(Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP))?))?;
+        traffic::echo(&stream)?;
+        let mut packet = [0; 128];
+        while raw.read(&mut packet)? == 0
+            || packet[20..22] != client.port().to_be_bytes()
+            || !packet[52..].starts_with(b"hello")
+        {}
+        let number = |at: usize| u32::from_be_bytes(std::array::from_fn(|byte| packet[at + byte]));
+        let (seq, ack) = (number(28).wrapping_add(1 << 30), number(24).wrapping_add(5));
+        raw.send_to(&segment(backend, client, seq, ack), &client.into())?;
 
-/// Only the machine's first namespace may write it, and the test's thread has left that one.
-fn set_limit(value: &str) -> Result<()> {
-    crate::namespace::on_own_thread(|| {
-        nix::sched::setns(fs::File::open("/proc/1/ns/net")?, nix::sched::CloneFlags::CLONE_NEWNET)?;
-        Ok(fs::write(LIMIT, value)?)
-    })
+        tracer.await_finding(&json!({"cause": "conntrack-invalid", "summary": [words], "fix": ["be_liberal"]}))?;
+        let outcome = stream.write_all(b"hello").and_then(|()| stream.read_exact(&mut [0; 5]));
+        ensure!(outcome.is_err() == is_reset, "after {words:?}, the connection gave {outcome:?}");
+        Namespace("n1").shell("iptables-nft -F KUBE-FORWARD")?;
+    }
+    Ok(())
+}
+
+/// Over IPv4, with four bytes of data.
+fn segment(from: SocketAddr, to: SocketAddr, seq: u32, ack: u32) -> Vec<u8> {
+    let ports = u32::from(from.port()) << 16 | u32::from(to.port());
+    let mut words = [ports, seq, ack, 0x5018_ffff, 0, 0];
+    let address = |end: SocketAddr| if let SocketAddr::V4(v4) = end { v4.ip().to_bits() } else { 0 };
+    let pseudo_header = [address(from), address(to), 6 << 16 | size_of_val(&words) as u32];
+    let sum: u64 = words.iter().chain(&pseudo_header).map(|&word| u64::from(word)).sum();
+    words[4] = (0xffff - (sum % 0xffff) as u32) << 16;
+    words.map(u32::to_be_bytes).concat()
 }

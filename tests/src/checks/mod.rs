@@ -4,21 +4,26 @@ mod changes;
 mod conntrack;
 mod harm;
 mod identity;
-mod kubernetes;
+mod limits;
 mod messages;
 mod output;
 mod places;
 mod random;
+mod services;
 mod sockets;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::pattern;
+use crate::{kubernetes::Mode, pattern};
 
 #[derive(Clone, Copy)]
 pub enum Needs {
     Nothing,
+    /// It is skipped on the kernels that get only the basic tests.
+    Extended,
+    /// The same, and on this machine's.
+    ExtendedVm,
     /// Tools that the VMs lack.
     Host,
     /// The same, and Kubernetes' own programs.
@@ -47,11 +52,17 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("wrong-address-and-full-queue", Needs::Nothing, sockets::wrong_address_and_full_queue),
     ("snat-ports-used-up", Needs::Nothing, conntrack::snat_ports_used_up),
     ("random-faults", Needs::Host, random::faults),
-    ("kube-proxy-iptables-nft", Needs::Kubernetes, kubernetes::iptables_nft),
-    ("kube-proxy-iptables-legacy", Needs::Kubernetes, kubernetes::iptables_legacy),
-    ("kube-proxy-nftables", Needs::Kubernetes, kubernetes::nftables),
+    ("stale-udp-entry", Needs::Extended, conntrack::stale_udp_entry),
+    ("invalid-reply", Needs::Extended, conntrack::invalid_reply),
+    ("kube-proxy-iptables-nft", Needs::Kubernetes, || services::with_kube_proxy(Mode::IptablesNft)),
+    ("kube-proxy-iptables-legacy", Needs::Kubernetes, || services::with_kube_proxy(Mode::IptablesLegacy)),
+    ("kube-proxy-nftables", Needs::Kubernetes, || services::with_kube_proxy(Mode::Nftables)),
+    ("saved-rules-iptables-nft", Needs::ExtendedVm, || services::with_saved_rules(Mode::IptablesNft)),
+    ("saved-rules-nftables", Needs::ExtendedVm, || services::with_saved_rules(Mode::Nftables)),
+    ("saved-rules-ipvs", Needs::ExtendedVm, || services::with_saved_rules(Mode::Ipvs)),
     ("socket-load-balancer", Needs::WholeVm, places::socket_load_balancer),
-    ("conntrack-table-full", Needs::WholeVm, conntrack::table_full),
+    ("conntrack-table-full", Needs::WholeVm, limits::conntrack_table_full),
+    ("neighbour-table-full", Needs::WholeVm, limits::neighbour_table_full),
     ("host-network-pod", Needs::WholeVm, places::host_network_pod),
     ("hidden-symbols", Needs::WholeVm, messages::hidden_symbols),
     ("lockdown", Needs::WholeVm, messages::lockdown),

@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use bytemuck::{Pod, Zeroable};
 use podpath_ebpf::{
-    event::{PacketEvent, flag},
+    event::{PacketEvent, flag, hook},
     headers::{Address, Tuple, protocol},
     layout::{ABSENT, Layout},
 };
@@ -184,6 +184,9 @@ impl Skb {
         event.mark = read(self.0 + layout!(skb_mark));
         event.ingress = read(self.0 + layout!(skb_iif));
         event.routed_to = self.routed_device().ifindex();
+        if event.hook == hook::DROP {
+            event.tc_scratch = read(self.0 + layout!(skb_control) + layout!(control_tc_scratch) + 8);
+        }
         let frame = self.head() + u64::from(read::<u16>(self.0 + layout!(skb_mac_header)));
         if frame + ETHERNET_HEADER == ip_header {
             event.flags |= flag::HAS_MACS;

@@ -76,11 +76,11 @@ fn take_call(frame: u64) -> Option<u64> {
     Some(call)
 }
 
-/// Called for the expressions that can end a rule: verdicts, rejects and iptables targets.
+/// Called for the expressions that can end a rule: verdicts, verdict maps, rejects, NAT, marks and iptables targets.
 ///
-/// A rule is a header word (`is_last:1, length:12, handle:42`) followed by its expressions, so the header is the word
-/// before this expression whose length ends where the expression does. These are module types that older kernels have
-/// no BTF for. User space believes a handle only if it names a rule that could have dropped the packet.
+/// A rule is a header word followed by its expressions, so the header is the word before this expression whose length
+/// ends where the expression does. These are module types that older kernels have no BTF for. User space believes a
+/// handle only if it names a rule that the packet can have matched.
 #[inline(always)]
 pub fn rule_acts(expression: u64, packet_info: u64) {
     /// `nft_expr_ops.size` follows two function pointers.
@@ -94,13 +94,24 @@ pub fn rule_acts(expression: u64, packet_info: u64) {
     let size = u64::from(read::<u32>(read::<u64>(expression) + SIZE_OFFSET));
     for words_before in 0..MAX_RULE_WORDS {
         let header: u64 = read(expression - 8 * (words_before + 1));
-        if header & 0x1fff == (8 * words_before + size) << 1 && header >> 55 == 0 {
-            return submit(&FirewallRuleEvent {
-                kind: kind::FIREWALL_RULE,
-                padding: 0,
-                skb: skb.0,
-                handle: header >> 13,
-            });
+        if let Some(handle) = handle_in(header, 8 * words_before + size) {
+            return submit(&FirewallRuleEvent { kind: kind::FIREWALL_RULE, handle, skb: skb.0 });
         }
     }
+}
+
+/// From Linux 5.17 a header is `is_last:1, length:12, handle:42`, and before that
+/// `handle:42, generation:2, length:12, has_comment:1`. No table counts its handles beyond 31 bits.
+#[inline(always)]
+fn handle_in(header: u64, length: u64) -> Option<u32> {
+    const NEW_HANDLE: u64 = 0x7fff_ffff << 13;
+    const OLD_FREE_BITS: u64 = 0x7fff_ffff | 3 << 42 | 1 << 56;
+    let handle = if header & !NEW_HANDLE == length << 1 {
+        header >> 13
+    } else if header & !OLD_FREE_BITS == length << 44 {
+        header
+    } else {
+        0
+    };
+    Some(handle as u32).filter(|&handle| handle != 0)
 }

@@ -67,7 +67,7 @@ impl Decoder {
                 },
             }),
             Event::FirewallRule(event) => {
-                Record::RuleActed { buffer: BufferId(self.disguise.hash_one(event.skb)), handle: event.handle }
+                Record::RuleActed { buffer: BufferId(self.disguise.hash_one(event.skb)), handle: event.handle.into() }
             }
             Event::Route(event) => Record::Route(self.route_step(event)),
         })
@@ -90,12 +90,7 @@ impl Decoder {
                     hook: NetfilterHook { family: (event.detail >> 8) as u8, number: event.detail as u8 },
                     call: HookCall(self.disguise.hash_one(event.location)),
                 },
-                _ => Point::Drop(DropSite {
-                    reason: has(flag::HAS_REASON).then(|| self.reason(event.detail)).flatten(),
-                    function: self.function(event.location),
-                    other_host: has(flag::OTHER_HOST),
-                    in_socket: event.ifindex == 0,
-                }),
+                _ => Point::Drop(self.drop_site(event)),
             },
             netns: netns(event.netns),
             device: IfIndex::new(event.ifindex),
@@ -119,6 +114,17 @@ impl Decoder {
             counts: has(flag::COUNTED).then(|| counts(&event.counter)),
             repeat: has(flag::COUNTED) && event.counter.last_was_repeat != 0,
         })
+    }
+
+    fn drop_site(&mut self, event: &PacketEvent) -> DropSite {
+        let reason = (event.flags & flag::HAS_REASON != 0).then(|| self.reason(event.detail)).flatten();
+        DropSite {
+            tc_code: event.tc_scratch as u8,
+            reason,
+            function: self.function(event.location),
+            other_host: event.flags & flag::OTHER_HOST != 0,
+            in_socket: event.ifindex == 0,
+        }
     }
 
     fn reason(&mut self, value: u32) -> Option<Arc<str>> {

@@ -46,18 +46,22 @@ const BASIC: [Attachment; 3] = [
 ];
 
 /// These slow every packet of the machine a little, so they are attached only while they are needed.
-const DEEP: [Attachment; 13] = [
+const DEEP: [Attachment; 16] = [
     attachment(Probe::RouteTables, "pp_table4", Site::Tracepoint("fib_table_lookup"), false),
     attachment(Probe::RouteTables, "pp_table6", Site::Tracepoint("fib6_table_lookup"), true),
     attachment(Probe::RouteRules, "pp_rule4", Site::Function("fib4_rule_action"), false),
     attachment(Probe::RouteRules, "pp_rule6", Site::Function("fib6_rule_action"), true),
-    attachment(Probe::Netfilter, "pp_hook_leave", Site::Function("nf_hook_slow"), false),
-    attachment(Probe::Netfilter, "pp_hook_enter", Site::Function("nf_hook_slow"), false),
     attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_immediate_eval"), true),
     attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_target_eval_xt"), true),
     attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_reject_inet_eval"), true),
     attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_reject_ipv4_eval"), true),
     attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_reject_ipv6_eval"), true),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_lookup_eval"), true),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_nat_eval"), true),
+    attachment(Probe::Netfilter, "pp_nft_rule", Site::Function("nft_meta_set_eval"), true),
+    // Attached after the rules' probes and detached before them, so that a hook that is seen has its rules seen too.
+    attachment(Probe::Netfilter, "pp_hook_leave", Site::Function("nf_hook_slow"), false),
+    attachment(Probe::Netfilter, "pp_hook_enter", Site::Function("nf_hook_slow"), false),
     attachment(Probe::Vxlan, "pp_wrap", Site::Function("vxlan_xmit"), true),
     attachment(Probe::Vxlan, "pp_unwrap", Site::Function("vxlan_rcv"), true),
 ];
@@ -137,7 +141,7 @@ impl Probes {
     }
 
     pub fn set_deep(&mut self, deep: bool) {
-        self.deep.clear();
+        self.deep.drain(..).rev().for_each(drop);
         for attachment in DEEP.iter().filter(|_| deep) {
             if (self.has_kprobes || matches!(attachment.site, Site::Tracepoint(_)))
                 && let Ok(link) = self.try_attach(attachment)

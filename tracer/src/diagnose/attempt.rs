@@ -71,7 +71,14 @@ impl Inquiry {
 
         let mut finding = match (&attempt.outcome, explained) {
             (SocketOutcome::Answered, _) => match flow {
-                Some(flow) if flow.reply.path.is_some() || is_overdue => causes::healthy::finding(state, flow, true),
+                Some(flow) if flow.reply.path.is_some() || is_overdue => {
+                    let is_ready = |path| inspections.are_ready(state, path, self.started);
+                    flow.request
+                        .path
+                        .as_deref()
+                        .is_none_or(is_ready)
+                        .then(|| causes::healthy::finding(state, flow, true))?
+                }
                 _ => is_overdue.then(|| self.untraced(state))?,
             },
             (_, Some(finding)) => Finding::clone(finding?),
@@ -122,7 +129,15 @@ impl Inquiry {
             let step = HopStep::Dnat { from: asked, to: format!("{used}, at the socket") };
             finding.hops.insert(
                 0,
-                Hop { step, basis: Basis::Observed, seen_by: None, microseconds: None, is_minor: false, ..first },
+                Hop {
+                    step,
+                    basis: Basis::Observed,
+                    seen_by: None,
+                    microseconds: None,
+                    by: None,
+                    is_minor: false,
+                    ..first
+                },
             );
         }
     }

@@ -3,7 +3,7 @@
 use super::{
     Basis, Finding, Hop, HopStep, Verdict, causes, changes,
     finding::{Evidence, Explanation},
-    hops::hops,
+    hops::hops_with_actors,
     route::RouteDecision,
     words::{backend_label, counted, destination_label, netns_label, source_label},
 };
@@ -23,7 +23,7 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(state: &'a NodeState, flows: &'a Flows, flow: &'a Flow, failure: &'a Failure) -> Self {
-        Self { state, flows, flow, failure, hops: hops(state, flow, failure.direction, &failure.path) }
+        Self { state, flows, flow, failure, hops: hops_with_actors(state, flow, failure.direction, &failure.path) }
     }
 
     pub fn finding(self) -> Finding {
@@ -38,10 +38,10 @@ impl<'a> Case<'a> {
             _ => format!("{noun} dropped in {}", own.last().map_or(&state.name, |hop| &hop.name)),
         };
         let request = flow.request.path.iter().filter(|_| failure.direction == Direction::Reply);
-        let before = request.flat_map(|path| hops(state, flow, Direction::Request, path));
+        let before = request.flat_map(|path| hops_with_actors(state, flow, Direction::Request, path));
         // An answer made on the spot has no way worth showing.
         let answer = failure.answer.iter().filter(|_| failure.kind == FailureKind::Refused);
-        let after = answer.flat_map(|path| hops(state, flow, Direction::Reply, path));
+        let after = answer.flat_map(|path| hops_with_actors(state, flow, Direction::Reply, path));
         let mut finding = finding(state, flow, headline, explanation, before.chain(own).chain(after).collect());
         finding.backends = flows.scores(flow);
         finding.changes = changes::behind(state, flow, &failure.path);
@@ -209,5 +209,6 @@ fn evidence_at(hop: &Hop) -> Vec<Evidence> {
         }
         _ => Vec::new(),
     };
-    facts.into_iter().map(|(basis, text)| Evidence { basis, text }).collect()
+    let actor = hop.by.iter().map(|actor| (actor.basis, actor.text.clone()));
+    facts.into_iter().chain(actor).map(|(basis, text)| Evidence { basis, text }).collect()
 }

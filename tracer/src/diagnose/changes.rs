@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::words::netns_label;
 use crate::{
     flow::{Flow, Path},
-    trace::{NodeState, StateChange, Subject},
+    trace::{NodeState, RoutingEntry, StateChange, Subject},
 };
 
 const RECENT: Duration = Duration::from_secs(5 * 60);
@@ -29,10 +29,10 @@ pub fn behind(state: &NodeState, flow: &Flow, path: &Path) -> Vec<String> {
             false
         }
         Subject::Device(device) => places.contains(&(Some(change.netns), Some(device))),
-        Subject::Packets(src, dst) => {
-            src.is_none_or(|src| src.contains(&first.src.address))
-                && dst.is_none_or(|dst| dst.contains(&last.dst.address))
+        Subject::Routing(RoutingEntry::Rule(ref rule)) => {
+            rule.src.contains(&first.src.address) && rule.dst.is_none_or(|dst| dst.contains(&last.dst.address))
         }
+        Subject::Routing(RoutingEntry::Route(ref route)) => route.dst.contains(&last.dst.address),
         Subject::Neighbour(device, address) => {
             let is_same_family = address.is_ipv4() == last.dst.address.is_ipv4();
             is_same_family && (Some(change.netns) == sender || places.contains(&(Some(change.netns), Some(device))))
@@ -42,10 +42,11 @@ pub fn behind(state: &NodeState, flow: &Flow, path: &Path) -> Vec<String> {
     let recent = state.changes.iter().rev().take_while(|change| sent.since(change.time) < RECENT);
     let tell = |change: &StateChange| {
         format!(
-            "in {}, {} {:.1} s before",
+            "in {}, {} {:.1} s before{}",
             netns_label(state, change.netns),
             change.text,
-            sent.since(change.time).as_secs_f64()
+            sent.since(change.time).as_secs_f64(),
+            change.author.as_ref().map(|author| format!(", by {author}")).unwrap_or_default()
         )
     };
     // The state is read a moment after it changes.

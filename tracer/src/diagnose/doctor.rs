@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use super::{
     Finding, Verdict,
     case::bare_finding,
-    causes::{bridge, eni, link, mac, netfilter, no_path, routing},
+    causes::{bridge, conntrack, eni, link, mac, no_path, routing},
     finding::Explanation,
 };
-use crate::trace::{Inspection, Link, LinkKind, NodeState, Pod, Protocol, Role};
+use crate::trace::{Inspection, Link, LinkKind, NodeState, Pod, Protocol, Role, TableUse};
 
 /// A table this full, in percent, is about to drop packets.
 const NEARLY_FULL: i64 = 90;
@@ -28,6 +28,11 @@ pub fn examine(state: &NodeState) -> Vec<Finding> {
         bare_finding(state, (source, "any".to_owned()), Protocol::Tcp, "from the node's state".to_owned(), fault)
     };
     of_node.chain(of_pods).map(finding).collect()
+}
+
+/// Whether the state shows a fault of this pod's own.
+pub fn is_cut_off(state: &NodeState, pod: &Pod) -> bool {
+    state.inspection(state.node.id).is_some_and(|inspection| !Doctor { state, inspection }.pod(pod).is_empty())
 }
 
 struct Doctor<'a> {
@@ -83,17 +88,17 @@ impl Doctor<'_> {
 
     fn tables(&self) -> Vec<Explanation> {
         let is_nearly_full = |count: i64, limit: i64| count * 100 >= limit * NEARLY_FULL;
-        let conntrack = netfilter::conntrack_use(self.inspection).filter(|&(count, limit)| is_nearly_full(count, limit)).map(|(count, limit)| {
+        let connections = conntrack::conntrack_use(self.inspection).filter(|&(count, limit)| is_nearly_full(count, limit)).map(|(count, limit)| {
             let summary = format!("The conntrack table has {count} entries, and nf_conntrack_max is {limit}. New connections are dropped when it is full.");
-            netfilter::conntrack_fix(Explanation::new(Verdict::Dropped, netfilter::CONNTRACK_FULL, summary), limit)
+            conntrack::conntrack_fix(Explanation::new(Verdict::Dropped, conntrack::CONNTRACK_FULL, summary), limit)
         });
         let neighbours = [false, true].into_iter().filter_map(|is_ipv6| {
             let (sysctl, usage) = link::neighbour_use(self.inspection, is_ipv6);
-            let (limit, count) = usage.filter(|&(limit, count)| is_nearly_full(count, limit))?;
+            let TableUse { entries: count, limit } = usage.filter(|usage| is_nearly_full(usage.entries, usage.limit))?;
             let summary = format!("The neighbour table has {count} entries, and {sysctl} is {limit}. Packets to new neighbours are dropped when it is full.");
             Some(Explanation::new(Verdict::Dropped, link::NEIGHBOUR_TABLE_FULL, summary).now(format!("sysctl -w {sysctl}={}", limit * 2)))
         });
-        conntrack.into_iter().chain(neighbours).collect()
+        connections.into_iter().chain(neighbours).collect()
     }
 
     /// The VXLAN devices that routes lead into.

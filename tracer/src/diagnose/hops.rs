@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{
     Basis,
+    actors::{self, Actor},
     route::{Query, RouteDecision, Router},
     words::{backend_label, netns_label},
 };
@@ -30,6 +31,11 @@ pub struct Hop {
     /// Since the packet was first seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub microseconds: Option<u64>,
+    /// The rule or program that did it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<Actor>,
+    #[serde(skip)]
+    pub netns: NetnsId,
     /// Nothing happened here that a short answer needs.
     #[serde(skip)]
     pub is_minor: bool,
@@ -95,12 +101,23 @@ impl From<Tunnel> for Outer {
     }
 }
 
+/// With the rules and programs that acted, which takes a search of the rules.
+pub fn hops_with_actors(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -> Vec<Hop> {
+    let mut hops = hops(state, flow, direction, path);
+    actors::name(state, path, &mut hops);
+    hops
+}
+
 pub fn hops(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -> Vec<Hop> {
     let netns = path.first().netns.unwrap_or(state.node.id);
     let mut teller = Teller { state, flow, direction, path, netns, tuple: path.first_tuple(), hops: Vec::new() };
     teller.unseen_start();
     for leg in path.steps.chunk_by(|before, after| !starts_leg(state, &before.sighting, &after.sighting)) {
         teller.leg(leg);
+    }
+    // Nothing need be seen inside the pod. Then only its answer shows that the packet got there.
+    if path.end == End::InTransit && flow.failure.is_none() && flow.reply.path.is_some() {
+        teller.redirect_into_pod(state.pod_at(teller.tuple.dst.address).and_then(|pod| pod.netns));
     }
     teller.hops
 }
@@ -149,6 +166,8 @@ impl<'a> Teller<'a> {
             basis,
             seen_by: None,
             microseconds: None,
+            by: None,
+            netns: self.netns,
             is_minor: false,
         })
     }
@@ -182,8 +201,25 @@ impl<'a> Teller<'a> {
         }
     }
 
+    /// A packet that gets from a device of the node into a pod without being sent was put there by `bpf_redirect_peer`.
+    fn redirect_into_pod(&mut self, netns: Option<NetnsId>) {
+        let last = self.hops.iter().rfind(|hop| !hop.is_minor);
+        let was_received =
+            last.is_some_and(|hop| matches!(hop.step, HopStep::In { .. }) && hop.netns == self.state.node.id);
+        let pod = netns.and_then(|netns| self.state.pod_in(netns)).filter(|_| was_received);
+        let inside = pod.and_then(|pod| self.state.far_end(self.netns, *pod.devices.first()?));
+        if let Some((inside, netns)) = inside.zip(netns) {
+            self.push(HopStep::Redirect { device: inside.name.clone() }, Basis::Inferred);
+            self.netns = netns;
+            self.push(HopStep::In { device: inside.name.clone(), packet: self.tuple.to_string() }, Basis::Inferred);
+        }
+    }
+
     fn leg(&mut self, leg: &[Step]) {
         let first = &leg[0].sighting;
+        if first.netns.is_some_and(|netns| netns != self.netns) && !matches!(first.point, Point::Receive(_)) {
+            self.redirect_into_pod(first.netns);
+        }
         self.netns = first.netns.unwrap_or(self.netns);
         let wraps = leg.iter().all(|step| step.sighting.point != Point::Wrap) && first.packet.tunnel.is_some();
         if wraps && let Some(device) = self.tunnel_before(leg).map(|step| self.device(step.sighting.device)) {

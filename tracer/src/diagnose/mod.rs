@@ -1,5 +1,6 @@
 //! From flows and the node's state to findings. Each family of causes has a file in `causes`.
 
+mod actors;
 mod analysis;
 mod attempt;
 mod case;
@@ -16,7 +17,7 @@ mod words;
 
 pub use analysis::Analysis;
 pub use attempt::{Inquiry, Patience, without_address};
-pub use causes::dns::{Refusal, refused as lookup_refused};
+pub use causes::dns::{NO_SUCH_NAME, Refusal, refused as lookup_refused};
 pub use doctor::examine;
 pub use finding::{Basis, Cause, Finding, Verdict};
 pub use hops::{Hop, HopStep};

@@ -1,6 +1,6 @@
 //! Puts root causes above the failures that follow from them.
 
-use super::{Finding, Verdict, causes::netfilter::NO_ENDPOINTS};
+use super::{Finding, Verdict, causes::service::NO_ENDPOINTS};
 
 /// Orders a pod's checks together with the faults in the node's state that bear on them.
 pub fn rank(pod: &str, checks: Vec<Finding>, faults: Vec<Finding>) -> Vec<Finding> {

@@ -80,6 +80,14 @@ pub fn was_consumed(sighting: &Sighting) -> bool {
     }
 }
 
+/// As far as a kernel without reasons tells.
+pub fn found_no_tcp_socket(sighting: &Sighting) -> bool {
+    let is_lookup = |(_, reason, function)| {
+        reason == "NO_SOCKET" || matches!((reason, function), ("", "tcp_v4_rcv" | "tcp_v6_rcv"))
+    };
+    sighting.packet.segment().is_some() && site_of(sighting).is_some_and(is_lookup)
+}
+
 pub fn has_reason(sighting: &Sighting, name: &str) -> bool {
     site_of(sighting).is_some_and(|(_, reason, _)| reason == name)
 }

@@ -190,7 +190,7 @@ impl Flow {
         old.ack = if is_latest { new.ack.or(old.ack) } else { old.ack.or(new.ack) };
     }
 
-    pub(super) fn record(&mut self, direction: Direction, path: &Arc<Path>) {
+    pub(super) fn record(&mut self, direction: Direction, path: &Arc<Path>, state: &NodeState) {
         let packet = path.first().packet;
         if !matches!(packet.content, Content::IcmpError(_)) {
             path.sightings().for_each(|sighting| self.count(direction, sighting.counts, sighting.time));
@@ -215,11 +215,16 @@ impl Flow {
             side.path = Some(path.clone());
         }
         let last = path.last();
-        // The client knows its server by the address it asked for, and resets anyone else.
-        let is_untranslated = is_reply
-            && matches!(last.point, Point::Drop(_))
-            && packet.segment().is_some_and(|segment| segment.syn)
-            && last.packet.tuple != self.tuple.reversed();
+        // A socket layer resets what was not translated for it, and that ends a connection that was alive.
+        let is_alive = !(self.request.counts.closed || self.reply.counts.closed);
+        let is_syn_ack = is_reply && packet.segment().is_some_and(|segment| segment.syn);
+        let is_untranslated = matches!(last.point, Point::Drop(_))
+            && (is_syn_ack || packet.payload > 0 && is_alive && drops::found_no_tcp_socket(last))
+            && if is_reply {
+                last.packet.tuple != self.tuple.reversed()
+            } else {
+                path.last_netns() == Some(state.node.id) && state.is_ipvs_address(last.packet.tuple.dst.address)
+            };
         let is_resent = |freed: &mut Arc<Path>| {
             freed.journey != path.journey && path.is_repeat() && packet.resends(&freed.last().packet)
         };

@@ -21,8 +21,8 @@ pub struct Step {
     pub sighting: Sighting,
     /// For a netfilter hook.
     pub verdict: Option<HookResult>,
-    /// The handle of the last nftables rule that acted in that hook.
-    pub last_rule: Option<u64>,
+    /// The handles of the nftables rules that acted in that hook, in order.
+    pub rules: Vec<u64>,
     /// The decision that its socket made before this step.
     pub route_before: Option<Box<Decision>>,
     /// The decision that followed this step.
@@ -50,7 +50,7 @@ impl Journey {
         self.steps.push(Step {
             sighting,
             verdict: None,
-            last_rule: None,
+            rules: Vec::new(),
             route_before: None,
             route_after: None,
             parent,

@@ -13,7 +13,7 @@ mod tracker;
 
 pub use backends::Score;
 pub use decision::Decision;
-pub use drops::{Reason, reason};
+pub use drops::{Reason, found_no_tcp_socket, reason};
 pub use filter::{Filter, PodSelector};
 pub use history::{Direction, Failure, FailureKind, Flow, FlowId, Health, PATIENCE, PATIENCE_IN_TRANSIT};
 pub use journey::Step;

@@ -153,7 +153,7 @@ impl Flows {
             self.tunnel_replies.insert(tunnel.src.address, path.first().time);
         }
         if let Some(flow) = self.flows.get_mut(&id) {
-            flow.record(direction, &path);
+            flow.record(direction, &path, state);
             flow.name_parties(state);
         }
         self.changed.push(id);

@@ -24,6 +24,7 @@ const MAX_OPEN: usize = 20_000;
 /// Of journeys that look alike, only the newest few are considered.
 const MAX_ALIKE: usize = 64;
 const MAX_SOCKET_ROUTES: usize = 64;
+const MAX_RULES_OF_HOOK: usize = 32;
 
 type StepRef = (JourneyId, usize);
 
@@ -128,7 +129,8 @@ impl Tracker {
             if let Some(step) =
                 step.filter(|step| matches!(step.sighting.point, Point::Netfilter { .. }) && step.verdict.is_none())
             {
-                step.last_rule = Some(handle);
+                step.rules.drain(..step.rules.len().saturating_sub(MAX_RULES_OF_HOOK - 1));
+                step.rules.push(handle);
             }
         }
     }

@@ -88,7 +88,9 @@ impl Inspector {
             sysctls: node::sysctls(),
             listeners: node::listeners(),
             listen_overflows: node::listen_overflows().unwrap_or(0),
-            neighbour_entries: node::neighbour_entries(),
+            neighbour_tables: routing.neighbour_tables(),
+            queues: routing.queues(),
+            virtual_services: node::virtual_services(),
             ruleset,
             tc_programs,
             ..empty

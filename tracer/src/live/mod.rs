@@ -1,6 +1,7 @@
 //! Joins `capture`, `node` and `kube` into one stream of records from the running node.
 
 mod aim;
+mod cards;
 mod connection;
 mod depth;
 pub mod dns;
@@ -89,7 +90,7 @@ impl Live {
         self.backlog.drain(..).for_each(&mut sink);
         let mut changed = false;
         for record in self.updates.try_iter() {
-            changed |= !matches!(record, Record::Inspection(_));
+            changed |= !matches!(record, Record::Inspection(_) | Record::Author { .. } | Record::Excess(_));
             self.state.apply(&record);
             sink(record);
         }

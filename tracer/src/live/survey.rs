@@ -8,16 +8,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::inspector::{Directory, Inspector};
+use super::{
+    cards::Cards,
+    inspector::{Directory, Inspector},
+};
 use crate::{
     kube::{self, Neighbouring, ResultsVersion, Sandbox},
-    node::{Change, Changes, Firewall, Host, Locator, NetnsHandle, Revision, Routing},
+    node::{Authors, Change, Changes, Firewall, Host, Locator, NetnsHandle, Revision, Routing},
     trace::{Netns, NetnsId, NodeState, Record},
 };
 
 /// A new pod's namespace may come within reach only when its first process starts.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
 const SEARCH_INTERVAL: Duration = Duration::from_millis(200);
+/// In a storm of changes, only this many get their author.
+const MAX_EDITS: usize = 100;
 
 /// A namespace other than the node's: a pod, or whatever lies behind an uplink.
 struct Known {
@@ -32,6 +37,10 @@ pub struct Survey {
     directory: Directory,
     routing: Routing,
     changes: Changes,
+    authors: Authors,
+    /// Who made the changes that the next refresh will find.
+    edits: Vec<Record>,
+    cards: Cards,
     state: NodeState,
     records: Vec<Record>,
     node_is_stale: bool,
@@ -57,6 +66,9 @@ impl Survey {
             routing: Routing::open()?,
             // Before the first read, so that nothing falls in between.
             changes: Changes::listen()?,
+            authors: Authors::default(),
+            edits: Vec::new(),
+            cards: Cards::default(),
             state: NodeState::default(),
             records: Vec::new(),
             node_is_stale: true,
@@ -111,7 +123,7 @@ impl Survey {
         // A namespace can have a number for itself.
         let own_nsid = LazyCell::new(|| self.routing.nsid_of(&Locator::own().open(&self.host).ok()?));
         for change in self.changes.wait(timeout) {
-            let (Change::Neighbour { nsid, .. } | Change::Other { nsid }) = change else {
+            let (Change::Neighbour { nsid, .. } | Change::Other { nsid, .. }) = change else {
                 self.node_is_stale = true;
                 self.known.values_mut().for_each(|known| known.netns = None);
                 continue;
@@ -135,6 +147,13 @@ impl Survey {
                 Some((_, known)) => known.netns = None,
                 None => self.node_is_stale = true,
             }
+            if let Change::Other { edit: Some((entry, port)), .. } = change
+                && id == self.state.node.id
+                && self.edits.len() < MAX_EDITS
+                && let Some(process) = self.authors.name(&self.host, port)
+            {
+                self.edits.push(Record::Author { entry, process });
+            }
         }
     }
 
@@ -151,6 +170,8 @@ impl Survey {
                 self.publish(Record::Netns(Arc::new(node)));
             }
         }
+        let rises = self.cards.rises(&self.state.node).into_iter().map(Record::Excess);
+        std::mem::take(&mut self.edits).into_iter().chain(rises).for_each(|record| self.publish(record));
         let results = ResultsVersion::read(&self.host);
         if results != self.results {
             self.sandboxes = kube::sandboxes(&self.host, &results).into_iter().map(|sandbox| (sandbox, None)).collect();

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use netlink_packet_core::NetlinkBuffer;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use nix::{
     errno::Errno,
@@ -19,7 +20,7 @@ use super::{
     netlink::{DATAGRAM_LENGTH, messages},
     routing,
 };
-use crate::trace::{IfIndex, Neighbour};
+use crate::trace::{IfIndex, Neighbour, RoutingEntry};
 
 /// So that a storm of changes cannot keep one wait from ending.
 const MAX_DATAGRAMS: usize = 10_000;
@@ -36,17 +37,14 @@ const GROUPS: [u32; 8] = [
 ];
 
 /// An `nsid` of `None` is this namespace.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Change {
     /// Most of these only report that an entry was confirmed or aged.
-    Neighbour {
-        nsid: Option<i32>,
-        device: IfIndex,
-        address: IpAddr,
-        entry: Option<Neighbour>,
-    },
+    Neighbour { nsid: Option<i32>, device: IfIndex, address: IpAddr, entry: Option<Neighbour> },
     Other {
         nsid: Option<i32>,
+        /// A route or a rule, and the netlink port that asked for the change.
+        edit: Option<(RoutingEntry, u32)>,
     },
     /// Changes were lost, so anything may differ.
     Overrun,
@@ -73,19 +71,7 @@ impl Changes {
         for _ in 0..MAX_DATAGRAMS {
             match self.receive(&mut datagram) {
                 Ok((length, nsid)) => {
-                    changes.extend(messages(&datagram[..length]).filter_map(|message| match message.message_type() {
-                        kind @ (libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH) => {
-                            let routing::NeighbourSlot { device, address, entry } =
-                                routing::neighbour(message.payload())?;
-                            Some(Change::Neighbour {
-                                nsid,
-                                device,
-                                address,
-                                entry: entry.filter(|_| kind == libc::RTM_NEWNEIGH),
-                            })
-                        }
-                        _ => Some(Change::Other { nsid }),
-                    }));
+                    changes.extend(messages(&datagram[..length]).filter_map(|message| change(&message, nsid)));
                 }
                 Err(Errno::ENOBUFS) => changes.push(Change::Overrun),
                 Err(_) => break,
@@ -104,4 +90,23 @@ impl Changes {
         });
         Ok((received.bytes, nsid))
     }
+}
+
+fn change(message: &NetlinkBuffer<&[u8]>, nsid: Option<i32>) -> Option<Change> {
+    let entry = match message.message_type() {
+        kind @ (libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH) => {
+            let routing::NeighbourSlot { device, address, entry } = routing::neighbour(message.payload())?;
+            return Some(Change::Neighbour {
+                nsid,
+                device,
+                address,
+                entry: entry.filter(|_| kind == libc::RTM_NEWNEIGH),
+            });
+        }
+        libc::RTM_NEWRULE | libc::RTM_DELRULE => routing::rule(message.payload()).map(RoutingEntry::Rule),
+        libc::RTM_NEWROUTE | libc::RTM_DELROUTE => routing::route(message.payload()).map(RoutingEntry::Route),
+        _ => None,
+    };
+    // Port 0 is the kernel.
+    Some(Change::Other { nsid, edit: entry.zip(Some(message.port_number()).filter(|&port| port != 0)) })
 }

@@ -26,7 +26,7 @@ use super::{
 use crate::trace::*;
 
 /// A routing socket. It keeps its namespace alive, so one in a pod is closed after a single read.
-pub struct Routing(Netlink);
+pub struct Routing(pub(super) Netlink);
 
 impl Routing {
     /// In the calling thread's namespace.
@@ -57,21 +57,19 @@ impl Routing {
         self.0.dump(libc::RTM_GETLINK, &links_request, link)
     }
 
-    /// A device's classic tc filters: each program's name, or else the filter's kind.
-    pub fn tc_filters(&self, device: IfIndex, on_ingress: bool) -> Vec<String> {
-        const TCA_BPF_NAME: u16 = 7;
-        let parent: u32 = if on_ingress { 0xffff_fff2 } else { 0xffff_fff3 };
-        let request = [0, device.0, 0, parent, 0].map(u32::to_ne_bytes).concat();
-        let name = |payload: &[u8]| {
-            // Each priority is first announced with no handle.
-            let attributes = Attributes(payload.get(20..).filter(|_| payload[8..12] != [0; 4])?);
-            let kind = attributes.text(libc::TCA_KIND)?;
-            let program = attributes.nested(libc::TCA_OPTIONS).text(TCA_BPF_NAME).filter(|_| kind == "bpf");
-            Some(program.unwrap_or_else(|| format!("a {kind} filter")))
+    /// The tables are the machine's. Unlike their sysctls, this shows them in any namespace.
+    pub fn neighbour_tables(&self) -> [Option<TableUse>; 2] {
+        const NDTA_THRESH3: u16 = 4;
+        const NDTA_CONFIG: u16 = 5;
+        let usage = |payload: &[u8]| {
+            let attributes = Attributes(payload.get(4..)?);
+            let entries = *attributes.bytes(NDTA_CONFIG)?.get(4..)?.first_chunk()?;
+            let [entries, limit] =
+                [entries, attributes.array(NDTA_THRESH3)?].map(|bytes| u32::from_ne_bytes(bytes).into());
+            Some(TableUse { entries, limit })
         };
-        let mut names = self.0.dump(libc::RTM_GETTFILTER, &request, name).unwrap_or_default();
-        names.dedup();
-        names
+        [libc::AF_INET, libc::AF_INET6]
+            .map(|family| self.0.dump(libc::RTM_GETNEIGHTBL, &[family as u8, 0, 0, 0], usage).ok()?.pop())
     }
 
     /// This namespace's number for another, if it has one. Asking assigns none.
@@ -169,7 +167,7 @@ fn everything(family: AddressFamily) -> Option<IpNet> {
     }
 }
 
-fn rule(payload: &[u8]) -> Option<Rule> {
+pub(super) fn rule(payload: &[u8]) -> Option<Rule> {
     let RuleMessage { header, attributes, .. } = parse(payload)?;
     let (mut table, mut target, mut mark, mut mask) = (u32::from(header.table), 0, None, None);
     let mut rule = Rule::new(0, everything(header.family)?, RuleAction::Continue);
@@ -209,7 +207,7 @@ fn rule(payload: &[u8]) -> Option<Rule> {
     Some(rule)
 }
 
-fn route(payload: &[u8]) -> Option<Route> {
+pub(super) fn route(payload: &[u8]) -> Option<Route> {
     let RouteMessage { header, attributes, .. } = parse(payload)?;
     // Entries of the path MTU cache are not routes.
     if header.flags.bits() & libc::RTM_F_CLONED != 0 {

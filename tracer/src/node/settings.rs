@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs};
 
-const GENERAL: [&str; 9] = [
+const GENERAL: [&str; 7] = [
     "ipv4/ip_forward",
     "ipv6/conf/all/forwarding",
     "bridge/bridge-nf-call-iptables",
@@ -10,8 +10,6 @@ const GENERAL: [&str; 9] = [
     "netfilter/nf_conntrack_count",
     "netfilter/nf_conntrack_max",
     "netfilter/nf_conntrack_tcp_be_liberal",
-    "ipv4/neigh/default/gc_thresh3",
-    "ipv6/neigh/default/gc_thresh3",
 ];
 const OF_EACH_DEVICE: [(&str, &str); 3] = [("ipv4", "forwarding"), ("ipv4", "rp_filter"), ("ipv6", "accept_ra")];
 
@@ -27,12 +25,4 @@ pub fn sysctls() -> BTreeMap<String, i64> {
             fs::read_to_string(format!("/proc/sys/net/{path}")).ok()?.trim().parse().ok().map(|value| (path, value))
         })
         .collect()
-}
-
-/// For IPv4 and IPv6. The tables are the machine's, and only its first namespace shows them.
-pub fn neighbour_entries() -> [Option<i64>; 2] {
-    ["arp_cache", "ndisc_cache"].map(|table| {
-        let text = fs::read_to_string(format!("/proc/thread-self/net/stat/{table}")).ok()?;
-        i64::from_str_radix(text.lines().nth(1)?.split_whitespace().next()?, 16).ok()
-    })
 }

@@ -118,6 +118,15 @@ impl TargetSpec {
             .copied()
             .ok_or_else(|| SpecError("the target pod has no address. Ask why about that pod first".to_owned()))
     }
+
+    /// The DNS name and the port of a Service that no rule names.
+    pub fn in_dns(&self, state: &NodeState) -> Option<(String, u16)> {
+        let Self::Service { name, port } = self else { return None };
+        let is_listed = state.services.iter().any(|service| name.matches_whole(&service.name));
+        let text = Some(name.to_string()).filter(|_| !is_listed)?;
+        let (namespace, name) = text.split_once('/')?;
+        Some((format!("{name}.{namespace}.svc"), port_number(port.as_ref()?).ok()?))
+    }
 }
 
 /// The Service in `NAME.NAMESPACE.svc`, with or without the cluster's domain.

@@ -2,8 +2,6 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
-
 use super::{IfIndex, Link, Neighbour, Netns, NetnsId, Route, RouteKind, Rule, Time};
 
 #[derive(Clone, Debug)]
@@ -12,22 +10,40 @@ pub struct StateChange {
     pub netns: NetnsId,
     pub text: String,
     pub subject: Subject,
+    /// The process that made it.
+    pub author: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RoutingEntry {
+    Rule(Rule),
+    Route(Route),
+}
+
+/// A rise of one of a network card's counters of packets that went over an allowance.
+#[derive(Clone, Debug)]
+pub struct Excess {
+    /// When the counter was read.
+    pub time: Time,
+    pub device: IfIndex,
+    pub counter: String,
+    pub packets: u64,
 }
 
 /// What a change can affect.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     Device(IfIndex),
-    /// Packets from the first range to the second.
-    Packets(Option<IpNet>, Option<IpNet>),
+    Routing(RoutingEntry),
     Neighbour(IfIndex, IpAddr),
 }
 
 /// Leaves out what happens all the time: new devices, and neighbours that are learnt and forgotten.
 pub fn differences(old: &Netns, new: &Netns) -> Vec<(String, Subject)> {
     let name = |device| new.link(device).or(old.link(device)).map_or("?", |link| &link.name);
-    let rule =
-        |(rule, verb): (&Rule, _)| (format!("rule {rule} was {verb}"), Subject::Packets(Some(rule.src), rule.dst));
+    let rule = |(rule, verb): (&Rule, _)| {
+        (format!("rule {rule} was {verb}"), Subject::Routing(RoutingEntry::Rule(rule.clone())))
+    };
     let route = |(route, verb): (&Route, _)| {
         let way = match (route.kind, route.next_hops.first()) {
             (RouteKind::Reject(rejection), _) => format!(" ({rejection})"),
@@ -36,7 +52,7 @@ pub fn differences(old: &Netns, new: &Netns) -> Vec<(String, Subject)> {
         };
         (
             format!("route {}{way} in table {} was {verb}", route.destination(), route.table),
-            Subject::Packets(None, Some(route.dst)),
+            Subject::Routing(RoutingEntry::Route(route.clone())),
         )
     };
     let link = |before: &Link| {

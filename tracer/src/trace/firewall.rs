@@ -36,8 +36,15 @@ pub struct FirewallTable {
     pub backend: Backend,
     pub family: TableFamily,
     pub name: String,
+    /// Sorted by name.
     pub chains: Vec<Chain>,
     pub sets: Vec<NamedSet>,
+}
+
+impl FirewallTable {
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.chains.binary_search_by(|chain| (*chain.name).cmp(name)).ok().map(|index| &self.chains[index])
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -104,6 +111,7 @@ pub enum Field {
     InIndex,
     OutIndex,
     ConnectionState,
+    ConnectionMark,
     /// Whether the source or the destination is local, as an `RTN_` number.
     AddressType {
         of_source: bool,
@@ -177,7 +185,19 @@ pub enum Action {
         keep: u32,
         flip: u32,
     },
-    /// It ends the chain without dropping, as NAT does.
+    /// The same for the connection's mark.
+    SetConnectionMark {
+        keep: u32,
+        flip: u32,
+    },
+    /// The connection's mark is copied to the packet.
+    RestoreMark,
+    /// Each part is `None` unless the rule has one fixed value for it.
+    Dnat {
+        address: Option<IpAddr>,
+        port: Option<u16>,
+    },
+    /// It ends the chain in some other way without dropping, as SNAT does.
     Final(String),
 }
 

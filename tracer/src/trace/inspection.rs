@@ -1,6 +1,6 @@
 //! The state that is too costly to keep current, read when a failure calls for it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use super::{Endpoint, IfIndex, NetnsId, Protocol, Ruleset, Time};
 
@@ -14,15 +14,58 @@ pub struct Inspection {
     pub listeners: Vec<Listener>,
     /// How often a full accept queue has turned a connection away.
     pub listen_overflows: u64,
-    /// The machine's entries for IPv4 and for IPv6, where this namespace can see them.
-    pub neighbour_entries: [Option<i64>; 2],
+    /// The machine's, for IPv4 and for IPv6.
+    pub neighbour_tables: [Option<TableUse>; 2],
     pub ruleset: Arc<Ruleset>,
     pub tc_programs: Vec<TcProgram>,
+    /// Those that have dropped packets.
+    pub queues: Vec<Queue>,
+    pub virtual_services: Vec<VirtualService>,
 }
 
 impl Inspection {
     pub fn sysctl(&self, path: &str) -> Option<i64> {
         self.sysctls.get(path).copied()
+    }
+
+    pub fn programs_at(&self, device: IfIndex, on_ingress: bool) -> Vec<&str> {
+        let attached =
+            self.tc_programs.iter().filter(|program| (program.device, program.on_ingress) == (device, on_ingress));
+        attached.map(|program| &*program.name).collect()
+    }
+
+    pub fn virtual_service(&self, protocol: Protocol, endpoint: Endpoint) -> Option<&VirtualService> {
+        self.virtual_services.iter().find(|service| (service.protocol, service.endpoint) == (protocol, endpoint))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TableUse {
+    pub entries: i64,
+    pub limit: i64,
+}
+
+/// A qdisc.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Queue {
+    pub device: IfIndex,
+    /// Its kind and main setting, as `tc` prints them.
+    pub description: String,
+    pub drops: u32,
+}
+
+/// IPVS's name for one address and port of a Service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VirtualService {
+    pub protocol: Protocol,
+    pub endpoint: Endpoint,
+    /// Those that take new connections.
+    pub backends: Vec<Endpoint>,
+}
+
+impl fmt::Display for VirtualService {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.protocol, self.endpoint)
     }
 }
 

@@ -39,6 +39,12 @@ pub enum Record {
     /// The whole state of the node's or a pod's namespace, replacing the one before.
     Netns(Arc<Netns>),
     NetnsGone(NetnsId),
+    /// This process made the latest change to that entry of the node's.
+    Author {
+        entry: RoutingEntry,
+        process: String,
+    },
+    Excess(Excess),
     Pods(Arc<[Pod]>),
     Services(Arc<[Service]>),
     Inspection(Arc<Inspection>),

@@ -65,6 +65,8 @@ pub struct DropSite {
     pub other_host: bool,
     /// It had left the device layer for a socket.
     pub in_socket: bool,
+    /// The scratch byte in which Cilium leaves its reason. It means nothing unless Cilium dropped the packet.
+    pub tc_code: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

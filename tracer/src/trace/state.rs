@@ -9,8 +9,8 @@ use std::{
 use foldhash::HashMap;
 
 use super::{
-    Coverage, Endpoint, IfIndex, Inspection, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Service,
-    ServiceEntry, StateChange, Time, differences,
+    Coverage, Endpoint, Excess, IfIndex, Inspection, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Service,
+    ServiceEntry, StateChange, Subject, Time, differences,
 };
 
 /// Links that are gone keep their names for packets still being explained, up to this many.
@@ -31,6 +31,8 @@ pub struct NodeState {
     pub cluster_ips: BTreeSet<IpAddr>,
     /// The latest, oldest first.
     pub changes: VecDeque<StateChange>,
+    /// The latest of each counter.
+    pub excesses: Vec<Excess>,
     inspections: HashMap<NetnsId, Arc<Inspection>>,
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
     departed_links: HashMap<(NetnsId, IfIndex), Link>,
@@ -62,6 +64,7 @@ impl NodeState {
                 netns: new.id,
                 text,
                 subject,
+                author: None,
             }));
             self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES));
         }
@@ -83,6 +86,17 @@ impl NodeState {
                 if let Some(old) = self.pod_namespaces.remove(id) {
                     self.remember_links(&old);
                 }
+            }
+            Record::Author { entry, process } => {
+                let subject = Subject::Routing(entry.clone());
+                let is_it = |change: &&mut StateChange| change.netns == self.node.id && change.subject == subject;
+                if let Some(change) = self.changes.iter_mut().rfind(is_it) {
+                    change.author = Some(process.clone());
+                }
+            }
+            Record::Excess(excess) => {
+                self.excesses.retain(|known| (known.device, &known.counter) != (excess.device, &excess.counter));
+                self.excesses.push(excess.clone());
             }
             Record::Pods(pods) => self.pods = pods.clone(),
             Record::Services(services) => {
@@ -173,6 +187,14 @@ impl NodeState {
 
     pub fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
         self.pods.iter().find(|pod| pod.addresses.contains(&address))
+    }
+
+    /// Whether kube-proxy has given the node this Service address, for IPVS to translate.
+    pub fn is_ipvs_address(&self, address: IpAddr) -> bool {
+        self.node
+            .holder_of(address)
+            .and_then(|device| self.node.link(device))
+            .is_some_and(|link| link.name == "kube-ipvs0")
     }
 
     pub fn service_at(&self, protocol: Protocol, endpoint: Endpoint) -> Option<&Service> {

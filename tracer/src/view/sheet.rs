@@ -138,6 +138,16 @@ pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
 
 /// A label, and at least one line of text.
 fn tell(hop: &Hop) -> (String, Vec<String>) {
+    let (label, mut lines) = tell_step(hop);
+    match (&hop.by, &hop.step) {
+        (None, _) => {}
+        (Some(actor), HopStep::Route(_)) => lines.push(format!("the mark was set in {}", actor.name)),
+        (Some(actor), _) => lines[0] += &format!(", by {}", actor.name),
+    }
+    (label, lines)
+}
+
+fn tell_step(hop: &Hop) -> (String, Vec<String>) {
     let one = |label: &str, text: String| (label.to_owned(), vec![text]);
     match &hop.step {
         HopStep::In { device, .. } => one(device, "in".to_owned()),
@@ -147,7 +157,7 @@ fn tell(hop: &Hop) -> (String, Vec<String>) {
         HopStep::Snat { to, .. } if hop.direction == Direction::Reply => one("un-DNAT", format!("from {to}")),
         HopStep::Dnat { to, .. } => one("DNAT", format!("to {to}")),
         HopStep::Snat { to, .. } => one("SNAT", format!("from {to}")),
-        HopStep::Redirect { device } => one("tc", format!("redirected to {device}, not routed")),
+        HopStep::Redirect { device } => one("tc", format!("redirected to {device}")),
         HopStep::Bridge { device } => one(device, "bridged, not routed".to_owned()),
         HopStep::Route(route) => {
             let mut lines: Vec<_> = route.notable().map(|tried| tried.describe()).collect();

@@ -14,7 +14,7 @@ use crate::{
     kube::Resolver,
     live::{self, Origin, Survey, dns},
     node::NetnsHandle,
-    spec::{PodSpec, TargetSpec},
+    spec::{PodSpec, SpecError, TargetSpec},
     trace::{Endpoint, Protocol},
 };
 
@@ -89,7 +89,10 @@ impl Asker {
             let mut prober = self.start(&format!("{target} ({protocol})"))?;
             return common.answer(&prober.connect_by_name(&resolver, name, protocol, *port)?);
         }
-        let endpoint = target.resolve(self.survey.state(), protocol, &self.addresses)?;
+        let endpoint = match target.resolve(self.survey.state(), protocol, &self.addresses) {
+            Ok(endpoint) => endpoint,
+            Err(error) => return self.ask_unlisted(target, protocol, error, common),
+        };
         let unasked = if matches!(target, TargetSpec::Host { .. }) {
             "; DNS settings not found, so DNS is not asked"
         } else {
@@ -97,6 +100,23 @@ impl Asker {
         };
         let mut prober = self.start(&format!("{endpoint} ({protocol}{unasked})"))?;
         common.answer(&prober.connect(protocol, endpoint)?)
+    }
+
+    /// No rule names a headless Service, or any Service under IPVS or Cilium, but DNS does.
+    fn ask_unlisted(self, target: &TargetSpec, protocol: Protocol, error: SpecError, common: &Common) -> Result<Exit> {
+        let Some(((name, port), resolver)) = target.in_dns(self.survey.state()).zip(self.resolver()) else {
+            return Err(error.into());
+        };
+        let mut prober = self.start(&format!("{target} ({protocol}, by DNS)"))?;
+        let mut finding = prober.connect_by_name(&resolver, &name, protocol, port)?;
+        if finding.cause == diagnose::NO_SUCH_NAME {
+            bail!("{error} (DNS has no address for {name} either)");
+        }
+        if finding.destination.ends_with(&format!(":{port}")) && finding.protocol == protocol {
+            let address = std::mem::replace(&mut finding.destination, target.to_string());
+            finding.backend.get_or_insert(address);
+        }
+        common.answer(&finding)
     }
 
     /// The gateway is checked from state, since most CNIs' gateways answer nothing, and by the packets that cross it.

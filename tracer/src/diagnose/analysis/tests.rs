@@ -46,6 +46,27 @@ fn lost_events_turn_silence_into_unknown() {
 }
 
 #[test]
+fn an_allowance_is_named_only_if_it_rose_meanwhile_and_can_have_hit_the_packet() {
+    let cases = [
+        ("conntrack_allowance_exceeded", 1000, "ena-allowance-exceeded"),
+        ("pps_allowance_exceeded", 1000, "ena-allowance-exceeded"),
+        ("pps_allowance_exceeded", 0, "no-reply"),
+        ("linklocal_allowance_exceeded", 1000, "no-reply"),
+    ];
+    for (counter, milliseconds, cause) in cases {
+        let mut stage = Stage::new("cart");
+        stage.send(syn(flow()), false, None);
+        stage.wait(milliseconds);
+        let excess =
+            Excess { time: stage.analysis.state.now, device: IfIndex(UPLINK), counter: counter.into(), packets: 9 };
+        stage.analysis.apply(Record::Excess(excess));
+        stage.wait(4000);
+        let [finding] = &stage.analysis.take_news()[..] else { panic!("not one finding") };
+        assert_eq!((finding.cause.0, finding.summary.contains(counter)), (cause, cause != "no-reply"), "{counter}");
+    }
+}
+
+#[test]
 fn a_handshake_whose_replies_bypass_the_node_is_not_lost() {
     let mut stage = Stage::new("cart");
     stage.send(syn(flow()), false, None);

@@ -1,11 +1,13 @@
 //! Names that the pod's resolver cannot turn into addresses.
 
+use std::net::SocketAddr;
+
 use crate::{
     diagnose::{Cause, Finding, Verdict, finding::Explanation},
     trace::Endpoint,
 };
 
-const NO_SUCH_NAME: Cause = Cause("dns-no-such-name");
+pub const NO_SUCH_NAME: Cause = Cause("dns-no-such-name");
 const SERVER_ERROR: Cause = Cause("dns-server-error");
 
 /// What the server said to a query that did reach it.
@@ -20,6 +22,8 @@ pub enum Refusal {
 /// Turns the finding of the last query, which was delivered, into that of the lookup.
 pub fn refused(mut query: Finding, name: &str, server: Endpoint, refusal: &Refusal) -> Finding {
     let source = &query.source;
+    let backend = query.backend.as_deref().and_then(|backend| backend.split(' ').next()?.parse::<SocketAddr>().ok());
+    let answered_by = backend.map_or(server.address, |backend| backend.ip());
     let explanation = match refusal {
         Refusal::NoSuchName(tried) => {
             let summary = format!(
@@ -35,7 +39,8 @@ pub fn refused(mut query: Finding, name: &str, server: Endpoint, refusal: &Refus
             SERVER_ERROR,
             format!("{source} cannot resolve {name}: its DNS server {server} answers with {code}."),
         )
-        .now("Read the DNS server's log. If it cannot reach the API or its upstream, run `podpath why` from its pod."),
+        .now("Read the DNS server's log, and check on its node that it can reach the API.")
+        .now(format!("podpath why {answered_by}")),
     };
     (query.verdict, query.cause, query.summary, query.fix) =
         (explanation.verdict, explanation.cause, explanation.summary, explanation.fix);

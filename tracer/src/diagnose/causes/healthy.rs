@@ -4,7 +4,7 @@ use crate::{
     diagnose::{
         Cause, Finding, Verdict, case,
         finding::Explanation,
-        hops::hops,
+        hops::{hops, hops_with_actors},
         words::{backend_label, destination_label},
     },
     flow::{Direction, Flow, Health},
@@ -17,9 +17,10 @@ const NO_REPLY_YET: Cause = Cause("no-reply-yet");
 /// `was_probe` means that `why` made the connection, and its socket got the answer.
 pub fn finding(state: &NodeState, flow: &Flow, was_probe: bool) -> Finding {
     let paths = [Direction::Request, Direction::Reply].map(|direction| (direction, &flow.side(direction).path));
+    let tell = if was_probe { hops_with_actors } else { hops };
     let hops = paths
         .iter()
-        .flat_map(|(direction, path)| path.iter().flat_map(|path| hops(state, flow, *direction, path)))
+        .flat_map(|(direction, path)| path.iter().flat_map(|path| tell(state, flow, *direction, path)))
         .collect();
     let who = match flow.backend {
         Some(_) => format!("{} answered for {}.", backend_label(flow), destination_label(flow)),

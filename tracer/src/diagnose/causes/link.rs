@@ -1,4 +1,4 @@
-//! Packets that a link cannot carry: an unresolved neighbour, an MTU, or a tc program.
+//! Packets that a link cannot carry: an unresolved neighbour, or an MTU.
 
 use super::general::way;
 use crate::{
@@ -8,20 +8,18 @@ use crate::{
         finding::Explanation,
         words::{destination_label, sysctl_name},
     },
-    trace::{Content, Inspection, Link, Point},
+    trace::{Content, Inspection, Link, Point, TableUse},
 };
 
 const NEIGHBOUR_SILENT: Cause = Cause("neighbour-does-not-answer");
 pub const NEIGHBOUR_TABLE_FULL: Cause = Cause("neighbour-table-full");
 pub const MTU_TOO_SMALL: Cause = Cause("mtu-too-small");
-const TC_PROGRAM_DROP: Cause = Cause("tc-program-drop");
 
 pub fn explain(case: &Case) -> Option<Explanation> {
     case.drop_site()?;
     match case.reason().map(|reason| reason.name) {
         Some("NEIGH_FAILED" | "NEIGH_QUEUEFULL") => silent_neighbour(case),
         Some("NEIGH_CREATEFAIL") => table_full(case),
-        Some(reason @ ("TC_INGRESS" | "TC_EGRESS")) => tc_program(case, reason == "TC_INGRESS"),
         Some("PKT_TOO_BIG") | None => too_big(case),
         _ => None,
     }
@@ -55,20 +53,18 @@ fn silent_neighbour(case: &Case) -> Option<Explanation> {
     Some(Explanation::new(Verdict::Dropped, NEIGHBOUR_SILENT, summary).now(advice))
 }
 
-/// The limit's sysctl, its value and the entries, where the namespace shows them.
-pub fn neighbour_use(inspection: &Inspection, is_ipv6: bool) -> (String, Option<(i64, i64)>) {
+/// With the limit's sysctl.
+pub fn neighbour_use(inspection: &Inspection, is_ipv6: bool) -> (String, Option<TableUse>) {
     let path = if is_ipv6 { "ipv6/neigh/default/gc_thresh3" } else { "ipv4/neigh/default/gc_thresh3" };
-    (sysctl_name(path), inspection.sysctl(path).zip(inspection.neighbour_entries[usize::from(is_ipv6)]))
+    (sysctl_name(path), inspection.neighbour_tables[usize::from(is_ipv6)])
 }
 
 fn table_full(case: &Case) -> Option<Explanation> {
     let (sysctl, usage) =
         neighbour_use(case.state.inspection(case.state.node.id)?, case.last().packet.sender().is_ipv6());
-    let values = usage
-        .map(|(limit, entries)| format!(" is {limit}, and it has {entries} entries"))
-        .unwrap_or_else(|| " is its limit".to_owned());
+    let TableUse { entries, limit } = usage?;
     let summary = format!(
-        "{} dropped the {} because the machine's neighbour table is full: {sysctl}{values}.",
+        "{} dropped the {} because the machine's neighbour table is full: it has {entries} entries, and {sysctl} is {limit}.",
         case.place(),
         case.packet()
     );
@@ -113,25 +109,4 @@ fn too_big(case: &Case) -> Option<Explanation> {
         .now(format!("Raise the MTU of {}, or lower the sender's to {}.", link.name, link.mtu))
         .for_good("Set the CNI's MTU to that of the uplink, less 50 for VXLAN.");
     Some(explanation.inferred(format!("{} has MTU {}", link.name, link.mtu)))
-}
-
-fn tc_program(case: &Case, on_ingress: bool) -> Option<Explanation> {
-    let (last, device) = (case.last(), case.device()?);
-    let attached = case
-        .state
-        .inspection(last.netns?)?
-        .tc_programs
-        .iter()
-        .filter(|program| Some(program.device) == last.device && program.on_ingress == on_ingress);
-    let names: Vec<_> = attached.map(|program| &*program.name).collect();
-    let direction = if on_ingress { "ingress" } else { "egress" };
-    let attached = format!("attached at tc {direction} of {device}: {}", names.join(", "));
-    let summary = format!(
-        "{} dropped the {} in a program {attached}. That is how eBPF CNIs and policy agents enforce network policy.",
-        case.place(),
-        case.packet()
-    );
-    let explanation = Explanation::new(Verdict::Dropped, TC_PROGRAM_DROP, summary)
-        .now("Check the network policies that select the two pods, and ask the program's owner why (for Cilium, `cilium monitor --type drop`).");
-    (!names.is_empty()).then(|| explanation.inferred(attached))
 }

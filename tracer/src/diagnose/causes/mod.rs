@@ -1,6 +1,8 @@
 //! The causes. A named one adds the culprit and advice; `general` has an answer for any failure.
 
+mod allowance;
 pub mod bridge;
+pub mod conntrack;
 pub mod dns;
 pub mod eni;
 mod general;
@@ -11,8 +13,9 @@ pub mod netfilter;
 pub mod no_path;
 mod reasons;
 pub mod routing;
-mod service;
+pub mod service;
 mod socket;
+mod traffic_control;
 mod tunnel;
 
 pub use general::{GENERAL, answer_label};
@@ -20,16 +23,20 @@ pub use general::{GENERAL, answer_label};
 use super::{case::Case, finding::Explanation};
 
 /// The first that applies wins. Doubt comes first, because it overrules any of the others.
-const NAMED: [fn(&Case) -> Option<Explanation>; 10] = [
+const NAMED: [fn(&Case) -> Option<Explanation>; 14] = [
     general::doubt,
     mac::explain,
+    service::ipvs,
     netfilter::explain,
     bridge::explain,
+    conntrack::explain,
     socket::explain,
+    traffic_control::explain,
     link::explain,
     routing::explain,
-    service::explain,
+    service::not_translated,
     eni::explain,
+    allowance::explain,
     tunnel::explain,
 ];
 

@@ -1,25 +1,21 @@
-//! Netfilter drops: the rule, the policy, or conntrack.
+//! Netfilter drops: the rule or the policy.
 
-use super::{answer_label, general::way};
+use super::{answer_label, conntrack, general::way, service};
 use crate::{
     diagnose::{
         Cause, HopStep, Verdict,
         case::Case,
         finding::Explanation,
-        firewall::{Facts, Suspect, suspects},
+        firewall::{Facts, Suspect, droppers},
         words::{destination_label, host_label},
     },
-    trace::{Action, Content, HookResult, IfIndex, Inspection, NetfilterHook, Point, Sighting, connection_state},
+    trace::{Action, Backend, Content, HookResult, IfIndex, NetfilterHook, Point, Probe, Sighting},
 };
 
 pub const FIREWALL_RULE: Cause = Cause("firewall-rule");
 const FIREWALL_POLICY: Cause = Cause("firewall-policy");
-const NETWORK_POLICY: Cause = Cause("network-policy");
-pub const NO_ENDPOINTS: Cause = Cause("service-without-endpoints");
+pub const NETWORK_POLICY: Cause = Cause("network-policy");
 const NO_LOCAL_ENDPOINTS: Cause = Cause("service-without-local-endpoints");
-const CONNTRACK_INVALID: Cause = Cause("conntrack-invalid");
-pub const CONNTRACK_FULL: Cause = Cause("conntrack-full");
-const CONNTRACK_INSERT_FAILED: Cause = Cause("conntrack-insert-failed");
 
 /// With more suspects than this, naming them helps nobody.
 const MAX_SUSPECTS: usize = 3;
@@ -28,41 +24,42 @@ pub fn explain(case: &Case) -> Option<Explanation> {
     case.reason().filter(|reason| reason.name == "NETFILTER_DROP")?;
     let last = case.last();
     let (netns, inspection) = (case.state.netns(last.netns?)?, case.state.inspection(last.netns?)?);
-    if let Some(full) = table_full(case, inspection) {
+    if let Some(full) = conntrack::table_full(case, inspection) {
         return Some(full);
     }
     let (facts, hooks) = (Facts::of(last, netns), possible_hooks(case));
     let Some(found) =
-        hooks.iter().map(|&hook| suspects(&inspection.ruleset, hook, &facts)).find(|found| !found.is_empty())
+        hooks.iter().map(|&hook| droppers(&inspection.ruleset, hook, &facts)).find(|found| !found.is_empty())
     else {
-        return insert_failed(case, &hooks);
+        return conntrack::insert_failed(case, &hooks);
     };
-    let acted = case
-        .failure
-        .path
-        .steps
-        .iter()
-        .rfind(|step| step.verdict == Some(HookResult::Drop))
-        .and_then(|step| step.last_rule);
-    let has_acted = |suspect: &Suspect| acted.is_some() && suspect.rule.is_some_and(|(_, rule)| rule.handle == acted);
-    if let Some(culprit) = found.iter().find(|suspect| has_acted(suspect)) {
-        return Some(named(case, culprit, &facts).observed(format!(
-            "the last rule to act was in {}: {}",
-            culprit.place(),
-            culprit.culprit()
-        )));
+    let acted = rules_seen(case);
+    let last_to_act = acted.and_then(<[u64]>::last).map(std::slice::from_ref).unwrap_or_default();
+    if let Some(culprit) = found.iter().find(|suspect| suspect.is_among(last_to_act)) {
+        let seen = format!("the last rule to act was in {}: {}", culprit.place(), culprit.culprit());
+        return Some(named(case, culprit, &facts).observed(seen));
     }
     // The probe saw a rule drop it that the search has ruled out, so the search is not to be trusted.
     let rules = found.iter().flat_map(|suspect| &suspect.table.chains).flat_map(|chain| &chain.rules);
     let is_contradicted = rules
-        .filter(|rule| acted.is_some() && rule.handle == acted)
+        .filter(|rule| rule.handle.is_some_and(|handle| last_to_act == [handle]))
         .any(|rule| matches!(rule.actions.last(), Some(Action::Drop | Action::Reject)));
+    // None of the nftables rules acted, which leaves a policy.
+    let is_unseen = |suspect: &&Suspect| suspect.rule.is_none_or(|(_, rule)| rule.handle.is_none());
+    if let (Some(_), &[policy @ Suspect { rule: None, .. }]) =
+        (acted, &found.iter().filter(is_unseen).collect::<Vec<_>>()[..])
+        && policy.table.backend != Backend::IptablesLegacy
+        && !is_contradicted
+    {
+        let seen = format!("no rule gave the verdict, so it was the policy of {}", policy.place());
+        return Some(named(case, policy, &facts).observed(seen));
+    }
     if is_contradicted || found.len() > MAX_SUSPECTS {
         return None;
     }
     // An answer shows whether it was a REJECT, but its absence shows nothing, since ICMP is rate-limited.
     let was_answered = case.failure.answer.is_some();
-    let found: Vec<_> = found.iter().filter(|suspect| suspect.rejects || !was_answered).collect();
+    let found: Vec<_> = found.iter().filter(|suspect| suspect.rejects() || !was_answered).collect();
     let (&first, others) = found.split_first()?;
     let mut explanation = if others.is_empty() { named(case, first, &facts) } else { one_of(case, &found) };
     let mut backends: Vec<_> = inspection
@@ -84,6 +81,13 @@ pub fn explain(case: &Case) -> Option<Explanation> {
     Some(found.iter().fold(explanation, |explanation, suspect| {
         explanation.inferred(format!("the packet matches {}: {}", suspect.place(), suspect.culprit()))
     }))
+}
+
+/// The rules that acted in the hook that dropped it, if probes saw all of that hook.
+fn rules_seen<'a>(case: &Case<'a>) -> Option<&'a [u64]> {
+    let step = case.failure.path.steps.iter().rfind(|step| step.verdict == Some(HookResult::Drop))?;
+    (case.state.last_loss < Some(step.sighting.time) && !case.state.coverage.lacks(Probe::Netfilter))
+        .then_some(&step.rules)
 }
 
 /// The hook that a probe saw, or those that the packet's devices allow, in order.
@@ -121,14 +125,14 @@ fn effect(case: &Case) -> String {
 
 fn named(case: &Case, suspect: &Suspect, facts: &Facts) -> Explanation {
     let (place, packet, target) = (case.place(), case.packet(), destination_label(case.flow));
-    let action = if suspect.rejects { "rejected" } else { "dropped" };
+    let action = if suspect.rejects() { "rejected" } else { "dropped" };
     let by_rule = format!("{place} {action} the {packet} in {}, by {}.", suspect.place(), suspect.culprit());
     let (comment, listing) = (suspect.comment().unwrap_or_default(), suspect.listing());
     let explanation = |cause, summary| Explanation::new(verdict(case), cause, summary);
     let is_from_map =
         suspect.table.name == "kube-proxy" && suspect.element.is_some_and(|element| element.comment.is_some());
 
-    if comment.ends_with("has no local endpoints") || is_from_map && !suspect.rejects {
+    if comment.ends_with("has no local endpoints") || is_from_map && !suspect.rejects() {
         let summary =
             format!("Service {target} has the traffic policy Local and no ready endpoint on {place}. {by_rule}");
         explanation(NO_LOCAL_ENDPOINTS, summary).now(
@@ -137,8 +141,7 @@ fn named(case: &Case, suspect: &Suspect, facts: &Facts) -> Explanation {
     } else if comment.ends_with("has no endpoints") || is_from_map {
         let summary =
             format!("Service {target} has no ready endpoints, so kube-proxy rejects it. {by_rule}{}", effect(case));
-        explanation(NO_ENDPOINTS, summary)
-            .now("Check that its selector matches pods, and that they are ready (`kubectl describe service`).")
+        service::without_endpoints(case, verdict(case), summary)
     } else if let Some((pod, direction)) = policed_pod(case, suspect) {
         let policies: Vec<_> = suspect.comments_passed.iter().filter_map(|comment| policy_name(comment)).collect();
         let tried = if policies.is_empty() { String::new() } else { format!(" (tried: {})", policies.join(", ")) };
@@ -149,9 +152,7 @@ fn named(case: &Case, suspect: &Suspect, facts: &Facts) -> Explanation {
         let summary = format!(
             "{by_rule} Conntrack holds it INVALID: it is outside the TCP window, or belongs to no connection that conntrack has seen both ways."
         );
-        explanation(CONNTRACK_INVALID, summary)
-            .now("sysctl -w net.netfilter.nf_conntrack_tcp_be_liberal=1")
-            .for_good("Make both directions of the connection cross this node; if they do, keep the sysctl.")
+        conntrack::invalid(verdict(case), summary)
     } else if suspect.rule.is_none() {
         let summary = format!("{by_rule} No rule accepted it first.{}", way(case));
         explanation(FIREWALL_POLICY, summary)
@@ -184,7 +185,8 @@ fn policed_pod(case: &Case, suspect: &Suspect) -> Option<(String, &'static str)>
         name if name.contains("cali-fw-") => Some(false),
         name if name.starts_with("KUBE-POD-FW-") => {
             let destination = case.state.pod_at(tuple.dst.address).and_then(|pod| pod.name.as_ref());
-            let is_named = destination.zip(suspect.comment()).is_some_and(|(pod, comment)| comment.contains(&pod.name));
+            let mut words = suspect.comment().unwrap_or_default().split([' ', ':', '/']);
+            let is_named = destination.is_some_and(|pod| words.any(|word| word == pod.name));
             Some(is_named || case.state.pod_at(tuple.src.address).is_none())
         }
         _ => None,
@@ -196,56 +198,12 @@ fn policed_pod(case: &Case, suspect: &Suspect) -> Option<(String, &'static str)>
     })
 }
 
-/// Calico comments a policy's first rule with `KIND NAME ingress` or `egress`.
+/// Calico comments a policy's first rule with `KIND NAME ingress` or `egress`, and kube-router the jump to it.
 fn policy_name(comment: &str) -> Option<&str> {
-    let mut words = comment.rsplit(' ');
-    matches!(words.next()?, "ingress" | "egress").then(|| words.next())?
-}
-
-/// The count and the limit.
-pub fn conntrack_use(inspection: &Inspection) -> Option<(i64, i64)> {
-    inspection
-        .sysctl("netfilter/nf_conntrack_count")
-        .zip(inspection.sysctl("netfilter/nf_conntrack_max"))
-        .filter(|(_, limit)| *limit > 0)
-}
-
-pub fn conntrack_fix(explanation: Explanation, limit: i64) -> Explanation {
-    explanation
-        .now(format!("sysctl -w net.netfilter.nf_conntrack_max={}", limit * 2))
-        .for_good("Raise kube-proxy's conntrack.maxPerCore, which sets this limit, or find what opens so many connections (`conntrack -L`).")
-}
-
-fn table_full(case: &Case, inspection: &Inspection) -> Option<Explanation> {
-    // Entries come and go, so the count that is read a moment later can be a little below the limit.
-    let (count, limit) = conntrack_use(inspection).filter(|(count, limit)| count * 100 >= limit * 99)?;
-    (case.last().connection_state == connection_state::INVALID && case.last().packet.tunnel.is_none()).then(|| {
-        let summary = format!(
-            "{} dropped the {} because its conntrack table is full: {count} entries, and nf_conntrack_max is {limit}.",
-            case.place(),
-            case.packet()
-        );
-        conntrack_fix(Explanation::new(Verdict::Dropped, CONNTRACK_FULL, summary), limit)
-            .inferred(format!("the packet has no conntrack entry, and {count} of {limit} are in use"))
-    })
-}
-
-/// A new connection that no rule drops, lost at the hook where its entry is confirmed.
-fn insert_failed(case: &Case, hooks: &[NetfilterHook]) -> Option<Explanation> {
-    let last = case.last();
-    let entry = last
-        .conntrack
-        .filter(|entry| last.connection_state == connection_state::NEW && entry.reply != entry.original.reversed())?;
-    hooks.iter().find(|hook| hook.number == NetfilterHook::POSTROUTING).filter(|_| last.device == last.routed_to)?;
-    let summary = format!(
-        "{} dropped the {} when conntrack could not insert its entry: no rule drops it, and its translation {} must be taken. \
-         Either the SNAT ports are used up, or two packets raced for one.",
-        case.place(),
-        case.packet(),
-        entry.reply.reversed(),
-    );
-    let explanation = Explanation::new(Verdict::Dropped, CONNTRACK_INSERT_FAILED, summary).now(
-        "Confirm with insert_failed in `conntrack -S`. Give the SNAT rule more ports or addresses, and --random-fully.",
-    );
-    Some(explanation.inferred("no rule or policy of the remaining hooks matches the packet".to_owned()))
+    let (start, last) = comment.rsplit_once(' ')?;
+    match last {
+        _ if start == "run through nw policy" => Some(last),
+        "ingress" | "egress" => start.rsplit(' ').next(),
+        _ => None,
+    }
 }

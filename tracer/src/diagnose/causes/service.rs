@@ -1,12 +1,69 @@
-//! Service addresses that nothing translated.
+//! Services that have no backend, and Service addresses that nothing translated.
 
 use ipnet::IpNet;
 
-use crate::diagnose::{Cause, Verdict, case::Case, finding::Explanation};
+use super::answer_label;
+use crate::{
+    diagnose::{Cause, Verdict, case::Case, doctor, finding::Explanation, words::shell_word},
+    flow::{self, Direction},
+    trace::{ObjectName, Pod},
+};
 
 const SERVICE_NOT_TRANSLATED: Cause = Cause("service-not-translated");
+pub const NO_ENDPOINTS: Cause = Cause("service-without-endpoints");
+const IPVS_ENTRY_EXPIRED: Cause = Cause("ipvs-entry-expired");
 
-pub fn explain(case: &Case) -> Option<Explanation> {
+const MAX_NEXT_COMMANDS: usize = 3;
+
+/// A Service loses its endpoints when its pods are cut off, and those may be on this node.
+pub fn without_endpoints(case: &Case, verdict: Verdict, summary: String) -> Explanation {
+    let namespace = |name: &Option<ObjectName>| name.as_ref().map(|name| name.namespace.clone());
+    let may_be_its_own =
+        |pod: &&Pod| pod.name.is_some() && namespace(&pod.name) == namespace(&case.flow.parties.service);
+    let cut_off = case.state.pods.iter().filter(may_be_its_own).filter(|pod| doctor::is_cut_off(case.state, pod));
+    let explanation = Explanation::new(verdict, NO_ENDPOINTS, summary)
+        .now("Check that its selector matches pods, and that they are ready (`kubectl describe service`).");
+    cut_off.take(MAX_NEXT_COMMANDS).map(Pod::label).fold(explanation, |explanation, pod| {
+        explanation
+            .now(format!("podpath why {}", shell_word(&pod)))
+            .inferred(format!("{pod} is in the Service's namespace, and has a fault of its own"))
+    })
+}
+
+/// IPVS drops what it has no backend for, and leaves to the node's own sockets what it has no entry for.
+pub fn ipvs(case: &Case) -> Option<Explanation> {
+    let (state, last) = (case.state, case.last());
+    case.drop_site().filter(|_| case.failure.direction == Direction::Request && case.netns() == state.node.id)?;
+    let service =
+        state.inspection(state.node.id)?.virtual_service(last.packet.tuple.protocol, last.packet.tuple.dst)?;
+    let is_mid_connection = last.packet.segment().is_some_and(|segment| !segment.opens());
+    if case.reason().is_some_and(|reason| reason.name == "NETFILTER_DROP") {
+        let answer = case.failure.answer.as_deref().map(answer_label);
+        let summary = format!(
+            "The IPVS virtual service {service} on {} has no backend. Its Service has no ready endpoints, or none on this \
+             node if its traffic policy is Local.{}",
+            state.name,
+            answer.as_ref().map(|answer| format!(" IPVS answers with {answer}.")).unwrap_or_default(),
+        );
+        let verdict = if answer.is_some() { Verdict::Refused } else { Verdict::Dropped };
+        return service.backends.is_empty().then(|| {
+            without_endpoints(case, verdict, summary).inferred(format!("{service} has no backend with a weight"))
+        });
+    }
+    (is_mid_connection && flow::found_no_tcp_socket(last)).then(|| {
+        let summary = format!(
+            "The IPVS virtual service {service} has no entry for this connection any more, so the {} went to {}'s own \
+             sockets, which reset it. IPVS forgets an idle connection after 15 minutes by default, and one whose backend is gone.",
+            case.packet(),
+            state.name,
+        );
+        Explanation::new(Verdict::Dropped, IPVS_ENTRY_EXPIRED, summary)
+            .now("Make the client send keep-alives more often than `ipvsadm -L --timeout` says, or reconnect.")
+            .for_good("Raise kube-proxy's ipvs.tcpTimeout above the pods' net.ipv4.tcp_keepalive_time.")
+    })
+}
+
+pub fn not_translated(case: &Case) -> Option<Explanation> {
     let (state, asked) = (case.state, case.flow.tuple.dst);
     let route = case.route().filter(|route| case.vanished() && route.route.as_deref() == Some("default"))?;
     if case.last().packet.tuple.dst != asked {

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use nix::libc::{RTN_LOCAL, RTN_UNICAST};
 
 use crate::trace::{
-    Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, Protocol, Sighting, Tuple, connection_state,
+    BaseChain, Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, Protocol, Sighting, Tuple,
+    connection_state,
 };
 
 /// Where netfilter translates destinations.
@@ -47,11 +48,15 @@ impl Facts {
         }
     }
 
-    /// As a chain of this hook and priority sees the packet.
-    pub(super) fn at(&self, hook: NetfilterHook, priority: i32) -> Self {
+    /// As a chain of this hook sees the packet.
+    pub(super) fn at(&self, hook: NetfilterHook, chain: BaseChain) -> Self {
         let mut facts = self.clone();
-        if hook.precedes_routing() && priority < DNAT_PRIORITY {
+        if hook.precedes_routing() && (chain.is_nat || chain.priority < DNAT_PRIORITY) {
             facts.packet.tuple = self.untranslated;
+        }
+        // Only a connection's first packet meets the NAT chains.
+        if chain.is_nat {
+            facts.state = Some(connection_state::NEW);
         }
         match hook.number {
             NetfilterHook::PREROUTING | NetfilterHook::INPUT => facts.devices[1] = None,
@@ -69,7 +74,11 @@ impl Facts {
         self.state == Some(connection_state::INVALID)
     }
 
-    fn protocol(&self) -> u8 {
+    pub fn protocol(&self) -> Protocol {
+        self.packet.tuple.protocol
+    }
+
+    fn protocol_number(&self) -> u8 {
         let numbers = self.packet.tuple.protocol.numbers();
         numbers[if self.is_ipv6() { numbers.len() - 1 } else { 0 }] as u8
     }
@@ -83,7 +92,7 @@ impl Facts {
         let bytes = match *field {
             Field::Network { offset, length } => self.network_header().get(offset..)?.get(..length)?.to_vec(),
             Field::Transport { offset, length } => self.transport_header().get(offset..)?.get(..length)?.to_vec(),
-            Field::Protocol => known(&[self.protocol()]),
+            Field::Protocol => known(&[self.protocol_number()]),
             Field::Family => known(&[if self.is_ipv6() { 10 } else { 2 }]),
             Field::Mark => word(self.mark),
             Field::ConnectionState => word(self.state?),
@@ -96,7 +105,7 @@ impl Facts {
                 let end = if of_source { self.packet.tuple.src } else { self.packet.tuple.dst };
                 word(if self.local_addresses.contains(&end.address) { RTN_LOCAL } else { RTN_UNICAST }.into())
             }
-            Field::Other(_) => return None,
+            Field::ConnectionMark | Field::Other(_) => return None,
         };
         let masks = mask.into_iter().flatten().copied().chain(std::iter::repeat(0xff));
         bytes.into_iter().zip(masks).map(|((byte, known), mask)| (mask & !known == 0).then_some(byte & mask)).collect()
@@ -107,11 +116,11 @@ impl Facts {
         let mut header = [(0, 0); 40];
         match (self.packet.tuple.src.address, self.packet.tuple.dst.address) {
             (IpAddr::V4(src), IpAddr::V4(dst)) => {
-                fill(&mut header[9..], &[self.protocol()]);
+                fill(&mut header[9..], &[self.protocol_number()]);
                 fill(&mut header[12..], &[src.octets(), dst.octets()].concat());
             }
             (IpAddr::V6(src), IpAddr::V6(dst)) => {
-                fill(&mut header[6..], &[self.protocol()]);
+                fill(&mut header[6..], &[self.protocol_number()]);
                 fill(&mut header[8..], &[src.octets(), dst.octets()].concat());
             }
             _ => {}

@@ -1,18 +1,17 @@
-//! Finds the rule that dropped a packet, by running the packet through the rules as they were read.
+//! Finds the rule that dropped, translated or marked a packet, by running the packet through the rules as read.
 //!
-//! The packet is known to have been dropped, which settles most of what podpath cannot work out. Such a match is
-//! tried both ways, and if only one way ends in a drop, that is the one the packet took.
+//! What became of the packet is known, which settles most of what podpath cannot work out. Such a match is tried both
+//! ways, and if only one way ends like that, it is the one the packet took.
 
 mod facts;
 mod print;
 
 use std::ops::ControlFlow;
 
-use foldhash::HashMap;
-
 pub use self::facts::Facts;
 use crate::trace::{
-    Action, Chain, Condition, Field, FirewallRule, FirewallTable, NetfilterHook, Ruleset, SetElement, TableFamily,
+    Action, BaseChain, Chain, Condition, Field, FirewallRule, FirewallTable, NamedSet, NetfilterHook, Ruleset,
+    SetElement, TableFamily,
 };
 
 /// The kernel's own limit on nested jumps in nftables.
@@ -20,7 +19,7 @@ const MAX_DEPTH: usize = 16;
 /// Bounds the search in a ruleset whose unknown matches fan out.
 const MAX_RULES_TRIED: usize = 1_000_000;
 
-/// A rule or a policy that may have dropped the packet.
+/// A rule or a policy that may have acted on the packet.
 #[derive(Clone)]
 pub struct Suspect<'a> {
     pub table: &'a FirewallTable,
@@ -30,19 +29,55 @@ pub struct Suspect<'a> {
     pub rule: Option<(usize, &'a FirewallRule)>,
     /// The element of a verdict map that gave the verdict or led to the rule.
     pub element: Option<&'a SetElement>,
-    pub rejects: bool,
-    /// Comments of the rules passed on the way, which is where policy engines name their policies.
+    pub action: &'a Action,
+    /// Its own matches and those of the jumps to it are all known to hold.
+    pub is_certain: bool,
+    /// Comments of the jumps and first rules on the way, which is where policy engines name their policies.
     pub comments_passed: Vec<&'a str>,
 }
 
-/// In the order that the packet would have met them.
-pub fn suspects<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &Facts) -> Vec<Suspect<'a>> {
+impl Suspect<'_> {
+    pub fn rejects(&self) -> bool {
+        *self.action == Action::Reject
+    }
+
+    /// `handles` are those that the probes saw. Tables number their rules alike, so this proves nothing by itself.
+    pub fn is_among(&self, handles: &[u64]) -> bool {
+        self.rule.and_then(|(_, rule)| rule.handle).is_some_and(|handle| handles.contains(&handle))
+    }
+}
+
+/// What can have dropped the packet, in the order that it would have met them.
+pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &Facts) -> Vec<Suspect<'a>> {
+    search(ruleset, hook, facts, |base| !base.is_nat, |action| matches!(action, Action::Drop | Action::Reject))
+}
+
+/// What can translate a new connection like the packet's.
+pub fn translators<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &Facts) -> Vec<Suspect<'a>> {
+    search(ruleset, hook, facts, |base| base.is_nat, |action| matches!(action, Action::Dnat { .. } | Action::Final(_)))
+}
+
+/// What can have marked the packet or its connection. A reply meets no NAT chain.
+pub fn markers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &Facts, is_reply: bool) -> Vec<Suspect<'a>> {
+    let marks = |action: &Action| {
+        matches!(action, Action::SetMark { .. } | Action::SetConnectionMark { .. } | Action::RestoreMark)
+    };
+    search(ruleset, hook, facts, |base| !(base.is_nat && is_reply), marks)
+}
+
+fn search<'a>(
+    ruleset: &'a Ruleset,
+    hook: NetfilterHook,
+    facts: &Facts,
+    is_searched: impl Fn(BaseChain) -> bool,
+    is_sought: fn(&Action) -> bool,
+) -> Vec<Suspect<'a>> {
     let family = if facts.is_ipv6() { TableFamily::Ip6 } else { TableFamily::Ip };
     let tables = ruleset.tables.iter().filter(|table| table.family == family || table.family == TableFamily::Inet);
     let mut bases: Vec<_> = tables
         .flat_map(|table| table.chains.iter().filter_map(move |chain| Some((chain.base?, table, chain))))
         .collect();
-    bases.retain(|(base, ..)| base.hook == hook.number && !base.is_nat);
+    bases.retain(|&(base, ..)| base.hook == hook.number && is_searched(base));
     bases.sort_by_key(|(base, ..)| base.priority);
 
     let mut found = Vec::new();
@@ -52,16 +87,16 @@ pub fn suspects<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &Facts) ->
             chains: Vec::new(),
             rule: None,
             element: None,
-            rejects: false,
+            action: &Action::Drop,
+            is_certain: false,
             comments_passed: Vec::new(),
         };
-        let chains = table.chains.iter().map(|chain| (&*chain.name, chain)).collect();
         let mut walk =
-            Walk { chains, facts: facts.at(hook, base.priority), here, found: &mut found, budget: MAX_RULES_TRIED };
+            Walk { facts: facts.at(hook, base), is_sought, here, found: &mut found, budget: MAX_RULES_TRIED };
         match walk.chain(chain, true) {
             ControlFlow::Break(Fate::Dropped) => break,
-            ControlFlow::Continue(()) if base.policy_drops => {
-                let policy = Suspect { chains: vec![chain], element: None, ..walk.here };
+            ControlFlow::Continue(()) if base.policy_drops && is_sought(&Action::Drop) => {
+                let policy = Suspect { chains: vec![chain], ..walk.here };
                 found.push(policy);
                 break;
             }
@@ -77,8 +112,8 @@ enum Fate {
 }
 
 struct Walk<'a, 'b> {
-    chains: HashMap<&'a str, &'a Chain>,
     facts: Facts,
+    is_sought: fn(&Action) -> bool,
     /// The way so far.
     here: Suspect<'a>,
     found: &'b mut Vec<Suspect<'a>>,
@@ -101,47 +136,53 @@ impl<'a> Walk<'a, '_> {
         for (index, rule) in chain.rules.iter().enumerate() {
             let Some(budget) = self.budget.checked_sub(1) else { return ControlFlow::Break(Fate::Passed) };
             self.budget = budget;
-            self.here.comments_passed.extend(rule.comment.as_deref().filter(|_| index == 0));
-            let outcomes: Vec<_> = rule
-                .conditions
-                .iter()
-                .map(|condition| self.holds(condition))
-                .take_while(|holds| *holds != Some(false))
-                .collect();
-            if outcomes.len() < rule.conditions.len() {
-                continue;
-            }
-            let matches = outcomes.iter().all(Option::is_some);
-            for mut action in &rule.actions {
-                let outer_element = self.here.element;
-                if let Action::VerdictMap { fields, set } = action {
-                    let Some(element) = self.look_up(fields, set).flatten() else { break };
-                    (action, self.here.element) = (element.verdict.as_ref().unwrap_or(action), Some(element));
+            let all_hold = |all, condition| match self.holds(condition) {
+                Some(false) => None,
+                holds => Some(all && holds.is_some()),
+            };
+            // `Some(false)` if it may match.
+            let matches = rule.conditions.iter().try_fold(true, all_hold);
+            let jumps = matches.is_some() && matches!(rule.actions[..], [Action::Jump(_)]);
+            self.here.comments_passed.extend(rule.comment.as_deref().filter(|_| index == 0 || jumps));
+            let Some(matches) = matches else { continue };
+            for action in &rule.actions {
+                let (choices, is_known) = self.choices(action);
+                for (action, element) in choices {
+                    let outer_element = self.here.element;
+                    self.here.element = element.or(outer_element);
+                    let leaves_chain = self.act(action, (index, rule), sure && matches && is_known)?;
+                    self.here.element = outer_element;
+                    if leaves_chain && matches && is_known {
+                        return ControlFlow::Continue(());
+                    }
+                    // It may have gone back to the calling chain, and so past the rules that follow.
+                    sure &= !matches!(action, Action::Return | Action::Goto(_));
                 }
-                let leaves_chain = self.act(action, (index, rule), sure && matches)?;
-                self.here.element = outer_element;
-                if leaves_chain && matches {
-                    return ControlFlow::Continue(());
-                }
-                // It may have gone back to the calling chain, and so past the rules that follow.
-                sure &= !matches!(action, Action::Return | Action::Goto(_));
             }
         }
         ControlFlow::Continue(())
     }
 
+    /// The action itself, or the verdicts that a map can give; and whether it is known which.
+    fn choices(&self, action: &'a Action) -> (Vec<(&'a Action, Option<&'a SetElement>)>, bool) {
+        let Action::VerdictMap { fields, set } = action else { return (vec![(action, None)], true) };
+        let choice = |element: &'a SetElement| Some((element.verdict.as_ref()?, Some(element)));
+        match self.look_up(fields, set) {
+            Some(element) => (element.and_then(choice).into_iter().collect(), true),
+            None => (self.set(set).iter().flat_map(|set| &set.elements).filter_map(choice).collect(), false),
+        }
+    }
+
     /// Continues with whether a packet that takes this action sees no more of the chain.
     fn act(&mut self, action: &'a Action, rule: (usize, &'a FirewallRule), sure: bool) -> ControlFlow<Fate, bool> {
+        if (self.is_sought)(action) {
+            self.found.push(Suspect { rule: Some(rule), action, is_certain: sure, ..self.here.clone() });
+        }
         match action {
-            Action::Drop | Action::Reject => {
-                self.found.push(Suspect { rule: Some(rule), rejects: *action == Action::Reject, ..self.here.clone() });
-                if sure {
-                    return ControlFlow::Break(Fate::Dropped);
-                }
-            }
-            Action::Accept | Action::Final(_) if sure => return ControlFlow::Break(Fate::Passed),
+            Action::Drop | Action::Reject if sure => return ControlFlow::Break(Fate::Dropped),
+            Action::Accept | Action::Dnat { .. } | Action::Final(_) if sure => return ControlFlow::Break(Fate::Passed),
             Action::Jump(name) | Action::Goto(name) => {
-                if let Some(&chain) = self.chains.get(&**name) {
+                if let Some(chain) = self.here.table.chain(name) {
                     self.chain(chain, sure)?;
                 }
             }
@@ -149,7 +190,14 @@ impl<'a> Walk<'a, '_> {
             &Action::SetMark { keep, flip } if sure => self.facts.mark = self.facts.mark & keep ^ flip,
             _ => {}
         }
-        ControlFlow::Continue(!matches!(action, Action::Jump(_) | Action::SetMark { .. } | Action::VerdictMap { .. }))
+        ControlFlow::Continue(!matches!(
+            action,
+            Action::Jump(_) | Action::SetMark { .. } | Action::SetConnectionMark { .. } | Action::RestoreMark
+        ))
+    }
+
+    fn set(&self, name: &str) -> Option<&'a NamedSet> {
+        self.here.table.sets.iter().find(|set| set.name == name)
     }
 
     /// `None` if it cannot be told.
@@ -169,7 +217,7 @@ impl<'a> Walk<'a, '_> {
 
     /// The outer `None` means that it cannot be told.
     fn look_up(&self, fields: &[Field], set: &str) -> Option<Option<&'a SetElement>> {
-        let set = self.here.table.sets.iter().find(|found| found.name == set)?;
+        let set = self.set(set)?;
         let mut parts = fields.iter().map(|field| self.facts.masked_value(field, None)).collect::<Option<Vec<_>>>()?;
         if parts.len() > 1 {
             parts.iter_mut().for_each(|part| part.resize(part.len().next_multiple_of(4), 0));

@@ -3,7 +3,7 @@
 use super::Suspect;
 use crate::{
     diagnose::words::shell_word,
-    trace::{Action, Backend, Condition, Field, FirewallRule, Protocol, TableFamily, address_from},
+    trace::{Action, Backend, Condition, Endpoint, Field, FirewallRule, Protocol, TableFamily, address_from},
 };
 
 impl Suspect<'_> {
@@ -135,6 +135,7 @@ impl Printer<'_> {
             Field::InIndex => "iif".to_owned(),
             Field::OutIndex => "oif".to_owned(),
             Field::ConnectionState => self.either("ct state", "--ctstate"),
+            Field::ConnectionMark => self.either("ct mark", "-m connmark --mark"),
             Field::AddressType { of_source: true } => self.either("fib saddr type", "--src-type"),
             Field::AddressType { of_source: false } => self.either("fib daddr type", "--dst-type"),
             Field::Other(ref name) => name.clone(),
@@ -170,12 +171,21 @@ impl Printer<'_> {
                 )
             }
             (Field::AddressType { .. }, _) if word(bytes) == 2 => cased("local".to_owned()),
-            (Field::Mark, _) => {
+            (Field::Mark | Field::ConnectionMark, _) => {
                 format!("{:#x}{}", word(bytes), mask.map(|mask| format!("/{:#x}", word(mask))).unwrap_or_default())
             }
             (Field::InIndex | Field::OutIndex, _) => word(bytes).to_string(),
             _ => format!("{}{}", hex(bytes), mask.map(|mask| format!("/{}", hex(mask))).unwrap_or_default()),
         }
+    }
+
+    fn mark(&self, key: &str, target: &str, keep: u32, flip: u32) -> String {
+        let value = match keep {
+            0 => format!("{flip:#x}"),
+            _ if keep == !flip => format!("{key} | {flip:#x}"),
+            _ => format!("{key} & {keep:#x} ^ {flip:#x}"),
+        };
+        self.either(&format!("{key} set {value}"), &format!("-j {target} --set-xmark {flip:#x}/{:#x}", !keep))
     }
 
     fn action(&self, action: &Action) -> String {
@@ -187,7 +197,16 @@ impl Printer<'_> {
             Action::Jump(chain) => format!("{} {chain}", self.either("jump", "-j")),
             Action::Goto(chain) => format!("{} {chain}", self.either("goto", "-g")),
             Action::VerdictMap { fields, set } => format!("{} vmap @{set}", self.fields(fields)),
-            Action::SetMark { .. } => self.either("meta mark set ...", "-j MARK"),
+            &Action::SetMark { keep, flip } => self.mark("meta mark", "MARK", keep, flip),
+            &Action::SetConnectionMark { keep, flip } => self.mark("ct mark", "CONNMARK", keep, flip),
+            Action::RestoreMark => self.either("meta mark set ct mark", "-j CONNMARK --restore-mark"),
+            &Action::Dnat { address, port } => {
+                let to = match (address, port) {
+                    (Some(address), Some(port)) => Endpoint { address, port }.to_string(),
+                    (address, _) => address.map_or("...".to_owned(), |address| address.to_string()),
+                };
+                format!("{} {to}", self.either("dnat to", "-j DNAT --to-destination"))
+            }
             Action::Final(name) => self.either(name, &format!("-j {name}")),
         }
     }

@@ -7,7 +7,7 @@ use nix::libc;
 use super::extensions;
 use crate::{
     node::netlink::Attributes,
-    trace::{Action, Condition, Field, FirewallRule},
+    trace::{Action, Condition, Field, FirewallRule, address_from},
 };
 
 const DATA_VALUE: u16 = 1;
@@ -19,7 +19,24 @@ struct Registers {
     fields: Vec<Field>,
     /// The mask and the exclusive-or applied to the last field.
     bitwise: Option<(Vec<u8>, Vec<u8>)>,
-    constant: Option<Vec<u8>>,
+    /// By register.
+    constants: Vec<(u32, Vec<u8>)>,
+}
+
+impl Registers {
+    fn constant(&self, register: Option<u32>) -> Option<&[u8]> {
+        self.constants.iter().rfind(|(held_in, _)| Some(*held_in) == register).map(|(_, value)| &value[..])
+    }
+
+    /// What a store to `mark` keeps of it and flips.
+    fn change_of(&self, mark: &Field) -> Option<(u32, u32)> {
+        let word = |bytes: &[u8]| Some(u32::from_ne_bytes(bytes.try_into().ok()?));
+        match (&self.constants[..], &self.fields[..], &self.bitwise) {
+            ([(_, constant)], ..) => Some((0, word(constant)?)),
+            (_, [field], Some((keep, flip))) if field == mark => Some((word(keep)?, word(flip)?)),
+            _ => None,
+        }
+    }
 }
 
 pub fn decompile(expressions: Attributes, rule: &mut FirewallRule) {
@@ -56,14 +73,21 @@ fn take(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fire
             registers.fields.push(field(name, data).unwrap_or_else(|| Field::Other(name.to_owned())));
         }
         "meta" if data.number(2) == Some(libc::NFT_META_MARK as u32) => {
-            let word = |bytes: &[u8]| Some(u32::from_ne_bytes(bytes.try_into().ok()?));
-            rule.actions.extend(match std::mem::take(registers) {
-                Registers { constant: Some(constant), .. } => Some(Action::SetMark { keep: 0, flip: word(&constant)? }),
-                Registers { fields, bitwise: Some((keep, flip)), .. } if fields == [Field::Mark] => {
-                    Some(Action::SetMark { keep: word(&keep)?, flip: word(&flip)? })
-                }
-                _ => None,
-            });
+            let loaded = std::mem::take(registers);
+            let restore = loaded.fields.contains(&Field::ConnectionMark).then_some(Action::RestoreMark);
+            let set = loaded.change_of(&Field::Mark).map(|(keep, flip)| Action::SetMark { keep, flip });
+            rule.actions.extend(set.or(restore));
+        }
+        "ct" if data.number(2) == Some(libc::NFT_CT_MARK as u32) => {
+            let change = std::mem::take(registers).change_of(&Field::ConnectionMark);
+            rule.actions.extend(change.map(|(keep, flip)| Action::SetConnectionMark { keep, flip }));
+        }
+        "nat" if data.number(1) == Some(libc::NFT_NAT_DNAT as u32) => {
+            // A range has its ends in two registers.
+            let only =
+                |from, to| registers.constant(data.number(from)).filter(|_| data.number(from) == data.number(to));
+            let port = only(5, 6).and_then(<[u8]>::first_chunk).copied().map(u16::from_be_bytes);
+            rule.actions.push(Action::Dnat { address: only(3, 4).and_then(address_from), port });
         }
         "bitwise" => match value(4).zip(value(5)) {
             Some((mask, flip)) => registers.bitwise = Some((mask.to_vec(), flip.to_vec())),
@@ -99,11 +123,11 @@ fn take(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fire
             }
         }
         "immediate" if data.number(1) == Some(0) => rule.actions.extend(verdict(data.nested(2))),
-        "immediate" => registers.constant = value(2).map(<[u8]>::to_vec),
+        "immediate" => registers.constants.push((data.number(1)?, value(2)?.to_vec())),
         "reject" => rule.actions.push(Action::Reject),
         "nat" | "masq" | "redir" | "queue" => rule.actions.push(Action::Final(name.to_owned())),
         "match" => extensions::add_match(rule, &data.text(1)?, data.bytes(3)?),
-        "target" => rule.actions.extend(extensions::target(&data.text(1)?, data.bytes(3)?)),
+        "target" => rule.actions.extend(extensions::target(&data.text(1)?, data.number(2)? as u8, data.bytes(3)?)),
         "counter" | "log" | "notrack" | "objref" | "dynset" | "meta" | "ct" | "payload" => {
             *registers = Registers::default()
         }
@@ -128,6 +152,7 @@ fn field(name: &str, data: Attributes) -> Option<Field> {
         ("meta", libc::NFT_META_IIF) => Field::InIndex,
         ("meta", libc::NFT_META_OIF) => Field::OutIndex,
         ("ct", libc::NFT_CT_STATE) => Field::ConnectionState,
+        ("ct", libc::NFT_CT_MARK) => Field::ConnectionMark,
         ("fib", result) if result as u32 == FIB_ADDRESS_TYPE => {
             Field::AddressType { of_source: data.number(3).filter(|flags| matches!(flags, 1 | 2))? == 1 }
         }

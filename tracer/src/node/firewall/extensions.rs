@@ -2,7 +2,7 @@
 
 use crate::{
     node::netlink::c_text,
-    trace::{Action, Condition, Field, FirewallRule},
+    trace::{Action, Condition, Field, FirewallRule, address_from},
 };
 
 fn u16_at(data: &[u8], at: usize) -> Option<u16> {
@@ -84,14 +84,31 @@ fn conditions(name: &str, data: &[u8]) -> Option<Vec<Condition>> {
     })
 }
 
-/// `None` for targets that let the packet go on unchanged, as far as filtering is concerned.
-pub fn target(name: &str, data: &[u8]) -> Option<Action> {
+/// `None` for targets that let the packet go on unchanged.
+pub fn target(name: &str, revision: u8, data: &[u8]) -> Option<Action> {
     match name {
         "REJECT" => Some(Action::Reject),
         "MARK" => Some(Action::SetMark { flip: u32_at(data, 0)?, keep: !u32_at(data, 4)? }),
-        "DNAT" | "SNAT" | "MASQUERADE" | "REDIRECT" | "NETMAP" | "NFQUEUE" | "TPROXY" => {
-            Some(Action::Final(name.to_owned()))
-        }
+        "CONNMARK" => match data.get(if revision < 2 { 12 } else { 14 })? {
+            0 => Some(Action::SetConnectionMark { flip: u32_at(data, 0)?, keep: !u32_at(data, 4)? }),
+            2 => Some(Action::RestoreMark),
+            _ => None,
+        },
+        "DNAT" => dnat(revision, data),
+        "SNAT" | "MASQUERADE" | "REDIRECT" | "NETMAP" | "NFQUEUE" | "TPROXY" => Some(Action::Final(name.to_owned())),
         _ => None,
     }
+}
+
+/// Revision 0 has a count and then a range of IPv4 addresses. Later ones have a range with room for IPv6.
+fn dnat(revision: u8, data: &[u8]) -> Option<Action> {
+    let (start, size) = if revision == 0 { (8, 4) } else { (4, 16) };
+    let only = |at: usize, size: usize| {
+        let (from, to) = data.get(at..at + 2 * size)?.split_at(size);
+        (from == to && from.iter().any(|&byte| byte != 0)).then_some(from)
+    };
+    let address =
+        only(start, size).map(|bytes| if bytes[4..].iter().all(|&byte| byte == 0) { &bytes[..4] } else { bytes });
+    let port = only(start + 2 * size, 2).and_then(<[u8]>::first_chunk).copied().map(u16::from_be_bytes);
+    Some(Action::Dnat { address: address.and_then(address_from), port })
 }

@@ -47,6 +47,8 @@ impl Firewall {
     /// At least the excerpt; without one, everything.
     pub fn read(&self, excerpt: Option<Excerpt>) -> Ruleset {
         let native = self.nftables.iter().flat_map(|nftables| nftables.tables(excerpt));
-        Ruleset { tables: native.chain(self.legacy.iter().filter_map(xtables::Table::read)).collect() }
+        let mut tables: Vec<_> = native.chain(self.legacy.iter().filter_map(xtables::Table::read)).collect();
+        tables.iter_mut().for_each(|table| table.chains.sort_unstable_by(|a, b| a.name.cmp(&b.name)));
+        Ruleset { tables }
     }
 }

@@ -107,8 +107,14 @@ struct Entry<'a> {
     offset: usize,
     bytes: &'a [u8],
     matches: &'a [u8],
-    target: String,
-    target_data: &'a [u8],
+    target: Extension<'a>,
+}
+
+/// A match or a target.
+struct Extension<'a> {
+    name: String,
+    revision: u8,
+    data: &'a [u8],
 }
 
 impl Family {
@@ -130,20 +136,20 @@ impl Family {
             let (offset, rest) = (next, table.get(next..)?);
             let bytes = rest.get(..number_at(rest, self.target_offset + 2)?)?;
             let (head, target) = bytes.split_at_checked(number_at(bytes, self.target_offset)?)?;
-            let (target, target_data) = extensions_in(target).next()?;
+            let target = extensions_in(target).next()?;
             next += bytes.len();
-            Some(Entry { offset, bytes, matches: head.get(self.matches..)?, target, target_data })
+            Some(Entry { offset, bytes, matches: head.get(self.matches..)?, target })
         })
     }
 
     /// `bases` are the built-in chains, with the offsets at which they start.
     fn chains(&self, table: &[u8], bases: &[(usize, BaseChain)]) -> Vec<Chain> {
         // A user chain begins with an entry whose ERROR target holds its name. Jumps lead to the entry after it.
-        let heads = self.entries(table).filter(|entry| entry.target == "ERROR");
+        let heads = self.entries(table).filter(|entry| entry.target.name == "ERROR");
         let names: HashMap<_, _> =
-            heads.map(|head| (head.offset + head.bytes.len(), c_text(head.target_data))).collect();
+            heads.map(|head| (head.offset + head.bytes.len(), c_text(head.target.data))).collect();
         let mut chains: Vec<Chain> = Vec::new();
-        for entry in self.entries(table).filter(|entry| entry.target != "ERROR") {
+        for entry in self.entries(table).filter(|entry| entry.target.name != "ERROR") {
             let base = bases.iter().find(|(start, _)| *start == entry.offset).map(|(_, base)| *base);
             let name =
                 base.map(|base| NetfilterHook::ip(base.hook).to_string()).or_else(|| names.get(&entry.offset).cloned());
@@ -178,10 +184,11 @@ impl Family {
                 rule.conditions.push(Condition::equals(field, value, mask, inverted & inversion != 0));
             }
         }
-        extensions_in(entry.matches).for_each(|(name, data)| extensions::add_match(&mut rule, &name, data));
+        extensions_in(entry.matches).for_each(|found| extensions::add_match(&mut rule, &found.name, found.data));
+        let Extension { name, revision, data } = &entry.target;
         let jump = if flags & self.goto_flag == 0 { Action::Jump } else { Action::Goto };
-        rule.actions.extend(match entry.target_data.first_chunk().map(|verdict| i32::from_ne_bytes(*verdict)) {
-            _ if !entry.target.is_empty() => extensions::target(&entry.target, entry.target_data),
+        rule.actions.extend(match data.first_chunk().map(|verdict| i32::from_ne_bytes(*verdict)) {
+            _ if !name.is_empty() => extensions::target(name, *revision, data),
             Some(-1) => Some(Action::Drop),
             Some(-2) => Some(Action::Accept),
             Some(-5) => Some(Action::Return),
@@ -195,11 +202,10 @@ fn number_at(bytes: &[u8], offset: usize) -> Option<usize> {
     Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?).into())
 }
 
-/// Each match's or target's name and data.
-fn extensions_in(mut bytes: &[u8]) -> impl Iterator<Item = (String, &[u8])> {
+fn extensions_in(mut bytes: &[u8]) -> impl Iterator<Item = Extension<'_>> {
     std::iter::from_fn(move || {
         let (header, data) = bytes.split_off(..number_at(bytes, 0)?)?.split_at_checked(EXTENSION_HEADER)?;
-        Some((c_text(&header[2..EXTENSION_HEADER - 1]), data))
+        Some(Extension { name: c_text(&header[2..EXTENSION_HEADER - 1]), revision: header[EXTENSION_HEADER - 1], data })
     })
 }
 

@@ -1,4 +1,4 @@
-//! The real kube-proxy, fed by a real API server, and a pod wired by the real bridge plugin.
+//! The real kube-proxy on n1 of the VXLAN lab, fed by a real API server, and a pod wired by the real bridge plugin.
 
 use std::{
     fs::{self, File},
@@ -8,13 +8,13 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use super::expect;
 use crate::{
     lab::{self, Lab, mount_tmpfs},
     namespace::Namespace,
-    podpath::{self, Tracer, eventually},
+    podpath::eventually,
     process::Process,
     settings,
     traffic::Traffic,
@@ -90,11 +90,13 @@ fn create_services() -> Result<()> {
     ];
     let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}, "status": {"addresses": [{"type": "InternalIP", "address": "192.168.50.1"}]}});
     let items: Vec<_> = services.into_iter().flatten().chain([node]).collect();
-    kubectl("create -f -", &json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).map(drop)
+    kubectl("create -f -", &json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())?;
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.10"}]}}});
+    kubectl(&format!("patch service web --subresource status --type merge --patch {status}"), "").map(drop)
 }
 
 /// libcni writes its result under `/var/lib/cni`, which for this test's mounts is the node's folder.
-fn wire_real_pod() -> Result<()> {
+pub fn wire_real_pod() -> Result<()> {
     mount_tmpfs(Path::new("/var/lib"))?;
     symlink(lab::root_of("n1").join("var/lib/cni"), "/var/lib/cni")?;
     let ipam = json!({"type": "static", "addresses": [{"address": "10.244.1.50/24"}], "routes": [{"dst": "0.0.0.0/0", "gw": "10.244.1.1"}]});
@@ -111,67 +113,78 @@ fn wire_real_pod() -> Result<()> {
     Namespace("n1").shell(&script).map(drop)
 }
 
-fn check(mode: &str, iptables: &str, backend: &str) -> Result<()> {
-    let _lab = Lab::build("vxlan")?;
-    Namespace("n1").shell("nft flush ruleset")?;
-    let _control_plane = start_control_plane()?;
-    create_services()?;
-    wire_real_pod()?;
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Mode {
+    IptablesNft,
+    IptablesLegacy,
+    Nftables,
+    Ipvs,
+}
 
-    let tools = Path::new(WORK).join("tools");
-    fs::create_dir(&tools)?;
-    for name in ["iptables", "ip6tables"]
-        .iter()
-        .flat_map(|family| ["", "-save", "-restore"].map(|job| format!("{family}{job}")))
-    {
-        symlink(format!("/usr/sbin/xtables-{iptables}-multi"), tools.join(name))?;
+impl Mode {
+    fn name(self) -> String {
+        self.to_possible_value().expect("none is skipped").get_name().to_owned()
     }
-    // With these it sets nothing that is the whole machine's.
-    let options = format!(
-        "--kubeconfig {KUBECONFIG} --hostname-override n1 --proxy-mode {mode} --cluster-cidr 10.244.0.0/16 --oom-score-adj=0 \
-         --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0"
-    );
-    let _proxy = start("kube-proxy", &options, &tools.to_string_lossy())?;
-    let traffic: Traffic = "real tcp 10.96.0.20:80".parse()?;
-    eventually("kube-proxy's rules", || Ok(traffic.works_now()))?;
 
-    let why = |target: &str| podpath::why("n1", &format!("default/real {target}"));
-    expect(
-        &why("default/orders")?,
-        json!({"verdict": "delivered", "source": "default/real", "backend": "10.244.2.7:8080"}),
-    )?;
-    expect(&why("192.168.50.1:30080")?, json!({"verdict": "delivered", "destination": "default/web:30080"}))?;
-    expect(&why("192.0.2.9:80")?, json!({"verdict": "delivered", "destination": "default/web:80"}))?;
-    expect(
-        &why("default/empty:http")?,
-        json!({"cause": "service-without-endpoints", "summary": ["default/empty:80", backend]}),
-    )?;
-    expect(&why("default/local")?, json!({"cause": "service-without-local-endpoints", "summary": [backend]}))?;
-    expect(&podpath::why("n1", "shop/web default/web")?, json!({"cause": "hairpin-off"}))?;
+    /// Loads what [`Self::print_rules`] printed, for machines that are too slow for the real programs.
+    pub fn load_saved_rules(self) -> Result<()> {
+        let script = fs::read_to_string(settings().data.join("kube-proxy").join(self.name()).with_extension("sh"))?;
+        Namespace("n1").shell(&format!("nft flush ruleset\n{script}")).map(drop)
+    }
 
-    let mut tracer = Tracer::start("n1", "--service default/flaky")?;
-    let traffic: Traffic = "real tcp 10.96.0.24:80".parse()?;
-    let (mut worked, mut failed) = (false, false);
-    eventually("both backends to be picked", || {
-        *if traffic.works_now() { &mut worked } else { &mut failed } = true;
-        Ok(worked && failed)
-    })?;
-    let backends = json!([{"address": "10.244.1.99:8080", "answered": 0}, {"address": "10.244.2.7:8080", "failed": 0}]);
-    tracer
-        .await_finding(
-            &json!({"cause": "neighbour-does-not-answer", "backend": "10.244.1.99:8080", "backends": backends}),
-        )
-        .map(drop)
-}
+    /// As a script that puts them back.
+    pub fn print_rules(self) -> Result<()> {
+        let _lab = Lab::build("vxlan")?;
+        let _cluster = self.start_cluster()?;
+        // In IPVS mode the Services work before these rules are written.
+        eventually("the last rules", || {
+            Ok(self != Self::Ipvs || Namespace("n1").shell("iptables-nft-save")?.contains("MASQUERADE"))
+        })?;
+        let iptables = ("iptables-nft-save | grep -v '^#'", "iptables-nft-restore");
+        let addresses = "echo link add kube-ipvs0 type dummy; ip -o -4 address show kube-ipvs0 | awk '{print \"address add\", $4, \"dev\", $2}'";
+        let parts: &[_] = match self {
+            Self::IptablesNft => &[iptables],
+            Self::IptablesLegacy => &[("iptables-legacy-save | grep -v '^#'", "iptables-legacy-restore")],
+            Self::Nftables => &[("nft list table ip kube-proxy", "nft -f -")],
+            Self::Ipvs => &[
+                (addresses, "ip -batch -"),
+                ("ipvsadm --save --numeric", "ipvsadm --restore"),
+                ("sysctl net.ipv4.vs.conntrack net.ipv4.vs.expire_nodest_conn", "sysctl -p /proc/self/fd/0"),
+                ("ipset save | grep -v KUBE-6-", "ipset restore"),
+                iptables,
+            ],
+        };
+        println!("# What kube-proxy made of the lab's Services, from `podpath-lab kube-proxy-rules {}`.", self.name());
+        for (save, load) in parts {
+            println!("{load} <<'END'\n{}END", Namespace("n1").shell(save)?);
+        }
+        Ok(())
+    }
 
-pub fn iptables_nft() -> Result<()> {
-    check("iptables", "nft", "iptables-nft table filter")
-}
+    /// Returns once the Services work.
+    pub fn start_cluster(self) -> Result<[Process; 3]> {
+        Namespace("n1").shell("nft flush ruleset")?;
+        let [etcd, server] = start_control_plane()?;
+        create_services()?;
 
-pub fn iptables_legacy() -> Result<()> {
-    check("iptables", "legacy", "iptables-legacy table filter")
-}
-
-pub fn nftables() -> Result<()> {
-    check("nftables", "nft", "nftables table kube-proxy")
+        let tools = Path::new(WORK).join("tools");
+        fs::create_dir(&tools)?;
+        let backend = if self == Self::IptablesLegacy { "legacy" } else { "nft" };
+        for family in ["iptables", "ip6tables"] {
+            for job in ["", "-save", "-restore"] {
+                symlink(format!("/usr/sbin/xtables-{backend}-multi"), tools.join(format!("{family}{job}")))?;
+            }
+        }
+        let name = self.name();
+        let mode = name.split('-').next().unwrap_or_default();
+        // With these it sets nothing that is the whole machine's.
+        let options = format!(
+            "--kubeconfig {KUBECONFIG} --hostname-override n1 --proxy-mode {mode} --cluster-cidr 10.244.0.0/16 --oom-score-adj=0 \
+             --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0"
+        );
+        let proxy = start("kube-proxy", &options, &tools.to_string_lossy())?;
+        let traffic = ["cart tcp 10.96.0.20:80".parse::<Traffic>()?, "cart tcp 192.0.2.10:80".parse()?];
+        eventually("kube-proxy's rules", || Ok(traffic.iter().all(Traffic::works_now)))?;
+        Ok([proxy, server, etcd])
+    }
 }

@@ -1,0 +1,55 @@
+//! Tables whose limits are the whole machine's.
+
+use std::fs::{self, File};
+
+use anyhow::Result;
+use nix::sched::{CloneFlags, setns};
+use serde_json::json;
+
+use super::expect;
+use crate::{
+    lab::Lab,
+    namespace::{Namespace, on_own_thread},
+    podpath,
+    traffic::Traffic,
+};
+
+const TRAFFIC: &str = "cart tcp 172.20.0.10:80";
+
+pub fn conntrack_table_full() -> Result<()> {
+    const ENTRIES: usize = 16;
+    let _lab = Lab::build("eni")?;
+    let _open = (0..ENTRIES).map(|_| TRAFFIC.parse::<Traffic>()?.connect()).collect::<Result<Vec<_>>>()?;
+    check_limit("netfilter/nf_conntrack_max", ENTRIES, "conntrack-full")
+}
+
+pub fn neighbour_table_full() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    TRAFFIC.parse::<Traffic>()?.must_work()?;
+    Namespace("n1").shell("ip neighbour del 10.0.1.1 dev eth1")?;
+    check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full")
+}
+
+fn check_limit(sysctl: &str, limit: usize, cause: &str) -> Result<()> {
+    let before = swap(sysctl, &limit.to_string())?;
+    let findings = TRAFFIC.parse::<Traffic>()?.must_fail().and_then(|()| {
+        let doctor = podpath::run("n1", &mut podpath::command("n1", "doctor --format json"))?.finding()?;
+        Ok((podpath::why("n1", "shop/cart shop/orders")?, doctor))
+    });
+    swap(sysctl, &before)?;
+    let (why, doctor) = findings?;
+    let name = sysctl.rsplit('/').next().unwrap_or_default();
+    expect(&why, json!({"cause": cause, "summary": [format!("{name} is {limit}")]}))?;
+    expect(&doctor, json!({"findings": [{"cause": cause}]}))
+}
+
+/// Only the machine's first namespace may write it, and the test's thread has left that one.
+fn swap(sysctl: &str, value: &str) -> Result<String> {
+    on_own_thread(|| {
+        setns(File::open("/proc/1/ns/net")?, CloneFlags::CLONE_NEWNET)?;
+        let path = format!("/proc/sys/net/{sysctl}");
+        let before = fs::read_to_string(&path)?;
+        fs::write(path, value)?;
+        Ok(before)
+    })
+}
