@@ -100,6 +100,11 @@ pub fn is_doubtful(sighting: &Sighting) -> bool {
         .is_some_and(|(_, reason, function)| reason.is_empty() && (is_mid_connection || function.is_empty()))
 }
 
+/// The kernel gave neither a reason nor a place.
+pub fn is_unexplained(sighting: &Sighting) -> bool {
+    site_of(sighting).is_some_and(|(_, reason, function)| reason.is_empty() && function.is_empty())
+}
+
 /// Losing it breaks nothing: the connection is ending, or the answer came after its socket closed.
 pub fn is_dispensable(sighting: &Sighting, is_reply: bool) -> bool {
     let packet = &sighting.packet;

@@ -211,7 +211,8 @@ impl Flow {
             _ => {}
         }
         let side = self.side_mut(direction);
-        if side.path.as_ref().is_none_or(|shown| path.supersedes(shown)) {
+        let is_stray_free = path.steps.len() == 1 && drops::is_unexplained(path.last());
+        if side.path.as_ref().is_none_or(|shown| !is_stray_free && path.supersedes(shown)) {
             side.path = Some(path.clone());
         }
         let last = path.last();

@@ -49,6 +49,13 @@ impl Tracker {
             return;
         }
         let mut parents: Vec<_> = self.parents_of(&sighting).into_iter().map(|(id, step)| (id, Some(step))).collect();
+        // Where the kernel does not say who freed it, a clone is taken for a sniffer's.
+        let is_clone = |&(id, step): &(JourneyId, Option<usize>)| {
+            step.is_some_and(|step| self.open[&id].steps[step].sighting.buffer != sighting.buffer)
+        };
+        if drops::is_unexplained(&sighting) && parents.iter().any(is_clone) {
+            return;
+        }
         if parents.is_empty() {
             if sighting.netns.is_none() {
                 self.by_buffer.remove(&sighting.buffer);
