@@ -140,7 +140,9 @@ impl Mode {
         eventually("the last rules", || {
             Ok(self != Self::Ipvs || Namespace("n1").shell("iptables-nft-save")?.contains("MASQUERADE"))
         })?;
-        let iptables = ("iptables-nft-save | grep -v '^#'", "iptables-nft-restore");
+        // nfacct only counts, into objects that kube-proxy makes as it starts.
+        let iptables =
+            ("iptables-nft-save | sed -E '/^#/d; s/ -m nfacct --nfacct-name +[a-z_]+//'", "iptables-nft-restore");
         let addresses = "echo link add kube-ipvs0 type dummy; ip -o -4 address show kube-ipvs0 | awk '{print \"address add\", $4, \"dev\", $2}'";
         let parts: &[_] = match self {
             Self::IptablesNft => &[iptables],

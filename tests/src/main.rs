@@ -3,6 +3,7 @@
 
 mod checks;
 mod datapath;
+mod joined;
 mod kubernetes;
 mod lab;
 mod namespace;
@@ -10,8 +11,10 @@ mod pattern;
 mod podpath;
 mod pods;
 mod process;
+mod recordings;
 mod scenario;
 mod servers;
+mod tmux;
 mod topology;
 mod traffic;
 
@@ -56,6 +59,8 @@ enum Command {
     Test(Arguments),
     /// Break a lab as a scenario says, then show podpath's diagnosis, or run a command on its node
     Demo { scenario: String, command: Vec<String> },
+    /// Break a lab, and print the TUI's screen with its escape codes
+    Screenshot,
     /// Run the real kube-proxy, and print its rules as a file for `tests/kube-proxy`
     KubeProxyRules { mode: kubernetes::Mode },
 }
@@ -75,6 +80,7 @@ fn main() -> Result<ExitCode> {
             lab::isolated(|| Scenario::load(&scenario)?.demonstrate(&command)).map(|()| ExitCode::SUCCESS)
         }
         Command::KubeProxyRules { mode } => lab::isolated(|| mode.print_rules()).map(|()| ExitCode::SUCCESS),
+        Command::Screenshot => lab::isolated(checks::screenshot).map(|()| ExitCode::SUCCESS),
         Command::Test(arguments) => test(&arguments),
     }
 }

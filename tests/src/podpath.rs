@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Read},
+    path::PathBuf,
     process::{Child, Command, Output, Stdio},
     sync::mpsc,
     thread::{self, JoinHandle},
@@ -16,7 +17,7 @@ use nix::{
 };
 use serde_json::Value;
 
-use crate::{lab, namespace::Namespace, pattern, settings};
+use crate::{lab, namespace::Namespace, pattern, recordings, settings};
 
 /// Only a test that is failing waits this long.
 const LIMIT: Duration = Duration::from_secs(90);
@@ -102,8 +103,12 @@ impl Outcome {
     }
 }
 
+/// Its recording must give the same.
 pub fn why(node: &str, arguments: &str) -> Result<Value> {
-    run(node, &mut command(node, &format!("why {arguments} --format json")))?.finding()
+    let path = recordings::new_path();
+    let answer = run(node, command(node, &format!("why {arguments} --format json -o")).arg(&path))?.finding()?;
+    recordings::must_replay(&path, answer["findings"].as_array().map_or(std::slice::from_ref(&answer), Vec::as_slice))?;
+    Ok(answer)
 }
 
 /// A live podpath that prints JSON Lines. It is killed if the test ends first.
@@ -113,12 +118,13 @@ pub struct Tracer {
     notices: Option<JoinHandle<String>>,
     pub announcement: String,
     pub findings: Vec<Value>,
+    pub recording: Option<PathBuf>,
 }
 
 impl Tracer {
     /// Returns once it is tracing.
     pub fn start(node: &str, arguments: &str) -> Result<Self> {
-        let mut command = command(node, &format!("--format json {arguments}"));
+        let mut command = command(node, &format!("{arguments} --format json"));
         let mut child = spawn_on(node, command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
         let (stdout, mut stderr) =
             (child.stdout.take().expect("it is piped"), BufReader::new(child.stderr.take().expect("it is piped")));
@@ -133,9 +139,28 @@ impl Tracer {
             let _ = stderr.read_to_string(&mut rest);
             rest
         });
-        let tracer = Self { child, lines, notices: Some(notices), announcement, findings: Vec::new() };
+        let tracer = Self { child, lines, notices: Some(notices), announcement, findings: Vec::new(), recording: None };
         ensure!(tracer.announcement.starts_with("tracing"), "podpath said: {}", tracer.announcement);
         Ok(tracer)
+    }
+
+    /// When it is finished, its recording must give what it has printed.
+    pub fn record(node: &str, arguments: &str) -> Result<Self> {
+        let path = recordings::new_path();
+        let mut tracer = Self::start(node, &format!("record -o {} {arguments}", path.display()))?;
+        tracer.recording = Some(path);
+        Ok(tracer)
+    }
+
+    pub fn finish_recording(self) -> Result<PathBuf> {
+        let path = self.recording.clone().context("it does not record")?;
+        self.finish().map(|_| path)
+    }
+
+    /// Waits until it ends by itself, and returns its exit status and its notices.
+    pub fn await_end(mut self) -> Result<(Option<i32>, String)> {
+        eventually("podpath to end", || Ok(self.child.try_wait()?.is_some()))?;
+        Ok((self.child.wait()?.code(), self.notices.take().and_then(|reader| reader.join().ok()).unwrap_or_default()))
     }
 
     pub fn pid(&self) -> u32 {
@@ -175,7 +200,9 @@ impl Tracer {
         let notices = self.notices.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
         ensure!(status.success(), "podpath ended with {status}: {notices}");
         let rest = self.lines.iter().map(|line| serde_json::from_str(&line)).collect::<Result<Vec<_>, _>>()?;
-        Ok([std::mem::take(&mut self.findings), rest].concat())
+        let findings = [std::mem::take(&mut self.findings), rest].concat();
+        self.recording.iter().try_for_each(|path| recordings::must_replay(path, &findings))?;
+        Ok(findings)
     }
 }
 

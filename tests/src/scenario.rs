@@ -8,6 +8,7 @@ use serde_json::Value;
 use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::{
+    joined::Joined,
     lab::{self, Lab},
     namespace::Namespace,
     pattern,
@@ -50,6 +51,8 @@ pub struct Scenario {
     why: Vec<Why>,
     #[serde(default)]
     live: Vec<Live>,
+    #[serde(default)]
+    joined: Vec<Joined>,
     /// All that `podpath doctor` must find, in order.
     doctor: Option<Vec<Value>>,
     /// Faults that are put in, checked and undone one after the other, in the same lab.
@@ -79,6 +82,7 @@ struct Case {
     expect: Option<Value>,
     with_kprobes: Option<Value>,
     live: Option<Live>,
+    joined: Option<Joined>,
     doctor: Option<Vec<Value>>,
 }
 
@@ -145,7 +149,10 @@ impl Scenario {
     }
 
     pub fn run(&self) -> Result<()> {
-        ensure!(!self.why.is_empty() || !self.live.is_empty() || !self.case.is_empty(), "the scenario checks nothing");
+        ensure!(
+            !self.why.is_empty() || !self.live.is_empty() || !self.joined.is_empty() || !self.case.is_empty(),
+            "the scenario checks nothing"
+        );
         let _lab = self.stage()?;
         let findings = self
             .why
@@ -153,6 +160,7 @@ impl Scenario {
             .map(|why| why.check().with_context(|| format!("why {}", why.ask)))
             .collect::<Result<Vec<_>>>()?;
         self.live.iter().try_for_each(|live| live.check().with_context(|| format!("podpath {}", live.options)))?;
+        self.joined.iter().try_for_each(Joined::check)?;
         self.doctor.as_deref().map(check_doctor).transpose()?;
         for (index, case) in self.case.iter().enumerate() {
             case.check().with_context(|| format!("case {}", index + 1))?;
@@ -208,7 +216,7 @@ impl Case {
     fn check(&self) -> Result<()> {
         ensure!(
             self.ask.is_some() == self.expect.is_some()
-                && (self.ask.is_some() || self.live.is_some() || self.doctor.is_some()),
+                && (self.ask.is_some() || self.live.is_some() || self.joined.is_some() || self.doctor.is_some()),
             "it checks nothing"
         );
         self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;
@@ -218,6 +226,7 @@ impl Case {
             Why { node: None, ask, expect, with_kprobes: self.with_kprobes.clone(), without_kprobes: None }.check()?;
         }
         self.live.as_ref().map(Live::check).transpose()?;
+        self.joined.as_ref().map(Joined::check).transpose()?;
         self.doctor.as_deref().map(check_doctor).transpose()?;
         apply(&self.undo)
     }
@@ -238,7 +247,7 @@ impl Live {
     fn check(&self) -> Result<()> {
         ensure!(!self.expect.is_empty(), "a live check must show that podpath saw the traffic; use --all");
         let open = self.already_open.iter().map(Traffic::connect).collect::<Result<Vec<_>>>()?;
-        let mut tracer = Tracer::start(self.node.as_deref().unwrap_or(NODE), &self.options)?;
+        let mut tracer = Tracer::record(self.node.as_deref().unwrap_or(NODE), &self.options)?;
         let sniffers = self.sniffers.iter().map(|name| Namespace(name).enter(sniffer)).collect::<Result<Vec<_>>>()?;
         open.into_iter().try_for_each(|stream| traffic::echo(&stream))?;
         self.works.iter().try_for_each(Traffic::must_work)?;

@@ -8,6 +8,9 @@ use crate::headers::{Headers, Tuple, content, tcp};
 pub const REFRESH_INTERVAL: u64 = 1_000_000_000;
 /// At most this many are followed in one interval, so that a noisy flow cannot fill the ring buffer.
 const FOLLOWED_PER_INTERVAL: u32 = 8;
+/// Every link carries packets of this length, and none carries more than the other.
+const ALWAYS_FITS: u16 = 576;
+const LONGEST_FRAME: u32 = 9216;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -38,8 +41,10 @@ pub struct Counter {
     pub ack: u32,
     /// Every TCP flag seen in this connection.
     pub tcp_flags: u32,
+    /// The length of the longest packet, up to [`LONGEST_FRAME`].
+    longest: u16,
     /// Whether the packet counted last repeated sequence numbers already seen.
-    pub last_was_repeat: u32,
+    pub last_was_repeat: u16,
 }
 
 impl Counter {
@@ -55,7 +60,11 @@ impl Counter {
         self.last_packet = now;
         self.packets += 1;
         self.bytes += u64::from(headers.length);
-        notable || self.packets == 1 || now.saturating_sub(self.last_followed) >= REFRESH_INTERVAL
+        // A record length shows what the path's MTU lets through.
+        let length = headers.length.min(LONGEST_FRAME) as u16;
+        let is_longest = length > self.longest.max(ALWAYS_FITS);
+        self.longest = self.longest.max(length);
+        notable || is_longest || self.packets == 1 || now.saturating_sub(self.last_followed) >= REFRESH_INTERVAL
     }
 
     #[inline(always)]

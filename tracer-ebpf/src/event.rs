@@ -67,7 +67,8 @@ pub struct PacketEvent {
     pub detail: u32,
     /// The third of the scratch words that tc programs share.
     pub tc_scratch: u32,
-    pub padding: u32,
+    /// The payload of each packet that GSO cuts it into, or that GRO merged; else 0.
+    pub segment_size: u32,
     /// The frame's destination and source, then the device's own.
     pub macs: [[u8; 6]; 3],
     /// The low bits of the skb's conntrack field: its `ip_conntrack_info`.

@@ -53,6 +53,8 @@ layout! {
     skb_network_header: required "sk_buff.network_header",
     skb_mac_header: required "sk_buff.mac_header",
     skb_tail: required "sk_buff.tail",
+    skb_end: required "sk_buff.end",
+    shared_segment_size: required "skb_shared_info.gso_size",
     skb_head: required "sk_buff.head",
     skb_data: required "sk_buff.data",
     skb_nfct: optional "sk_buff._nfct",

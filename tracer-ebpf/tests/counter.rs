@@ -39,6 +39,14 @@ fn only_news_is_followed_and_everything_is_counted() {
 }
 
 #[test]
+fn a_large_packet_is_followed_if_it_is_the_longest_so_far() {
+    let mut counter = Counter::zeroed();
+    let datagram = |length| Headers { content: content::UDP, length, ..Headers::zeroed() };
+    let followed = [50, 500, 1200, 1200, 800, 1400].map(|length| follows(&mut counter, datagram(length), 5));
+    assert_eq!(followed, [true, false, true, false, false, true]);
+}
+
+#[test]
 fn a_storm_of_repeats_is_followed_a_few_times_a_second() {
     let mut counter = Counter::zeroed();
     let followed = (0..3000)

@@ -1,10 +1,11 @@
-//! Made-up state and packets for unit tests.
+//! Made-up state and packets for unit tests and benchmarks.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use proptest::test_runner::{Config, RngSeed};
-
-use crate::{diagnose::Analysis, trace::*};
+use crate::{
+    diagnose::{Analysis, Cluster},
+    trace::*,
+};
 
 /// The index of every made-up veth's far end.
 pub const PEER_INDEX: u32 = 2;
@@ -14,7 +15,9 @@ pub const UPLINK: u32 = 2;
 pub const POD_VETH: u32 = 3;
 pub const POD_ADDRESS: &str = "10.0.1.21";
 
-pub fn seeded() -> Config {
+#[cfg(test)]
+pub fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
@@ -83,7 +86,17 @@ pub fn tuple(protocol: Protocol, src: &str, dst: &str) -> Tuple {
 }
 
 pub fn packet(tuple: Tuple, content: Content, payload: u32) -> Packet {
-    Packet { tuple, content, ip_id: 0, ttl: 64, length: payload + 40, payload, digest: None, tunnel: None }
+    Packet {
+        tuple,
+        content,
+        ip_id: 0,
+        ttl: 64,
+        length: payload + 40,
+        payload,
+        segment_size: 0,
+        digest: None,
+        tunnel: None,
+    }
 }
 
 pub fn sighting(netns: NetnsId, device: u32, point: Point, packet: Packet) -> Sighting {
@@ -115,16 +128,27 @@ pub fn dropped(reason: Option<&str>, function: Option<&str>) -> Point {
 
 /// Plays traffic between the pod and the world through an analysis.
 pub struct Stage {
-    pub analysis: Analysis,
+    pub cluster: Cluster,
+    /// Everything that it was given, if this is set.
+    pub tape: Option<Vec<Record>>,
     now: Time,
     packets: u64,
 }
 
 impl Stage {
     pub fn new(pod_name: &str) -> Self {
-        let mut analysis = Analysis::default();
-        node_records(pod_name).into_iter().for_each(|record| analysis.apply(record));
-        Self { analysis, now: Time(1), packets: 0 }
+        let mut stage = Self { cluster: Analysis::default().into(), tape: Some(Vec::new()), now: Time(1), packets: 0 };
+        node_records(pod_name).into_iter().for_each(|record| stage.apply(record));
+        stage
+    }
+
+    pub fn analysis(&self) -> &Analysis {
+        &self.cluster.members[0].analysis
+    }
+
+    pub fn apply(&mut self, record: Record) {
+        self.tape.iter_mut().for_each(|tape| tape.push(record.clone()));
+        self.cluster.apply(0, record);
     }
 
     /// One packet into the node, and then onward or to `drop`.
@@ -154,21 +178,20 @@ impl Stage {
                 repeat,
                 ..sighting
             };
-            self.analysis.apply(Record::Sighting(sighting.into()));
+            self.apply(Record::Sighting(sighting.into()));
         }
     }
 
     pub fn lose_events(&mut self) {
-        self.analysis.apply(Record::Lost { time: self.now, events: 7 });
+        self.apply(Record::Lost { time: self.now, events: 7 });
     }
 
     pub fn wait(&mut self, milliseconds: u64) {
         for _ in 0..milliseconds / 20 {
             self.now = self.now + Duration::from_millis(20);
-            self.analysis.apply(Record::Tick(self.now));
-            for netns in self.analysis.take_requests() {
-                self.analysis
-                    .apply(Record::Inspection(Inspection { netns, time: self.now, ..Inspection::default() }.into()));
+            self.apply(Record::Tick(self.now));
+            for netns in self.cluster.members[0].analysis.take_requests() {
+                self.apply(Record::Inspection(Inspection { netns, time: self.now, ..Inspection::default() }.into()));
             }
         }
     }

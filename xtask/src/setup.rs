@@ -18,6 +18,7 @@ pub const LAB_PACKAGES: &[(&str, &str)] = &[
     ("openssl", "openssl"),
     ("conntrack", "conntrack"),
     ("tmux", "tmux"),
+    ("tshark", "tshark"),
     ("util-linux", "setpriv"),
 ];
 pub const VM_PACKAGES: &[(&str, &str)] = &[

@@ -10,7 +10,7 @@ use super::expect;
 use crate::{
     lab::Lab,
     namespace::{Namespace, on_own_thread},
-    podpath,
+    podpath::{self, eventually},
     traffic::Traffic,
 };
 
@@ -26,8 +26,14 @@ pub fn conntrack_table_full() -> Result<()> {
 pub fn neighbour_table_full() -> Result<()> {
     let _lab = Lab::build("eni")?;
     TRAFFIC.parse::<Traffic>()?.must_work()?;
-    Namespace("n1").shell("ip neighbour del 10.0.1.1 dev eth1")?;
-    check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full")
+    // A full table first throws out the entries that have aged, and then has room for a moment.
+    let mut outcome = Ok(());
+    let tried = eventually("the table to stay full", || {
+        Namespace("n1").shell("ip neighbour flush dev eth1")?;
+        outcome = check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full");
+        Ok(outcome.is_ok())
+    });
+    outcome.and(tried)
 }
 
 fn check_limit(sysctl: &str, limit: usize, cause: &str) -> Result<()> {

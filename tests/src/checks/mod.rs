@@ -9,12 +9,16 @@ mod messages;
 mod output;
 mod places;
 mod random;
+mod recording;
+mod reports;
 mod services;
 mod sockets;
+mod terminal;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
+pub use self::terminal::screenshot;
 use crate::{kubernetes::Mode, pattern};
 
 #[derive(Clone, Copy)]
@@ -46,7 +50,16 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("missing-kprobes", Needs::Nothing, messages::missing_kprobes),
     ("text-with-hostile-names", Needs::Nothing, output::text_with_hostile_names),
     ("piped-lines", Needs::Nothing, output::piped_lines),
-    ("terminal", Needs::Host, output::terminal),
+    ("terminal-live", Needs::Host, terminal::live),
+    ("terminal-plain-and-signalled", Needs::Host, terminal::plain_and_signalled),
+    ("terminal-stalled", Needs::Host, terminal::stalled),
+    ("terminal-replay", Needs::Host, terminal::replay),
+    ("recording-is-private", Needs::Nothing, recording::is_private),
+    ("recording-outlasts-a-kill-and-a-full-disk", Needs::Host, recording::outlasts_a_kill_and_a_full_disk),
+    ("recording-keeps-to-its-limits", Needs::Host, recording::keeps_to_its_limits),
+    ("recording-in-a-time-namespace", Needs::Host, recording::in_a_time_namespace),
+    ("report-formats", Needs::Host, reports::formats),
+    ("report-bad-files", Needs::Host, reports::bad_files),
     ("debug-pod", Needs::Nothing, places::debug_pod),
     ("pods-without-records", Needs::Nothing, places::pods_without_records),
     ("wrong-address-and-full-queue", Needs::Nothing, sockets::wrong_address_and_full_queue),
@@ -70,4 +83,11 @@ pub const ALL: &[(&str, Needs, Check)] = &[
 
 fn expect(finding: &Value, expected: Value) -> Result<()> {
     pattern::check(&expected, finding).map_err(|error| error.context(pattern::show(finding)))
+}
+
+fn must_contain(text: &str, parts: &[&str]) -> Result<()> {
+    parts.iter().try_for_each(|part| {
+        ensure!(text.contains(part), "{part:?} is not in:\n{text}");
+        Ok(())
+    })
 }

@@ -184,6 +184,8 @@ impl Skb {
         event.mark = read(self.0 + layout!(skb_mark));
         event.ingress = read(self.0 + layout!(skb_iif));
         event.routed_to = self.routed_device().ifindex();
+        let shared = self.head() + u64::from(read::<u32>(self.0 + layout!(skb_end)));
+        event.segment_size = read::<u16>(shared + layout!(shared_segment_size)).into();
         if event.hook == hook::DROP {
             event.tc_scratch = read(self.0 + layout!(skb_control) + layout!(control_tc_scratch) + 8);
         }

@@ -1,10 +1,6 @@
 //! Turns the kernel's events into records.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{net::IpAddr, sync::Arc};
 
 use bytemuck::pod_read_unaligned;
 use foldhash::HashMap;
@@ -15,7 +11,7 @@ use podpath_ebpf::{
     headers::{self, Headers, content, tcp},
 };
 
-use super::btf::Btf;
+use super::{btf::Btf, clock};
 use crate::{node::Symbols, trace::*};
 
 pub enum Event {
@@ -40,8 +36,30 @@ impl Event {
 pub struct Decoder {
     reasons: HashMap<u32, Arc<str>>,
     functions: HashMap<u64, Option<Arc<str>>>,
-    /// Keeps kernel addresses out of the records.
-    disguise: RandomState,
+    buffers: Numbering,
+    calls: Numbering,
+}
+
+/// Counts kernel addresses off, which keeps them out of the records and the records short.
+#[derive(Default)]
+struct Numbering {
+    numbers: HashMap<u64, u64>,
+    last: u64,
+}
+
+impl Numbering {
+    /// Forgetting costs the packets that are then on their way their identity at worst.
+    const CAPACITY: usize = 100_000;
+
+    fn of(&mut self, address: u64) -> u64 {
+        if self.numbers.len() >= Self::CAPACITY {
+            self.numbers.clear();
+        }
+        *self.numbers.entry(address).or_insert_with(|| {
+            self.last += 1;
+            self.last
+        })
+    }
 }
 
 impl Decoder {
@@ -52,14 +70,14 @@ impl Decoder {
         let qdisc =
             btf.enumerators("qdisc_drop_reason").filter(|(value, name)| *value > 0xffff && !name.starts_with('_'));
         let reasons = core.chain(qdisc).map(|(value, name)| (value, name.into())).collect();
-        Self { reasons, functions: HashMap::default(), disguise: RandomState::new() }
+        Self { reasons, functions: HashMap::default(), buffers: Numbering::default(), calls: Numbering::default() }
     }
 
     pub fn decode(&mut self, event: &Event) -> Option<Record> {
         Some(match event {
-            Event::Packet(event) => Record::Sighting(Box::new(self.sighting(event)?)),
+            Event::Packet(event) => Record::Sighting(Arc::new(self.sighting(event)?)),
             Event::Verdict(event) => Record::Verdict(HookVerdict {
-                call: HookCall(self.disguise.hash_one(event.call)),
+                call: HookCall(self.calls.numbers.remove(&event.call)?),
                 result: match event.result {
                     ..0 => HookResult::Drop,
                     0 => HookResult::Taken,
@@ -67,7 +85,7 @@ impl Decoder {
                 },
             }),
             Event::FirewallRule(event) => {
-                Record::RuleActed { buffer: BufferId(self.disguise.hash_one(event.skb)), handle: event.handle.into() }
+                Record::RuleActed { buffer: BufferId(self.buffers.of(event.skb)), handle: event.handle.into() }
             }
             Event::Route(event) => Record::Route(self.route_step(event)),
         })
@@ -78,8 +96,8 @@ impl Decoder {
         let observer = if has(flag::BY_TC) { Observer::Tc } else { Observer::Tracepoint };
         let [dst, src, device] = event.macs.map(Mac);
         Some(Sighting {
-            time: Time(event.time),
-            buffer: BufferId(self.disguise.hash_one(event.skb)),
+            time: clock::from_kernel(event.time),
+            buffer: BufferId(self.buffers.of(event.skb)),
             followed: has(flag::FOLLOWED),
             point: match event.hook {
                 hook::RECEIVE => Point::Receive(observer),
@@ -88,13 +106,13 @@ impl Decoder {
                 hook::UNWRAP => Point::Unwrap,
                 hook::NETFILTER => Point::Netfilter {
                     hook: NetfilterHook { family: (event.detail >> 8) as u8, number: event.detail as u8 },
-                    call: HookCall(self.disguise.hash_one(event.location)),
+                    call: HookCall(self.calls.of(event.location)),
                 },
                 _ => Point::Drop(self.drop_site(event)),
             },
             netns: netns(event.netns),
             device: IfIndex::new(event.ifindex),
-            packet: packet(&event.headers)?,
+            packet: packet(&event.headers, event.segment_size as u16)?,
             conntrack: tuple(&event.original).zip(tuple(&event.reply)).map(|(original, reply)| Conntrack {
                 original,
                 reply,
@@ -119,7 +137,12 @@ impl Decoder {
     fn drop_site(&mut self, event: &PacketEvent) -> DropSite {
         let reason = (event.flags & flag::HAS_REASON != 0).then(|| self.reason(event.detail)).flatten();
         DropSite {
-            tc_code: event.tc_scratch as u8,
+            // Elsewhere that byte is whatever a protocol left there.
+            tc_code: if reason.as_deref().is_none_or(|reason| reason.starts_with("TC_")) {
+                event.tc_scratch as u8
+            } else {
+                0
+            },
             reason,
             function: self.function(event.location),
             other_host: event.flags & flag::OTHER_HOST != 0,
@@ -136,7 +159,7 @@ impl Decoder {
         self.functions.entry(address).or_insert_with(|| Symbols::get().function_at(address).map(Arc::from)).clone()
     }
 
-    fn route_step(&self, event: &RouteEvent) -> RouteStep {
+    fn route_step(&mut self, event: &RouteEvent) -> RouteStep {
         let gateway = Some(IpAddr::from(event.gateway)).filter(|gateway| !gateway.is_unspecified());
         let result = match -event.error {
             0 => LookupResult::Found(NextHop { device: IfIndex(event.device), gateway }),
@@ -146,7 +169,7 @@ impl Decoder {
             _ => LookupResult::Miss,
         };
         RouteStep {
-            buffer: (event.skb != 0).then(|| BufferId(self.disguise.hash_one(event.skb))),
+            buffer: (event.skb != 0).then(|| BufferId(self.buffers.of(event.skb))),
             netns: netns(event.netns),
             key: RouteKey {
                 src: event.src.into(),
@@ -185,7 +208,7 @@ pub fn counts(counter: &Counter) -> Counts {
     }
 }
 
-fn packet(headers: &Headers) -> Option<Packet> {
+fn packet(headers: &Headers, segment_size: u16) -> Option<Packet> {
     let has = |flag| headers.tcp_flags & flag != 0;
     let content = match headers.content {
         content::TCP => Content::Tcp(Segment {
@@ -212,6 +235,7 @@ fn packet(headers: &Headers) -> Option<Packet> {
         ttl: headers.ttl,
         length: headers.length,
         payload: headers.payload,
+        segment_size,
         digest: (headers.digest != 0).then_some(headers.digest),
         tunnel: tuple(&headers.outer).map(|outer| Tunnel {
             src: outer.src,

@@ -13,7 +13,7 @@ use podpath_ebpf::{
     settings::{MAX_FILTER_PORTS, Settings, role},
 };
 
-use crate::trace::{NetnsId, Protocol};
+use crate::trace::{NetnsId, Selection};
 
 /// IANA's port and Linux's. They are always taken for VXLAN, so that a packet sent to the wrong one is understood.
 const USUAL_TUNNEL_PORTS: [u16; 2] = [4789, 8472];
@@ -35,16 +35,6 @@ pub fn log_failure(result: Result<(), MapError>) {
     if let Err(error) = result {
         log::debug!("map update: {error}");
     }
-}
-
-/// The packets that the kernel should bother with. Each part that is given must match.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selection {
-    pub addresses: Option<BTreeSet<IpNet>>,
-    pub ports: Vec<u16>,
-    pub protocols: Vec<Protocol>,
-    /// Follow all of them, not only those that tell something new.
-    pub follow_all: bool,
 }
 
 pub struct Controls {

@@ -1,6 +1,7 @@
 //! Loads the kernel programs, attaches them and reads their events. The only user of aya.
 
 mod btf;
+mod clock;
 mod decode;
 mod error;
 mod features;
@@ -17,7 +18,6 @@ use aya::{
 use aya_log::EbpfLogger;
 use nix::{
     sys::resource::{RLIM_INFINITY, Resource, setrlimit},
-    time::ClockId,
     unistd::Pid,
 };
 use podpath_ebpf::layout::Layout;
@@ -31,26 +31,20 @@ use self::{
     tallies::Tallies,
 };
 pub use self::{
+    clock::{clock, now},
     error::CaptureError,
     features::features,
-    maps::Selection,
     probes::{Watched, tcx_programs},
 };
 use crate::{
     node::Symbols,
-    trace::{Coverage, LinkKind, MissingProbe, NodeState, Probe, Record, Time},
+    trace::{Coverage, LinkKind, MissingProbe, NodeState, Probe, Record, Selection, Time},
 };
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("BPF_PROGRAMS"));
 
 /// More than the ring buffer holds, so that a flood cannot keep one read from ending.
 const MAX_EVENTS_PER_READ: usize = 100_000;
-
-/// The kernel programs' clock.
-pub fn now() -> Time {
-    let time = ClockId::CLOCK_MONOTONIC.now().expect("Linux has a monotonic clock");
-    Time::default() + time.into()
-}
 
 /// The kernel allocates and clears the maps in advance, so their sizes are paid for at every start.
 #[derive(Clone, Copy)]
@@ -84,7 +78,7 @@ pub struct Capture {
 impl Capture {
     /// Loads the programs and attaches the basic probes. They report nothing until [`Self::aim`].
     pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
-        log::debug!("reading the kernel's types");
+        log::debug!("reading the kernel's types at {:?}", now());
         let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
         let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
         let has_drop_reasons = features::has_drop_reasons(&btf);
@@ -138,7 +132,7 @@ impl Capture {
     pub fn aim(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
         self.controls.select(selection);
         self.controls.set_tunnel_ports(state.node.links.iter().filter_map(|link| match link.kind {
-            LinkKind::Vxlan { port } => Some(port),
+            LinkKind::Vxlan { port, .. } => Some(port),
             _ => None,
         }));
         self.controls.set_namespaces(state.node.id, state.pod_namespaces());
@@ -194,7 +188,8 @@ impl Capture {
             sink(Record::Lost { time: now(), events: lost - std::mem::replace(&mut self.lost_so_far, lost) });
         }
         self.logger.flush();
-        sink(Record::Tick(time));
+        // Whole milliseconds take less room in a recording.
+        sink(Record::Tick(Time(time.0 - time.0 % 1_000_000)));
     }
 }
 

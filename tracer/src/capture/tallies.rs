@@ -15,7 +15,7 @@ use podpath_ebpf::{
 };
 
 use super::{
-    decode,
+    clock, decode,
     maps::{self, Plain},
 };
 use crate::trace::{Tally, Time};
@@ -33,7 +33,7 @@ impl Tallies {
 
     pub fn note(&mut self, event: &PacketEvent) {
         if event.flags & flag::COUNTED != 0 && event.hook != hook::DROP {
-            let due = Time(event.time) + Duration::from_nanos(REFRESH_INTERVAL);
+            let due = clock::from_kernel(event.time) + Duration::from_nanos(REFRESH_INTERVAL);
             self.due.push_back((due, event.counter_key(), event.counter.packets));
         }
     }
@@ -44,7 +44,11 @@ impl Tallies {
                 && counter.packets != known
                 && let Some(tuple) = decode::tuple(&key.tuple)
             {
-                return Some(Tally { time: Time(counter.last_packet), tuple, counts: decode::counts(&counter) });
+                return Some(Tally {
+                    time: clock::from_kernel(counter.last_packet),
+                    tuple,
+                    counts: decode::counts(&counter),
+                });
             }
         }
         None

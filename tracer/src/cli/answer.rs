@@ -15,7 +15,7 @@ use crate::{
 /// Prose is hard to read in longer lines.
 const MAX_WIDTH: u16 = 110;
 
-fn width() -> usize {
+pub fn width() -> usize {
     io::stdout()
         .is_terminal()
         .then(terminal::size)
@@ -24,8 +24,8 @@ fn width() -> usize {
         .into()
 }
 
-fn exit(findings: &[Finding]) -> Exit {
-    let has = |wanted: fn(Verdict) -> bool| findings.iter().any(|finding| wanted(finding.verdict));
+pub fn exit<'a>(findings: impl Iterator<Item = &'a Finding> + Clone) -> Exit {
+    let has = |wanted: fn(Verdict) -> bool| findings.clone().any(|finding| wanted(finding.verdict));
     match (has(Verdict::is_failure), has(|verdict| verdict == Verdict::Unknown)) {
         (true, _) => Exit::Failure,
         (false, true) => Exit::CannotTell,
@@ -36,17 +36,17 @@ fn exit(findings: &[Finding]) -> Exit {
 impl Common {
     pub(super) fn answer(&self, finding: &Finding) -> Result<Exit> {
         print(&match self.format {
-            Format::Text => view::text::page(finding, width(), self.verbose),
             Format::Json => view::json::document(finding),
+            _ => view::text::page(finding, width(), self.verbose),
         })?;
-        Ok(exit(std::slice::from_ref(finding)))
+        Ok(exit([finding].into_iter()))
     }
 
     pub(super) fn answer_all(&self, findings: &[Finding], kernel: Option<&[Feature]>) -> Result<Exit> {
         print(&match self.format {
-            Format::Text => view::text::list(findings, kernel, width(), self.verbose),
             Format::Json => view::json::list(findings, kernel),
+            _ => view::text::list(findings, kernel, width(), self.verbose),
         })?;
-        Ok(exit(findings))
+        Ok(exit(findings.iter()))
     }
 }

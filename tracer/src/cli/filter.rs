@@ -53,7 +53,8 @@ impl FilterOptions {
                 .filter_map(|pod| pod.name.as_ref())
                 .chain(state.services.iter().map(|service| &service.name))
         };
-        if let Some(unknown) = self.namespace.iter().find(|&namespace| names().all(|name| name.namespace != *namespace))
+        if let Some(unknown) =
+            self.namespace.iter().find(|&namespace| names().all(|name| *name.namespace != **namespace))
         {
             bail!(
                 "this node knows no pod or Service in a namespace called {unknown}. Check the name, and that the pod runs on this node"
@@ -67,23 +68,6 @@ impl FilterOptions {
             ports: self.port.clone(),
             protocols: self.proto.clone(),
         })
-    }
-
-    /// As options again. Empty if there is no filter.
-    pub fn describe(&self) -> String {
-        fn option(name: &str, values: &[impl ToString]) -> Option<String> {
-            let values: Vec<_> = values.iter().map(|value| value.to_string().trim().to_owned()).collect();
-            (!values.is_empty()).then(|| format!("--{name} {}", values.join(",")))
-        }
-        let options = [
-            option("pod", &self.pod),
-            option("namespace", &self.namespace),
-            option("service", &self.service),
-            option("host", &self.host),
-            option("port", &self.port),
-            option("proto", &self.proto),
-        ];
-        options.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -99,7 +83,7 @@ fn selector(survey: &mut Survey, text: &str) -> Result<PodSelector> {
             survey.state().netns(netns.id).iter().flat_map(|netns| netns.reachable_addresses()).collect(),
         ),
         // Its traffic is shown once it has a sandbox.
-        Origin::NoSandbox { name } => PodSelector::Name(name.to_string().parse()?),
+        Origin::NoSandbox { name } => PodSelector::Name((&name).into()),
     })
 }
 

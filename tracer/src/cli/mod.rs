@@ -4,6 +4,14 @@ mod answer;
 mod doctor;
 mod filter;
 mod flows;
+mod lines;
+mod record;
+mod redact;
+mod replay;
+mod report;
+mod screen;
+mod session;
+mod ticker;
 mod why;
 
 use std::{
@@ -47,9 +55,17 @@ enum Command {
     Why(why::Options),
     /// List what this kernel lets podpath see, and the faults that show without traffic
     Doctor,
+    /// Write a recording for a bug report, until the time is up or Ctrl-C
+    Record(record::Options),
+    /// Print the findings in recordings, with several nodes' joined
+    Report(report::Files),
+    /// Show recordings in the TUI
+    Replay(report::Files),
+    /// Copy recordings with their addresses, MACs and names replaced
+    Redact(redact::Options),
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 struct Common {
     /// The form of the results
     #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text)]
@@ -66,6 +82,11 @@ struct Common {
 enum Format {
     Text,
     Json,
+    /// For `report`: to paste into an issue
+    #[value(alias = "md")]
+    Markdown,
+    /// For `report`: for Wireshark
+    Pcapng,
 }
 
 #[derive(Clone, Copy)]
@@ -84,12 +105,20 @@ pub fn main() -> ExitCode {
             .format(move |out, line| writeln!(out, "[{:.3}] {}", started.elapsed().as_secs_f64(), line.args()))
             .init();
     }
-    let result = match &cli.command {
+    let is_for_reports = matches!(cli.common.format, Format::Markdown | Format::Pcapng);
+    let result = match cli.command {
         Some(_) if cli.flows != flows::Options::default() => {
-            Err(anyhow::anyhow!("filters, --all and --duration are for live flows, and go with no command"))
+            Err(anyhow::anyhow!("filters, --all and --duration are for live flows, or go after `record`"))
         }
-        Some(Command::Why(options)) => why::run(options, &cli.common),
+        Some(Command::Report(files)) => report::run(files, &cli.common),
+        _ if is_for_reports => Err(anyhow::anyhow!(
+            "only `report` has that format. Write a recording with -o, and give it to `podpath report`"
+        )),
+        Some(Command::Why(options)) => why::run(&options, &cli.common),
         Some(Command::Doctor) => doctor::run(&cli.common),
+        Some(Command::Record(options)) => record::run(&options, &cli.common),
+        Some(Command::Replay(files)) => replay::run(files),
+        Some(Command::Redact(options)) => redact::run(&options),
         None => flows::run(&cli.flows, &cli.common),
     };
     let exit = result.unwrap_or_else(|error| {

@@ -71,8 +71,8 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     pub fn of(state: &'a NodeState, path: &Path, netns: NetnsId) -> Option<Self> {
         let steps = || path.steps.iter().filter(|step| step.sighting.netns == Some(netns));
-        let first = steps().map(|step| &step.sighting).find(|seen| seen.packet.tunnel.is_none())?;
-        let tracked = steps().map(|step| &step.sighting).find(|seen| seen.conntrack.is_some()).unwrap_or(first);
+        let first = steps().map(|step| &*step.sighting).find(|seen| seen.packet.tunnel.is_none())?;
+        let tracked = steps().map(|step| &*step.sighting).find(|seen| seen.conntrack.is_some()).unwrap_or(first);
         let was_seen_entering = matches!(first.point, Point::Receive(_));
         let entering = Sighting {
             ingress: if was_seen_entering { first.device } else { first.ingress },

@@ -1,28 +1,37 @@
-//! Keeps the state, the flows and their findings current as records come in.
+//! Keeps one node's state, flows and findings current as records come in.
 
 use std::{collections::VecDeque, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::{Finding, case::Case, causes, inspections::Inspections};
+use super::{Conclusion, Finding, case::Case, causes, inquiry::Inquiry, inspections::Inspections};
 use crate::{
     flow::{Filter, Flow, FlowId, Flows, Health, SETTLE},
-    trace::{NetnsId, NodeState, Record, Time},
+    trace::{InquiryStep, NetnsId, NodeState, Record, Time},
 };
+
+/// What a record has led to.
+pub(super) enum Outcome {
+    Changed(FlowId),
+    Found(Option<FlowId>, Arc<Finding>),
+    Departed(Box<Flow>, Option<Arc<Finding>>),
+}
 
 #[derive(Default)]
 pub struct Analysis {
     pub state: NodeState,
-    pub(super) flows: Flows,
+    pub flows: Flows,
+    pub filter: Filter,
+    /// If the records are `why`'s. Then its answer is the only news.
+    pub inquiry: Option<Inquiry>,
     pub(super) inspections: Inspections,
-    filter: Filter,
+    pub(super) outcomes: Vec<Outcome>,
     /// Each failure is explained once, from the state of its own time.
     findings: HashMap<FlowId, Explained>,
     /// Failures wait a moment, since a drop and the reset about it arrive as separate packets.
     due: VecDeque<(Time, FlowId, u32)>,
-    news: Vec<Arc<Finding>>,
     /// The healthy flows that have been announced, if they are to be.
-    announced: Option<foldhash::HashSet<FlowId>>,
+    announced: Option<HashSet<FlowId>>,
 }
 
 struct Explained {
@@ -40,20 +49,44 @@ impl Analysis {
         self.announced.get_or_insert_default();
     }
 
-    pub fn apply(&mut self, record: Record) {
-        let is_tick = matches!(record, Record::Tick(_));
+    pub(super) fn apply(&mut self, record: Record) {
         self.state.apply(&record);
-        self.flows.apply(record, &self.state);
-        if is_tick {
-            self.take_changes();
-            self.explain_due();
-            self.forget_expired();
+        match record {
+            Record::Inquiry(InquiryStep::Done) => {
+                let conclusions = self.inquiry.iter().flat_map(|inquiry| inquiry.conclusions.clone());
+                self.outcomes
+                    .extend(conclusions.map(|Conclusion { flow, finding }| Outcome::Found(flow, finding.into())));
+            }
+            Record::Inquiry(step) => self.inquiry.get_or_insert_default().take(step, &self.state),
+            Record::Tick(_) => {
+                self.flows.apply(record, &self.state);
+                self.take_changes();
+                self.explain_due();
+                self.forget_departed();
+                if let Some(mut inquiry) = self.inquiry.take() {
+                    inquiry.review(self);
+                    self.inquiry = Some(inquiry);
+                }
+            }
+            _ => self.flows.apply(record, &self.state),
         }
     }
 
-    /// The flows that the filter admits.
-    pub fn flows(&self) -> impl Iterator<Item = &Flow> {
-        self.flows.iter().filter(|flow| self.filter.admits(flow))
+    /// Explains the failures that still wait, from whatever state there is.
+    pub(super) fn finish(&mut self) {
+        let mut waiting: Vec<_> = std::mem::take(&mut self.due).into_iter().map(|(_, id, _)| id).collect();
+        waiting.retain(|&id| self.inquiry.is_none() && self.failure_of(id).is_none());
+        waiting.sort_unstable();
+        waiting.dedup();
+        for id in waiting {
+            let found = self.explain(id).map(|finding| Outcome::Found(Some(id), finding));
+            self.outcomes.extend(found);
+        }
+    }
+
+    /// Whether a failure has been seen whose finding is still to come.
+    pub fn is_explaining(&self) -> bool {
+        !self.due.is_empty()
     }
 
     /// The namespaces whose inspection a finding waits for.
@@ -61,25 +94,32 @@ impl Analysis {
         self.inspections.take_requests()
     }
 
-    /// The findings made since the last call.
-    pub fn take_news(&mut self) -> Vec<Arc<Finding>> {
-        std::mem::take(&mut self.news)
-    }
-
     /// The finding about the flow's latest failure.
-    pub fn failure_of(&self, id: FlowId) -> Option<&Arc<Finding>> {
+    pub(super) fn failure_of(&self, id: FlowId) -> Option<&Arc<Finding>> {
         self.findings.get(&id)?.finding.as_ref()
     }
 
     /// A finding for any flow, failing or not.
-    pub fn describe(&self, flow: &Flow) -> Arc<Finding> {
-        self.failure_of(flow.id)
-            .cloned()
-            .unwrap_or_else(|| Arc::new(causes::healthy::finding(&self.state, flow, false)))
+    pub(super) fn describe(&self, flow: &Flow) -> Arc<Finding> {
+        let afresh = || match &flow.failure {
+            Some(failure) => Case::new(&self.state, &self.flows, flow, failure).finding(),
+            None => causes::healthy::finding(&self.state, flow, false),
+        };
+        self.failure_of(flow.id).cloned().unwrap_or_else(|| afresh().into())
+    }
+
+    /// Explains the flow's failure from the state as it is now.
+    pub(super) fn explain(&mut self, id: FlowId) -> Option<Arc<Finding>> {
+        let flow = self.flows.get(id)?;
+        let finding = Arc::new(Case::new(&self.state, &self.flows, flow, flow.failure.as_ref()?).finding());
+        let explained = self.findings.entry(id).or_insert(Explained { revision: flow.revision, finding: None });
+        self.outcomes.push(Outcome::Changed(id));
+        Some(explained.finding.insert(finding).clone())
     }
 
     fn take_changes(&mut self) {
         for id in self.flows.take_changed() {
+            self.outcomes.push(Outcome::Changed(id));
             let Some(flow) = self.flows.get(id).filter(|flow| self.filter.admits(flow)) else { continue };
             if flow.failure.is_some() {
                 let explained = self.findings.entry(id).or_insert(Explained { revision: 0, finding: None });
@@ -92,33 +132,35 @@ impl Analysis {
                 && flow.reply.path.is_some()
                 && announced.insert(id)
             {
-                self.news.push(Arc::new(causes::healthy::finding(&self.state, flow, false)));
+                self.outcomes.push(Outcome::Found(Some(id), causes::healthy::finding(&self.state, flow, false).into()));
             }
         }
     }
 
     fn explain_due(&mut self) {
-        for _ in 0..self.due.len() {
-            let Some((due, id, revision)) = self.due.pop_front_if(|(time, ..)| *time <= self.state.now) else { break };
-            let Some(flow) = self.flows.get(id) else { continue };
-            let Some((failure, explained)) = flow.failure.as_ref().zip(self.findings.get_mut(&id)) else { continue };
+        let mut unready = Vec::new();
+        while let Some((due, id, revision)) = self.due.pop_front_if(|(time, ..)| *time <= self.state.now) {
+            let Some((flow, failure)) = self.flows.get(id).and_then(|flow| Some((flow, flow.failure.as_ref()?))) else {
+                continue;
+            };
             // A flow whose failure keeps changing still gets a first finding.
-            if flow.revision != revision && explained.finding.is_some() {
+            if flow.revision != revision && self.failure_of(id).is_some() {
                 continue;
             }
-            if self.inspections.are_ready(&self.state, &failure.path, due) {
-                let finding = Arc::new(Case::new(&self.state, &self.flows, flow, failure).finding());
-                self.news.push(explained.finding.insert(finding).clone());
-            } else {
-                self.due.push_back((due, id, revision));
+            if !self.inspections.are_ready(&self.state, &failure.path, due) {
+                unready.push((due, id, revision));
+            } else if let Some(finding) = self.explain(id).filter(|_| self.inquiry.is_none()) {
+                self.outcomes.push(Outcome::Found(Some(id), finding));
             }
         }
+        unready.into_iter().rev().for_each(|waiting| self.due.push_front(waiting));
     }
 
-    fn forget_expired(&mut self) {
-        if self.flows.take_swept() {
-            self.findings.retain(|id, _| self.flows.get(*id).is_some());
-            self.announced.iter_mut().for_each(|announced| announced.retain(|id| self.flows.get(*id).is_some()));
+    fn forget_departed(&mut self) {
+        for flow in self.flows.take_departed() {
+            let finding = self.findings.remove(&flow.id).and_then(|explained| explained.finding);
+            self.announced.iter_mut().for_each(|announced| _ = announced.remove(&flow.id));
+            self.outcomes.push(Outcome::Departed(flow, finding));
         }
     }
 }

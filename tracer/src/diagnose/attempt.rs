@@ -1,60 +1,37 @@
 //! Decides when `why` knows enough about its connection, and what to say.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
-    Analysis, Basis, Finding, Hop, HopStep,
-    case::{Case, bare_finding},
+    Analysis, Basis, Conclusion, Finding, Hop, HopStep,
+    case::bare_finding,
     causes::{self, no_path},
-    inspections::Inspections,
     words::backend_label,
 };
 use crate::{
-    flow::{Direction, End, Failure, FailureKind, Flow, PATIENCE, PATIENCE_IN_TRANSIT},
-    trace::{Attempt, NodeState, Protocol, SocketOutcome, Time},
+    flow::{Direction, End, FailureKind, Flow, FlowId, PATIENCE, PATIENCE_IN_TRANSIT},
+    trace::{Attempt, NodeState, SocketOutcome, Time},
 };
 
 /// How long the probes get to catch up with what the socket already knows.
 const GRACE: Duration = Duration::from_millis(300);
 
-/// How long silence is waited out.
-#[derive(Clone, Copy)]
-pub struct Patience {
-    usually: Duration,
-    /// While the packet is still inside the node, as when it waits for a neighbour.
-    in_transit: Duration,
-}
-
-impl Patience {
-    pub fn new(timeout: Option<Duration>) -> Self {
-        Self { usually: timeout.unwrap_or(PATIENCE), in_transit: timeout.unwrap_or(PATIENCE_IN_TRANSIT) }
-    }
-}
-
-pub struct Inquiry {
-    pub attempt: Attempt,
-    patience: Patience,
-    started: Time,
+pub struct Trial {
+    attempt: Attempt,
+    pub outcome: SocketOutcome,
     /// When the socket stopped waiting.
     decided: Option<Time>,
 }
 
-impl Inquiry {
-    pub fn new(attempt: Attempt, patience: Patience, started: Time) -> Self {
-        Self { attempt, patience, started, decided: None }
+impl Trial {
+    pub fn new(attempt: Attempt) -> Self {
+        Self { attempt, outcome: SocketOutcome::Waiting, decided: None }
     }
 
     /// `None` while it is too early to say.
-    pub fn conclude(&mut self, analysis: &mut Analysis) -> Option<Finding> {
-        let mut inspections = std::mem::take(&mut analysis.inspections);
-        let finding = self.try_conclude(analysis, &mut inspections);
-        analysis.inspections = inspections;
-        finding
-    }
-
-    fn try_conclude(&mut self, analysis: &Analysis, inspections: &mut Inspections) -> Option<Finding> {
+    pub fn conclude(&mut self, analysis: &mut Analysis) -> Option<Conclusion> {
         let (state, attempt) = (&analysis.state, &self.attempt);
-        if attempt.outcome != SocketOutcome::Waiting {
+        if self.outcome != SocketOutcome::Waiting {
             self.decided.get_or_insert(state.now);
         }
         let is_overdue = self.decided.is_some_and(|decided| state.now.since(decided) >= GRACE);
@@ -67,12 +44,12 @@ impl Inquiry {
         let flow = analysis.flows.iter().filter(is_ours).min_by_key(|flow| flow.id);
         let has_failed =
             |flow: &&Flow| flow.failure.as_ref().is_some_and(|failure| failure.kind != FailureKind::Unanswered);
-        let explained = flow.filter(has_failed).map(|flow| analysis.failure_of(flow.id));
-
-        let mut finding = match (&attempt.outcome, explained) {
+        let (id, explained) =
+            (flow.map(|flow| flow.id), flow.filter(has_failed).map(|flow| analysis.failure_of(flow.id).cloned()));
+        let mut finding = match (&self.outcome, explained) {
             (SocketOutcome::Answered, _) => match flow {
                 Some(flow) if flow.reply.path.is_some() || is_overdue => {
-                    let is_ready = |path| inspections.are_ready(state, path, self.started);
+                    let is_ready = |path| analysis.inspections.are_ready(state, path, attempt.started);
                     flow.request
                         .path
                         .as_deref()
@@ -81,34 +58,34 @@ impl Inquiry {
                 }
                 _ => is_overdue.then(|| self.untraced(state))?,
             },
-            (_, Some(finding)) => Finding::clone(finding?),
-            (SocketOutcome::Waiting, None) => self.silence(analysis, inspections, flow)?,
+            (_, Some(finding)) => Arc::unwrap_or_clone(finding?),
+            (SocketOutcome::Waiting, None) => self.silence(analysis, id)?,
             (_, None) => is_overdue.then(|| self.untraced(state))?,
         };
         finding.source.clone_from(&attempt.source);
-        if let Some(flow) = flow.filter(|flow| flow.tuple.dst != attempt.target) {
-            self.note_socket_translation(state, flow, &mut finding);
+        if let Some(flow) = id.and_then(|id| analysis.flows.get(id)).filter(|flow| flow.tuple.dst != attempt.target) {
+            self.note_socket_translation(&analysis.state, flow, &mut finding);
         }
-        Some(finding)
+        Some(Conclusion { flow: id, finding })
     }
 
-    fn silence(&self, analysis: &Analysis, inspections: &mut Inspections, flow: Option<&Flow>) -> Option<Finding> {
-        let state = &analysis.state;
+    fn silence(&self, analysis: &mut Analysis, id: Option<FlowId>) -> Option<Finding> {
+        let (state, Attempt { started, timeout, .. }) = (&analysis.state, &self.attempt);
         // If the answer was seen on its way, that is the packet in question.
-        let latest = flow.and_then(|flow| {
+        let latest = id.and_then(|id| analysis.flows.get(id)).and_then(|flow| {
             [Direction::Reply, Direction::Request]
                 .into_iter()
                 .find_map(|direction| Some((direction, flow.side(direction).path.clone()?)))
         });
         let in_transit = latest.as_ref().is_none_or(|(_, path)| path.end == End::InTransit);
-        let limit = if in_transit { self.patience.in_transit } else { self.patience.usually };
-        if state.now.since(self.started) < limit {
+        let limit = timeout.unwrap_or(if in_transit { PATIENCE_IN_TRANSIT } else { PATIENCE });
+        if state.now.since(*started) < limit {
             return None;
         }
-        let Some((flow, (direction, path))) = flow.zip(latest) else { return Some(self.untraced(state)) };
-        inspections.are_ready(state, &path, self.started + limit).then_some(())?;
-        let failure = Failure { kind: FailureKind::of_silence(&path), direction, path, answer: None, is_over: false };
-        Some(Case::new(state, &analysis.flows, flow, &failure).finding())
+        let Some((id, (direction, path))) = id.zip(latest) else { return Some(self.untraced(state)) };
+        analysis.inspections.are_ready(state, &path, *started + limit).then_some(())?;
+        analysis.flows.give_up(id, direction, path);
+        analysis.explain(id).map(Arc::unwrap_or_clone)
     }
 
     fn asked_for(&self, state: &NodeState) -> String {
@@ -135,6 +112,7 @@ impl Inquiry {
                     seen_by: None,
                     microseconds: None,
                     by: None,
+                    link: None,
                     is_minor: false,
                     ..first
                 },
@@ -145,13 +123,7 @@ impl Inquiry {
     /// From the socket alone.
     fn untraced(&self, state: &NodeState) -> Finding {
         let (Attempt { source, protocol, .. }, destination) = (&self.attempt, self.asked_for(state));
-        let (headline, explanation) = no_path::untraced(state, &self.attempt, &destination);
+        let (headline, explanation) = no_path::untraced(state, &self.attempt, &self.outcome, &destination);
         bare_finding(state, (source.clone(), destination), *protocol, headline, explanation)
     }
-}
-
-/// For a pod that cannot send at all. `has_namespace` is false when even its sandbox is gone.
-pub fn without_address(state: &NodeState, ends: (String, String), protocol: Protocol, has_namespace: bool) -> Finding {
-    let explanation = no_path::without_address(&ends.0, has_namespace);
-    bare_finding(state, ends, protocol, "nothing could be sent".to_owned(), explanation)
 }

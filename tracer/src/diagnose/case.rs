@@ -43,6 +43,7 @@ impl<'a> Case<'a> {
         let answer = failure.answer.iter().filter(|_| failure.kind == FailureKind::Refused);
         let after = answer.flat_map(|path| hops_with_actors(state, flow, Direction::Reply, path));
         let mut finding = finding(state, flow, headline, explanation, before.chain(own).chain(after).collect());
+        finding.time = failure.path.last().time;
         finding.backends = flows.scores(flow);
         finding.changes = changes::behind(state, flow, &failure.path);
         finding
@@ -144,6 +145,7 @@ pub fn bare_finding(
         backends: Vec::new(),
         protocol,
         node: state.name.clone(),
+        time: state.now,
         headline,
         summary,
         fix,
@@ -155,7 +157,7 @@ pub fn bare_finding(
     }
 }
 
-fn evidence_at(hop: &Hop) -> Vec<Evidence> {
+pub fn evidence_at(hop: &Hop) -> Vec<Evidence> {
     let Hop { name, direction, .. } = hop;
     let packet = if *direction == Direction::Request { "request" } else { "reply" };
     let call = |function| if hop.seen_by == Some(Observer::Kprobe) { format!(" ({function})") } else { String::new() };

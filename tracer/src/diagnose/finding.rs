@@ -6,8 +6,8 @@ use serde::{Serialize, Serializer};
 
 use super::Hop;
 use crate::{
-    flow::Score,
-    trace::{MissingProbe, Protocol},
+    flow::{FlowId, Score},
+    trace::{MissingProbe, Protocol, Time},
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -23,6 +23,9 @@ pub struct Finding {
     pub backends: Vec<Score>,
     pub protocol: Protocol,
     pub node: String,
+    /// When its packet was last seen, by that node's clock.
+    #[serde(skip)]
+    pub time: Time,
     /// The outcome in a few words.
     pub headline: String,
     pub summary: String,
@@ -35,7 +38,24 @@ pub struct Finding {
     pub lost_events: u64,
 }
 
+/// A finding, and the flow that it is about.
+#[derive(Clone, Debug)]
+pub struct Conclusion {
+    pub flow: Option<FlowId>,
+    pub finding: Finding,
+}
+
 impl Finding {
+    pub(super) fn adopt(&mut self, Explanation { verdict, cause, summary, fix, evidence }: Explanation) {
+        (self.verdict, self.cause, self.summary, self.fix) = (verdict, cause, summary, fix);
+        self.evidence.extend(evidence);
+    }
+
+    /// Equal for connections that fail alike.
+    pub fn likeness(&self) -> String {
+        format!("{} {} {} {} {}", self.verdict, self.protocol, self.source, self.destination, self.summary)
+    }
+
     /// Adds evidence from before its first hop.
     pub fn note_observed(&mut self, text: String) {
         self.evidence.insert(0, Evidence { basis: Basis::Observed, text });
@@ -80,6 +100,11 @@ impl Cause {
     /// Whether podpath only knows where it happened, and deeper probes might say why.
     pub fn is_general(self) -> bool {
         super::causes::GENERAL.contains(&self)
+    }
+
+    /// Whether it only says what happened, and blames nothing.
+    pub fn is_unnamed(self) -> bool {
+        super::causes::UNNAMED.contains(&self)
     }
 }
 

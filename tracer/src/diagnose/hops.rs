@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Debug, Serialize)]
 pub struct Hop {
     pub direction: Direction,
-    /// `pod` or `node`.
+    /// `pod`, `node` or `network`.
     pub place: &'static str,
     pub name: String,
     #[serde(flatten)]
@@ -31,6 +31,9 @@ pub struct Hop {
     /// Since the packet was first seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub microseconds: Option<u64>,
+    /// At a device.
+    #[serde(flatten)]
+    pub link: Option<LinkFacts>,
     /// The rule or program that did it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<Actor>,
@@ -39,6 +42,17 @@ pub struct Hop {
     /// Nothing happened here that a short answer needs.
     #[serde(skip)]
     pub is_minor: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LinkFacts {
+    pub device_kind: Option<&'static str>,
+    pub src_mac: Option<String>,
+    pub dst_mac: Option<String>,
+    pub device_mac: Option<String>,
+    /// From the outermost IP header on.
+    pub length: u32,
+    pub ttl: u8,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -79,6 +93,12 @@ pub enum HopStep {
     },
     Unwrap {
         tunnel: Option<Outer>,
+    },
+    /// Between two nodes that were both recorded.
+    Network {
+        from: String,
+        to: String,
+        arrived: bool,
     },
     Drop {
         reason: Option<String>,
@@ -129,6 +149,14 @@ fn starts_leg(state: &NodeState, before: &Sighting, after: &Sighting) -> bool {
     match (&before.point, &after.point) {
         (Point::Transmit(_), Point::Receive(_)) => true,
         (Point::Transmit(_), _) if is_at_tunnel(before) => true,
+        // IPVS takes the packet as the node's own, and routes it anew.
+        (Point::Netfilter { hook, .. }, _)
+            if hook.is_ip()
+                && hook.number == NetfilterHook::INPUT
+                && before.packet.tuple.dst != after.packet.tuple.dst =>
+        {
+            true
+        }
         (_, Point::Receive(_)) => before.netns != after.netns || before.packet.tunnel != after.packet.tunnel,
         _ => after.netns.is_some_and(|netns| Some(netns) != before.netns),
     }
@@ -167,6 +195,7 @@ impl<'a> Teller<'a> {
             seen_by: None,
             microseconds: None,
             by: None,
+            link: None,
             netns: self.netns,
             is_minor: false,
         })
@@ -239,7 +268,7 @@ impl<'a> Teller<'a> {
             self.translate_source(step.sighting.packet.tuple.src);
             self.step(step, leg);
         }
-        let is_last = std::ptr::eq(&leg[leg.len() - 1].sighting, self.path.last());
+        let is_last = std::ptr::eq(&*leg[leg.len() - 1].sighting, self.path.last());
         if routing == leg.len() {
             // Nothing after NAT was seen, but the reply has shown where the request went.
             if is_last && self.direction == Direction::Request && first.packet.tunnel.is_none() {
@@ -284,12 +313,13 @@ impl<'a> Teller<'a> {
     fn route(&mut self, leg: &[Step], routing: usize, source: std::net::IpAddr) {
         let Some(netns) = self.state.netns(self.netns) else { return };
         let (before, after) = leg.split_at(routing);
-        let witness = after.first().or(before.last()).map_or(self.path.last(), |step| &step.sighting);
+        let witness = after.first().or(before.last()).map_or(self.path.last(), |step| &*step.sighting);
         let sent =
-            after.iter().map(|step| &step.sighting).find(|sighting| matches!(sighting.point, Point::Transmit(_)));
+            after.iter().map(|step| &*step.sighting).find(|sighting| matches!(sighting.point, Point::Transmit(_)));
         let tunnel = self.tunnel_before(leg);
         let observed = (before.iter().rev().chain(tunnel).find_map(|step| step.route_after.as_deref()))
-            .or_else(|| after.iter().find_map(|step| step.route_before.as_deref()));
+            .or_else(|| after.iter().find_map(|step| step.route_before.as_deref()))
+            .filter(|decision| sent.is_none_or(|sent| sent.packet.wire_ends().1 == decision.key.dst));
 
         let bridge = sent
             .and_then(|sent| netns.link(sent.device?)?.master)
@@ -376,8 +406,18 @@ impl<'a> Teller<'a> {
             }
         };
         let microseconds = sighting.time.since(self.path.first().time).as_micros() as u64;
+        let mac = |pick: fn(Frame) -> Mac| sighting.frame.map(|frame| pick(frame).to_string());
+        let is_at_device = matches!(told, HopStep::In { .. } | HopStep::Out { .. } | HopStep::Drop { .. });
+        let link = sighting.device.filter(|_| is_at_device).map(|device| LinkFacts {
+            device_kind: self.state.device_kind(self.netns, device),
+            src_mac: mac(|frame| frame.src),
+            dst_mac: mac(|frame| frame.dst),
+            device_mac: mac(|frame| frame.device),
+            length: sighting.packet.wire_length(),
+            ttl: sighting.packet.ttl,
+        });
         let hop = self.push(told, Basis::Observed);
-        (hop.seen_by, hop.microseconds) = (Some(seen_by), Some(microseconds));
+        (hop.seen_by, hop.microseconds, hop.link) = (Some(seen_by), Some(microseconds), link);
         hop.is_minor = matches!(hop.step, HopStep::Netfilter { verdict, .. } if verdict != Some(HookResult::Drop));
     }
 }

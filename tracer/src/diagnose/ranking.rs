@@ -1,22 +1,27 @@
 //! Puts root causes above the failures that follow from them.
 
-use super::{Finding, Verdict, causes::service::NO_ENDPOINTS};
+use super::{Conclusion, Finding, Verdict, causes::service::NO_ENDPOINTS, words::shell_word};
+
+/// The lowest comes first. A Service loses its endpoints when its pods are cut off, and a failure without a named
+/// cause is often another's effect.
+pub fn rank(finding: &Finding) -> impl Ord + use<> {
+    let (verdict, cause) = (finding.verdict, finding.cause);
+    (verdict == Verdict::Delivered, verdict == Verdict::Unknown, cause == NO_ENDPOINTS, cause.is_unnamed())
+}
 
 /// Orders a pod's checks together with the faults in the node's state that bear on them.
-pub fn rank(pod: &str, checks: Vec<Finding>, faults: Vec<Finding>) -> Vec<Finding> {
-    // A Service loses its endpoints when its pods are cut off, and those may be on this node.
-    let lacks_endpoints = checks.iter().any(|check| check.cause == NO_ENDPOINTS);
-    let is_news = |fault: &Finding| {
-        let is_own = fault.source == pod || fault.source == fault.node;
-        if is_own { checks.iter().all(|check| check.cause != fault.cause) } else { lacks_endpoints }
+pub fn with_faults(pod: &str, checks: Vec<Conclusion>, faults: Vec<Finding>) -> Vec<Conclusion> {
+    let has_cause = |cause| checks.iter().any(|check| check.finding.cause == cause);
+    let if_news = |mut fault: Finding| {
+        if fault.source == pod || fault.source == fault.node {
+            return (!has_cause(fault.cause)).then_some(fault);
+        }
+        fault.fix.now.push(format!("podpath why {}", shell_word(&fault.source)));
+        has_cause(NO_ENDPOINTS).then_some(fault)
     };
-    let mut findings: Vec<_> = faults.into_iter().filter(is_news).collect();
-    for fault in findings.iter_mut().filter(|fault| fault.source != pod && fault.source != fault.node) {
-        fault.fix.now.push(format!("podpath why {}", super::words::shell_word(&fault.source)));
-    }
-    findings.extend(checks);
-    findings.sort_by_key(|finding| {
-        (finding.verdict == Verdict::Delivered, finding.verdict == Verdict::Unknown, finding.cause == NO_ENDPOINTS)
-    });
-    findings
+    let mut all: Vec<_> =
+        faults.into_iter().filter_map(if_news).map(|finding| Conclusion { flow: None, finding }).collect();
+    all.extend(checks);
+    all.sort_by_key(|conclusion| rank(&conclusion.finding));
+    all
 }

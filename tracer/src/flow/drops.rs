@@ -80,6 +80,11 @@ pub fn was_consumed(sighting: &Sighting) -> bool {
     }
 }
 
+/// A free that is no loss, whatever else the flow does.
+pub fn is_harmless(sighting: &Sighting) -> bool {
+    is_spare_copy(sighting) || was_consumed(sighting)
+}
+
 /// As far as a kernel without reasons tells.
 pub fn found_no_tcp_socket(sighting: &Sighting) -> bool {
     let is_lookup = |(_, reason, function)| {

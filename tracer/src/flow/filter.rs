@@ -1,8 +1,9 @@
 //! Which flows to show. A filter holds for a flow as a whole, so NAT and tunnels hide nothing from it.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::Flow;
 use crate::{
@@ -10,7 +11,7 @@ use crate::{
     trace::{NodeState, ObjectName, Protocol, Tuple},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum PodSelector {
     /// Every pod whose name starts so, including those to come.
     Name(NamePattern),
@@ -18,7 +19,7 @@ pub enum PodSelector {
 }
 
 /// A flow must match one value of each list that is not empty.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
     pub pods: Vec<PodSelector>,
     pub namespaces: Vec<String>,
@@ -48,7 +49,7 @@ impl Filter {
                 flow.parties.service.iter().any(|name| pattern.matches_whole(name))
             })
             && any_or_empty(&self.namespaces, |namespace| {
-                pods().chain(&flow.parties.service).any(|name| name.namespace == *namespace)
+                pods().chain(&flow.parties.service).any(|name| *name.namespace == **namespace)
             })
             && any_or_empty(&self.pods, |selector| match selector {
                 PodSelector::Name(pattern) => pods().any(|name| pattern.matches(name)),
@@ -84,11 +85,35 @@ impl Filter {
         } else if !self.services.is_empty() {
             of_services(&|name| self.services.iter().any(|pattern| pattern.matches_whole(name)))
         } else if !self.namespaces.is_empty() {
-            let is_inside = |name: &ObjectName| self.namespaces.contains(&name.namespace);
+            let is_inside = |name: &ObjectName| self.namespaces.iter().any(|namespace| **namespace == *name.namespace);
             [of_pods(&is_inside), of_services(&is_inside)].concat()
         } else {
             return (!self.hosts.is_empty()).then(|| self.hosts.iter().copied().collect());
         };
         Some(addresses.into_iter().map(IpNet::from).collect())
+    }
+}
+
+/// As the options that give it.
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fn texts(values: &[impl ToString]) -> Vec<String> {
+            values.iter().map(|value| value.to_string().to_lowercase()).collect()
+        }
+        let pods = self.pods.iter().flat_map(|selector| match selector {
+            PodSelector::Name(pattern) => vec![pattern.to_string()],
+            PodSelector::Addresses(addresses) => texts(addresses),
+        });
+        let lists = [
+            ("pod", pods.collect()),
+            ("namespace", texts(&self.namespaces)),
+            ("service", texts(&self.services)),
+            ("host", texts(&self.hosts)),
+            ("port", texts(&self.ports)),
+            ("proto", texts(&self.protocols)),
+        ];
+        let given = lists.iter().filter(|(_, values)| !values.is_empty());
+        let options: Vec<_> = given.map(|(name, values)| format!("--{name} {}", values.join(","))).collect();
+        if options.is_empty() { f.write_str("all traffic") } else { f.write_str(&options.join(" ")) }
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::Serialize;
 
-use super::{End, Path, drops};
+use super::{Activity, End, Path, drops};
 use crate::trace::{Content, Counts, Endpoint, NodeState, ObjectName, Point, Time, Tuple};
 
 /// Silence for this long is a failure.
@@ -18,6 +18,13 @@ const ANSWER_WINDOW: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FlowId(pub(super) u64);
+
+impl FlowId {
+    /// Later flows have higher ones.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,7 +40,8 @@ impl Direction {
 }
 
 /// The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Health {
     Failing,
     /// It failed, and has got through since.
@@ -82,17 +90,19 @@ pub struct Parties {
 pub struct Side {
     pub path: Option<Arc<Path>>,
     pub counts: Counts,
-    last_packet: Option<Time>,
-    wait: Option<Wait>,
+    pub last_packet: Option<Time>,
+    pub wait: Option<Wait>,
     /// A segment that the kernel freed without saying why.
     doubtful: Option<Arc<Path>>,
 }
 
 /// A packet that calls for an answer.
 #[derive(Clone, Debug)]
-struct Wait {
-    since: Time,
-    path: Arc<Path>,
+pub struct Wait {
+    pub since: Time,
+    /// When it was last sent.
+    pub latest: Time,
+    pub path: Arc<Path>,
     sent: u32,
 }
 
@@ -108,12 +118,17 @@ pub struct Flow {
     pub last_seen: Time,
     pub request: Side,
     pub reply: Side,
+    pub activity: Activity,
+    /// From the first SYN, DNS query or ping to its answer.
+    pub handshake: Option<Duration>,
     /// The latest one.
     pub failure: Option<Failure>,
     /// Rises whenever `failure` becomes a different one.
     pub revision: u32,
     /// The SYN's, if it was seen.
-    pub(super) first_seq: Option<u32>,
+    pub first_seq: Option<u32>,
+    /// How many of its drops have been added to the node's.
+    pub(super) dropped: u64,
     accepted: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
     pub(super) scored: (bool, bool),
@@ -132,7 +147,10 @@ impl Flow {
             reply: Side::default(),
             failure: None,
             revision: 0,
+            activity: Activity::default(),
+            handshake: None,
             first_seq: None,
+            dropped: 0,
             accepted: false,
             scored: (false, false),
         }
@@ -183,11 +201,13 @@ impl Flow {
         // Each point counts every packet that reaches it, so the flow's total is the largest.
         let Some(new) = counts else { return };
         let old = &mut side.counts;
-        old.packets = old.packets.max(new.packets);
+        let added = new.packets.saturating_sub(old.packets);
+        old.packets += added;
         old.bytes = old.bytes.max(new.bytes);
         old.retransmissions = old.retransmissions.max(new.retransmissions);
         old.closed |= new.closed;
         old.ack = if is_latest { new.ack.or(old.ack) } else { old.ack.or(new.ack) };
+        self.activity.add(time, added);
     }
 
     pub(super) fn record(&mut self, direction: Direction, path: &Arc<Path>, state: &NodeState) {
@@ -209,6 +229,10 @@ impl Flow {
             Content::Tcp(segment) if segment.rst => (self.request.wait, self.reply.wait) = (None, None),
             Content::Tcp(_) => self.accepted = true,
             _ => {}
+        }
+        let is_first_answer = is_reply && self.reply.path.is_none() && self.request.wait.is_some();
+        if is_first_answer && packet.segment().is_none_or(|segment| segment.syn) {
+            self.handshake = Some(path.first().time.since(self.first_seen));
         }
         let side = self.side_mut(direction);
         let is_stray_free = path.steps.len() == 1 && drops::is_unexplained(path.last());
@@ -235,7 +259,8 @@ impl Flow {
         if path.end != End::Dropped && !is_untranslated {
             self.pass(direction, path);
         } else if drops::is_doubtful(last) {
-            self.side_mut(direction).doubtful = Some(path.clone());
+            // Any sniffer frees packets like that, and data is often sent again for no reason.
+            self.side_mut(direction).doubtful = (!is_stray_free).then(|| path.clone());
             self.pass(direction, path);
         } else if !drops::is_dispensable(last, is_reply) {
             self.lose(direction, path);
@@ -249,14 +274,31 @@ impl Flow {
     }
 
     pub(super) fn name_parties(&mut self, state: &NodeState) {
-        let pod = |endpoint: Endpoint| state.pod_at(endpoint.address)?.name.clone();
-        let Parties { source, service, backend } = std::mem::take(&mut self.parties);
-        self.parties = Parties {
-            source: source.or_else(|| pod(self.tuple.src)),
-            service: service
-                .or_else(|| state.service_at(self.tuple.protocol, self.tuple.dst).map(|found| found.name.clone())),
-            backend: backend.or_else(|| pod(self.destination())),
-        };
+        let (pod, destination) =
+            (|endpoint: Endpoint| state.pod_at(endpoint.address)?.name.clone(), self.destination());
+        let Parties { source, service, backend } = &mut self.parties;
+        *source = source.take().or_else(|| pod(self.tuple.src));
+        *service = service.take().or_else(|| Some(state.service_at(self.tuple.protocol, self.tuple.dst)?.name.clone()));
+        *backend = backend.take().or_else(|| pod(destination));
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.request.counts.packets.saturating_add(self.reply.counts.packets)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.request.counts.bytes.saturating_add(self.reply.counts.bytes)
+    }
+
+    pub fn retransmissions(&self) -> u32 {
+        self.request.counts.retransmissions.saturating_add(self.reply.counts.retransmissions)
+    }
+
+    /// Stops waiting for an answer to this packet, however little time has passed.
+    pub(super) fn give_up(&mut self, direction: Direction, path: Arc<Path>) {
+        self.failure =
+            Some(Failure { kind: FailureKind::of_silence(&path), direction, path, answer: None, is_over: false });
+        self.revision += 1;
     }
 
     fn fail(&mut self, kind: FailureKind, direction: Direction, path: Arc<Path>, answer: Option<Arc<Path>>) {
@@ -328,12 +370,13 @@ impl Flow {
         let seq = |path: &Path| path.first().packet.segment().map(|segment| segment.seq);
         match &mut self.side_mut(direction).wait {
             Some(wait) if seq(&wait.path) == seq(path) => {
-                wait.sent += u32::from(wait.path.journey < path.journey);
+                wait.sent += u32::from(wait.latest < first.time);
+                wait.latest = wait.latest.max(first.time);
                 if path.supersedes(&wait.path) {
                     wait.path = path.clone();
                 }
             }
-            other => *other = Some(Wait { since: first.time, path: path.clone(), sent: 1 }),
+            other => *other = Some(Wait { since: first.time, latest: first.time, path: path.clone(), sent: 1 }),
         }
     }
 

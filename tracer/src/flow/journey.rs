@@ -1,6 +1,6 @@
 //! Everything seen of one packet. Bridges copy packets and offloads cut them up, so it is a tree.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Decision,
@@ -18,7 +18,7 @@ pub struct JourneyId(pub u64);
 
 #[derive(Clone, Debug)]
 pub struct Step {
-    pub sighting: Sighting,
+    pub sighting: Arc<Sighting>,
     /// For a netfilter hook.
     pub verdict: Option<HookResult>,
     /// The handles of the nftables rules that acted in that hook, in order.
@@ -46,7 +46,7 @@ impl Journey {
         std::iter::successors(Some(index), |&index| self.steps[index].parent)
     }
 
-    pub fn add(&mut self, parent: Option<usize>, sighting: Sighting) -> usize {
+    pub fn add(&mut self, parent: Option<usize>, sighting: Arc<Sighting>) -> usize {
         self.steps.push(Step {
             sighting,
             verdict: None,

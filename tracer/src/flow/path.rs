@@ -29,7 +29,7 @@ pub enum End {
 impl Path {
     /// `None` for a frame that was flooded here and never meant for this node.
     pub(super) fn of(id: JourneyId, journey: &Journey, state: &NodeState) -> Option<Self> {
-        let sighting = |index: usize| &journey.steps[index].sighting;
+        let sighting = |index: usize| &*journey.steps[index].sighting;
         let ends: Vec<_> = journey.ends().into_iter().map(|index| (index, end_at(journey, index, state))).collect();
         // A copy's drop does not matter if a copy of the same bytes got further.
         let is_excused = |dropped: &Packet| {
@@ -59,7 +59,7 @@ impl Path {
     }
 
     pub fn sightings(&self) -> impl DoubleEndedIterator<Item = &Sighting> {
-        self.steps.iter().map(|step| &step.sighting)
+        self.steps.iter().map(|step| &*step.sighting)
     }
 
     pub fn last_netns(&self) -> Option<NetnsId> {

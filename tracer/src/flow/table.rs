@@ -4,7 +4,7 @@ use std::{cmp::Reverse, net::IpAddr, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Direction, Flow, FlowId, Path, Score, backends::Backends, tracker::Tracker};
+use super::{Direction, Flow, FlowId, Path, Score, backends::Backends, losses::Losses, tracker::Tracker};
 use crate::trace::{Content, NodeState, Record, Segment, Tally, Time, Tuple};
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -15,6 +15,8 @@ const MAX_FLOWS: usize = 100_000;
 const MAX_FAILED_FLOWS: usize = 10_000;
 /// A flood is swept after this many new flows, however little time has passed.
 const SWEEP_FLOWS: u64 = 5_000;
+/// More than one tick can bring.
+const MAX_TALLIES: usize = 500_000;
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -22,10 +24,11 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Flows {
     tracker: Tracker,
     next_id: u64,
-    flows: HashMap<FlowId, Flow>,
+    flows: HashMap<FlowId, Box<Flow>>,
     /// Each form that NAT has given a request.
     requests: HashMap<Tuple, FlowId>,
     backends: Backends,
+    pub losses: Losses,
     waiting: HashSet<FlowId>,
     changed: Vec<FlowId>,
     /// They wait for the tick, since after a stall they come together with the packets that start their flows.
@@ -35,29 +38,29 @@ pub struct Flows {
     last_review: Time,
     /// When, and `next_id` then.
     last_sweep: (Time, u64),
-    swept: bool,
+    departed: Vec<Box<Flow>>,
 }
 
 impl Flows {
     /// `state` has had the record applied already.
     pub fn apply(&mut self, record: Record, state: &NodeState) {
         match record {
-            Record::Sighting(sighting) => self.tracker.sight(*sighting),
+            Record::Sighting(sighting) => self.tracker.sight(sighting),
             Record::Verdict(verdict) => self.tracker.judge(verdict),
             Record::RuleActed { buffer, handle } => self.tracker.note_rule(buffer, handle),
             Record::Route(step) => self.tracker.route(&step),
-            Record::Tally(tally) => self.tallies.push(tally),
+            Record::Tally(tally) if self.tallies.len() < MAX_TALLIES => self.tallies.push(tally),
             Record::Tick(_) => self.tick(state),
             _ => {}
         }
     }
 
     pub fn get(&self, id: FlowId) -> Option<&Flow> {
-        self.flows.get(&id)
+        self.flows.get(&id).map(Box::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Flow> {
-        self.flows.values()
+        self.flows.values().map(Box::as_ref)
     }
 
     /// The flows that have changed since the last call, oldest first.
@@ -67,9 +70,15 @@ impl Flows {
         std::mem::take(&mut self.changed)
     }
 
-    /// Whether flows have expired since the last call.
-    pub fn take_swept(&mut self) -> bool {
-        std::mem::take(&mut self.swept)
+    /// The flows that have expired since the last call.
+    pub fn take_departed(&mut self) -> impl Iterator<Item = Box<Flow>> {
+        self.departed.drain(..)
+    }
+
+    pub fn give_up(&mut self, id: FlowId, direction: Direction, path: Arc<Path>) {
+        if let Some(flow) = self.flows.get_mut(&id) {
+            flow.give_up(direction, path);
+        }
     }
 
     /// How each backend of the flow's Service has fared.
@@ -81,7 +90,8 @@ impl Flows {
         self.tunnel_replies.get(&tunnel_peer).copied()
     }
 
-    fn find(&self, tuple: Tuple) -> Option<(FlowId, Direction)> {
+    /// The flow that has had this tuple in any of its forms.
+    pub fn find(&self, tuple: Tuple) -> Option<(FlowId, Direction)> {
         let request = self.requests.get(&tuple).map(|&id| (id, Direction::Request));
         // Of two flows that mirror each other, the newer has replaced the older.
         request
@@ -139,7 +149,7 @@ impl Flows {
                     path.last().packet.tuple.reversed()
                 };
                 let tuple = path.conntrack().filter(|entry| entry.is_reply).map_or(tuple, |entry| entry.original);
-                self.flows.insert(id, Flow::new(id, tuple, path.first().time));
+                self.flows.insert(id, Flow::new(id, tuple, path.first().time).into());
                 (id, direction)
             });
         let as_request = |tuple: Tuple| if direction == Direction::Request { tuple } else { tuple.reversed() };
@@ -155,6 +165,7 @@ impl Flows {
         if let Some(flow) = self.flows.get_mut(&id) {
             flow.record(direction, &path, state);
             flow.name_parties(state);
+            self.losses.note(flow, &path);
         }
         self.changed.push(id);
     }
@@ -165,16 +176,17 @@ impl Flows {
         let expiry = |flow: &Flow| flow.last_seen + if flow.failure.is_some() { KEEP_FAILED } else { KEEP_HEALTHY };
         let mut cutoff = now;
         if before > MAX_FLOWS {
-            let mut expiries: Vec<_> = self.flows.values().map(expiry).collect();
+            let mut expiries: Vec<_> = self.iter().map(expiry).collect();
             cutoff = cutoff.max(*expiries.select_nth_unstable(before - MAX_FLOWS - 1).1);
         }
-        self.flows.retain(|_, flow| expiry(flow) > cutoff);
+        self.departed.extend(self.flows.extract_if(|_, flow| expiry(flow) <= cutoff).map(|(_, flow)| flow));
         self.thin_out_failures();
         if self.flows.len() < before {
-            self.swept = true;
+            self.departed.sort_unstable_by_key(|flow| flow.id);
             self.requests.retain(|_, id| self.flows.contains_key(id));
         }
         self.backends.forget_idle(now, KEEP_FAILED);
+        self.losses.forget_old(now);
         self.tunnel_replies.retain(|_, time| now.since(*time) < KEEP_HEALTHY);
     }
 
@@ -194,7 +206,7 @@ impl Flows {
         let mut ranked: Vec<_> =
             by_source.flat_map(|flows| flows.iter().enumerate().map(|(rank, &(_, age, id))| (rank, age, id))).collect();
         for (.., id) in ranked.select_nth_unstable(MAX_FAILED_FLOWS - 1).2 {
-            self.flows.remove(id);
+            self.departed.extend(self.flows.remove(id));
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     hash::Hash,
+    sync::Arc,
     time::Duration,
 };
 
@@ -21,6 +22,8 @@ pub const SETTLE: Duration = Duration::from_millis(20);
 const LINGER: Duration = Duration::from_millis(200);
 const LINGER_IN_TRANSIT: Duration = Duration::from_secs(8);
 const MAX_OPEN: usize = 20_000;
+/// More than one tick can bring.
+const MAX_UNSETTLED: usize = 200_000;
 /// Of journeys that look alike, only the newest few are considered.
 const MAX_ALIKE: usize = 64;
 const MAX_SOCKET_ROUTES: usize = 64;
@@ -44,7 +47,7 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn sight(&mut self, sighting: Sighting) {
+    pub fn sight(&mut self, sighting: Arc<Sighting>) {
         if drops::is_spare_copy(&sighting) {
             return;
         }
@@ -67,7 +70,8 @@ impl Tracker {
         let tips = parents.into_iter().map(|(id, parent)| (id, self.add(id, parent, sighting.clone()))).collect();
         self.by_buffer.insert(sighting.buffer, tips);
         while self.open.len() > MAX_OPEN
-            && let Some(&oldest) = self.open.keys().next().filter(|id| !self.unsettled.contains(id))
+            && let Some(&oldest) =
+                self.open.keys().next().filter(|id| !self.unsettled.contains(id) || self.open.len() > MAX_UNSETTLED)
         {
             self.close(oldest);
         }
@@ -91,7 +95,7 @@ impl Tracker {
         parents
     }
 
-    fn add(&mut self, id: JourneyId, parent: Option<usize>, sighting: Sighting) -> usize {
+    fn add(&mut self, id: JourneyId, parent: Option<usize>, sighting: Arc<Sighting>) -> usize {
         self.unsettled.insert(id);
         self.by_stamp.insert(Stamp::of(&sighting.packet), id);
         self.by_tuple.insert(sighting.packet.tuple, id);

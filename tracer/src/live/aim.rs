@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use crate::{
-    capture::{Selection, Watched},
+    capture::Watched,
     flow::Filter,
-    trace::{Link, LinkKind, NodeState, Role},
+    trace::{Link, LinkKind, NodeState, Role, Selection},
 };
 
 /// With more pods selected than this, the tracepoints are the quicker way to watch them.

@@ -18,9 +18,9 @@ pub use origin::{Origin, locate};
 pub use survey::Survey;
 
 use crate::{
-    capture::{Capacity, Capture, CaptureError, Selection},
+    capture::{Capacity, Capture, CaptureError},
     flow::Filter,
-    trace::{NetnsId, NodeState, Protocol, Record},
+    trace::{NetnsId, NodeState, Protocol, Record, Selection},
 };
 
 /// What the kernel should report.
@@ -105,6 +105,11 @@ impl Live {
             Interest::Flows(filter) => (aim::selection(filter, &self.state), filter.selects_pods()),
             Interest::Connection(selection) => (selection.clone(), true),
         };
+        if self.state.selection.as_ref().is_none_or(|(_, known)| *known != selection) {
+            let record = Record::Selection(selection.clone());
+            self.state.apply(&record);
+            self.backlog.push(record);
+        }
         let none = BTreeSet::new();
         let pod_addresses = selection.addresses.as_ref().filter(|_| of_pods).unwrap_or(&none);
         self.capture.aim(&self.state, &selection, aim::devices(&self.state, pod_addresses));

@@ -14,6 +14,7 @@ mod settings;
 mod sockets;
 mod symbols;
 mod traffic_control;
+pub mod versions;
 
 pub use allowances::allowances;
 pub use author::Authors;

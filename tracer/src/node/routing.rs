@@ -85,6 +85,7 @@ impl Routing {
 /// Picks its few attributes by hand: the crate rejects a whole link when a newer kernel extends one that is not needed.
 fn link(payload: &[u8]) -> Option<Link> {
     const IFLA_BRPORT_MODE: u16 = 4;
+    const IFLA_VXLAN_ID: u16 = 1;
     const IFLA_VXLAN_PORT: u16 = 15;
     let header = LinkHeader::parse(payload).ok()?;
     let attributes = Attributes(payload.get(16..)?);
@@ -97,6 +98,7 @@ fn link(payload: &[u8]) -> Option<Link> {
         Some("bridge") => LinkKind::Bridge,
         Some("vxlan") => LinkKind::Vxlan {
             port: info.nested(libc::IFLA_INFO_DATA).array(IFLA_VXLAN_PORT).map_or(0, u16::from_be_bytes),
+            vni: info.nested(libc::IFLA_INFO_DATA).array(IFLA_VXLAN_ID).map(u32::from_ne_bytes).filter(|&vni| vni != 0),
         },
         Some(_) => LinkKind::Other,
     };

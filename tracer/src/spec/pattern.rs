@@ -1,5 +1,7 @@
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
+use serde::{Deserialize, Serialize};
+
 use super::{SpecError, tidy};
 use crate::trace::ObjectName;
 
@@ -8,7 +10,7 @@ const MAX_LISTED: usize = 5;
 const LIKENESS: f64 = 0.7;
 
 /// `NAMESPACE/NAME` or just `NAME`, where the start of the name will do.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamePattern {
     namespace: Option<String>,
     prefix: String,
@@ -29,6 +31,12 @@ impl FromStr for NamePattern {
     }
 }
 
+impl From<&ObjectName> for NamePattern {
+    fn from(name: &ObjectName) -> Self {
+        Self { namespace: Some(name.namespace.to_string()), prefix: name.name.to_string() }
+    }
+}
+
 impl fmt::Display for NamePattern {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.namespace {
@@ -40,12 +48,12 @@ impl fmt::Display for NamePattern {
 
 impl NamePattern {
     pub fn matches(&self, name: &ObjectName) -> bool {
-        self.namespace.as_ref().is_none_or(|namespace| *namespace == name.namespace)
+        self.namespace.as_ref().is_none_or(|namespace| **namespace == *name.namespace)
             && name.name.starts_with(&self.prefix)
     }
 
     pub fn matches_whole(&self, name: &ObjectName) -> bool {
-        self.matches(name) && name.name == self.prefix
+        self.matches(name) && *name.name == self.prefix
     }
 
     /// The one name that is meant. A whole name wins over longer ones that start with it.

@@ -1,10 +1,57 @@
-//! The connection that `why` makes, as its own socket saw it.
+//! What `why` does, and what its own sockets see.
 
-use std::io;
+use std::{io, net::IpAddr, time::Duration};
 
-use super::{Endpoint, NetnsId, Protocol};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+use super::{Endpoint, NetnsId, Protocol, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum InquiryStep {
+    /// The pod cannot send at all. `has_namespace` is false when even its sandbox is gone.
+    NoAddress {
+        source: String,
+        destination: String,
+        protocol: Protocol,
+        has_namespace: bool,
+    },
+    Attempt(Attempt),
+    /// News from the latest attempt's socket.
+    Outcome(SocketOutcome),
+    /// The attempts so far were queries for this name.
+    Lookup {
+        name: String,
+        server: Endpoint,
+        result: Lookup,
+    },
+    /// The latest attempt was for this Service, which only DNS knows.
+    Service {
+        label: String,
+        protocol: Protocol,
+        port: u16,
+    },
+    /// The attempts were this pod's basic checks, and the faults in the node's state go with them.
+    Checkup {
+        pod: String,
+    },
+    Done,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Lookup {
+    Resolved {
+        whole_name: String,
+        address: IpAddr,
+    },
+    /// No server got the last query.
+    Undelivered,
+    /// For each of these names.
+    NoSuchName(Vec<String>),
+    /// With this response code.
+    Error(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Attempt {
     /// What to call the pod or node that it starts from.
     pub source: String,
@@ -12,10 +59,12 @@ pub struct Attempt {
     pub protocol: Protocol,
     pub local_port: u16,
     pub target: Endpoint,
-    pub outcome: SocketOutcome,
+    pub started: Time,
+    /// How long the user wants silence waited out.
+    pub timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SocketOutcome {
     Waiting,
     Answered,
@@ -24,9 +73,9 @@ pub enum SocketOutcome {
     Failed(SocketError),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SocketError {
-    pub kind: io::ErrorKind,
+    pub was_refused: bool,
     /// As the application would have printed it.
     pub message: String,
 }
@@ -34,6 +83,7 @@ pub struct SocketError {
 impl From<io::Error> for SocketError {
     fn from(error: io::Error) -> Self {
         let text = error.to_string();
-        Self { kind: error.kind(), message: text.split(" (os error").next().unwrap_or(&text).to_owned() }
+        let message = text.split(" (os error").next().unwrap_or(&text).to_owned();
+        Self { was_refused: error.kind() == io::ErrorKind::ConnectionRefused, message }
     }
 }

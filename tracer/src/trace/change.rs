@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use serde::{Deserialize, Serialize};
+
 use super::{IfIndex, Link, Neighbour, Netns, NetnsId, Route, RouteKind, Rule, Time};
 
 #[derive(Clone, Debug)]
@@ -14,14 +16,14 @@ pub struct StateChange {
     pub author: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RoutingEntry {
     Rule(Rule),
     Route(Route),
 }
 
 /// A rise of one of a network card's counters of packets that went over an allowance.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Excess {
     /// When the counter was read.
     pub time: Time,

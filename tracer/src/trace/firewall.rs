@@ -2,12 +2,14 @@
 
 use std::{fmt, net::IpAddr};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ruleset {
     pub tables: Vec<FirewallTable>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Backend {
     Nftables,
     IptablesNft,
@@ -24,14 +26,14 @@ impl fmt::Display for Backend {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TableFamily {
     Ip,
     Ip6,
     Inet,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FirewallTable {
     pub backend: Backend,
     pub family: TableFamily,
@@ -47,14 +49,14 @@ impl FirewallTable {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {
     pub name: String,
     pub base: Option<BaseChain>,
     pub rules: Vec<FirewallRule>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BaseChain {
     pub hook: u8,
     pub priority: i32,
@@ -62,7 +64,7 @@ pub struct BaseChain {
     pub policy_drops: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FirewallRule {
     /// nftables' number for it.
     pub handle: Option<u64>,
@@ -93,7 +95,7 @@ impl FirewallRule {
 }
 
 /// Values have the bytes that nftables would have in a register.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Field {
     Network {
         offset: usize,
@@ -143,7 +145,7 @@ pub mod connection_state {
     pub const UNTRACKED: u32 = 64;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Condition {
     /// The start of the masked field lies in one of the inclusive ranges.
     Compare {
@@ -168,7 +170,7 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
     Accept,
     Drop,
@@ -201,14 +203,14 @@ pub enum Action {
     Final(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamedSet {
     pub name: String,
     pub has_intervals: bool,
     pub elements: Vec<SetElement>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SetElement {
     /// The fields one after the other, each padded to four bytes if there are several.
     pub key: Vec<u8>,

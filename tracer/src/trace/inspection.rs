@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Endpoint, IfIndex, NetnsId, Protocol, Ruleset, Time};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inspection {
     pub netns: NetnsId,
     /// When the reading began.
@@ -39,14 +41,14 @@ impl Inspection {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableUse {
     pub entries: i64,
     pub limit: i64,
 }
 
 /// A qdisc.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Queue {
     pub device: IfIndex,
     /// Its kind and main setting, as `tc` prints them.
@@ -55,7 +57,7 @@ pub struct Queue {
 }
 
 /// IPVS's name for one address and port of a Service.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VirtualService {
     pub protocol: Protocol,
     pub endpoint: Endpoint,
@@ -69,7 +71,7 @@ impl fmt::Display for VirtualService {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listener {
     pub protocol: Protocol,
     pub endpoint: Endpoint,
@@ -77,7 +79,7 @@ pub struct Listener {
     pub queued: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TcProgram {
     pub device: IfIndex,
     pub on_ingress: bool,

@@ -15,6 +15,8 @@ mod time;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub use attempt::*;
 pub use change::*;
 pub use coverage::*;
@@ -28,7 +30,7 @@ pub use sighting::*;
 pub use state::*;
 pub use time::*;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     /// Comes first.
     Node {
@@ -48,7 +50,14 @@ pub enum Record {
     Pods(Arc<[Pod]>),
     Services(Arc<[Service]>),
     Inspection(Arc<Inspection>),
-    Sighting(Box<Sighting>),
+    /// What the kernel reports from now on.
+    Selection(Selection),
+    Inquiry(InquiryStep),
+    // A recording has a compact form for these two.
+    #[serde(skip)]
+    Sighting(Arc<Sighting>),
+    #[serde(skip)]
+    Tally(Tally),
     Verdict(HookVerdict),
     /// An nftables rule matched the packet in this buffer.
     RuleActed {
@@ -56,7 +65,6 @@ pub enum Record {
         handle: u64,
     },
     Route(RouteStep),
-    Tally(Tally),
     /// This many more events were lost before `time`.
     Lost {
         time: Time,
@@ -64,4 +72,11 @@ pub enum Record {
     },
     /// Every event before this time has been delivered.
     Tick(Time),
+}
+
+impl Record {
+    /// Whether a probe made it.
+    pub fn is_event(&self) -> bool {
+        matches!(self, Self::Sighting(_) | Self::Verdict(_) | Self::RuleActed { .. } | Self::Route(_) | Self::Tally(_))
+    }
 }

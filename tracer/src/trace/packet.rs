@@ -2,12 +2,13 @@
 
 use std::{
     fmt,
+    hash::{Hash, Hasher},
     net::{IpAddr, SocketAddr},
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     Tcp,
@@ -41,7 +42,7 @@ impl fmt::Display for Protocol {
 }
 
 /// For ICMP, the port is the echo identifier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Endpoint {
     pub address: IpAddr,
     pub port: u16,
@@ -51,6 +52,17 @@ impl Endpoint {
     /// With its port, unless the protocol has none.
     pub fn label(self, protocol: Protocol) -> String {
         if protocol == Protocol::Icmp { self.address.to_string() } else { self.to_string() }
+    }
+}
+
+/// In one write, since flows are looked up by their ends several times for every packet.
+impl Hash for Endpoint {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let (high, low) = match self.address {
+            IpAddr::V4(v4) => (0, v4.to_bits().into()),
+            IpAddr::V6(v6) => ((v6.to_bits() >> 64) as u64, v6.to_bits() as u64),
+        };
+        hasher.write_u64(high.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ low ^ u64::from(self.port) << 48);
     }
 }
 
@@ -72,7 +84,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tuple {
     pub protocol: Protocol,
     pub src: Endpoint,
@@ -97,7 +109,7 @@ impl fmt::Display for Tuple {
 }
 
 /// The innermost packet. An ICMP error has the reversed tuple of the packet it is about, so it reads as a reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Packet {
     pub tuple: Tuple,
     pub content: Content,
@@ -108,6 +120,8 @@ pub struct Packet {
     pub length: u32,
     /// Bytes after the transport header.
     pub payload: u32,
+    /// The payload of each packet that an offload cuts it into, or merged it from; else 0.
+    pub segment_size: u16,
     /// Equal for equal datagrams within one trace; it cannot be turned back into their bytes.
     pub digest: Option<u32>,
     pub tunnel: Option<Tunnel>,
@@ -119,6 +133,21 @@ impl Packet {
         match self.content {
             Content::IcmpError(error) => error.reporter,
             _ => self.tuple.src.address,
+        }
+    }
+
+    /// Its size on the wire, from the outermost IP header on.
+    pub fn wire_length(&self) -> u32 {
+        let cut = if self.segment_size == 0 { 0 } else { self.payload.saturating_sub(self.segment_size.into()) };
+        let wrapping = self.tunnel.map_or(0, |outer| if outer.src.address.is_ipv4() { 50 } else { 70 });
+        self.length.saturating_sub(cut).saturating_add(wrapping)
+    }
+
+    /// The source and the destination in its outermost IP header.
+    pub fn wire_ends(&self) -> (IpAddr, IpAddr) {
+        match self.tunnel {
+            Some(outer) if !outer.is_quoted => (outer.src.address, outer.dst.address),
+            outer => (self.sender(), outer.map_or(self.tuple.dst, |outer| outer.dst).address),
         }
     }
 
@@ -137,7 +166,7 @@ impl Packet {
     /// The acknowledgement that would cover this TCP segment.
     pub fn seq_end(&self) -> Option<u32> {
         let segment = self.segment()?;
-        Some(segment.seq.wrapping_add(self.payload + u32::from(segment.syn) + u32::from(segment.fin)))
+        Some(segment.seq.wrapping_add(self.payload).wrapping_add(u32::from(segment.syn) + u32::from(segment.fin)))
     }
 
     /// Whether it carries the first byte of another TCP segment.
@@ -160,7 +189,7 @@ impl Packet {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Content {
     Tcp(Segment),
     Udp,
@@ -169,7 +198,7 @@ pub enum Content {
     IcmpError(IcmpError),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Segment {
     pub seq: u32,
     pub ack: Option<u32>,
@@ -185,7 +214,7 @@ impl Segment {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct IcmpError {
     pub reporter: IpAddr,
     pub kind: u8,
@@ -228,7 +257,7 @@ impl fmt::Display for IcmpError {
 }
 
 /// The VXLAN packet around another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tunnel {
     pub src: Endpoint,
     pub dst: Endpoint,

@@ -3,10 +3,11 @@
 use std::{fmt, net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use super::{BufferId, IfIndex, NetnsId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableId(pub u32);
 
 impl TableId {
@@ -28,7 +29,7 @@ impl fmt::Display for TableId {
 }
 
 /// An `ip rule`. A selector that is `None` matches everything.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rule {
     pub priority: u32,
     /// The zero-length prefix of the rule's family when it names no source.
@@ -68,7 +69,7 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RuleAction {
     Lookup(TableId),
     Goto(u32),
@@ -77,7 +78,7 @@ pub enum RuleAction {
 }
 
 /// The kinds of rule and route that discard packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Rejection {
     Blackhole,
     Unreachable,
@@ -94,7 +95,7 @@ impl fmt::Display for Rejection {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Route {
     pub table: TableId,
     pub dst: IpNet,
@@ -138,7 +139,7 @@ impl Route {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RouteKind {
     Unicast,
     Local,
@@ -146,14 +147,14 @@ pub enum RouteKind {
     Reject(Rejection),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NextHop {
     pub device: IfIndex,
     pub gateway: Option<IpAddr>,
 }
 
 /// What a route lookup was asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RouteKey {
     pub src: IpAddr,
     pub dst: IpAddr,
@@ -162,7 +163,7 @@ pub struct RouteKey {
     pub ingress: IfIndex,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RouteStep {
     /// `None` when a socket asked ahead of its packet.
     pub buffer: Option<BufferId>,
@@ -171,7 +172,7 @@ pub struct RouteStep {
     pub action: RouteAction,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RouteAction {
     /// A rule matched.
     Rule {
@@ -183,7 +184,7 @@ pub enum RouteAction {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LookupResult {
     Miss,
     Found(NextHop),

@@ -2,12 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{IfIndex, Mac, NetnsId, Packet, Time, Tuple};
 
 /// Stands for an skb's address without revealing it. The kernel reuses addresses at once, so it names no packet alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BufferId(pub u64);
 
 /// One packet at one point.
@@ -37,7 +37,7 @@ pub struct Sighting {
     pub repeat: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Point {
     Receive(Observer),
     Transmit(Observer),
@@ -47,7 +47,7 @@ pub enum Point {
     Drop(DropSite),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Observer {
     Tc,
@@ -55,7 +55,7 @@ pub enum Observer {
     Kprobe,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DropSite {
     /// The kernel's name for the reason, less `SKB_DROP_REASON_`. `None` if it gave none.
     pub reason: Option<Arc<str>>,
@@ -69,7 +69,7 @@ pub struct DropSite {
     pub tc_code: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NetfilterHook {
     pub family: u8,
     pub number: u8,
@@ -112,16 +112,16 @@ impl fmt::Display for NetfilterHook {
 }
 
 /// Names one run of a netfilter hook.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HookCall(pub u64);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct HookVerdict {
     pub call: HookCall,
     pub result: HookResult,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HookResult {
     Accept,
@@ -131,7 +131,7 @@ pub enum HookResult {
 }
 
 /// The connection that conntrack assigned the packet to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conntrack {
     pub original: Tuple,
     pub reply: Tuple,
@@ -145,7 +145,7 @@ impl Conntrack {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub dst: Mac,
     pub src: Mac,
@@ -153,7 +153,7 @@ pub struct Frame {
     pub device: Mac,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub packets: u64,
     pub bytes: u64,

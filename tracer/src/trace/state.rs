@@ -9,13 +9,14 @@ use std::{
 use foldhash::HashMap;
 
 use super::{
-    Coverage, Endpoint, Excess, IfIndex, Inspection, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Service,
-    ServiceEntry, StateChange, Subject, Time, differences,
+    Coverage, Endpoint, Excess, IfIndex, Inspection, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Selection,
+    Service, ServiceEntry, Sighting, StateChange, Subject, Time, differences,
 };
 
 /// Links that are gone keep their names for packets still being explained, up to this many.
 const MAX_DEPARTED_LINKS: usize = 4096;
 const MAX_CHANGES: usize = 1000;
+const MAX_CLUSTER_IPS: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeState {
@@ -24,6 +25,8 @@ pub struct NodeState {
     pub coverage: Coverage,
     pub pods: Arc<[Pod]>,
     pub services: Arc<[Service]>,
+    /// What the kernel reports, and since when.
+    pub selection: Option<(Time, Selection)>,
     pub lost_events: u64,
     pub last_loss: Option<Time>,
     pub now: Time,
@@ -96,6 +99,7 @@ impl NodeState {
             }
             Record::Excess(excess) => {
                 self.excesses.retain(|known| (known.device, &known.counter) != (excess.device, &excess.counter));
+                self.excesses.drain(..self.excesses.len().saturating_sub(MAX_CHANGES));
                 self.excesses.push(excess.clone());
             }
             Record::Pods(pods) => self.pods = pods.clone(),
@@ -104,6 +108,9 @@ impl NodeState {
                 self.service_index =
                     services.iter().enumerate().map(|(index, service)| (key(service), index)).collect();
                 self.services = services.clone();
+                if self.cluster_ips.len() > MAX_CLUSTER_IPS {
+                    self.cluster_ips.clear();
+                }
                 let cluster_ips = services.iter().filter(|service| matches!(service.entry, ServiceEntry::ClusterIp(_)));
                 self.cluster_ips.extend(cluster_ips.filter_map(|service| service.entry.address()));
             }
@@ -111,16 +118,34 @@ impl NodeState {
                 self.inspections.insert(inspection.netns, inspection.clone());
             }
             Record::Lost { time, events } => {
-                self.lost_events += events;
+                self.lost_events = self.lost_events.saturating_add(*events);
                 self.last_loss = Some(*time);
             }
+            Record::Selection(selection) => self.selection = Some((self.now, selection.clone())),
             Record::Tick(time) => self.now = *time,
             Record::Sighting(_)
             | Record::Verdict(_)
             | Record::RuleActed { .. }
             | Record::Route(_)
-            | Record::Tally(_) => {}
+            | Record::Tally(_)
+            | Record::Inquiry(_) => {}
         }
+    }
+
+    /// Records that add up to this state, less its history.
+    pub fn records(&self) -> Vec<Record> {
+        let mut records = vec![Record::Node { name: self.name.clone(), netns: self.node.id }];
+        records.extend([&self.node].into_iter().chain(self.pod_namespaces.values()).cloned().map(Record::Netns));
+        records.extend([
+            Record::Pods(self.pods.clone()),
+            Record::Services(self.services.clone()),
+            Record::Coverage(self.coverage.clone()),
+        ]);
+        records.extend(self.selection.clone().map(|(_, selection)| Record::Selection(selection)));
+        records.extend(self.inspections.values().cloned().map(Record::Inspection));
+        records.extend(self.last_loss.map(|time| Record::Lost { time, events: self.lost_events }));
+        records.push(Record::Tick(self.now));
+        records
     }
 
     fn remember_links(&mut self, old: &Netns) {
@@ -175,6 +200,30 @@ impl NodeState {
             LinkKind::Veth if joins_a_pod() => Role::PodLink,
             LinkKind::Veth | LinkKind::Physical | LinkKind::Other => Role::Uplink,
         })
+    }
+
+    /// `None` for a device that the state does not have yet.
+    pub fn device_kind(&self, netns: NetnsId, index: IfIndex) -> Option<&'static str> {
+        Some(match self.role(netns, index)? {
+            Role::Loopback => "loopback",
+            Role::PodLink | Role::Internal => "veth",
+            Role::Bridge => "bridge",
+            Role::Tunnel => "VXLAN",
+            Role::Uplink if self.link(netns, index)?.kind == LinkKind::Other => "device",
+            Role::Uplink if self.pods.iter().any(|pod| pod.eni.is_some()) => "ENI",
+            Role::Uplink => "uplink",
+        })
+    }
+
+    /// Whether the node or one of its pods has this address.
+    pub fn hosts(&self, address: IpAddr) -> bool {
+        self.node.holder_of(address).is_some() || self.pod_at(address).is_some()
+    }
+
+    /// Whether the sighting is at a device that leads out of sight.
+    pub fn is_at_uplink(&self, sighting: &Sighting) -> bool {
+        sighting.netns == Some(self.node.id)
+            && sighting.device.and_then(|device| self.role(self.node.id, device)) == Some(Role::Uplink)
     }
 
     pub fn pod_in(&self, netns: NetnsId) -> Option<&Pod> {

@@ -1,9 +1,13 @@
 //! Findings and flows, for people and for programs.
 
+pub mod about;
 mod clean;
 pub mod json;
+pub mod markdown;
+pub mod pcapng;
 mod repeats;
 mod sheet;
+mod stations;
 pub mod text;
 pub mod tui;
 

@@ -14,7 +14,7 @@ const QUIET: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Repeats {
-    printed: HashMap<(Verdict, String, String), Time>,
+    printed: HashMap<String, Time>,
     last_sweep: Time,
 }
 
@@ -28,8 +28,8 @@ impl Repeats {
         if finding.verdict == Verdict::Delivered {
             return true;
         }
-        let ends = format!("{} {} {}", finding.protocol, finding.source, finding.destination);
-        let printed = self.printed.entry((finding.verdict, ends, finding.summary.clone())).or_default();
+
+        let printed = self.printed.entry(finding.likeness()).or_default();
         let is_news = *printed == Time::default() || now.since(*printed) >= QUIET;
         if is_news {
             *printed = now;

@@ -6,6 +6,7 @@ use super::clean;
 use crate::{
     diagnose::{Basis, Finding, Hop, HopStep, Verdict},
     flow::Direction,
+    playback::{Report, Reported},
     trace::{HookResult, MissingProbe},
 };
 
@@ -17,6 +18,7 @@ pub enum Tone {
     Good,
     Doubtful,
     Bad,
+    Selected,
 }
 
 impl Tone {
@@ -34,6 +36,31 @@ pub type Line = Vec<(Tone, String)>;
 
 const FIX_INDENT: &str = "          ";
 
+/// A report names this many of the other flows that one fault has hit.
+pub const MAX_ALIKE: usize = 5;
+
+pub fn is_same_fault(one: &Finding, other: &Finding) -> bool {
+    (one.cause, &one.node, &one.fix.now) == (other.cause, &other.node, &other.fix.now)
+        && (one.source == other.source || one.destination == other.destination)
+}
+
+/// Each fault's first finding, with the others that need no explanation of their own.
+pub fn by_fault(report: &Report, keep_apart: bool) -> Vec<(&Reported, Vec<&Reported>)> {
+    let mut faults: Vec<(&Reported, Vec<_>)> = Vec::new();
+    for reported in &report.findings {
+        match faults.iter_mut().find(|(first, _)| !keep_apart && is_same_fault(&first.finding, &reported.finding)) {
+            Some((_, alike)) => alike.push(reported),
+            None => faults.push((reported, Vec::new())),
+        }
+    }
+    faults
+}
+
+/// Sentences end with a full stop, and commands do not.
+pub fn is_command(advice: &str) -> bool {
+    !advice.ends_with('.')
+}
+
 pub fn title(finding: &Finding) -> Line {
     vec![
         (Tone::of(finding.verdict), finding.verdict.to_string()),
@@ -48,8 +75,8 @@ pub fn summary(finding: &Finding, width: usize) -> Vec<Line> {
 
 pub fn fix(finding: &Finding, width: usize) -> Vec<Line> {
     let room = width.saturating_sub(FIX_INDENT.len());
-    // Sentences end with a full stop. Commands do not, and stay on one line so that they can be copied.
-    let lines = |text: &String| if text.ends_with('.') { wrap(text, room) } else { vec![clean(text).into_owned()] };
+    // A command stays on one line, so that it can be copied.
+    let lines = |text: &String| if is_command(text) { vec![clean(text).into_owned()] } else { wrap(text, room) };
     let now: Vec<_> = finding.fix.now.iter().flat_map(lines).collect();
     let for_good: Vec<_> = finding.fix.for_good.iter().flat_map(lines).collect();
     [
@@ -62,9 +89,15 @@ pub fn fix(finding: &Finding, width: usize) -> Vec<Line> {
 }
 
 pub fn evidence(finding: &Finding, width: usize) -> Vec<Line> {
-    let room = width.saturating_sub(FIX_INDENT.len());
-    let label = |basis| if basis == Basis::Observed { "observed" } else { "inferred" };
-    finding.evidence.iter().flat_map(|evidence| labelled(label(evidence.basis), wrap(&evidence.text, room))).collect()
+    finding.evidence.iter().flat_map(|evidence| paragraph(basis(evidence.basis), &evidence.text, width)).collect()
+}
+
+pub fn basis(basis: Basis) -> &'static str {
+    if basis == Basis::Observed { "observed" } else { "inferred" }
+}
+
+pub fn paragraph(label: &str, text: &str, width: usize) -> Vec<Line> {
+    labelled(label, wrap(text, width.saturating_sub(FIX_INDENT.len())))
 }
 
 /// What podpath could not see, a sentence for each reason.
@@ -77,7 +110,7 @@ pub fn coverage_notes(missing: &[MissingProbe], lost_events: u64) -> Vec<String>
     lost.into_iter().chain(missing.chunk_by(|a, b| a.why == b.why).map(note)).collect()
 }
 
-fn labelled(label: &str, lines: Vec<String>) -> Vec<Line> {
+pub fn labelled(label: &str, lines: Vec<String>) -> Vec<Line> {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
     labels
         .zip(lines)
@@ -99,6 +132,7 @@ pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
     let widest =
         |texts: &mut dyn Iterator<Item = &str>| texts.map(|text| display_width(&clean(text))).max().unwrap_or(0);
     let name_width = widest(&mut hops.iter().map(|hop| hop.name.as_str()));
+    let place_width = widest(&mut hops.iter().map(|hop| hop.place)).max(4) + 2;
     let label_width = widest(&mut told.iter().map(|(label, _)| label.as_str()));
     let pad = |text: &str, width: usize| {
         let text = clean(text);
@@ -118,7 +152,7 @@ pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
             texts[0] += &format!("  {packet}");
         }
         let is_end = last_own == Some(index);
-        if is_end {
+        if is_end && hop.place != "network" {
             texts[0] += ", nothing came back";
         }
         let tone = if is_end || matches!(hop.step, HopStep::Drop { .. }) { Tone::Bad } else { Tone::Plain };
@@ -126,7 +160,7 @@ pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
         for (row, text) in texts.iter().enumerate() {
             let (place, name) = if is_new_place && row == 0 { (hop.place, hop.name.as_str()) } else { ("", "") };
             lines.push(vec![
-                (Tone::Faint, format!("  {place:6}")),
+                (Tone::Faint, format!("  {place:place_width$}")),
                 (Tone::Plain, pad(name, name_width)),
                 (tone, pad(if row == 0 { &label } else { "" }, label_width)),
                 (tone, clean(text).into_owned()),
@@ -137,7 +171,7 @@ pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
 }
 
 /// A label, and at least one line of text.
-fn tell(hop: &Hop) -> (String, Vec<String>) {
+pub fn tell(hop: &Hop) -> (String, Vec<String>) {
     let (label, mut lines) = tell_step(hop);
     match (&hop.by, &hop.step) {
         (None, _) => {}
@@ -157,6 +191,8 @@ fn tell_step(hop: &Hop) -> (String, Vec<String>) {
         HopStep::Snat { to, .. } if hop.direction == Direction::Reply => one("un-DNAT", format!("from {to}")),
         HopStep::Dnat { to, .. } => one("DNAT", format!("to {to}")),
         HopStep::Snat { to, .. } => one("SNAT", format!("from {to}")),
+        HopStep::Network { to, arrived: true, .. } => one("", format!("to {to}")),
+        HopStep::Network { to, .. } => one("LOST", format!("never reached {to}")),
         HopStep::Redirect { device } => one("tc", format!("redirected to {device}")),
         HopStep::Bridge { device } => one(device, "bridged, not routed".to_owned()),
         HopStep::Route(route) => {
@@ -168,15 +204,7 @@ fn tell_step(hop: &Hop) -> (String, Vec<String>) {
             }
             ("route".to_owned(), lines)
         }
-        HopStep::Netfilter { hook, verdict } => {
-            let verdict = match verdict {
-                Some(HookResult::Accept) => "accept",
-                Some(HookResult::Drop) => "drop",
-                Some(HookResult::Taken) => "taken over",
-                None => "verdict not seen",
-            };
-            one("netfilter", format!("{hook}: {verdict}"))
-        }
+        HopStep::Netfilter { hook, verdict } => one("netfilter", format!("{hook}: {}", hook_verdict(*verdict))),
         HopStep::Wrap { tunnel, .. } => one(
             "VXLAN",
             tunnel
@@ -194,5 +222,14 @@ fn tell_step(hop: &Hop) -> (String, Vec<String>) {
             let place = function.as_ref().map(|function| format!(" in {function}")).unwrap_or_default();
             one("DROP", format!("{}{inferred}{place}", reason.as_deref().unwrap_or("no reason given,")))
         }
+    }
+}
+
+pub fn hook_verdict(verdict: Option<HookResult>) -> &'static str {
+    match verdict {
+        Some(HookResult::Accept) => "accept",
+        Some(HookResult::Drop) => "drop",
+        Some(HookResult::Taken) => "taken over",
+        None => "verdict not seen",
     }
 }

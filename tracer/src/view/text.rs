@@ -3,11 +3,12 @@
 use anstyle::{AnsiColor, Style};
 
 use super::{
-    clean,
+    about, clean,
     sheet::{self, Line, Tone},
 };
 use crate::{
     diagnose::{Finding, Verdict},
+    playback::{About, Report},
     trace::Feature,
 };
 
@@ -28,9 +29,7 @@ pub fn list(findings: &[Finding], kernel: Option<&[Feature]>, width: usize, verb
     };
     let mut sections = vec![kernel.unwrap_or_default().iter().map(feature).collect()];
     for (index, finding) in findings.iter().enumerate() {
-        let is_told = findings[..index].iter().any(|earlier| {
-            (earlier.cause, &earlier.source, &earlier.fix.now) == (finding.cause, &finding.source, &finding.fix.now)
-        });
+        let is_told = findings[..index].iter().any(|earlier| sheet::is_same_fault(earlier, finding));
         let is_brief = (is_told || finding.verdict == Verdict::Delivered) && !verbose;
         sections.extend(if is_brief { vec![vec![sheet::title(finding)]] } else { body(finding, width, verbose) });
     }
@@ -38,6 +37,34 @@ pub fn list(findings: &[Finding], kernel: Option<&[Feature]>, width: usize, verb
         Some(last) => notes(last, width),
         None => vec![vec![(Tone::Plain, "The node's state shows no fault.".to_owned())]],
     });
+    join(sections)
+}
+
+pub fn report(report: &Report, width: usize, verbose: bool) -> String {
+    let recording = |about: &About| {
+        let indented = |text: String| {
+            sheet::wrap(&text, width.saturating_sub(2)).into_iter().map(|line| vec![(Tone::Faint, format!("  {line}"))])
+        };
+        let first = vec![
+            (Tone::Strong, clean(&about.node).into_owned()),
+            (Tone::Plain, format!("  {}", clean(&about::extent(about)))),
+        ];
+        [first].into_iter().chain([about::software(about)].into_iter().chain(about::notes(about)).flat_map(indented))
+    };
+    let mut sections = vec![report.recordings.iter().flat_map(recording).collect()];
+    for (first, alike) in sheet::by_fault(report, verbose) {
+        let mut told = body(&first.finding, width, verbose);
+        told[0].push(vec![(Tone::Faint, about::occurrence(first))]);
+        sections.extend(told);
+        let also = alike
+            .iter()
+            .take(sheet::MAX_ALIKE)
+            .map(|other| format!("{} -> {}", other.finding.source, other.finding.destination));
+        let more = alike.len().checked_sub(sheet::MAX_ALIKE + 1).map(|rest| format!("and {} more", rest + 1));
+        sections.push(sheet::labelled("Also", also.chain(more).map(|text| clean(&text).into_owned()).collect()));
+    }
+    sections.extend(report.passed.iter().flat_map(|finding| body(finding, width, verbose)));
+    sections.push(vec![vec![(Tone::Plain, about::totals(report))]]);
     join(sections)
 }
 
@@ -78,8 +105,9 @@ fn paint(line: &Line) -> String {
             Tone::Plain => Style::new(),
             Tone::Faint => Style::new().dimmed(),
             Tone::Strong => Style::new().bold(),
+            Tone::Selected => Style::new().invert(),
             Tone::Good => AnsiColor::Green.on_default().bold(),
-            Tone::Doubtful => AnsiColor::Yellow.on_default().bold(),
+            Tone::Doubtful => AnsiColor::Magenta.on_default().bold(),
             Tone::Bad => AnsiColor::Red.on_default().bold(),
         };
         format!("{style}{text}{style:#}")

@@ -1,21 +1,24 @@
 //! `podpath why POD [TARGET]`.
 
+mod minutes;
 mod prober;
 
-use std::{net::IpAddr, path::Path, time::Duration};
+use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use self::prober::Prober;
-use super::{Common, Exit, notice, parse_duration};
+use self::{minutes::Minutes, prober::Prober};
+use super::{Common, Exit, notice, parse_duration, session::Saving};
 use crate::{
-    diagnose::{self, Finding, Patience},
+    capture,
+    diagnose::{self, Finding},
     kube::Resolver,
     live::{self, Origin, Survey, dns},
     node::NetnsHandle,
+    recording::Output,
     spec::{PodSpec, SpecError, TargetSpec},
-    trace::{Endpoint, Protocol},
+    trace::{Endpoint, InquiryStep, Protocol, Record, Tuple},
 };
 
 #[derive(Args)]
@@ -31,6 +34,8 @@ pub struct Options {
     /// How long to wait for an answer [default: 3s, or 5s while a neighbour is being resolved]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    saving: Saving,
 }
 
 /// The pod that asks.
@@ -39,7 +44,8 @@ struct Asker {
     label: String,
     netns: NetnsHandle,
     addresses: Vec<IpAddr>,
-    patience: Patience,
+    timeout: Option<Duration>,
+    output: Option<Output>,
 }
 
 pub fn run(options: &Options, common: &Common) -> Result<Exit> {
@@ -52,46 +58,58 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     let target = options.target.as_deref().map(parse).transpose()?;
     let protocol = if options.udp { Protocol::Udp } else { Protocol::Tcp };
 
+    let (output, mut survey) = (options.saving.prepare()?, common.survey()?);
+    let (source, netns) = match live::locate(&mut survey, &pod)? {
+        Origin::Namespace { label, netns } => (label, Some(netns)),
+        Origin::NoSandbox { name } => (name.to_string(), None),
+    };
+    let own = netns.as_ref().map(|netns| survey.state().netns(netns.id).context("the pod went away")).transpose()?;
+    let addresses: Vec<_> = own.iter().flat_map(|own| own.reachable_addresses()).collect();
+    let (has_namespace, is_loopback) =
+        (netns.is_some(), matches!(target, Some(TargetSpec::Address(endpoint)) if endpoint.address.is_loopback()));
+    let Some(netns) = netns.filter(|_| !addresses.is_empty() || is_loopback) else {
+        let mut minutes = Minutes::new(Minutes::header(&survey, output))?;
+        survey
+            .take_records()
+            .into_iter()
+            .chain([Record::Tick(capture::now())])
+            .for_each(|record| minutes.apply(record));
+        let destination = target.as_ref().map_or("any".to_owned(), ToString::to_string);
+        minutes.note(InquiryStep::NoAddress { source, destination, protocol, has_namespace });
+        return minutes.answer(common, target.is_none());
+    };
+    let asker = Asker { survey, label: source, netns, addresses, timeout: options.timeout, output };
+    let mut prober = match &target {
+        Some(target) => asker.ask(target, protocol)?,
+        None => asker.check_basics()?,
+    };
+    // Before the prober detaches its probes, which takes a while.
+    prober.minutes.answer(common, target.is_none())
+}
+
+/// For a flow that was seen live. It prints nothing.
+pub fn again(Tuple { protocol, src, dst }: Tuple, common: &Common) -> Result<Arc<Finding>> {
     let mut survey = common.survey()?;
-    let origin = live::locate(&mut survey, &pod)?;
-    let no_address = |source, has_namespace| {
-        let finding = diagnose::without_address(
-            survey.state(),
-            (source, target.as_ref().map_or("any".to_owned(), ToString::to_string)),
-            protocol,
-            has_namespace,
-        );
-        if target.is_some() { common.answer(&finding) } else { common.answer_all(&[finding], None) }
+    let Origin::Namespace { label, netns } = live::locate(&mut survey, &PodSpec::Address(src.address))? else {
+        bail!("its pod is gone")
     };
-    let (label, netns) = match origin {
-        Origin::Namespace { label, netns } => (label, netns),
-        Origin::NoSandbox { name } => return no_address(name.to_string(), false),
-    };
-    let addresses: Vec<_> =
-        survey.state().netns(netns.id).context("the pod went away")?.reachable_addresses().collect();
-    if addresses.is_empty() && !matches!(target, Some(TargetSpec::Address(endpoint)) if endpoint.address.is_loopback())
-    {
-        return no_address(label, true);
-    }
-    let asker = Asker { survey, label, netns, addresses, patience: Patience::new(options.timeout) };
-    match target {
-        Some(target) => asker.ask(&target, protocol, common),
-        None => asker.check_basics(common),
-    }
+    let mut prober =
+        Prober::start(Asker { survey, label, netns, addresses: vec![src.address], timeout: None, output: None })?;
+    prober.connect(protocol, dst)?;
+    Ok(prober.minutes.concluded().context("it came to no conclusion")?.clone().into())
 }
 
 impl Asker {
-    // In both, the answer is printed before the prober detaches its probes, which takes a while.
-    fn ask(self, target: &TargetSpec, protocol: Protocol, common: &Common) -> Result<Exit> {
+    fn ask(self, target: &TargetSpec, protocol: Protocol) -> Result<Prober> {
         if let TargetSpec::Host { name, port } = target
             && let Some(resolver) = self.resolver()
         {
             let mut prober = self.start(&format!("{target} ({protocol})"))?;
-            return common.answer(&prober.connect_by_name(&resolver, name, protocol, *port)?);
+            return prober.connect_by_name(&resolver, name, protocol, *port).map(|()| prober);
         }
         let endpoint = match target.resolve(self.survey.state(), protocol, &self.addresses) {
             Ok(endpoint) => endpoint,
-            Err(error) => return self.ask_unlisted(target, protocol, error, common),
+            Err(error) => return self.ask_unlisted(target, protocol, error),
         };
         let unasked = if matches!(target, TargetSpec::Host { .. }) {
             "; DNS settings not found, so DNS is not asked"
@@ -99,28 +117,25 @@ impl Asker {
             ""
         };
         let mut prober = self.start(&format!("{endpoint} ({protocol}{unasked})"))?;
-        common.answer(&prober.connect(protocol, endpoint)?)
+        prober.connect(protocol, endpoint).map(|()| prober)
     }
 
     /// No rule names a headless Service, or any Service under IPVS or Cilium, but DNS does.
-    fn ask_unlisted(self, target: &TargetSpec, protocol: Protocol, error: SpecError, common: &Common) -> Result<Exit> {
+    fn ask_unlisted(self, target: &TargetSpec, protocol: Protocol, error: SpecError) -> Result<Prober> {
         let Some(((name, port), resolver)) = target.in_dns(self.survey.state()).zip(self.resolver()) else {
             return Err(error.into());
         };
         let mut prober = self.start(&format!("{target} ({protocol}, by DNS)"))?;
-        let mut finding = prober.connect_by_name(&resolver, &name, protocol, port)?;
-        if finding.cause == diagnose::NO_SUCH_NAME {
+        prober.connect_by_name(&resolver, &name, protocol, port)?;
+        if prober.minutes.concluded().is_some_and(|finding| finding.cause == diagnose::NO_SUCH_NAME) {
             bail!("{error} (DNS has no address for {name} either)");
         }
-        if finding.destination.ends_with(&format!(":{port}")) && finding.protocol == protocol {
-            let address = std::mem::replace(&mut finding.destination, target.to_string());
-            finding.backend.get_or_insert(address);
-        }
-        common.answer(&finding)
+        prober.minutes.note(InquiryStep::Service { label: target.to_string(), protocol, port });
+        Ok(prober)
     }
 
     /// The gateway is checked from state, since most CNIs' gateways answer nothing, and by the packets that cross it.
-    fn check_basics(self, common: &Common) -> Result<Exit> {
+    fn check_basics(self) -> Result<Prober> {
         let service = |name: &str, protocol| {
             name.parse::<TargetSpec>().ok()?.resolve(self.survey.state(), protocol, &self.addresses).ok()
         };
@@ -132,16 +147,17 @@ impl Asker {
         if checks.iter().all(|(.., target)| target.is_none()) {
             bail!("neither the pod's DNS settings nor kube-proxy's rules say where DNS and the API are. Give a TARGET");
         }
-        let (faults, label) = (diagnose::examine(&self.survey.inspected_state()), self.label.clone());
+        let pod = self.label.clone();
         let mut prober = self.start("DNS and the API Service")?;
-        let mut findings: Vec<Finding> = Vec::new();
+        prober.inspect_node();
         for (what, protocol, target) in checks {
             match target {
-                Some(target) => findings.push(prober.connect(protocol, target)?),
+                Some(target) => prober.connect(protocol, target)?,
                 None => notice(format_args!("not checked: {what}, whose address is not on record here")),
             }
         }
-        common.answer_all(&diagnose::rank(&label, findings, faults), None)
+        prober.minutes.note(InquiryStep::Checkup { pod });
+        Ok(prober)
     }
 
     fn resolver(&self) -> Option<Resolver> {
@@ -159,7 +175,7 @@ impl Asker {
 
     fn start(self, target: &str) -> Result<Prober> {
         let announcement = format!("tracing {} -> {target} on {}", self.label, self.survey.state().name);
-        let prober = Prober::start(self.survey, self.netns, self.label, self.patience)?;
+        let prober = Prober::start(self)?;
         notice(announcement);
         Ok(prober)
     }

@@ -4,122 +4,132 @@ use std::{net::IpAddr, thread, time::Duration};
 
 use anyhow::{Context, Result};
 
+use super::{Asker, Minutes};
 use crate::{
-    capture::{self, Selection},
-    diagnose::{self, Analysis, Finding, Inquiry, Patience, Refusal, Verdict},
+    capture,
+    diagnose::Verdict,
     kube::Resolver,
-    live::{Connection, Interest, Live, Survey, dns},
+    live::{Connection, Interest, Live, dns},
     node::NetnsHandle,
-    trace::{Attempt, Endpoint, Protocol, SocketOutcome},
+    trace::{Attempt, Endpoint, InquiryStep, Lookup, Protocol, Record, Selection, SocketOutcome},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Prober {
     live: Live,
-    analysis: Analysis,
+    pub minutes: Minutes,
     netns: NetnsHandle,
     source: String,
-    patience: Patience,
+    timeout: Option<Duration>,
     /// The addresses that others can reach the pod by.
     reachable: Vec<IpAddr>,
 }
 
 impl Prober {
-    pub fn start(survey: Survey, netns: NetnsHandle, source: String, patience: Patience) -> Result<Self> {
+    pub fn start(Asker { survey, label, netns, addresses, timeout, output }: Asker) -> Result<Self> {
         let own = survey.state().netns(netns.id).context("the pod went away")?;
-        let reachable = own.reachable_addresses().collect();
-        let addresses = Some(own.addresses.iter().map(|held| held.address.addr().into()).collect());
+        let own = Some(own.addresses.iter().map(|held| held.address.addr().into()).collect());
+        let header = Minutes::header(&survey, output);
         // No port has the number 1 until the first connection has its own.
-        let live = Live::start(
+        let mut live = Live::start(
             survey,
-            Interest::Connection(Selection { addresses, ports: vec![1], protocols: Vec::new(), follow_all: true }),
+            Interest::Connection(Selection { addresses: own, ports: vec![1], protocols: Vec::new(), follow_all: true }),
         )?;
-        Ok(Self { live, analysis: Analysis::default(), netns, source, patience, reachable })
+        let mut minutes = Minutes::new(header)?;
+        live.read(|record| minutes.apply(record));
+        Ok(Self { live, minutes, netns, source: label, timeout, reachable: addresses })
     }
 
-    pub fn connect(&mut self, protocol: Protocol, target: Endpoint) -> Result<Finding> {
+    pub fn connect(&mut self, protocol: Protocol, target: Endpoint) -> Result<()> {
         // An empty datagram is the one least likely to mean anything to the listener.
         let datagram = if target.port == dns::PORT { dns::query(dns::ANY_NAME, false)? } else { Vec::new() };
-        Ok(self.exchange(protocol, target, &datagram)?.0)
+        self.exchange(protocol, target, &datagram).map(drop)
     }
 
-    /// The finding, and the datagram that came back.
-    fn exchange(&mut self, protocol: Protocol, target: Endpoint, datagram: &[u8]) -> Result<(Finding, Vec<u8>)> {
+    /// The datagram that came back, if the attempt was delivered.
+    fn exchange(&mut self, protocol: Protocol, target: Endpoint, datagram: &[u8]) -> Result<Option<Vec<u8>>> {
         let mut connection = Connection::prepare(&self.netns, protocol, target)
             .with_context(|| format!("cannot open a socket in {}", self.source))?;
-        let local_port = connection.local_port;
+        let (local_port, mut outcome) = (connection.local_port, SocketOutcome::Waiting);
         self.live.follow(protocol, local_port);
-        let attempt = Attempt {
-            source: self.source.clone(),
-            netns: self.netns.id,
+        let (source, netns, timeout) = (self.source.clone(), self.netns.id, self.timeout);
+        self.minutes.note(InquiryStep::Attempt(Attempt {
+            source,
+            netns,
             protocol,
             local_port,
             target,
-            outcome: SocketOutcome::Waiting,
-        };
-        let mut inquiry = Inquiry::new(attempt, self.patience, capture::now());
+            started: capture::now(),
+            timeout,
+        }));
         connection.send(datagram);
         loop {
-            inquiry.attempt.outcome = connection.outcome().clone();
-            self.live.read(|record| self.analysis.apply(record));
-            if let Some(finding) = inquiry.conclude(&mut self.analysis) {
-                return Ok((finding, connection.reply));
+            if *connection.outcome() != outcome {
+                outcome = connection.outcome().clone();
+                self.minutes.note(InquiryStep::Outcome(outcome.clone()));
             }
-            self.live.inspect(self.analysis.take_requests());
+            self.live.read(|record| self.minutes.apply(record));
+            self.minutes.write()?;
+            if let Some(finding) = self.minutes.concluded() {
+                return Ok((finding.verdict == Verdict::Delivered).then_some(connection.reply));
+            }
+            self.live.inspect(self.minutes.cluster.members[0].analysis.take_requests());
             thread::sleep(POLL_INTERVAL);
         }
     }
 
+    /// Gives the analysis the node's state as it is now, in full.
+    pub fn inspect_node(&mut self) {
+        self.live.inspect(vec![self.live.state().node.id]);
+        let mut is_inspected = false;
+        while !is_inspected {
+            thread::sleep(POLL_INTERVAL);
+            self.live.read(|record| {
+                is_inspected |= matches!(record, Record::Inspection(_));
+                self.minutes.apply(record);
+            });
+        }
+    }
+
     /// Resolves the name as the pod's programs would, tracing each query, and then connects.
-    pub fn connect_by_name(
-        &mut self,
-        resolver: &Resolver,
-        name: &str,
-        protocol: Protocol,
-        port: u16,
-    ) -> Result<Finding> {
+    pub fn connect_by_name(&mut self, resolver: &Resolver, name: &str, protocol: Protocol, port: u16) -> Result<()> {
         let has_family = |is_ipv6| self.reachable.iter().any(|own| own.is_ipv6() == is_ipv6);
         let families: Vec<_> = [false, true].into_iter().filter(|&is_ipv6| has_family(is_ipv6)).collect();
         if let Some(&address) = resolver.listed(name).iter().find(|address| families.contains(&address.is_ipv6())) {
             return self.connect(protocol, Endpoint { address, port });
         }
         let (candidates, mut servers) = (resolver.candidates(name), &resolver.servers[..]);
-        let mut last = None;
+        let mut result = Lookup::NoSuchName(candidates.clone());
         for (candidate, &is_ipv6) in
             candidates.iter().flat_map(|candidate| families.iter().map(move |family| (candidate, family)))
         {
-            let (mut query, reply) = self.ask(&mut servers, &dns::query(candidate, is_ipv6)?)?;
-            let server = Endpoint { address: servers[0], port: dns::PORT };
-            if query.verdict != Verdict::Delivered {
-                query.headline = format!("looking up {name}: {}", query.headline);
-                return Ok(query);
-            }
-            match dns::addresses(&reply).as_deref() {
-                Err(code) => return Ok(diagnose::lookup_refused(query, name, server, &Refusal::Error(code.clone()))),
-                Ok([]) => last = Some((query, server)),
-                Ok([address, ..]) => {
-                    let mut finding = self.connect(protocol, Endpoint { address: *address, port })?;
-                    finding.note_observed(format!("DNS server {server} resolved {candidate} to {address}"));
-                    return Ok(finding);
-                }
-            }
+            result = match self.ask(&mut servers, &dns::query(candidate, is_ipv6)?)?.map(|reply| dns::addresses(&reply))
+            {
+                None => Lookup::Undelivered,
+                Some(Err(code)) => Lookup::Error(code),
+                Some(Ok(addresses)) if addresses.is_empty() => continue,
+                Some(Ok(addresses)) => Lookup::Resolved { whole_name: candidate.clone(), address: addresses[0] },
+            };
+            break;
         }
-        let (query, server) = last.context("the pod has no address to ask from")?;
-        Ok(diagnose::lookup_refused(query, name, server, &Refusal::NoSuchName(candidates)))
+        let server = Endpoint { address: servers[0], port: dns::PORT };
+        self.minutes.note(InquiryStep::Lookup { name: name.to_owned(), server, result: result.clone() });
+        if let Lookup::Resolved { address, .. } = result {
+            self.connect(protocol, Endpoint { address, port })
+        } else {
+            Ok(())
+        }
     }
 
-    /// Leaves `servers` starting at the one that answered. If none does, the first one's failure is the answer.
-    fn ask(&mut self, servers: &mut &[IpAddr], query: &[u8]) -> Result<(Finding, Vec<u8>)> {
-        let mut first_failure = None;
+    /// Leaves `servers` starting at the one that answered.
+    fn ask(&mut self, servers: &mut &[IpAddr], query: &[u8]) -> Result<Option<Vec<u8>>> {
         for (index, &address) in servers.iter().enumerate() {
-            let exchange = self.exchange(Protocol::Udp, Endpoint { address, port: dns::PORT }, query)?;
-            if exchange.0.verdict == Verdict::Delivered {
+            if let Some(reply) = self.exchange(Protocol::Udp, Endpoint { address, port: dns::PORT }, query)? {
                 *servers = &servers[index..];
-                return Ok(exchange);
+                return Ok(Some(reply));
             }
-            first_failure.get_or_insert(exchange);
         }
-        first_failure.context("the pod has no DNS server")
+        Ok(None)
     }
 }

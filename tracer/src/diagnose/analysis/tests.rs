@@ -7,11 +7,11 @@ fn flow() -> Tuple {
 }
 
 fn news(stage: &mut Stage) -> Vec<(Verdict, &'static str)> {
-    stage.analysis.take_news().iter().map(|finding| (finding.verdict, finding.cause.0)).collect()
+    stage.cluster.take_news().iter().map(|finding| (finding.verdict, finding.cause.0)).collect()
 }
 
 fn health(stage: &Stage) -> Vec<Health> {
-    stage.analysis.flows().map(|flow| flow.health()).collect()
+    stage.analysis().flows.iter().map(|flow| flow.health()).collect()
 }
 
 fn established() -> Stage {
@@ -58,10 +58,10 @@ fn an_allowance_is_named_only_if_it_rose_meanwhile_and_can_have_hit_the_packet()
         stage.send(syn(flow()), false, None);
         stage.wait(milliseconds);
         let excess =
-            Excess { time: stage.analysis.state.now, device: IfIndex(UPLINK), counter: counter.into(), packets: 9 };
-        stage.analysis.apply(Record::Excess(excess));
+            Excess { time: stage.analysis().state.now, device: IfIndex(UPLINK), counter: counter.into(), packets: 9 };
+        stage.apply(Record::Excess(excess));
         stage.wait(4000);
-        let [finding] = &stage.analysis.take_news()[..] else { panic!("not one finding") };
+        let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
         assert_eq!((finding.cause.0, finding.summary.contains(counter)), (cause, cause != "no-reply"), "{counter}");
     }
 }
@@ -94,7 +94,7 @@ fn a_connection_stalls_only_when_data_is_repeated_and_never_acknowledged() {
 #[test]
 fn a_free_without_a_reason_counts_only_if_the_data_is_sent_again() {
     let mut stage = established();
-    stage.send(segment(flow(), 1001, 5001, 100), false, Some(dropped(None, None)));
+    stage.send(segment(flow(), 1001, 5001, 100), false, Some(dropped(None, Some("ip_forward"))));
     stage.wait(500);
     assert_eq!(news(&mut stage), []);
     stage.send(segment(flow(), 1001, 5001, 100), true, None);
@@ -110,7 +110,7 @@ fn a_dropped_reply_is_the_cause_and_the_repeated_request_is_not() {
         stage.send(syn_ack(flow()), attempt > 0, Some(dropped(Some("IP_RPFILTER"), None)));
         stage.wait(2000);
     }
-    let [finding] = &stage.analysis.take_news()[..] else { panic!("not one finding") };
+    let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
     assert!(finding.summary.contains("dropped the reply (SYN-ACK)"), "{}", finding.summary);
 }
 
@@ -125,7 +125,7 @@ fn a_failing_flow_outlasts_a_crash_back_off_and_a_healthy_one_does_not() {
     stage.wait(5 * 60_000);
     assert_eq!(health(&stage), [Health::Failing]);
     stage.wait(2 * 60_000);
-    assert!(health(&stage).is_empty() && stage.analysis.findings.is_empty());
+    assert!(health(&stage).is_empty() && stage.analysis().findings.is_empty());
 }
 
 #[test]
@@ -137,8 +137,8 @@ fn a_port_scan_does_not_push_out_an_older_failure() {
         stage.send(syn(tuple(Protocol::Tcp, "10.0.2.66:40000", &format!("10.0.1.21:{port}"))), false, drop());
     }
     stage.wait(3000);
-    assert_eq!(stage.analysis.flows().count(), 10_000);
-    assert!(stage.analysis.flows().any(|kept| kept.tuple == flow()));
+    assert_eq!(stage.analysis().flows.iter().count(), 10_000);
+    assert!(stage.analysis().flows.iter().any(|kept| kept.tuple == flow()));
 }
 
 #[test]

@@ -4,28 +4,20 @@ use std::net::SocketAddr;
 
 use crate::{
     diagnose::{Cause, Finding, Verdict, finding::Explanation},
-    trace::Endpoint,
+    trace::{Endpoint, Lookup},
 };
 
 pub const NO_SUCH_NAME: Cause = Cause("dns-no-such-name");
 const SERVER_ERROR: Cause = Cause("dns-server-error");
 
-/// What the server said to a query that did reach it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    /// For each of these names.
-    NoSuchName(Vec<String>),
-    /// With this response code.
-    Error(String),
-}
-
 /// Turns the finding of the last query, which was delivered, into that of the lookup.
-pub fn refused(mut query: Finding, name: &str, server: Endpoint, refusal: &Refusal) -> Finding {
+pub fn refused(query: &mut Finding, name: &str, server: Endpoint, result: &Lookup) {
     let source = &query.source;
     let backend = query.backend.as_deref().and_then(|backend| backend.split(' ').next()?.parse::<SocketAddr>().ok());
     let answered_by = backend.map_or(server.address, |backend| backend.ip());
-    let explanation = match refusal {
-        Refusal::NoSuchName(tried) => {
+    let explanation = match result {
+        Lookup::Resolved { .. } | Lookup::Undelivered => return,
+        Lookup::NoSuchName(tried) => {
             let summary = format!(
                 "{source} cannot resolve {name}: its DNS server {server} answers, and has no address for {}.",
                 tried.join(", ")
@@ -34,7 +26,7 @@ pub fn refused(mut query: Finding, name: &str, server: Endpoint, refusal: &Refus
                 "Check the name and its namespace. A headless Service has no address while none of its pods is ready.",
             )
         }
-        Refusal::Error(code) => Explanation::new(
+        Lookup::Error(code) => Explanation::new(
             Verdict::NoPath,
             SERVER_ERROR,
             format!("{source} cannot resolve {name}: its DNS server {server} answers with {code}."),
@@ -42,8 +34,6 @@ pub fn refused(mut query: Finding, name: &str, server: Endpoint, refusal: &Refus
         .now("Read the DNS server's log, and check on its node that it can reach the API.")
         .now(format!("podpath why {answered_by}")),
     };
-    (query.verdict, query.cause, query.summary, query.fix) =
-        (explanation.verdict, explanation.cause, explanation.summary, explanation.fix);
+    query.adopt(explanation);
     query.headline = format!("{name} does not resolve");
-    query
 }

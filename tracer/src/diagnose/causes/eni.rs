@@ -164,10 +164,10 @@ fn restore_route(node: &Netns, table: TableId, owner: Option<&Link>, source: IpA
         .addresses
         .iter()
         .find(|held| Some(held.device) == owner.map(|owner| owner.index) && held.address.contains(&source));
-    let in_subnet = subnet
-        .filter(|held| source.is_ipv4() && held.address.prefix_len() < 31)
-        .and_then(|held| held.address.hosts().next());
-    let gateway = in_subnet.or_else(|| default_routes(node, source).find_map(|route| route.next_hops.first()?.gateway));
+    let subnet = subnet.map(|held| held.address).filter(|subnet| source.is_ipv4() && subnet.prefix_len() < 31);
+    let mut in_use = default_routes(node, source).filter_map(|route| route.next_hops.first()?.gateway);
+    let gateway =
+        in_use.find(|gateway| subnet.is_none_or(|subnet| subnet.contains(gateway))).or_else(|| subnet?.hosts().next());
     match gateway.zip(owner) {
         Some((gateway, owner)) => {
             format!(

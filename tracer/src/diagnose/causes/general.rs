@@ -15,7 +15,7 @@ use crate::{
 const KERNEL_DROP: Cause = Cause("kernel-drop");
 pub const RESET: Cause = Cause("connection-reset");
 pub const ICMP_ERROR: Cause = Cause("icmp-error");
-const NO_REPLY: Cause = Cause("no-reply");
+pub const NO_REPLY: Cause = Cause("no-reply");
 const NO_ANSWER: Cause = Cause("no-answer");
 pub const NOT_OBSERVED: Cause = Cause("not-observed");
 const UDP_SILENCE: Cause = Cause("udp-silence");
@@ -23,6 +23,8 @@ const INCOMPLETE_TRACE: Cause = Cause("incomplete-trace");
 
 /// The causes that deeper probes could add to.
 pub const GENERAL: [Cause; 4] = [KERNEL_DROP, NO_REPLY, NOT_OBSERVED, super::netfilter::FIREWALL_RULE];
+
+pub const UNNAMED: [Cause; 4] = [KERNEL_DROP, RESET, ICMP_ERROR, NO_REPLY];
 
 /// Silence proves nothing if the answer or a drop could have gone unseen, or if no answer was owed.
 pub fn doubt(case: &Case) -> Option<Explanation> {

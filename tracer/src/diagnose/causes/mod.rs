@@ -1,6 +1,7 @@
 //! The causes. A named one adds the culprit and advice; `general` has an answer for any failure.
 
 mod allowance;
+pub mod between;
 pub mod bridge;
 pub mod conntrack;
 pub mod dns;
@@ -16,16 +17,17 @@ pub mod routing;
 pub mod service;
 mod socket;
 mod traffic_control;
-mod tunnel;
+pub mod tunnel;
 
-pub use general::{GENERAL, answer_label};
+pub use general::{GENERAL, UNNAMED, answer_label};
 
 use super::{case::Case, finding::Explanation};
 
 /// The first that applies wins. Doubt comes first, because it overrules any of the others.
-const NAMED: [fn(&Case) -> Option<Explanation>; 14] = [
+const NAMED: [fn(&Case) -> Option<Explanation>; 15] = [
     general::doubt,
     mac::explain,
+    tunnel::turned_away,
     service::ipvs,
     netfilter::explain,
     bridge::explain,

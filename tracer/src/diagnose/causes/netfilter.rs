@@ -186,7 +186,7 @@ fn policed_pod(case: &Case, suspect: &Suspect) -> Option<(String, &'static str)>
         name if name.starts_with("KUBE-POD-FW-") => {
             let destination = case.state.pod_at(tuple.dst.address).and_then(|pod| pod.name.as_ref());
             let mut words = suspect.comment().unwrap_or_default().split([' ', ':', '/']);
-            let is_named = destination.is_some_and(|pod| words.any(|word| word == pod.name));
+            let is_named = destination.is_some_and(|pod| words.any(|word| *word == *pod.name));
             Some(is_named || case.state.pod_at(tuple.src.address).is_none())
         }
         _ => None,

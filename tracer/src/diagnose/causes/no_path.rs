@@ -1,7 +1,5 @@
 //! Connections that sent no packet, or none that was seen.
 
-use std::io::ErrorKind;
-
 use super::{general, healthy};
 use crate::{
     diagnose::{
@@ -43,10 +41,15 @@ pub fn without_address(pod: &str, has_namespace: bool) -> Explanation {
 }
 
 /// The headline and the explanation, from what the socket says.
-pub fn untraced(state: &NodeState, attempt: &Attempt, destination: &str) -> (String, Explanation) {
+pub fn untraced(
+    state: &NodeState,
+    attempt: &Attempt,
+    outcome: &SocketOutcome,
+    destination: &str,
+) -> (String, Explanation) {
     let source = &attempt.source;
     let unseen = "podpath saw none of its packets";
-    let (headline, explanation) = match &attempt.outcome {
+    let (headline, explanation) = match outcome {
         SocketOutcome::NotSent(error) => ("nothing could be sent", not_sent(state, attempt, destination, error)),
         SocketOutcome::Answered => {
             let limit = if attempt.protocol == Protocol::Tcp { " Only the TCP handshake was tried." } else { "" };
@@ -60,7 +63,7 @@ pub fn untraced(state: &NodeState, attempt: &Attempt, destination: &str) -> (Str
             )
         }
         SocketOutcome::Failed(error) => {
-            let cause = if error.kind == ErrorKind::ConnectionRefused { general::RESET } else { general::ICMP_ERROR };
+            let cause = if error.was_refused { general::RESET } else { general::ICMP_ERROR };
             let summary = format!(
                 "The connection from {source} to {destination} failed with \"{}\", and podpath did not see the packet that said so.",
                 error.message

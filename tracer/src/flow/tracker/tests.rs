@@ -8,7 +8,7 @@ fn track(sightings: Vec<Sighting>) -> Vec<Path> {
     let (mut tracker, mut state) = (Tracker::default(), NodeState::default());
     node_records("cart").iter().for_each(|record| state.apply(record));
     for (index, sighting) in sightings.into_iter().enumerate() {
-        tracker.sight(Sighting { time: Time(index as u64 * 1000), ..sighting });
+        tracker.sight(Sighting { time: Time(index as u64 * 1000), ..sighting }.into());
     }
     state.now = Time::default() + Duration::from_secs(1);
     let paths = tracker.settled(&state);

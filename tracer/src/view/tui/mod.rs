@@ -1,127 +1,112 @@
-//! The live view. It runs on a thread of its own, and holds the analysis only while it fills a frame in memory, so a
-//! slow terminal never stalls capture.
+//! The full-screen view, of live flows or of recordings.
+//!
+//! It runs on a thread of its own, and holds the desk only while it takes what a frame needs, so a slow terminal never
+//! stalls capture.
 
-mod detail;
-mod flows;
+mod board;
+mod compare;
+mod cursor;
+mod finding;
+mod frame;
+mod grid;
+mod help;
+mod keys;
+mod listing;
+mod node;
+mod path;
+mod picture;
+mod screen;
 mod status;
+mod table;
+mod theme;
 
 use std::{
     io,
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
-use ratatui::{
-    Frame,
-    crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers},
-    layout::{Constraint, Layout},
-    style::{Color, Style},
+use ratatui::crossterm::event::{self, Event, KeyEventKind};
+
+pub use self::{keys::Next, screen::Screen, theme::Theme};
+use crate::{
+    diagnose::{Cluster, Finding},
+    playback::{Move, Position},
+    trace::Tuple,
 };
 
-use self::flows::FlowTable;
-use super::sheet::Tone;
-use crate::diagnose::Analysis;
+const FRAME_INTERVAL: Duration = Duration::from_millis(250);
+/// Long enough for a request to have been carried out.
+const FRAME_INTERVAL_AFTER_KEY: Duration = Duration::from_millis(50);
 
-const FRAME_INTERVAL: Duration = Duration::from_millis(200);
+/// What the screen shares with the thread that feeds it.
+pub struct Desk {
+    pub cluster: Cluster,
+    /// If the records come from recordings.
+    pub position: Option<Position>,
+    pub requests: Vec<Request>,
+    pub replies: Vec<Reply>,
+    pub is_closing: bool,
+}
 
-/// Runs until the user quits or `stop` is set, and restores the terminal.
-pub fn run(analysis: &Mutex<Analysis>, filter: String, stop: &AtomicBool) -> io::Result<()> {
+impl Desk {
+    pub fn new(cluster: Cluster, position: Option<Position>) -> Self {
+        Self { cluster, position, requests: Vec::new(), replies: Vec::new(), is_closing: false }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Request {
+    /// Make a connection like this one, and explain it.
+    Why(Tuple),
+    Save,
+    Move(Move),
+}
+
+#[derive(Clone)]
+pub enum Reply {
+    Answer(Arc<Finding>),
+    Done(String),
+    Failed(String),
+}
+
+/// Runs until the user quits or the desk closes. The terminal is restored then, and after a panic of any thread.
+pub fn run(desk: &Mutex<Desk>) -> io::Result<()> {
     let mut terminal = ratatui::try_init()?;
-    let mut screen = Screen::new(filter);
+    let mut screen = Screen::new(Theme::from_environment());
     let mut show = || {
-        while !stop.load(Ordering::Relaxed) {
-            terminal.draw(|frame| screen.draw(frame, &analysis.lock().expect("the capture thread did not panic")))?;
-            if event::poll(FRAME_INTERVAL)?
-                && let Event::Key(key) = event::read()?
-                && screen.press(key) == Next::Quit
-            {
-                break;
+        let mut interval = FRAME_INTERVAL;
+        while let Ok(mut desk) = desk.lock()
+            && !desk.is_closing
+        {
+            screen.refresh(&mut desk);
+            drop(desk);
+            terminal.draw(|frame| screen.draw(frame))?;
+            // Keys that have queued up share a frame, unless one depends on what the one before has selected.
+            let mut wait = std::mem::replace(&mut interval, FRAME_INTERVAL);
+            while event::poll(std::mem::take(&mut wait))? {
+                interval = FRAME_INTERVAL_AFTER_KEY;
+                match event::read()? {
+                    Event::Key(key) if key.kind != KeyEventKind::Release => match screen.press(key) {
+                        Next::Quit => return Ok(()),
+                        Next::Refresh => break,
+                        Next::Key => {}
+                    },
+                    _ => {}
+                }
             }
         }
         Ok(())
     };
     let result = show();
-    ratatui::try_restore().and(result)
+    // Dropping it would print an error to a terminal that may be gone, which panics.
+    let _ = terminal.show_cursor();
+    std::mem::forget(terminal);
+    ratatui::try_restore().and(result).or_else(|error| if is_hang_up(&error) { Ok(()) } else { Err(error) })
 }
 
-#[derive(PartialEq, Eq)]
-enum Next {
-    Stay,
-    Quit,
-}
-
-struct Screen {
-    /// As the user gave it.
-    filter: String,
-    table: FlowTable,
-    /// The finding fills the screen, scrolled by this many lines.
-    zoom: Option<u16>,
-}
-
-impl Screen {
-    fn new(filter: String) -> Self {
-        Self { filter, table: FlowTable::default(), zoom: None }
-    }
-
-    fn press(&mut self, key: KeyEvent) -> Next {
-        let rows = match key.code {
-            KeyCode::Char('q') => return Next::Quit,
-            KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Next::Quit,
-            KeyCode::Enter | KeyCode::Esc => {
-                self.zoom = (key.code == KeyCode::Enter && self.zoom.is_none()).then_some(0);
-                return Next::Stay;
-            }
-            KeyCode::Down | KeyCode::Char('j') => 1,
-            KeyCode::Up | KeyCode::Char('k') => -1,
-            KeyCode::PageDown => 10,
-            KeyCode::PageUp => -10,
-            KeyCode::End | KeyCode::Char('G') => i16::MAX,
-            KeyCode::Home | KeyCode::Char('g') => i16::MIN,
-            _ => return Next::Stay,
-        };
-        match &mut self.zoom {
-            Some(scroll) => *scroll = scroll.saturating_add_signed(rows),
-            None => self.table.step(rows.into()),
-        }
-        Next::Stay
-    }
-
-    fn draw(&mut self, frame: &mut Frame, analysis: &Analysis) {
-        let flows = flows::sorted(analysis);
-        let selected = self.table.select(&flows, self.zoom.is_some()).map(|flow| analysis.describe(flow));
-        let status = status::lines(analysis, &flows, &self.filter, frame.area().width);
-        let [body, footer] =
-            Layout::vertical([Constraint::Fill(1), Constraint::Length(status.len() as u16)]).areas(frame.area());
-        frame.render_widget(ratatui::text::Text::from(status), footer);
-        match (selected, &mut self.zoom) {
-            (None, _) => flows::draw_empty(frame, body, &self.filter),
-            (Some(finding), Some(scroll)) => detail::draw(frame, body, &finding, Some(scroll)),
-            (Some(finding), None) => {
-                let table_height =
-                    (flows.len().min(u16::MAX.into()) as u16).saturating_add(1).min((body.height / 3).max(4));
-                let wanted = detail::height(&finding, body.width).min(body.height.saturating_sub(table_height));
-                let [table, pane] =
-                    Layout::vertical([Constraint::Fill(1), Constraint::Length(wanted.max(body.height / 2))])
-                        .areas(body);
-                self.table.draw(frame, table, analysis, &flows);
-                detail::draw(frame, pane, &finding, None);
-            }
-        }
-    }
-}
-
-fn style(tone: Tone) -> Style {
-    match tone {
-        Tone::Plain => Style::new(),
-        Tone::Faint => Style::new().dim(),
-        Tone::Strong => Style::new().bold(),
-        Tone::Good => Style::new().fg(Color::Green),
-        Tone::Doubtful => Style::new().fg(Color::Yellow).bold(),
-        Tone::Bad => Style::new().fg(Color::Red).bold(),
-    }
+fn is_hang_up(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(nix::libc::EIO)
 }
 
 #[cfg(test)]

@@ -1,32 +1,86 @@
-//! The bottom lines: what is traced, what cannot be seen, and the keys.
+//! The lines at the bottom: what is traced, what cannot be seen, and where a replay stands.
 
-use ratatui::{
-    style::Style,
-    text::{Line, Span},
-};
-
-use super::style;
+use super::{Desk, grid};
 use crate::{
-    diagnose::Analysis,
-    flow::{Flow, Health},
+    playback::Position,
+    recording::Ending,
+    trace::{MissingProbe, Time},
     view::{
         clean,
-        sheet::{self, Tone},
+        sheet::{Line, Tone},
     },
 };
 
-const KEYS: &str = "j/k move  Enter details  q quit ";
+/// Of all the nodes together.
+#[derive(Default)]
+pub struct Status {
+    pub nodes: String,
+    pub filter: String,
+    pub missing: Vec<MissingProbe>,
+    pub lost_events: u64,
+    pub position: Option<Position>,
+}
 
-pub fn lines(analysis: &Analysis, flows: &[&Flow], filter: &str, width: u16) -> Vec<Line<'static>> {
-    let state = &analysis.state;
-    let failing = flows.partition_point(|flow| flow.health() == Health::Failing);
-    let filter = if filter.is_empty() { "all traffic" } else { filter };
-    let facts = clean(&format!(" {}  {failing} of {} failing  {filter}", state.name, flows.len())).into_owned();
-    let gap = usize::from(width).saturating_sub(Span::raw(&facts).width() + KEYS.len()).max(2);
-    let bar = Line::styled(format!("{facts}{}{KEYS}", " ".repeat(gap)), Style::new().reversed());
+impl Status {
+    pub fn of(desk: &Desk) -> Self {
+        let mut status = Self { position: desk.position.clone(), ..Self::default() };
+        let (mut nodes, mut filters) = (Vec::new(), Vec::new());
+        for analysis in desk.cluster.members.iter().map(|member| &member.analysis) {
+            nodes.push(analysis.state.name.clone());
+            filters.push(if analysis.inquiry.is_some() {
+                "podpath why".to_owned()
+            } else {
+                analysis.filter.to_string()
+            });
+            status.lost_events = status.lost_events.saturating_add(analysis.state.lost_events);
+            for missing in &analysis.state.coverage.missing {
+                if status.missing.iter().all(|known| known.probe != missing.probe) {
+                    status.missing.push(missing.clone());
+                }
+            }
+        }
+        filters.dedup();
+        (status.nodes, status.filter) = (clean(&nodes.join("+")).into_owned(), clean(&filters.join("; ")).into_owned());
+        status
+    }
 
-    let notes = sheet::coverage_notes(&state.coverage.missing, state.lost_events).join("; ");
-    let tone = if state.lost_events > 0 { Tone::Doubtful } else { Tone::Faint };
-    let notes = (!notes.is_empty()).then(|| Line::styled(clean(&notes).into_owned(), style(tone)));
-    notes.into_iter().chain([bar]).collect()
+    /// The probes are counted where there is no room to name them.
+    pub fn line(&self, search: &str, width: usize) -> Line {
+        let mut left = vec![(Tone::Plain, format!("{}  ", self.filter))];
+        left.extend((!search.is_empty()).then(|| (Tone::Strong, format!("/{}  ", clean(search)))));
+        let lost = match self.lost_events {
+            0 => (Tone::Faint, "0 events lost".to_owned()),
+            events => (Tone::Bad, format!("{} EVENTS LOST", grid::number(events))),
+        };
+        let names: Vec<_> = self.missing.iter().map(|missing| missing.probe.id()).collect();
+        let probes = match names.len() {
+            0 => "all probes".to_owned(),
+            _ if grid::width(&left) + names.join(", ").len() + lost.1.len() + 12 <= width => {
+                format!("missing: {}", names.join(", "))
+            }
+            count => format!("{count} of the probes missing (?)"),
+        };
+        grid::spread(left, " ", vec![(Tone::Faint, format!("{probes} · ")), lost], width)
+    }
+
+    /// A bar from the start to the end, with a cross for each finding.
+    pub fn transport(&self, width: usize) -> Option<Line> {
+        let Position { start, now, end, is_playing, speed, findings, endings } = self.position.as_ref()?;
+        let seconds = |time: &Time| time.since(*start).as_secs_f64();
+        let state = if *is_playing { format!("playing {speed}x") } else { "paused".to_owned() };
+        let left = (Tone::Strong, format!("{state:11} {:6.2} s ", seconds(now)));
+        let flaw = endings.iter().find(|&&ending| ending != Ending::Whole);
+        let flaw = flaw.map_or("", |&ending| if ending == Ending::Cut { ", cut off" } else { ", damaged" });
+        let right = (Tone::Plain, format!(" {:.2} s{flaw}", seconds(end)));
+        let length = width.saturating_sub(left.1.len() + right.1.len()).max(1);
+        let cell_of =
+            |time: &Time| ((seconds(time) / seconds(end).max(1e-3) * (length - 1) as f64) as usize).min(length - 1);
+        let mut bar: Line = (0..length)
+            .map(|cell| if cell < cell_of(now) { (Tone::Plain, "━") } else { (Tone::Faint, "─") })
+            .map(|(tone, sign)| (tone, sign.to_owned()))
+            .collect();
+        findings.iter().for_each(|time| bar[cell_of(time)] = (Tone::Bad, "✗".to_owned()));
+        bar[cell_of(now)] = (Tone::Strong, "●".to_owned());
+        Some([vec![left], bar, vec![right]].concat())
+    }
 }

@@ -1,0 +1,63 @@
+//! A scenario's check that records on both nodes, and joins the files.
+
+use std::{thread, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{pattern, podpath::Tracer, recordings, traffic::Traffic};
+
+/// More than podpath wants the far recording to reach beyond a packet.
+const MARGIN: Duration = Duration::from_millis(400);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Joined {
+    /// n2's filter.
+    far_options: String,
+    /// n2 starts to record only after the traffic.
+    far_is_late: bool,
+    works: Vec<Traffic>,
+    fails: Vec<Traffic>,
+    /// All the findings, in order, whichever file comes first.
+    expect: Vec<Value>,
+    /// In their place when n2's clocks are minutes off. Only files that share no packet should need it.
+    with_skew: Option<Vec<Value>>,
+    flows: Vec<Value>,
+}
+
+impl Joined {
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.expect.is_empty() || !self.flows.is_empty(), "it checks nothing");
+        let start_far = || Tracer::record("n2", &self.far_options);
+        let (mut near, far) = (Tracer::record("n1", "")?, (!self.far_is_late).then(start_far).transpose()?);
+        thread::sleep(MARGIN);
+        self.works.iter().try_for_each(Traffic::must_work)?;
+        self.fails.iter().try_for_each(Traffic::must_fail)?;
+        if !self.fails.is_empty() {
+            near.await_finding(&json!({}))?;
+        }
+        let far = far.map_or_else(start_far, Ok)?;
+        thread::sleep(MARGIN);
+        let [n1, n2] = [near.finish_recording()?, far.finish_recording()?];
+        let skewed = recordings::with_skew(&n2)?;
+        for (files, expected) in
+            [([&*n1, &n2], &self.expect), ([&skewed, &n1], self.with_skew.as_ref().unwrap_or(&self.expect))]
+        {
+            let report = recordings::report(&files)?;
+            let findings = recordings::list(&report, "findings");
+            let shown = || {
+                format!(
+                    "joining {files:?} gives:\n{}",
+                    findings.iter().map(pattern::show).collect::<Vec<_>>().join("\n")
+                )
+            };
+            ensure!(findings.len() == expected.len(), shown());
+            pattern::check(&json!(expected), &report["findings"]).with_context(shown)?;
+            pattern::check(&json!(self.flows), &report["flows"]).with_context(|| report["flows"].to_string())?;
+            recordings::must_survive_redaction(&files, &report)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! What must hold for any recording, whatever is in it.
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use anyhow::{Context, Result, ensure};
+use flate2::read::MultiGzDecoder;
+use serde_json::{Value, json};
+
+use crate::{pattern, podpath::Outcome, settings};
+
+pub fn new_path() -> PathBuf {
+    static NUMBER: AtomicU32 = AtomicU32::new(0);
+    format!("/run/{}.gz", NUMBER.fetch_add(1, Ordering::Relaxed)).into()
+}
+
+/// In the test's empty network namespace, with none of the node's files.
+pub fn offline(arguments: &str, files: &[&Path]) -> Result<Outcome> {
+    Outcome::of(Command::new(&settings().podpath).args(arguments.split_whitespace()).args(files).output()?)
+}
+
+pub fn report(files: &[&Path]) -> Result<Value> {
+    offline("report --format json", files)?.finding()
+}
+
+pub fn unpack(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    MultiGzDecoder::new(fs::File::open(path)?).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn list<'a>(document: &'a Value, field: &str) -> &'a [Value] {
+    document[field].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Its report has the findings that were printed live, field for field, and no others.
+pub fn must_replay(path: &Path, live: &[Value]) -> Result<()> {
+    let report = report(&[path])?;
+    ensure!(report["recordings"][0]["ending"] == "whole", "{}", report["recordings"]);
+    let mut replayed = list(&report, "findings").to_vec();
+    replayed
+        .iter_mut()
+        .filter_map(Value::as_object_mut)
+        .for_each(|finding| finding.retain(|name, _| name != "connections" && name != "time"));
+    replayed.extend_from_slice(list(&report, "passed"));
+    let is_alike = |one: &Value, other: &Value| {
+        ["source", "destination", "summary"].iter().all(|field| one[field] == other[field])
+    };
+    for finding in &replayed {
+        ensure!(live.contains(finding), "only the recording gives:\n{}", pattern::show(finding));
+    }
+    for finding in live.iter().filter(|finding| finding["verdict"] != "delivered") {
+        ensure!(
+            replayed.iter().any(|other| is_alike(finding, other)),
+            "the recording does not give:\n{}",
+            pattern::show(finding)
+        );
+    }
+    must_survive_redaction(&[path], &report)
+}
+
+/// Redacted together, they give the same diagnosis, and keep none of the lab's names and addresses.
+pub fn must_survive_redaction(files: &[&Path], before: &Value) -> Result<()> {
+    const SECRETS: [&[u8]; 14] = [
+        b"shop",
+        b"cart",
+        b"orders",
+        b"3f1c9a2b7d0",
+        b"10.0.1.21",
+        b"10.244.1.5",
+        b"fd00:1::",
+        b"fd00:244",
+        b"[172,20,0,",
+        b"[10,96,0,",
+        b"[2,0,0,0,238,",
+        &[10, 0, 1, 21],
+        &[10, 244, 1, 5],
+        &[2, 0, 0, 0, 0xee],
+    ];
+    let copies: Vec<_> = files.iter().map(|_| new_path()).collect();
+    let outputs: String = copies.iter().map(|copy| format!(" -o {}", copy.display())).collect();
+    let outcome = offline(&format!("redact{outputs}"), files)?;
+    ensure!(outcome.status == Some(0), "{outcome:#?}");
+    for bytes in copies.iter().map(|copy| unpack(copy)) {
+        let bytes = bytes?;
+        for secret in SECRETS {
+            let found = bytes.windows(secret.len()).position(|window| window == secret);
+            let around =
+                found.map(|at| String::from_utf8_lossy(&bytes[at.saturating_sub(80)..bytes.len().min(at + 40)]));
+            ensure!(around.is_none(), "{} is left in {around:?}", secret.escape_ascii());
+        }
+    }
+    let after = report(&copies.iter().map(PathBuf::as_path).collect::<Vec<_>>())?;
+    let pick = |items: &[Value], fields: &[&str]| -> Vec<Value> {
+        items.iter().map(|item| fields.iter().map(|field| item[field].clone()).collect()).collect()
+    };
+    let outline = |finding: &Value| {
+        let words = finding["summary"].as_str().map(|summary| summary.split(' ').count());
+        let hops = pick(list(finding, "hops"), &["step", "basis", "rule", "mark", "reason", "place"]);
+        json!([finding["verdict"], finding["cause"], words, pick(list(finding, "evidence"), &["basis"]), hops])
+    };
+    let outline = |report: &Value| {
+        let findings: Vec<_> = list(report, "findings").iter().chain(list(report, "passed")).map(outline).collect();
+        (findings, pick(list(report, "flows"), &["state", "packets", "cause"]))
+    };
+    ensure!(
+        outline(before) == outline(&after),
+        "redacting has changed\n{:#}\ninto\n{:#}",
+        before["findings"],
+        after["findings"]
+    );
+    Ok(())
+}
+
+/// A copy, unpacked, as from another machine whose clocks are minutes off.
+pub fn with_skew(path: &Path) -> Result<PathBuf> {
+    const SKEW: u64 = 437_000_000_000;
+    let bytes = unpack(path)?;
+    let [magic, header, blocks] = bytes.splitn(3, |&byte| byte == b'\n').collect::<Vec<_>>()[..] else {
+        anyhow::bail!("it has no header")
+    };
+    let mut header: Value = serde_json::from_slice(header)?;
+    let read = |field: &str| header["clock"][field].as_u64().context("it has no clock");
+    header["clock"] = json!({"unix_nanoseconds": read("unix_nanoseconds")? - SKEW, "uptime_nanoseconds": read("uptime_nanoseconds")? + SKEW, "boot": 1});
+    let copy = new_path();
+    fs::write(&copy, [magic, header.to_string().as_bytes(), blocks].join(&b'\n'))?;
+    Ok(copy)
+}

@@ -1,0 +1,82 @@
+//! Live tracing without a screen: a line for each finding.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+
+use super::{
+    Format, notice, print,
+    session::Session,
+    ticker::{Ticker, stop_if},
+};
+use crate::{
+    diagnose::{Cluster, Finding},
+    view::{self, Repeats},
+};
+
+/// After the order to stop, packets already seen get the first time to become failures, and the second to be explained.
+const LAST_PACKETS: Duration = Duration::from_millis(60);
+const LAST_FINDINGS: Duration = Duration::from_secs(2);
+
+pub struct Lines {
+    pub session: Session,
+    pub cluster: Cluster,
+    /// `None` if stdout is taken.
+    format: Option<Format>,
+    repeats: Repeats,
+    pub failures: u64,
+    has_reported_loss: bool,
+    /// Nobody reads them any more.
+    pub is_unread: bool,
+}
+
+impl Lines {
+    pub fn new(session: Session, cluster: Cluster, format: Option<Format>) -> Self {
+        Self {
+            session,
+            cluster,
+            format,
+            repeats: Repeats::default(),
+            failures: 0,
+            has_reported_loss: false,
+            is_unread: false,
+        }
+    }
+
+    pub fn poll(&mut self) -> Result<()> {
+        let news = self.session.poll(&mut self.cluster);
+        self.session.adapt(&news, self.cluster.now);
+        self.session.write()?;
+        if self.cluster.members[0].analysis.state.lost_events > 0
+            && !std::mem::replace(&mut self.has_reported_loss, true)
+        {
+            notice("events are being lost; a filter would lighten the load");
+        }
+        self.print(&news)
+    }
+
+    fn print(&mut self, news: &[Arc<Finding>]) -> Result<()> {
+        for finding in news.iter().filter(|finding| self.repeats.is_news(finding, self.cluster.now)) {
+            self.failures += u64::from(finding.verdict.is_failure());
+            self.is_unread |= match self.format {
+                Some(Format::Json) => !print(&view::json::line(finding))?,
+                Some(_) => !print(&view::text::line(finding))?,
+                None => false,
+            };
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, ticker: &mut Ticker) -> Result<()> {
+        ticker.run(Some(LAST_PACKETS), || self.poll().and_then(|()| stop_if(false)))?;
+        ticker.run(Some(LAST_FINDINGS), || {
+            self.poll().and_then(|()| stop_if(!self.cluster.members[0].analysis.is_explaining()))
+        })?;
+        self.cluster.finish();
+        let (news, lost) = (self.cluster.take_news(), self.cluster.members[0].analysis.state.lost_events);
+        if lost > 0 {
+            notice(format_args!("{lost} events were lost in all"));
+        }
+        self.print(&news)
+    }
+}

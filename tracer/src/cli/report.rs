@@ -1,0 +1,85 @@
+//! `podpath report`.
+
+use std::{
+    io::{self, BufWriter, IsTerminal, Seek, Write},
+    path::PathBuf,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::{Common, Exit, Format, answer, notice, print};
+use crate::{
+    playback::{Report, Timeline},
+    recording::{Ending, Recording},
+    view,
+};
+
+/// Each takes a thread, and each pair is compared.
+const MAX_FILES: usize = 100;
+const FLOWS_IN_MEMORY_BYTES: usize = 8 << 20;
+
+#[derive(Args)]
+pub struct Files {
+    /// Recordings, or - for stdin. Those of several nodes are joined
+    #[arg(required = true, value_name = "FILE")]
+    pub paths: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn open(&self) -> Result<Vec<Recording>> {
+        ensure!(self.paths.len() <= MAX_FILES, "give at most {MAX_FILES} recordings");
+        let open = |path: &PathBuf| Recording::open(path).with_context(|| format!("cannot read {}", path.display()));
+        self.paths.iter().map(open).collect()
+    }
+
+    /// A file that is given twice, or with a copy of itself, counts once.
+    pub fn line_up(&mut self) -> Result<Timeline> {
+        let mut seen = std::collections::HashSet::new();
+        let opened = self.open()?.into_iter().zip(std::mem::take(&mut self.paths));
+        let is_new = |(recording, _): &(Recording, _)| {
+            seen.insert((recording.header.node.clone(), recording.header.clock.unix_nanoseconds, recording.first_tick))
+        };
+        let recordings;
+        (recordings, self.paths) = opened.filter(is_new).unzip();
+        Ok(Timeline::new(recordings)?)
+    }
+}
+
+pub fn run(mut files: Files, common: &Common) -> Result<Exit> {
+    ensure!(
+        common.format != Format::Pcapng || !io::stdout().is_terminal(),
+        "pcapng is binary. Send it to a file, or to `tshark -r -`"
+    );
+    let timeline = files.line_up()?;
+    let (mut flows, mut separator, mut spooled) =
+        (BufWriter::new(tempfile::spooled_tempfile(FLOWS_IN_MEMORY_BYTES)), "", Ok(()));
+    let report = Report::read(&timeline, |flow| {
+        if common.format == Format::Json && spooled.is_ok() {
+            spooled = write!(flows, "{}\n    {}", std::mem::replace(&mut separator, ","), view::json::line(flow));
+        }
+    })?;
+    spooled.and_then(|()| flows.rewind()).context("cannot keep the list of flows in a temporary file; set TMPDIR")?;
+    for (path, about) in files.paths.iter().zip(&report.recordings) {
+        view::about::ending_note(about.ending, about.seconds)
+            .into_iter()
+            .for_each(|note| notice(format_args!("{}: {note}", path.display())));
+    }
+    let mut stdout = BufWriter::new(io::stdout());
+    let written = match common.format {
+        Format::Text => print(&view::text::report(&report, answer::width(), common.verbose)).map(drop),
+        Format::Markdown => print(&view::markdown::report(&report)).map(drop),
+        Format::Json => {
+            view::json::report(&report, flows.get_mut(), &mut stdout).and_then(|()| stdout.flush()).map_err(Into::into)
+        }
+        Format::Pcapng => view::pcapng::write(&timeline, &report, stdout),
+    };
+    let is_unread = |error: &anyhow::Error| {
+        error.root_cause().downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    };
+    written.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error.context("cannot write the report")) })?;
+    Ok(match answer::exit(report.findings.iter().map(|reported| &*reported.finding)) {
+        Exit::Healthy if report.recordings.iter().any(|about| about.ending == Ending::Damaged) => Exit::CannotTell,
+        exit => exit,
+    })
+}

@@ -1,0 +1,45 @@
+//! Runs the TUI beside whatever feeds it.
+
+use std::{
+    env,
+    io::{self, IsTerminal},
+    ops::ControlFlow,
+    sync::{Arc, Mutex},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use super::ticker::{Ticker, stop_if};
+use crate::view::tui::{self, Desk};
+
+pub fn is_available() -> bool {
+    io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+/// `beat` feeds the desk. It is dropped before the screen is waited for, which a stalled terminal can make slow.
+pub fn run(
+    desk: Desk,
+    mut ticker: Ticker,
+    duration: Option<Duration>,
+    mut beat: impl FnMut(&Arc<Mutex<Desk>>) -> Result<()>,
+) -> Result<()> {
+    let desk = Arc::new(Mutex::new(desk));
+    let screen = thread::spawn({
+        let desk = desk.clone();
+        move || tui::run(&desk)
+    });
+    let fed = ticker.run(duration, || {
+        if screen.is_finished() {
+            return Ok(ControlFlow::Break(()));
+        }
+        beat(&desk).and_then(|()| stop_if(false))
+    });
+    drop(beat);
+    if let Ok(mut desk) = desk.lock() {
+        desk.is_closing = true;
+    }
+    let shown = screen.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    fed.and(shown.context("cannot use the terminal; pipe the output for plain lines"))
+}

@@ -1,0 +1,110 @@
+//! A live trace: every record goes to the analysis and, if there is one, to the recorder.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use clap::Args;
+
+use super::notice;
+use crate::{
+    capture,
+    diagnose::{Cluster, Finding},
+    flow::Filter,
+    live::{Depth, Live, Survey},
+    node::versions,
+    recording::{Header, Output, Recorder, Versions},
+    trace::{Record, Time},
+    view,
+};
+
+/// What GitHub takes as an attachment.
+pub const ATTACHMENT_BYTES: u64 = 25_000_000;
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// `-o` and `--force`.
+#[derive(Args)]
+pub struct Saving {
+    /// Write a recording to this file, or to stdout for -
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "output")]
+    force: bool,
+}
+
+impl Saving {
+    pub fn prepare(&self) -> Result<Option<Output>> {
+        self.output.as_deref().map(|path| Output::new(path, self.force)).transpose()
+    }
+}
+
+pub fn header(survey: &Survey, filter: Filter) -> Header {
+    let kernel = nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into_owned());
+    let versions = Versions {
+        podpath: env!("CARGO_PKG_VERSION").to_owned(),
+        kernel: kernel.unwrap_or_default(),
+        architecture: std::env::consts::ARCH.to_owned(),
+        os_image: versions::os_image(&survey.host),
+        systemd: versions::systemd(&survey.host),
+        cni: versions::cni(&survey.host),
+    };
+    Header { node: survey.state().name.clone(), versions, clock: capture::clock(), filter, redacted: false }
+}
+
+/// Says what has been written, and what else people need to know to pass it on.
+pub fn say_written(output: &Output, what: &str) {
+    let name = output.name();
+    let hint = match output.written {
+        _ if output.is_stream => "",
+        size if size > ATTACHMENT_BYTES => ". That is more than GitHub takes as an attachment",
+        _ if !name.ends_with(".gz") => ". GitHub takes it as an attachment once its name ends in .gz",
+        _ => "",
+    };
+    notice(format_args!("wrote {name}: {what}, {}{hint}", ByteSize(output.written).display().si()));
+}
+
+pub struct Session {
+    pub live: Live,
+    pub recorder: Option<Recorder>,
+    depth: Depth,
+}
+
+impl Session {
+    pub fn new(live: Live, recorder: Option<Recorder>) -> Self {
+        Self { live, recorder, depth: Depth::default() }
+    }
+
+    pub fn announce(&self, filter: &Filter) {
+        let state = self.live.state();
+        let hooks = match &state.coverage.tc_devices[..] {
+            [] => "tracepoints".to_owned(),
+            devices => format!("tc on {}, tracepoints elsewhere", devices.join(" ")),
+        };
+        notice(format_args!("tracing {filter} on {} ({} pods; {hooks})", state.name, state.pods.len()));
+        view::coverage_notes(&state.coverage.missing, 0).into_iter().for_each(notice);
+    }
+
+    /// Takes in what has happened, and returns the new findings. [`Self::write`] must follow.
+    pub fn poll(&mut self, cluster: &mut Cluster) -> Vec<Arc<Finding>> {
+        self.live.read(|record| apply(&mut self.recorder, cluster, record));
+        self.live.inspect(cluster.members[0].analysis.take_requests());
+        cluster.take_news()
+    }
+
+    /// Attaches the deep probes for a while if a finding could do with them.
+    pub fn adapt(&mut self, news: &[Arc<Finding>], now: Time) {
+        if let Some(deep) = self.depth.update(news.iter().any(|finding| finding.cause.is_general()), now) {
+            self.live.set_deep(deep);
+        }
+    }
+
+    pub fn write(&mut self) -> Result<()> {
+        self.recorder.iter_mut().try_for_each(Recorder::write)
+    }
+}
+
+pub fn apply(recorder: &mut Option<Recorder>, cluster: &mut Cluster, record: Record) {
+    recorder.iter_mut().for_each(|recorder| recorder.push(&record));
+    cluster.apply(0, record);
+}

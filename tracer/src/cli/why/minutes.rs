@@ -1,0 +1,69 @@
+//! Everything that `why` does and sees goes through here, to the analysis and to the recording.
+
+use anyhow::{Context, Result};
+
+use crate::{
+    cli::{
+        Common, Exit, answer,
+        session::{self, ATTACHMENT_BYTES},
+    },
+    diagnose::{Analysis, Cluster, Finding},
+    flow::Filter,
+    live::Survey,
+    recording::{Header, Output, Recorder, Room},
+    trace::{InquiryStep, Record},
+};
+
+pub struct Minutes {
+    pub cluster: Cluster,
+    recorder: Option<Recorder>,
+}
+
+impl Minutes {
+    pub fn header(survey: &Survey, output: Option<Output>) -> Option<(Header, Output)> {
+        output.map(|output| (session::header(survey, Filter::default()), output))
+    }
+
+    pub fn new(recording: Option<(Header, Output)>) -> Result<Self> {
+        let room = Room { bytes: ATTACHMENT_BYTES, window: None };
+        let recorder = recording.map(|(header, output)| Recorder::new(header, Some(output), room)).transpose()?;
+        Ok(Self { cluster: Analysis::default().into(), recorder })
+    }
+
+    pub fn apply(&mut self, record: Record) {
+        session::apply(&mut self.recorder, &mut self.cluster, record);
+    }
+
+    pub fn note(&mut self, step: InquiryStep) {
+        self.apply(Record::Inquiry(step));
+    }
+
+    pub fn write(&mut self) -> Result<()> {
+        self.recorder.iter_mut().try_for_each(Recorder::write)
+    }
+
+    /// The finding about the latest attempt, once there is one.
+    pub fn concluded(&self) -> Option<&Finding> {
+        let inquiry = self.cluster.members[0].analysis.inquiry.as_ref().filter(|inquiry| !inquiry.is_waiting())?;
+        Some(&inquiry.conclusions.last()?.finding)
+    }
+
+    /// Prints the answer, unless the recording goes to stdout, and ends the recording.
+    pub fn answer(&mut self, common: &Common, is_list: bool) -> Result<Exit> {
+        self.note(InquiryStep::Done);
+        let findings: Vec<_> = self.cluster.take_news().into_iter().map(std::sync::Arc::unwrap_or_clone).collect();
+        let exit = match self.recorder.as_ref().and_then(Recorder::output) {
+            Some(output) if output.is_stdout() => answer::exit(findings.iter()),
+            _ if is_list => common.answer_all(&findings, None)?,
+            _ => common.answer(findings.first().context("the pod has no address to ask from")?)?,
+        };
+        if let Some(recorder) = &mut self.recorder {
+            recorder.finish()?;
+            recorder
+                .output()
+                .into_iter()
+                .for_each(|output| session::say_written(output, &format!("{} events", recorder.events)));
+        }
+        Ok(exit)
+    }
+}
