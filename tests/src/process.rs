@@ -17,6 +17,10 @@ impl Process {
         Self::start(netns, Command::new("sleep").arg("600"))
     }
 
+    pub fn has_ended(&mut self) -> Result<bool> {
+        Ok(self.0.try_wait()?.is_some())
+    }
+
     pub fn id(&self) -> u32 {
         self.0.id()
     }

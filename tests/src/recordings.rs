@@ -78,9 +78,9 @@ pub fn must_survive_redaction(files: &[&Path], before: &Value) -> Result<()> {
         b"[172,20,0,",
         b"[10,96,0,",
         b"[2,0,0,0,238,",
-        &[10, 0, 1, 21],
+        &[172, 20, 0, 10],
         &[10, 244, 1, 5],
-        &[2, 0, 0, 0, 0xee],
+        &[2, 0, 0, 0, 0xee, 0x15, 2],
     ];
     let copies: Vec<_> = files.iter().map(|_| new_path()).collect();
     let outputs: String = copies.iter().map(|copy| format!(" -o {}", copy.display())).collect();

@@ -2,6 +2,7 @@
 
 mod initramfs;
 mod kernel;
+mod screenshot;
 mod setup;
 mod suite;
 mod vm;
@@ -30,6 +31,8 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Draw docs/tui.png from a run against a broken lab
+    Screenshot,
     /// Run every check: format, lints, unit tests, and the lab on this kernel and in VMs
     Test,
     /// Run the lab's tests on this machine's kernel
@@ -65,6 +68,7 @@ fn run() -> Result<()> {
         Task::Demo { scenario, command } => {
             Ok(Binaries::build(&shell)?.lab(&shell).args(["demo", &scenario, "--"]).args(command).quiet().run()?)
         }
+        Task::Screenshot => screenshot::draw(&shell, &Binaries::build(&shell)?),
         Task::Test => suite::run(&shell),
         Task::Lab { filter } => Ok(Binaries::build(&shell)?.lab_tests(&shell)?.args(filter).run()?),
         Task::Vm { kernels, filter } => vm::test(&shell, &Binaries::build(&shell)?, &kernels, filter.as_deref()),

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nix::{
-    fcntl::{FcntlArg, OFlag, fcntl},
+    fcntl::{FcntlArg, FdFlag, OFlag, fcntl},
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
@@ -52,7 +52,7 @@ pub fn live() -> Result<()> {
     )?;
     tmux.press("j", &[&["> ", "shop/web"], &["DELIVERED"]])?;
     tmux.press("Up Enter Down Enter Up", &[&["[Path]"], &["tried", "rule 1536 -> table 2: no route"]])?;
-    tmux.press("Tab", &[&["inferred", "the CNI's result puts shop/cart"]])?;
+    tmux.press("Tab End", &[&["inferred", "the CNI's result puts shop/cart"]])?;
     tmux.press("Tab", &[&["≠", "table 2: none, main", "route     main"]])?;
     tmux.press(
         "Tab",
@@ -95,12 +95,13 @@ pub fn plain_and_signalled() -> Result<()> {
 pub fn stalled() -> Result<()> {
     let _lab = Lab::build("eni")?;
     let pty = nix::pty::openpty(&nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None)?;
+    fcntl(&pty.master, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     let mut filler = File::options().write(true).open(nix::unistd::ttyname(&pty.slave)?)?;
     fcntl(&filler, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     while filler.write(&[b' '; 64]).is_ok() {}
     let mut command = podpath::command("n1", "");
     command.env("TERM", "xterm").stdin(pty.slave.try_clone()?).stdout(pty.slave).stderr(File::create("/run/notices")?);
-    let podpath = Process::start("n1", &mut command)?;
+    let mut podpath = Process::start("n1", &mut command)?;
     eventually("it to trace", || Ok(fs::read_to_string("/run/notices")?.starts_with("tracing")))?;
     let links = || {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", podpath.id()))?.flatten();
@@ -113,7 +114,10 @@ pub fn stalled() -> Result<()> {
     let before = links()?;
     Namespace("n1").shell("iptables-nft -I FORWARD -p tcp -j DROP")?;
     BROKEN.parse::<Traffic>()?.must_fail()?;
-    eventually("the deep probes", || Ok(links()? > before))
+    eventually("the deep probes", || Ok(links()? > before))?;
+    // As when an SSH connection breaks. It is not podpath's controlling terminal, so no signal comes.
+    drop(pty.master);
+    eventually("podpath to end", || podpath.has_ended())
 }
 
 pub fn replay() -> Result<()> {

@@ -10,9 +10,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use ratatui::crossterm::terminal::disable_raw_mode;
 
 use super::ticker::{Ticker, stop_if};
 use crate::view::tui::{self, Desk};
+
+const CLOSING_TIME: Duration = Duration::from_secs(2);
 
 pub fn is_available() -> bool {
     io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|name| name != "dumb")
@@ -31,7 +34,8 @@ pub fn run(
         move || tui::run(&desk)
     });
     let fed = ticker.run(duration, || {
-        if screen.is_finished() {
+        // A terminal that has hung up is none any more, and need not have sent a signal.
+        if screen.is_finished() || !io::stdout().is_terminal() {
             return Ok(ControlFlow::Break(()));
         }
         beat(&desk).and_then(|()| stop_if(false))
@@ -39,6 +43,12 @@ pub fn run(
     drop(beat);
     if let Ok(mut desk) = desk.lock() {
         desk.is_closing = true;
+    }
+    // Its thread never returns from a terminal that has stalled or hung up.
+    ticker.run(Some(CLOSING_TIME), || stop_if(screen.is_finished() || !io::stdout().is_terminal()))?;
+    if !screen.is_finished() {
+        let _ = disable_raw_mode();
+        return fed;
     }
     let shown = screen.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     fed.and(shown.context("cannot use the terminal; pipe the output for plain lines"))

@@ -9,7 +9,7 @@ use clap::Args;
 use super::notice;
 use crate::{
     capture,
-    diagnose::{Cluster, Finding},
+    diagnose::{Cluster, Finding, counted},
     flow::Filter,
     live::{Depth, Live, Survey},
     node::versions,
@@ -81,7 +81,11 @@ impl Session {
             [] => "tracepoints".to_owned(),
             devices => format!("tc on {}, tracepoints elsewhere", devices.join(" ")),
         };
-        notice(format_args!("tracing {filter} on {} ({} pods; {hooks})", state.name, state.pods.len()));
+        notice(format_args!(
+            "tracing {filter} on {} ({}; {hooks})",
+            state.name,
+            counted(state.pods.len() as u32, "pod")
+        ));
         view::coverage_notes(&state.coverage.missing, 0).into_iter().for_each(notice);
     }
 

@@ -16,7 +16,7 @@ impl Authors {
     pub fn name(&mut self, host: &Host, port: u32) -> Option<String> {
         let Some(inode) = socket_at(port) else {
             // A process's first socket has its pid as the port. Later ones have negative numbers.
-            return i32::try_from(port).ok().map(|pid| format!("pid {pid}, which has ended or closed its socket"));
+            return i32::try_from(port).ok().map(|pid| format!("pid {pid}, now gone"));
         };
         if self.0.len() >= MAX_REMEMBERED {
             self.0.clear();

@@ -84,9 +84,14 @@ pub fn differences(old: &Netns, new: &Netns) -> Vec<(String, Subject)> {
     };
     (old.links.iter().filter_map(link))
         .chain(deleted_and_added(&old.rules, &new.rules).map(rule))
-        .chain(deleted_and_added(&old.routes, &new.routes).map(route))
+        .chain(deleted_and_added(&old.routes, &new.routes).filter(|(route, _)| !is_link_local(route)).map(route))
         .chain(old.neighbours.iter().filter_map(neighbour))
         .collect()
+}
+
+/// Every IPv6 link has these.
+fn is_link_local(route: &Route) -> bool {
+    matches!(route.dst.addr(), IpAddr::V6(v6) if v6.is_unicast_link_local())
 }
 
 fn deleted_and_added<'a, T: Eq + std::hash::Hash>(

@@ -191,7 +191,7 @@ fn tell_step(hop: &Hop) -> (String, Vec<String>) {
         HopStep::Snat { to, .. } if hop.direction == Direction::Reply => one("un-DNAT", format!("from {to}")),
         HopStep::Dnat { to, .. } => one("DNAT", format!("to {to}")),
         HopStep::Snat { to, .. } => one("SNAT", format!("from {to}")),
-        HopStep::Network { to, arrived: true, .. } => one("", format!("to {to}")),
+        HopStep::Network { to, arrived: true, .. } => one("crossed", format!("to {to}")),
         HopStep::Network { to, .. } => one("LOST", format!("never reached {to}")),
         HopStep::Redirect { device } => one("tc", format!("redirected to {device}")),
         HopStep::Bridge { device } => one(device, "bridged, not routed".to_owned()),

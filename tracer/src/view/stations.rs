@@ -15,7 +15,7 @@ pub struct Station {
     /// "veth", "DNAT", "route".
     pub kind: String,
     pub name: String,
-    /// The address that the packet starts from, or has come to.
+    /// The address that the packet starts from or has come to, or its tunnel's far end.
     pub address: Option<String>,
     pub microseconds: Option<u64>,
     /// Its number among the finding's hops.
@@ -25,7 +25,7 @@ pub struct Station {
 }
 
 pub fn stations(finding: &Finding) -> Vec<Station> {
-    let mut stations: Vec<Station> = Vec::new();
+    let (mut stations, mut is_wrapped) = (Vec::<Station>::new(), false);
     for (index, hop) in finding.hops.iter().enumerate().filter(|(_, hop)| !hop.is_minor) {
         let (kind, name, address) = label(hop);
         let station = Station {
@@ -38,13 +38,21 @@ pub fn stations(finding: &Finding) -> Vec<Station> {
             hop: index,
             is_death: matches!(hop.step, HopStep::Drop { .. } | HopStep::Network { arrived: false, .. }),
         };
-        // A packet passes a bridge or a tunnel in several steps.
-        if stations.last().is_none_or(|last| {
-            (last.direction, &last.place, &last.kind, &last.name)
-                != (hop.direction, &station.place, &station.kind, &station.name)
-        }) {
-            stations.push(station);
+        let last = stations.last_mut().filter(|last| last.direction == hop.direction);
+        match (&hop.step, last) {
+            // A tunnel is one station, with the outer packet's way out.
+            (HopStep::Wrap { tunnel, .. }, Some(last)) if last.kind == "VXLAN" => {
+                last.address = tunnel.as_ref().map(|outer| format!("to {}", outer.dst))
+            }
+            (HopStep::Route(route), Some(last)) if last.kind == "VXLAN" && route.device.is_some() && is_wrapped => {}
+            (HopStep::In { .. }, Some(last)) if last.kind == "unwrap" => {
+                *last = Station { address: last.address.take(), ..station }
+            }
+            // A bridge matters only to packets that it passes from port to port.
+            (HopStep::In { .. } | HopStep::Out { .. }, Some(_)) if station.kind == "bridge" => {}
+            _ => stations.push(station),
         }
+        is_wrapped = matches!(hop.step, HopStep::Wrap { .. });
     }
     let is_way_out =
         |hop: &Hop| matches!(hop.step, HopStep::Out { .. }) && matches!(kind_of(hop), "ENI" | "uplink" | "device");
@@ -80,7 +88,7 @@ pub fn stations(finding: &Finding) -> Vec<Station> {
     stations
 }
 
-pub fn kind_of(hop: &Hop) -> &'static str {
+fn kind_of(hop: &Hop) -> &'static str {
     hop.link.as_ref().and_then(|link| link.device_kind).unwrap_or("device")
 }
 
@@ -116,7 +124,8 @@ fn label(hop: &Hop) -> (&'static str, String, Option<String>) {
         HopStep::Netfilter { hook, .. } => ("netfilter", hook.clone()),
         HopStep::Wrap { tunnel, device } => ("wrap", tunnel.as_ref().map_or(device, |outer| &outer.dst).clone()),
         HopStep::Unwrap { tunnel } => {
-            ("unwrap", tunnel.as_ref().map(|outer| format!("VNI {}", outer.vni)).unwrap_or_default())
+            let name = tunnel.as_ref().map(|outer| format!("VNI {}", outer.vni)).unwrap_or_default();
+            return ("unwrap", name, tunnel.as_ref().map(|outer| format!("from {}", outer.src)));
         }
         HopStep::Network { to, arrived: true, .. } => ("network", format!("to {to}")),
         HopStep::Network { to, .. } => ("network", format!("never reached {to}")),

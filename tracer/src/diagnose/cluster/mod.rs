@@ -206,3 +206,6 @@ impl Cluster {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -32,6 +32,7 @@ pub fn counterpart(board: &Board, place: FlowRef) -> Option<FlowRef> {
 fn essence(finding: &Finding, station: &Station) -> (Direction, String, String) {
     let value = match (&finding.hops[station.hop].step, &*station.kind) {
         (_, "pod" | "veth" | "un-SNAT") => String::new(),
+        (_, "VXLAN") => format!("{} {:?}", station.name, station.address),
         (_, "SNAT") => station.name.rsplit_once(':').map_or("", |(address, _)| address).to_owned(),
         (HopStep::Route(route), _) if station.direction == Direction::Request => route.describe(),
         _ => station.name.clone(),
@@ -64,7 +65,13 @@ pub fn lines(failing: &Finding, working: &Finding, width: usize) -> Vec<Line> {
             (
                 tone,
                 grid::fit(
-                    &format!("{:10}{}{}", station.kind, if station.is_death { "✗ " } else { "" }, station.name),
+                    &format!(
+                        "{:10}{}{} {}",
+                        station.kind,
+                        if station.is_death { "✗ " } else { "" },
+                        station.name,
+                        station.address.as_deref().unwrap_or_default()
+                    ),
                     half,
                 ),
             )

@@ -10,7 +10,7 @@ use crate::{
     view::{
         clean,
         sheet::{self, Line, Tone},
-        stations::{Station, kind_of, stations},
+        stations::{Station, stations},
     },
 };
 
@@ -37,11 +37,12 @@ impl PathPane {
         let hop = &finding.hops[listed[selected]];
         let evidence = evidence(finding, hop, death == Some(listed[selected]), width);
 
+        let selected_hop = stations.iter().map(|station| station.hop).rfind(|&hop| hop <= listed[selected]);
         let picture = |stations: &[Station], with_notes| {
-            Picture { width, with_notes, selected_hop: Some(listed[selected]) }.draw(stations).join(&Vec::new())
+            Picture { width, with_notes, selected_hop }.draw(stations).join(&Vec::new())
         };
         let own_way: Vec<_> = stations.iter().filter(|station| station.direction == hop.direction).cloned().collect();
-        // By the tallest that either direction needs, so that moving the selection moves nothing else.
+
         let whole = picture(&stations, true);
         let mut lines =
             if whole.len() + listed.len().min(12) + 10 <= height { whole } else { picture(&own_way, false) };
@@ -51,7 +52,7 @@ impl PathPane {
         let rows = if self.is_open { 1 } else { listed.len().min(room.saturating_sub(8).max(room / 2)).max(1) };
         self.first_visible =
             self.first_visible.clamp(selected.saturating_sub(rows - 1), selected).min(listed.len() - rows);
-        let list = list(finding, &listed, (selected, death), width);
+        let list = list(finding, &listed, (self.first_visible, selected), death, width);
         lines.extend(list.into_iter().skip(self.first_visible).take(rows));
         let heading = format!("hop {} of {} ", selected + 1, listed.len());
         lines.push(grid::spread(
@@ -65,7 +66,13 @@ impl PathPane {
     }
 }
 
-fn list(finding: &Finding, listed: &[usize], (selected, death): (usize, Option<usize>), width: usize) -> Vec<Line> {
+fn list(
+    finding: &Finding,
+    listed: &[usize],
+    (first_visible, selected): (usize, usize),
+    death: Option<usize>,
+    width: usize,
+) -> Vec<Line> {
     let row = |(position, &index): (usize, &usize)| {
         let (hop, before) = (&finding.hops[index], position.checked_sub(1).map(|before| &finding.hops[listed[before]]));
         let before = before.filter(|before| before.direction == hop.direction);
@@ -88,7 +95,11 @@ fn list(finding: &Finding, listed: &[usize], (selected, death): (usize, Option<u
             Direction::Request => (Tone::Plain, "●"),
             Direction::Reply => (Tone::Plain, "○"),
         };
-        let place = if before.is_some_and(|before| before.name == hop.name) { "" } else { &hop.name };
+        let place = if position != first_visible && before.is_some_and(|before| before.name == hop.name) {
+            ""
+        } else {
+            &hop.name
+        };
         let time = hop
             .microseconds
             .map(|time| format!("+{}", grid::duration(Duration::from_micros(time))))
@@ -116,10 +127,13 @@ pub fn facts(hop: &Hop) -> Vec<(&'static str, String)> {
         HopStep::In { device, packet } | HopStep::Out { device, packet } => {
             let size =
                 hop.link.as_ref().map(|link| format!(", {} bytes, TTL {}", link.length, link.ttl)).unwrap_or_default();
-            vec![
-                ("device", format!("{device} ({}) in {}", kind_of(hop), hop.name)),
-                ("packet", format!("{packet}{size}")),
-            ]
+            let kind = hop
+                .link
+                .as_ref()
+                .and_then(|link| link.device_kind)
+                .map(|kind| format!(" ({kind})"))
+                .unwrap_or_default();
+            vec![("device", format!("{device}{kind} in {}", hop.name)), ("packet", format!("{packet}{size}"))]
         }
         HopStep::Dnat { from, to } => vec![("target", format!("{from} became {to}"))],
         HopStep::Snat { from, to } => vec![("source", format!("{from} became {to}"))],

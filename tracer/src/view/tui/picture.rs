@@ -35,7 +35,7 @@ fn note(station: &Station) -> String {
         .microseconds
         .filter(|&time| time > 0)
         .map(|time| format!("+{}", grid::duration(Duration::from_micros(time))));
-    station.address.clone().or(time).unwrap_or_default()
+    station.address.iter().cloned().chain(time.filter(|_| station.kind != "pod")).collect::<Vec<_>>().join(" ")
 }
 
 impl Picture {

@@ -66,7 +66,7 @@ const COLUMNS: [Column; 11] = [
     column("TREND", 78, None, false, Some(SLOTS / 2)),
     column("CAUSE", 0, None, false, None),
 ];
-/// From this width on, the sparkline has every slot, and the columns have more air.
+/// From this width on, the sparkline has every slot.
 const ROOMY: usize = 140;
 
 impl Table<'_> {
@@ -80,8 +80,8 @@ impl Table<'_> {
         let heading = COLUMNS.map(|column| {
             (Tone::Strong, format!("{}{}", column.title, if column.order == Some(self.order) { "▾" } else { "" }))
         });
-        let gap = if width >= ROOMY { "  " } else { " " };
-        let widths = self.widths(&cells, width, gap.len());
+        let widths = self.widths(&cells, width, 1);
+        let gap = if self.widths(&cells, width, 2) == widths { "  " } else { " " };
         let line = |cells: &[(Tone, String); 11], is_selected: bool| {
             let shown = cells.iter().zip(&COLUMNS).zip(widths).filter(|(_, width)| *width > 0).map(
                 |(((tone, text), column), width)| {
@@ -110,6 +110,7 @@ impl Table<'_> {
     fn widths(&self, cells: &[[(Tone, String); 11]], total: usize, gap: usize) -> [usize; 11] {
         let mut widths = std::array::from_fn(|index| match COLUMNS[index] {
             Column { from_width, order, .. } if total < from_width && order != Some(self.order) => 0,
+            Column { title: "FLOWS", .. } if total < ROOMY && cells.iter().all(|cells| cells[index].1.is_empty()) => 0,
             Column { title, width, .. } => {
                 let widest = cells.iter().map(|cells| display_width(&cells[index].1)).max().unwrap_or(0);
                 widest.max(width.unwrap_or(title.len() + 1))
@@ -194,14 +195,18 @@ impl Table<'_> {
                 grid::number(totals.retransmissions.into())
             }),
             plain(totals.handshake.map(grid::duration).unwrap_or_default()),
-            (Tone::Faint, sparkline(&makeup.activity, if is_roomy { 1 } else { 2 })),
+            (
+                if lead.state.is_failing() { tone } else { Tone::Faint },
+                sparkline(&makeup.activity, if is_roomy { 1 } else { 2 }),
+            ),
             (tone, cause),
         ]
     }
 }
 
 fn sparkline(activity: &[u32], slots_per_bar: usize) -> String {
-    const BARS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
+    // A taller bar would touch the row above.
+    const BARS: [char; 6] = ['▁', '▂', '▃', '▄', '▅', '▆'];
     let sums: Vec<u64> =
         activity.chunks(slots_per_bar).map(|slots| slots.iter().copied().map(u64::from).sum()).collect();
     // A packet or two should not look like a flood.

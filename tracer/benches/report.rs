@@ -1,0 +1,46 @@
+//! How fast the built `podpath report` reads, in how much memory, and how small the events are.
+
+mod traffic;
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use podpath::recording::{Chunker, Header, end_mark, preamble};
+use traffic::Traffic;
+
+fn main() -> anyhow::Result<()> {
+    println!("events      bytes each  format  seconds  events a second  peak memory so far");
+    for wanted in [1_000_000, 3_000_000, 10_000_000] {
+        let (mut file, mut chunker, mut traffic) =
+            (tempfile::NamedTempFile::new()?, Chunker::default(), Traffic::new(1000, false));
+        file.write_all(&preamble(&Header::default()))?;
+        let (mut records, mut events) = (Traffic::state(), 0u64);
+        while events < wanted {
+            events += records.iter().filter(|record| record.is_event()).count() as u64;
+            records.iter().filter_map(|record| chunker.push(record)).try_for_each(|sealed| file.write_all(&sealed))?;
+            records = traffic.tick();
+        }
+        file.write_all(&[chunker.flush().unwrap_or_default(), end_mark()].concat())?;
+        let each = file.as_file().metadata()?.len() as f64 / events as f64;
+        for format in ["text", "json"] {
+            let started = Instant::now();
+            let status = Command::new(env!("CARGO_BIN_EXE_podpath"))
+                .args(["report", "--format", format])
+                .arg(file.path())
+                .stdout(Stdio::null())
+                .status()?;
+            anyhow::ensure!(status.code() == Some(1), "it should have found the drops, and ended with {status}");
+            let (seconds, mebibytes) =
+                (started.elapsed().as_secs_f64(), getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() / 1024);
+            println!(
+                "{events:<11} {each:<11.1} {format:<7} {seconds:<8.2} {:<16.0} {mebibytes} MiB",
+                events as f64 / seconds
+            );
+        }
+    }
+    Ok(())
+}
