@@ -1,5 +1,6 @@
 //! `cargo xtask`: every command first installs what it needs.
 
+mod fuzz;
 mod initramfs;
 mod kernel;
 mod screenshot;
@@ -33,6 +34,12 @@ enum Task {
     },
     /// Draw docs/tui.png from a run against a broken lab
     Screenshot,
+    /// Fuzz the reader of recordings and the packet parser
+    Fuzz {
+        /// For each
+        #[arg(default_value = "60")]
+        seconds: u32,
+    },
     /// Run every check: format, lints, unit tests, and the lab on this kernel and in VMs
     Test,
     /// Run the lab's tests on this machine's kernel
@@ -69,6 +76,7 @@ fn run() -> Result<()> {
             Ok(Binaries::build(&shell)?.lab(&shell).args(["demo", &scenario, "--"]).args(command).quiet().run()?)
         }
         Task::Screenshot => screenshot::draw(&shell, &Binaries::build(&shell)?),
+        Task::Fuzz { seconds } => fuzz::run(&shell, seconds),
         Task::Test => suite::run(&shell),
         Task::Lab { filter } => Ok(Binaries::build(&shell)?.lab_tests(&shell)?.args(filter).run()?),
         Task::Vm { kernels, filter } => vm::test(&shell, &Binaries::build(&shell)?, &kernels, filter.as_deref()),

@@ -1,6 +1,6 @@
 //! Success for each backend of a Service, so that one bad endpoint stands out.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use foldhash::HashMap;
 use serde::Serialize;
@@ -28,7 +28,7 @@ impl fmt::Display for Score {
 }
 
 #[derive(Default)]
-pub struct Backends(HashMap<(Protocol, Endpoint), BTreeMap<Endpoint, Score>>);
+pub struct Backends(HashMap<(Protocol, Endpoint), HashMap<Endpoint, Score>>);
 
 impl Backends {
     pub fn note(&mut self, flow: &mut Flow) {
@@ -36,6 +36,9 @@ impl Backends {
         let is_answered = flow.reply.path.is_some() && flow.active_failure().is_none();
         let (was_answered, had_failed) = flow.scored;
         flow.scored = (was_answered || is_answered, flow.failure.is_some());
+        if flow.scored == (was_answered, had_failed) && flow.active_failure().is_none() {
+            return;
+        }
         let scores = self.0.entry((flow.tuple.protocol, flow.tuple.dst)).or_default();
         let score = scores.entry(backend).or_insert_with(|| Score { address: backend.to_string(), ..Score::default() });
         score.answered += u64::from(flow.scored.0 && !was_answered);
@@ -46,8 +49,8 @@ impl Backends {
     /// Empty unless there are several to compare.
     pub fn scores(&self, flow: &Flow) -> Vec<Score> {
         let scores = self.0.get(&(flow.tuple.protocol, flow.tuple.dst)).filter(|scores| scores.len() > 1);
-        let mut scores: Vec<_> = scores.into_iter().flat_map(BTreeMap::values).collect();
-        scores.sort_by_key(|score| std::cmp::Reverse(score.failed));
+        let mut scores: Vec<_> = scores.into_iter().flat_map(HashMap::values).collect();
+        scores.sort_by_key(|&score| (std::cmp::Reverse(score.failed), &score.address));
         scores.into_iter().take(MAX_LISTED).cloned().collect()
     }
 

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use super::{Activity, End, Path, drops};
 use crate::trace::{Content, Counts, Endpoint, NodeState, ObjectName, Point, Time, Tuple};
@@ -129,6 +130,11 @@ pub struct Flow {
     pub first_seq: Option<u32>,
     /// How many of its drops have been added to the node's.
     pub(super) dropped: u64,
+    /// False while an idle flow has given its paths up to save memory.
+    pub has_paths: bool,
+    /// The table's own notes: the keys that lead here, and when it looks at the flow again.
+    pub(super) forms: SmallVec<[u64; 2]>,
+    pub(super) next_review: Option<Time>,
     accepted: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
     pub(super) scored: (bool, bool),
@@ -151,6 +157,9 @@ impl Flow {
             handshake: None,
             first_seq: None,
             dropped: 0,
+            has_paths: false,
+            forms: SmallVec::new(),
+            next_review: None,
             accepted: false,
             scored: (false, false),
         }
@@ -230,9 +239,10 @@ impl Flow {
             Content::Tcp(_) => self.accepted = true,
             _ => {}
         }
-        let is_first_answer = is_reply && self.reply.path.is_none() && self.request.wait.is_some();
+        let is_first_answer =
+            is_reply && self.handshake.is_none() && self.reply.path.is_none() && self.request.wait.is_some();
         if is_first_answer && packet.segment().is_none_or(|segment| segment.syn) {
-            self.handshake = Some(path.first().time.since(self.first_seen));
+            self.handshake = self.request.wait.as_ref().map(|wait| path.first().time.since(wait.since));
         }
         let side = self.side_mut(direction);
         let is_stray_free = path.steps.len() == 1 && drops::is_unexplained(path.last());
@@ -400,8 +410,8 @@ impl Flow {
         }
     }
 
-    /// Draws the conclusions that time and the latest counts allow.
-    pub(super) fn review(&mut self, now: Time) {
+    /// Draws the conclusions that time and the latest counts allow, and says when time alone will allow more.
+    pub(super) fn review(&mut self, now: Time) -> Option<Time> {
         self.end_answered_waits();
         let is_mended = |failure: &Failure| {
             let is_data = failure.path.last().packet.segment().is_some() && failure.path.last().packet.payload > 0;
@@ -412,6 +422,7 @@ impl Flow {
         {
             failure.is_over = true;
         }
+        let mut next = None;
         // A lost reply explains a repeated request, so it is looked at first.
         for direction in [Direction::Reply, Direction::Request] {
             let Some(wait) = &self.side(direction).wait else { continue };
@@ -420,9 +431,13 @@ impl Flow {
             let is_news = self
                 .active_failure()
                 .is_none_or(|known| known.kind == FailureKind::Unanswered && known.direction == direction);
-            if now.since(wait.since) >= patience && (!is_data || wait.sent >= STALL_REPEATS) && is_news {
+            let due = wait.since + patience;
+            if now < due {
+                next = next.into_iter().chain([due]).min();
+            } else if (!is_data || wait.sent >= STALL_REPEATS) && is_news {
                 self.fail(FailureKind::of_silence(&wait.path), direction, wait.path.clone(), None);
             }
         }
+        next
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use smallvec::SmallVec;
+
 use super::{
     Decision,
     identity::{self, Checkpoint},
@@ -124,14 +126,14 @@ impl Journey {
     }
 
     /// The steps at which a buffer was last seen and no other carried on.
-    pub fn ends(&self) -> Vec<usize> {
-        let mut is_end = vec![true; self.steps.len()];
+    pub fn ends(&self) -> impl Iterator<Item = usize> {
+        let mut is_end: SmallVec<[_; 32]> = SmallVec::from_elem(true, self.steps.len());
         for step in &self.steps {
             let Some(parent) = step.parent else { continue };
             let is_dropped_copy = matches!(step.sighting.point, Point::Drop(_))
                 && step.sighting.buffer != self.steps[parent].sighting.buffer;
             is_end[parent] &= is_dropped_copy;
         }
-        (0..self.steps.len()).filter(|&index| is_end[index]).collect()
+        (0..self.steps.len()).filter(move |&index| is_end[index])
     }
 }

@@ -10,6 +10,7 @@ mod identity;
 mod journey;
 mod losses;
 mod path;
+mod serial;
 mod table;
 mod tracker;
 

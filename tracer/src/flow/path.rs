@@ -1,5 +1,7 @@
 //! The one line through a journey that tells what became of the packet.
 
+use smallvec::SmallVec;
+
 use super::{
     Step, drops,
     journey::{Journey, JourneyId},
@@ -30,7 +32,7 @@ impl Path {
     /// `None` for a frame that was flooded here and never meant for this node.
     pub(super) fn of(id: JourneyId, journey: &Journey, state: &NodeState) -> Option<Self> {
         let sighting = |index: usize| &*journey.steps[index].sighting;
-        let ends: Vec<_> = journey.ends().into_iter().map(|index| (index, end_at(journey, index, state))).collect();
+        let ends: SmallVec<[_; 2]> = journey.ends().map(|index| (index, end_at(journey, index, state))).collect();
         // A copy's drop does not matter if a copy of the same bytes got further.
         let is_excused = |dropped: &Packet| {
             let same_bytes = |other: &Packet| {
@@ -45,8 +47,8 @@ impl Path {
         if is_stray(sighting(last), state) && !is_undeliverable(sighting(last), state) {
             return None;
         }
-        let mut steps: Box<[_]> = journey.ancestry(last).map(|index| journey.steps[index].clone()).collect();
-        steps.reverse();
+        let line: SmallVec<[_; 16]> = journey.ancestry(last).collect();
+        let steps = line.iter().rev().map(|&index| journey.steps[index].clone()).collect();
         Some(Self { journey: id, steps, end })
     }
 
@@ -128,7 +130,8 @@ fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
 
 /// A frame for another MAC, turned away by a device that switches and bridges send such frames to as a matter of course.
 fn is_stray(sighting: &Sighting, state: &NodeState) -> bool {
-    let Some(netns) = sighting.netns.and_then(|netns| state.netns(netns)) else { return false };
+    let netns = sighting.netns.filter(|_| drops::has_reason(sighting, "OTHERHOST"));
+    let Some(netns) = netns.and_then(|netns| state.netns(netns)) else { return false };
     let dst = sighting.packet.tunnel.map_or(sighting.packet.tuple.dst, |tunnel| tunnel.dst).address;
     let is_for_us = netns.owns(dst)
         || netns.id == state.node.id
@@ -137,7 +140,7 @@ fn is_stray(sighting: &Sighting, state: &NodeState) -> bool {
                 Some(Role::Bridge) => false,
                 _ => state.pod_at(dst).is_some(),
             };
-    drops::has_reason(sighting, "OTHERHOST") && !is_for_us
+    !is_for_us
 }
 
 /// Whether a flooded frame was made here for a MAC that nothing here has. The copy that matters may have gone unreported,

@@ -1,20 +1,22 @@
 //! Sorts sightings into journeys, one for each packet.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    hash::Hash,
+    collections::{VecDeque, hash_map::Entry},
+    hash::{BuildHasher, Hash},
     sync::Arc,
     time::Duration,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, quality::RandomState};
+use smallvec::SmallVec;
 
 use super::{
     Decision, End, Path, drops,
     identity::Stamp,
     journey::{Journey, JourneyId},
+    serial::SerialMap,
 };
-use crate::trace::{BufferId, HookCall, HookVerdict, NodeState, Point, RouteStep, Sighting, Time, Tuple};
+use crate::trace::{BufferId, HookCall, HookVerdict, NodeState, Point, RouteStep, Sighting, Time};
 
 /// A journey is handed on once nothing has been added to it for this long.
 pub const SETTLE: Duration = Duration::from_millis(20);
@@ -32,16 +34,33 @@ const MAX_RULES_OF_HOOK: usize = 32;
 type StepRef = (JourneyId, usize);
 
 #[derive(Default)]
+struct Open {
+    journey: Journey,
+    keys: SmallVec<[u64; 4]>,
+    is_unsettled: bool,
+}
+
+/// A sighting's keys among the journeys that look alike.
+#[derive(Clone, Copy)]
+struct Keys {
+    stamp: u64,
+    tuple: u64,
+}
+
+#[derive(Default)]
 pub struct Tracker {
     next_id: u64,
-    open: BTreeMap<JourneyId, Journey>,
-    unsettled: BTreeSet<JourneyId>,
-    /// When to close which journey, and how many steps it had then.
-    closing: BTreeSet<(Time, JourneyId, usize)>,
+    /// No journey below this one is open.
+    oldest_id: u64,
+    open: SerialMap<JourneyId, Open>,
+    unsettled: Vec<JourneyId>,
+    /// When to close which journey, and how many steps it had then: those that seem finished, and those in transit.
+    closing: [VecDeque<(Time, JourneyId, usize)>; 2],
     /// The steps at which each buffer was last seen. After GRO it stands for several packets.
-    by_buffer: HashMap<BufferId, Vec<StepRef>>,
-    by_stamp: Index<Stamp>,
-    by_tuple: Index<Tuple>,
+    by_buffer: HashMap<BufferId, SmallVec<[StepRef; 1]>>,
+    /// By a hash of each stamp and each tuple that a journey has had.
+    alike: HashMap<u64, SmallVec<[JourneyId; 2]>>,
+    hasher: RandomState,
     hook_calls: HashMap<HookCall, StepRef>,
     socket_routes: VecDeque<Decision>,
 }
@@ -51,55 +70,76 @@ impl Tracker {
         if drops::is_spare_copy(&sighting) {
             return;
         }
-        let mut parents: Vec<_> = self.parents_of(&sighting).into_iter().map(|(id, step)| (id, Some(step))).collect();
-        // Where the kernel does not say who freed it, a clone is taken for a sniffer's.
-        let is_clone = |&(id, step): &(JourneyId, Option<usize>)| {
-            step.is_some_and(|step| self.open[&id].steps[step].sighting.buffer != sighting.buffer)
+        let keys = Keys {
+            stamp: self.hasher.hash_one(Stamp::of(&sighting.packet)),
+            tuple: self.hasher.hash_one(sighting.packet.tuple),
         };
+        let parents = self.parents_of(&sighting, keys);
+        // Where the kernel does not say who freed it, a clone is taken for a sniffer's.
+        let is_clone = |&(id, step): &StepRef| self.open[&id].journey.steps[step].sighting.buffer != sighting.buffer;
         if drops::is_unexplained(&sighting) && parents.iter().any(is_clone) {
             return;
         }
-        if parents.is_empty() {
-            if sighting.netns.is_none() {
-                self.by_buffer.remove(&sighting.buffer);
-                return;
+        let buffer = sighting.buffer;
+        let tips = match parents[..] {
+            [] if sighting.netns.is_none() => return drop(self.by_buffer.remove(&buffer)),
+            [] => {
+                self.next_id += 1;
+                [self.add(JourneyId(self.next_id), None, sighting, keys)].into()
             }
-            self.next_id += 1;
-            parents.push((JourneyId(self.next_id), None));
-        }
-        let tips = parents.into_iter().map(|(id, parent)| (id, self.add(id, parent, sighting.clone()))).collect();
-        self.by_buffer.insert(sighting.buffer, tips);
-        while self.open.len() > MAX_OPEN
-            && let Some(&oldest) =
-                self.open.keys().next().filter(|id| !self.unsettled.contains(id) || self.open.len() > MAX_UNSETTLED)
-        {
+            [(id, parent)] => [self.add(id, Some(parent), sighting, keys)].into(),
+            _ => parents.into_iter().map(|(id, parent)| self.add(id, Some(parent), sighting.clone(), keys)).collect(),
+        };
+        self.by_buffer.insert(buffer, tips);
+        while self.open.len() > MAX_OPEN {
+            let oldest = JourneyId(self.oldest_id);
+            if self.open.get(&oldest).is_some_and(|open| open.is_unsettled) && self.open.len() <= MAX_UNSETTLED {
+                break;
+            }
             self.close(oldest);
+            self.oldest_id += 1;
         }
     }
 
-    fn parents_of(&self, sighting: &Sighting) -> Vec<StepRef> {
+    fn parents_of(&self, sighting: &Sighting, keys: Keys) -> SmallVec<[StepRef; 1]> {
+        let journey = |id| &self.open[&id].journey;
+        let newest_first = |key| self.alike.get(&key).into_iter().flatten().rev().copied();
         let tips = self.by_buffer.get(&sighting.buffer).into_iter().flatten().copied();
-        let mut parents: Vec<_> = tips.filter(|(id, tip)| self.open[id].continues(*tip, sighting)).collect();
-        for id in self.by_tuple.newest_first(&sighting.packet.tuple) {
-            if parents.iter().all(|(joined, _)| *joined != id) {
-                parents.extend(self.open[&id].merged_into(sighting).map(|tip| (id, tip)));
+        let mut parents: SmallVec<_> = tips.filter(|&(id, tip)| journey(id).continues(tip, sighting)).collect();
+        if sighting.packet.payload > 0 && matches!(sighting.point, Point::Receive(_)) {
+            for id in newest_first(keys.tuple) {
+                if parents.iter().all(|&(joined, _)| joined != id) {
+                    parents.extend(journey(id).merged_into(sighting).map(|tip| (id, tip)));
+                }
             }
         }
         if parents.is_empty() {
-            let mut alike = self
-                .by_stamp
-                .newest_first(&Stamp::of(&sighting.packet))
-                .chain(self.by_tuple.newest_first(&sighting.packet.tuple));
-            parents.extend(alike.find_map(|id| Some((id, self.open[&id].origin_of_copy(sighting)?))));
+            let mut alike = newest_first(keys.stamp).chain(newest_first(keys.tuple));
+            parents.extend(alike.find_map(|id| Some((id, journey(id).origin_of_copy(sighting)?))));
         }
         parents
     }
 
-    fn add(&mut self, id: JourneyId, parent: Option<usize>, sighting: Arc<Sighting>) -> usize {
-        self.unsettled.insert(id);
-        self.by_stamp.insert(Stamp::of(&sighting.packet), id);
-        self.by_tuple.insert(sighting.packet.tuple, id);
-        let journey = self.open.entry(id).or_default();
+    /// Its path is to be worked out again.
+    fn unsettle(&mut self, id: JourneyId) -> Option<&mut Journey> {
+        let open = self.open.get_mut(&id)?;
+        self.unsettled.extend((!std::mem::replace(&mut open.is_unsettled, true)).then_some(id));
+        Some(&mut open.journey)
+    }
+
+    fn add(&mut self, id: JourneyId, parent: Option<usize>, sighting: Arc<Sighting>, keys: Keys) -> StepRef {
+        let Open { journey, keys: known, is_unsettled } = self.open.entry(id).or_default();
+        self.unsettled.extend((!std::mem::replace(is_unsettled, true)).then_some(id));
+        for key in [keys.stamp, keys.tuple] {
+            if !known.contains(&key) {
+                known.push(key);
+                let ids = self.alike.entry(key).or_default();
+                if ids.len() == MAX_ALIKE {
+                    ids.remove(0);
+                }
+                ids.push(id);
+            }
+        }
         let index = journey.add(parent, sighting);
         let sighting = &journey.steps[index].sighting;
         if let Point::Netfilter { call, .. } = sighting.point {
@@ -121,21 +161,20 @@ impl Tracker {
             };
             journey.steps[index].route_before = self.socket_routes.iter().rfind(is_for_it).cloned().map(Box::new);
         }
-        index
+        (id, index)
     }
 
     pub fn judge(&mut self, verdict: HookVerdict) {
         if let Some((id, index)) = self.hook_calls.remove(&verdict.call)
-            && let Some(journey) = self.open.get_mut(&id)
+            && let Some(journey) = self.unsettle(id)
         {
             journey.steps[index].verdict = Some(verdict.result);
-            self.unsettled.insert(id);
         }
     }
 
     pub fn note_rule(&mut self, buffer: BufferId, handle: u64) {
         for (id, tip) in self.by_buffer.get(&buffer).into_iter().flatten() {
-            let step = self.open.get_mut(id).map(|journey| &mut journey.steps[*tip]);
+            let step = self.open.get_mut(id).map(|open| &mut open.journey.steps[*tip]);
             // Once the hook has returned, the rules are another hook's: one beyond the uplink, perhaps.
             if let Some(step) =
                 step.filter(|step| matches!(step.sighting.point, Point::Netfilter { .. }) && step.verdict.is_none())
@@ -154,8 +193,8 @@ impl Tracker {
             }
             return;
         };
-        for &(id, tip) in self.by_buffer.get(&buffer).into_iter().flatten() {
-            let Some(journey) = self.open.get_mut(&id) else { continue };
+        for (id, tip) in self.by_buffer.get(&buffer).cloned().unwrap_or_default() {
+            let Some(journey) = self.unsettle(id) else { continue };
             let at_device =
                 |&index: &usize| matches!(journey.steps[index].sighting.point, Point::Receive(_) | Point::Transmit(_));
             let Some(index) = journey.ancestry(tip).find(at_device) else { continue };
@@ -164,42 +203,43 @@ impl Tracker {
                 Some(decision) => _ = decision.extend(step),
                 first => *first = Some(Box::new(Decision::begin(step))),
             }
-            self.unsettled.insert(id);
         }
     }
 
     /// The paths that have changed and come to rest, oldest first. One that changes again comes again.
     pub fn settled(&mut self, state: &NodeState) -> Vec<Path> {
         let mut paths = Vec::new();
-        for id in self.unsettled.extract_if(.., |id| state.now.since(self.open[id].last_time()) >= SETTLE) {
-            let journey = &self.open[&id];
-            let path = Path::of(id, journey, state);
-            let in_transit = path.as_ref().is_some_and(|path| path.end == End::InTransit);
-            self.closing.insert((
-                state.now + if in_transit { LINGER_IN_TRANSIT } else { LINGER },
-                id,
-                journey.steps.len(),
-            ));
-            paths.extend(path);
-        }
-        while let Some(&(due, id, steps)) = self.closing.first()
-            && due <= state.now
-        {
-            self.closing.pop_first();
-            if self.open.get(&id).is_some_and(|journey| journey.steps.len() == steps) {
-                self.close(id);
+        self.unsettled.sort_unstable();
+        self.unsettled.retain(|&id| {
+            let Some(open) = self.open.get_mut(&id) else { return false };
+            open.is_unsettled = state.now.since(open.journey.last_time()) < SETTLE;
+            if !open.is_unsettled {
+                let path = Path::of(id, &open.journey, state);
+                let in_transit = path.as_ref().is_some_and(|path| path.end == End::InTransit);
+                let due = state.now + if in_transit { LINGER_IN_TRANSIT } else { LINGER };
+                self.closing[usize::from(in_transit)].push_back((due, id, open.journey.steps.len()));
+                paths.extend(path);
+            }
+            open.is_unsettled
+        });
+        for queue in 0..self.closing.len() {
+            while let Some((_, id, steps)) = self.closing[queue].pop_front_if(|(due, ..)| *due <= state.now) {
+                if self.open.get(&id).is_some_and(|open| open.journey.steps.len() == steps) {
+                    self.close(id);
+                }
             }
         }
         paths
     }
 
     fn close(&mut self, id: JourneyId) {
-        self.unsettled.remove(&id);
-        for step in self.open.remove(&id).unwrap_or_default().steps {
-            let sighting = step.sighting;
-            self.by_stamp.remove(&Stamp::of(&sighting.packet), id);
-            self.by_tuple.remove(&sighting.packet.tuple, id);
-            remove_from(&mut self.by_buffer, &sighting.buffer, |(owner, _)| *owner == id);
+        let Open { journey, keys, .. } = self.open.remove(&id).unwrap_or_default();
+        keys.into_iter().for_each(|key| remove_from(&mut self.alike, key, |other| *other == id));
+        let mut last_buffer = None;
+        for sighting in journey.steps.iter().map(|step| &step.sighting) {
+            if last_buffer.replace(sighting.buffer) != Some(sighting.buffer) {
+                remove_from(&mut self.by_buffer, sighting.buffer, |(owner, _)| *owner == id);
+            }
             if let Point::Netfilter { call, .. } = sighting.point {
                 self.hook_calls.remove(&call);
             }
@@ -207,38 +247,15 @@ impl Tracker {
     }
 }
 
-/// The open journeys that share a key.
-struct Index<K>(HashMap<K, Vec<JourneyId>>);
-
-impl<K> Default for Index<K> {
-    fn default() -> Self {
-        Self(HashMap::default())
-    }
-}
-
-impl<K: Hash + Eq> Index<K> {
-    fn insert(&mut self, key: K, id: JourneyId) {
-        let ids = self.0.entry(key).or_default();
-        if !ids.contains(&id) {
-            ids.drain(..ids.len().saturating_sub(MAX_ALIKE - 1));
-            ids.push(id);
-        }
-    }
-
-    fn remove(&mut self, key: &K, id: JourneyId) {
-        remove_from(&mut self.0, key, |other| *other == id);
-    }
-
-    fn newest_first(&self, key: &K) -> impl Iterator<Item = JourneyId> + use<'_, K> {
-        self.0.get(key).into_iter().flatten().rev().copied()
-    }
-}
-
-fn remove_from<K: Hash + Eq, T>(lists: &mut HashMap<K, Vec<T>>, key: &K, is_removed: impl Fn(&T) -> bool) {
-    if let Some(list) = lists.get_mut(key) {
-        list.retain(|item| !is_removed(item));
-        if list.is_empty() {
-            lists.remove(key);
+fn remove_from<K: Hash + Eq, A: smallvec::Array>(
+    lists: &mut HashMap<K, SmallVec<A>>,
+    key: K,
+    is_removed: impl Fn(&A::Item) -> bool,
+) {
+    if let Entry::Occupied(mut list) = lists.entry(key) {
+        list.get_mut().retain(|item| !is_removed(item));
+        if list.get().is_empty() {
+            list.remove();
         }
     }
 }

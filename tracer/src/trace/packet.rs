@@ -55,14 +55,13 @@ impl Endpoint {
     }
 }
 
-/// In one write, since flows are looked up by their ends several times for every packet.
+/// In few writes, since flows are looked up by their ends several times for every packet.
 impl Hash for Endpoint {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        let (high, low) = match self.address {
-            IpAddr::V4(v4) => (0, v4.to_bits().into()),
-            IpAddr::V6(v6) => ((v6.to_bits() >> 64) as u64, v6.to_bits() as u64),
-        };
-        hasher.write_u64(high.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ low ^ u64::from(self.port) << 48);
+        match self.address {
+            IpAddr::V4(v4) => hasher.write_u64(u64::from(v4.to_bits()) << 16 | u64::from(self.port)),
+            IpAddr::V6(v6) => (v6.to_bits(), self.port).hash(hasher),
+        }
     }
 }
 

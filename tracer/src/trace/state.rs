@@ -39,7 +39,16 @@ pub struct NodeState {
     inspections: HashMap<NetnsId, Arc<Inspection>>,
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
     departed_links: HashMap<(NetnsId, IfIndex), Link>,
+    pod_index: PodIndex,
     service_index: HashMap<(Protocol, Option<IpAddr>, u16), usize>,
+}
+
+/// Places in the list of pods.
+#[derive(Clone, Debug, Default)]
+struct PodIndex {
+    by_netns: HashMap<NetnsId, usize>,
+    by_device: HashMap<IfIndex, usize>,
+    by_address: HashMap<IpAddr, usize>,
 }
 
 /// What a device is to the node.
@@ -102,7 +111,14 @@ impl NodeState {
                 self.excesses.drain(..self.excesses.len().saturating_sub(MAX_CHANGES));
                 self.excesses.push(excess.clone());
             }
-            Record::Pods(pods) => self.pods = pods.clone(),
+            Record::Pods(pods) => {
+                (self.pods, self.pod_index) = (pods.clone(), PodIndex::default());
+                for (index, pod) in pods.iter().enumerate().rev() {
+                    self.pod_index.by_netns.extend(pod.netns.map(|netns| (netns, index)));
+                    self.pod_index.by_device.extend(pod.devices.iter().map(|&device| (device, index)));
+                    self.pod_index.by_address.extend(pod.addresses.iter().map(|&address| (address, index)));
+                }
+            }
             Record::Services(services) => {
                 let key = |service: &Service| (service.protocol, service.entry.address(), service.port);
                 self.service_index =
@@ -227,15 +243,15 @@ impl NodeState {
     }
 
     pub fn pod_in(&self, netns: NetnsId) -> Option<&Pod> {
-        self.pods.iter().find(|pod| pod.netns == Some(netns))
+        self.pods.get(*self.pod_index.by_netns.get(&netns)?)
     }
 
     pub fn pod_behind(&self, device: IfIndex) -> Option<&Pod> {
-        self.pods.iter().find(|pod| pod.devices.contains(&device))
+        self.pods.get(*self.pod_index.by_device.get(&device)?)
     }
 
     pub fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
-        self.pods.iter().find(|pod| pod.addresses.contains(&address))
+        self.pods.get(*self.pod_index.by_address.get(&address)?)
     }
 
     /// Whether kube-proxy has given the node this Service address, for IPVS to translate.

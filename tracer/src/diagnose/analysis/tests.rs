@@ -137,7 +137,7 @@ fn a_port_scan_does_not_push_out_an_older_failure() {
         stage.send(syn(tuple(Protocol::Tcp, "10.0.2.66:40000", &format!("10.0.1.21:{port}"))), false, drop());
     }
     stage.wait(3000);
-    assert_eq!(stage.analysis().flows.iter().count(), 10_000);
+    assert_eq!(stage.analysis().flows.iter().count(), 9_000);
     assert!(stage.analysis().flows.iter().any(|kept| kept.tuple == flow()));
 }
 

@@ -26,9 +26,11 @@ pub fn finding(state: &NodeState, flow: &Flow, was_probe: bool) -> Finding {
         Some(_) => format!("{} answered for {}.", backend_label(flow), destination_label(flow)),
         None => format!("{} answered.", backend_label(flow)),
     };
-    let (headline, explanation) = if was_probe || flow.request.path.is_some() && flow.reply.path.is_some() {
+    let (headline, explanation) = if was_probe || flow.request.last_packet.is_some() && flow.reply.last_packet.is_some()
+    {
         let limit = match flow.tuple.protocol {
             Protocol::Tcp if was_probe => " Only the TCP handshake was tried: no data was sent.",
+            _ if !flow.has_paths => " There are too many flows to keep the paths of idle ones.",
             _ => "",
         };
         let delay = flow.request.path.as_ref().zip(flow.reply.path.as_ref()).filter(|_| was_probe);

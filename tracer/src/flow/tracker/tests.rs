@@ -14,10 +14,7 @@ fn track(sightings: Vec<Sighting>) -> Vec<Path> {
     let paths = tracker.settled(&state);
     state.now = state.now + LINGER_IN_TRANSIT;
     tracker.settled(&state);
-    let is_empty = tracker.open.is_empty()
-        && tracker.by_buffer.is_empty()
-        && tracker.by_stamp.0.is_empty()
-        && tracker.by_tuple.0.is_empty();
+    let is_empty = tracker.open.is_empty() && tracker.by_buffer.is_empty() && tracker.alike.is_empty();
     assert!(is_empty, "something is never forgotten");
     paths
 }

@@ -1,10 +1,11 @@
 //! The screen's own small copy of each flow, kept current from the flows that have changed.
 
-use std::{hash::BuildHasher, net::IpAddr, sync::Arc, time::Duration};
+use std::{hash::BuildHasher, net::IpAddr, num::NonZeroU32, sync::Arc};
 
 use foldhash::{HashSet, fast::RandomState, quality::FixedState};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 
+use super::groups::Groups;
 use crate::{
     diagnose::{Cause, Cluster, FlowRef, Verdict, destination_label, source_label},
     flow::{Activity, Flow, Health},
@@ -65,18 +66,48 @@ pub struct Labels {
     addresses: [IpAddr; 3],
 }
 
+/// Every frame reads them all, so what only the rows in sight need is boxed.
 pub struct Entry {
-    pub labels: Arc<Labels>,
-    /// Of the source, destination, backend and cause, so that a frame compares no text.
-    pub hashes: [u32; 4],
     /// `None` if the search leaves it out.
     pub group: Option<u32>,
     pub state: State,
+    pub has_paths: bool,
     pub packets: u64,
     pub bytes: u64,
     pub retransmissions: u32,
-    pub handshake: Option<Duration>,
+    pub handshake_microseconds: Option<NonZeroU32>,
+    pub destination_hash: u16,
+    pub details: Box<Details>,
+}
+
+pub struct Details {
+    pub labels: Arc<Labels>,
+    /// Of the source, destination, backend and cause, so that a frame compares no text.
+    pub hashes: [Option<NonZeroU32>; 4],
     pub activity: Activity,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    Newest,
+    Packets,
+    Bytes,
+    Retransmissions,
+    Handshake,
+    Source,
+    Destination,
+}
+
+impl Order {
+    /// Empty unless it is by a name.
+    pub fn name(self, labels: &Labels) -> &str {
+        match self {
+            Self::Source => &labels.source,
+            Self::Destination => &labels.destination,
+            _ => "",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,8 +123,8 @@ pub enum Grouping {
 #[derive(Default)]
 pub struct Board {
     pub entries: IndexMap<FlowRef, Entry, RandomState>,
-    /// A hash stands for each group, and lasts as long as the grouping does.
-    pub groups: IndexSet<u64, RandomState>,
+    pub groups: Groups,
+    pub order: Order,
     pub grouping: Grouping,
     /// Words that a flow must have, or with `!` must not.
     pub search: String,
@@ -107,24 +138,27 @@ impl Board {
                 for place in touched {
                     match cluster.flow(place).filter(|flow| cluster.is_listed(place, flow)) {
                         Some(flow) => self.put(cluster, place, flow),
-                        None => _ = self.entries.swap_remove(&place),
+                        None => self.entries.swap_remove(&place).into_iter().for_each(|gone| self.release(gone)),
                     }
                 }
             }
             None => {
-                self.entries.clear();
+                (self.entries, self.groups, self.labels) = Default::default();
                 cluster.listed_flows().for_each(|(place, flow)| self.put(cluster, place, flow));
             }
         }
-        if self.groups.len().max(self.labels.len()) > self.entries.len() * 3 / 2 + 1000 {
-            self.labels.retain(|labels| Arc::strong_count(labels) > 1);
-            self.regroup();
+    }
+
+    fn release(&mut self, entry: Entry) {
+        entry.group.into_iter().for_each(|group| self.groups.leave(group));
+        if Arc::strong_count(&entry.details.labels) == 2 {
+            self.labels.remove(&entry.details.labels);
         }
     }
 
-    /// After `grouping` or `search` has changed.
+    /// After `grouping`, `order` or `search` has changed.
     pub fn regroup(&mut self) {
-        self.groups.clear();
+        self.groups = Groups::default();
         for index in 0..self.entries.len() {
             self.assign(index);
         }
@@ -159,25 +193,31 @@ impl Board {
         };
         let texts =
             [labels.source.as_str(), &labels.destination, &labels.backend, labels.cause.map_or("", |cause| cause.0)];
+        let hashes =
+            texts.map(|text| NonZeroU32::new(FixedState::default().hash_one(text) as u32).filter(|_| !text.is_empty()));
+        let labels = self.labels.get(&labels).cloned().unwrap_or_else(|| labels.into());
+        self.labels.insert(labels.clone());
         let entry = Entry {
-            hashes: texts.map(|text| FixedState::default().hash_one(text) as u32),
-            labels: self.labels.get(&labels).cloned().unwrap_or_else(|| labels.into()),
             group: None,
             state,
+            has_paths: flow.has_paths,
             packets: flow.packets(),
             bytes: flow.bytes(),
             retransmissions: flow.retransmissions(),
-            handshake: flow.handshake,
-            activity: flow.activity,
+            handshake_microseconds: flow
+                .handshake
+                .and_then(|time| NonZeroU32::new(time.as_micros().clamp(1, u32::MAX.into()) as u32)),
+            destination_hash: hashes[1].map_or(0, |hash| hash.get() as u16),
+            details: Details { labels, hashes, activity: flow.activity }.into(),
         };
-        self.labels.insert(entry.labels.clone());
-        let (index, _) = self.entries.insert_full(place, entry);
+        let (index, earlier) = self.entries.insert_full(place, entry);
         self.assign(index);
+        earlier.into_iter().for_each(|earlier| self.release(earlier));
     }
 
     fn assign(&mut self, index: usize) {
         let Some((place, entry)) = self.entries.get_index_mut(index) else { return };
-        let (hasher, Labels { source, destination, cause, .. }) = (FixedState::default(), &*entry.labels);
+        let (hasher, Labels { source, destination, cause, .. }) = (FixedState::default(), &*entry.details.labels);
         let key = match (self.grouping, cause) {
             (Grouping::Cause, Some(cause)) => hasher.hash_one((entry.state.class(), cause)),
             (Grouping::Cause, None) => hasher.hash_one((entry.state.class(), source, destination)),
@@ -185,7 +225,8 @@ impl Board {
             (Grouping::Pod, _) => hasher.hash_one(source),
             (Grouping::None, _) => hasher.hash_one(place),
         };
-        entry.group = entry.matches(&self.search).then(|| self.groups.insert_full(key).0 as u32);
+        entry.group =
+            entry.matches(&self.search).then(|| self.groups.join(key, self.order.name(&entry.details.labels)));
     }
 }
 
@@ -194,7 +235,7 @@ impl Entry {
         if search.is_empty() {
             return true;
         }
-        let Labels { source, destination, backend, cause, protocol, addresses: [a, b, c] } = &*self.labels;
+        let Labels { source, destination, backend, cause, protocol, addresses: [a, b, c] } = &*self.details.labels;
         let (state, failing) = (self.state.label().1, if self.state.is_failing() { "failing" } else { "" });
         let text = format!(
             "{state} {failing} {source} {destination} {backend} {} {protocol} {a} {b} {c}",

@@ -1,7 +1,7 @@
 //! A failing flow beside a working one to the same destination.
 
 use super::{
-    board::{Board, State},
+    board::{Board, Entry, State},
     grid, path,
 };
 use crate::{
@@ -18,13 +18,13 @@ use crate::{
 pub fn counterpart(board: &Board, place: FlowRef) -> Option<FlowRef> {
     let own = board.entries.get(&place)?;
     let works = |state| matches!(state, State::Ok | State::Closed);
+    let is_same = |other: &Entry, kind: usize| other.details.hashes[kind] == own.details.hashes[kind];
     let others = board.entries.iter().filter(|(_, other)| {
-        other.hashes[1] == own.hashes[1] && if works(own.state) { other.state.is_failing() } else { works(other.state) }
+        let is_other_outcome = if works(own.state) { other.state.is_failing() } else { works(other.state) };
+        other.destination_hash == own.destination_hash && other.has_paths && is_other_outcome && is_same(other, 1)
     });
     others
-        .max_by_key(|&(place, other)| {
-            (other.hashes[2] == own.hashes[2], other.hashes[0] == own.hashes[0], std::cmp::Reverse(place))
-        })
+        .max_by_key(|&(place, other)| (is_same(other, 2), is_same(other, 0), std::cmp::Reverse(place)))
         .map(|(place, _)| *place)
 }
 

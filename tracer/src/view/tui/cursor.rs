@@ -44,15 +44,17 @@ impl Cursor {
 
     pub fn hold(&mut self, board: &Board, listing: &Listing, row: Row) {
         let totals = listing.totals(board, row);
-        self.anchor =
-            Some(Anchor { flow: totals.place(), group: (totals.flows > 1).then(|| board.groups[row.group as usize]) });
+        self.anchor = Some(Anchor {
+            flow: totals.place(board),
+            group: (totals.flows > 1).then(|| board.groups.slots[row.group as usize].key),
+        });
     }
 }
 
 impl Anchor {
     fn row(self, board: &Board, listing: &Listing) -> Option<usize> {
         let find = |group, member| listing.rows.iter().position(|&row| row == Row { group, member });
-        let of_group = self.group.and_then(|key| find(board.groups.get_index_of(&key)? as u32, None));
+        let of_group = self.group.and_then(|key| find(board.groups.number(key)?, None));
         of_group.or_else(|| {
             let (index, _, entry) = board.entries.get_full(&self.flow)?;
             find(entry.group?, Some(index as u32)).or_else(|| find(entry.group?, None))

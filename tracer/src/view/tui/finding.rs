@@ -20,12 +20,12 @@ pub fn title(finding: &Finding, width: usize) -> Line {
 /// All of the row's figures, since a narrow table leaves some out.
 fn figures(finding: &Finding, totals: &Totals) -> Line {
     let parts = [
-        (totals.flows > 1).then(|| format!("oldest of {}", totals.flows)),
+        (totals.flows > 1).then(|| format!("one of {}", totals.flows)),
         finding.backend.as_ref().map(|backend| format!("backend {}", clean(backend))),
         Some(counted(totals.packets.try_into().unwrap_or(u32::MAX), "packet")),
         Some(format!("{}B", grid::number(totals.bytes))),
         (totals.retransmissions > 0).then(|| format!("{} resent", totals.retransmissions)),
-        totals.handshake.map(|time| format!("setup {}", grid::duration(time))),
+        totals.handshake().map(|time| format!("setup {}", grid::duration(time))),
     ];
     vec![(Tone::Faint, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "))]
 }

@@ -126,7 +126,7 @@ impl Screen {
         let rows = count.min(height.saturating_sub(1 + DETAIL_HEIGHT.max(height * 2 / 5)).max(3));
         self.first_visible =
             self.first_visible.clamp(self.cursor.row.saturating_sub(rows - 1), self.cursor.row).min(count - rows);
-        let table = Table { board: &self.board, listing: &self.listing, order: self.order, now: &self.now };
+        let table = Table { board: &self.board, listing: &self.listing, now: &self.now };
         let mut lines = table.lines(self.first_visible..self.first_visible + rows, self.cursor.row, width);
         // A few more flows then push nothing down.
         lines.resize(lines.len().max(height.saturating_sub(DETAIL_HEIGHT).min(height / 5 + 1)), Vec::new());

@@ -4,8 +4,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
     Request, Screen,
-    board::Grouping,
-    listing::Order,
+    board::{Grouping, Order},
     screen::{TABS, Tab},
 };
 use crate::{playback::Move, trace::Protocol, view::sheet::Tone};
@@ -132,7 +131,7 @@ impl Screen {
         let Some(row) = self.selected.as_ref().map(|selected| selected.row).filter(|_| self.tab == Tab::Flows) else {
             return;
         };
-        let key = self.board.groups[row.group as usize];
+        let key = self.board.groups.slots[row.group as usize].key;
         self.cursor.hold(&self.board, &self.listing, row);
         if open.unwrap_or(!self.open_groups.contains(&key)) {
             self.open_groups.insert(key)
@@ -143,10 +142,12 @@ impl Screen {
 
     fn sort(&mut self) {
         use Order::*;
-        self.order = after(&[Newest, Source, Destination, Packets, Bytes, Retransmissions, Handshake], self.order, 1);
+        self.board.order =
+            after(&[Newest, Source, Destination, Packets, Bytes, Retransmissions, Handshake], self.board.order, 1);
+        self.board.regroup();
         self.notice = Some((
             Tone::Strong,
-            format!("Sorted by {}, with failing flows first", format!("{:?}", self.order).to_lowercase()),
+            format!("Sorted by {}, with failing flows first", format!("{:?}", self.board.order).to_lowercase()),
         ));
     }
 

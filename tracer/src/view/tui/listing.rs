@@ -1,100 +1,92 @@
 //! The board as rows, in order. It is made anew for every frame, from numbers alone.
 
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use foldhash::HashSet;
 
-use super::board::{Board, Entry, Labels, State};
+use super::{
+    board::{Board, Entry, Order},
+    groups::{Initials, initials},
+};
 use crate::diagnose::FlowRef;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Order {
-    #[default]
-    Newest,
-    Packets,
-    Bytes,
-    Retransmissions,
-    Handshake,
-    Source,
-    Destination,
-}
-
 /// A group's flows, or just one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Totals {
-    /// The entry that stands for all: the oldest of those that are worst off.
+    /// The entry that stands for all: the oldest of those that are worst off, if possible with its path.
     pub lead: u32,
-    rank: (State, FlowRef),
+    /// Its state, whether it lacks its path, and its age, as one number that is lowest for the lead.
+    rank: u64,
+    class: u8,
     pub flows: u32,
     pub failing: u32,
     pub packets: u64,
     pub bytes: u64,
     pub retransmissions: u32,
     /// The longest.
-    pub handshake: Option<Duration>,
+    handshake_microseconds: u32,
 }
 
+const AGE_BITS: u32 = 40;
+
 impl Totals {
-    fn of(index: usize, place: FlowRef, entry: &Entry) -> Self {
-        let &Entry { state, packets, bytes, retransmissions, handshake, .. } = entry;
+    fn of(index: usize, FlowRef { id, node }: FlowRef, entry: &Entry) -> Self {
+        let &Entry { state, has_paths, packets, bytes, retransmissions, handshake_microseconds, .. } = entry;
         Self {
             lead: index as u32,
-            rank: (state, place),
+            rank: (state as u64) << (AGE_BITS + 1)
+                | u64::from(!has_paths) << AGE_BITS
+                | (id.number() << 7 | node as u64) % (1 << AGE_BITS),
+            class: state.class() as u8,
             flows: 1,
             failing: state.is_failing().into(),
             packets,
             bytes,
             retransmissions,
-            handshake,
+            handshake_microseconds: handshake_microseconds.map_or(0, NonZeroU32::get),
         }
     }
 
     fn add(&mut self, other: Self) {
-        if other.rank < self.rank {
-            (self.lead, self.rank) = (other.lead, other.rank);
+        if other.rank < self.rank || self.flows == 0 {
+            (self.lead, self.rank, self.class) = (other.lead, other.rank, other.class);
         }
         self.flows += other.flows;
         self.failing += other.failing;
         self.packets = self.packets.saturating_add(other.packets);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.retransmissions = self.retransmissions.saturating_add(other.retransmissions);
-        self.handshake = self.handshake.max(other.handshake);
+        self.handshake_microseconds = self.handshake_microseconds.max(other.handshake_microseconds);
     }
 
-    pub fn place(&self) -> FlowRef {
-        self.rank.1
+    pub fn place(&self, board: &Board) -> FlowRef {
+        *board.entries.get_index(self.lead as usize).expect("rows are made from the same board").0
     }
 
-    /// The lowest comes first.
-    fn key(&self, board: &Board, order: Order) -> Key {
-        let name = |name: fn(&Labels) -> &str| name(&board.entries[self.lead as usize].labels);
+    pub fn handshake(&self) -> Option<Duration> {
+        (self.handshake_microseconds > 0).then(|| Duration::from_micros(self.handshake_microseconds.into()))
+    }
+
+    /// The class of its state, what is sorted by, and the newest first.
+    fn key(&self, order: Order, name: impl FnOnce() -> Initials) -> Key {
+        let (class, youth) = (u128::from(self.class) << 120, u128::from(!self.rank % (1 << AGE_BITS)));
         let value = match order {
-            Order::Newest => return Key::new(self, &[]),
-            Order::Packets => !self.packets,
-            Order::Bytes => !self.bytes,
-            Order::Retransmissions => !u64::from(self.retransmissions),
-            Order::Handshake => !(self.handshake.unwrap_or_default().as_nanos() as u64),
-            Order::Source => return Key::new(self, name(|labels| &labels.source).as_bytes()),
-            Order::Destination => return Key::new(self, name(|labels| &labels.destination).as_bytes()),
+            Order::Newest => 0,
+            Order::Packets => self.packets,
+            Order::Bytes => self.bytes,
+            Order::Retransmissions => self.retransmissions.into(),
+            Order::Handshake => self.handshake_microseconds.into(),
+            Order::Source | Order::Destination => {
+                let name = name();
+                let from = |start: usize| u128::from_be_bytes(std::array::from_fn(|index| name[start + index]));
+                return (class | from(0) >> 8, from(10) << AGE_BITS | youth);
+            }
         };
-        Key::new(self, &value.to_be_bytes())
+        (class | u128::from(!value) << AGE_BITS | youth, 0)
     }
 }
 
-/// The class of the state, the first 26 bytes of what is sorted by, and the flow's age.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Key([u64; 4]);
-
-impl Key {
-    fn new(totals: &Totals, value: &[u8]) -> Self {
-        let (mut bytes, (state, FlowRef { id, node })) = ([0; 32], totals.rank);
-        bytes[24..].copy_from_slice(&(!(id.number() << 7 | node as u64)).to_be_bytes());
-        bytes[1..27].fill(0);
-        bytes[1..27].iter_mut().zip(value).for_each(|(slot, byte)| *slot = *byte);
-        bytes[0] = state.class() as u8;
-        Self(std::array::from_fn(|word| u64::from_be_bytes(std::array::from_fn(|byte| bytes[word * 8 + byte]))))
-    }
-}
+type Key = (u128, u128);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Row {
@@ -106,51 +98,70 @@ pub struct Row {
 #[derive(Default)]
 pub struct Listing {
     pub rows: Vec<Row>,
-    totals: Vec<Option<Totals>>,
+    totals: Vec<Totals>,
+    /// Each entry's group, or `u32::MAX`.
+    pub groups_of_entries: Vec<u32>,
+    /// Every group's number, in the order of the frame before, which is quick to sort again.
+    sorted: Vec<(Key, u32)>,
     /// Of the flows that the search admits.
     pub flows: usize,
     pub failing: usize,
 }
 
 impl Listing {
-    pub fn rebuild(&mut self, board: &Board, order: Order, open: &HashSet<u64>) {
+    pub fn rebuild(&mut self, board: &Board, open: &HashSet<u64>) {
+        let (slots, order) = (&board.groups.slots, board.order);
         self.totals.clear();
-        self.totals.resize(board.groups.len(), None);
-        let mut is_open = vec![false; board.groups.len()];
-        open.iter().filter_map(|key| board.groups.get_index_of(key)).for_each(|group| is_open[group] = true);
+        self.totals.resize(slots.len(), Totals::default());
+        let mut is_open = vec![false; slots.len()];
+        open.iter().filter_map(|&key| board.groups.number(key)).for_each(|group| is_open[group as usize] = true);
         let mut members = Vec::new();
         (self.flows, self.failing) = (0, 0);
+        self.groups_of_entries.clear();
         for (index, (&place, entry)) in board.entries.iter().enumerate() {
+            self.groups_of_entries.push(entry.group.unwrap_or(u32::MAX));
             let Some(group) = entry.group else { continue };
             let own = Totals::of(index, place, entry);
             (self.flows, self.failing) = (self.flows + 1, self.failing + own.failing as usize);
-            match &mut self.totals[group as usize] {
-                Some(totals) => totals.add(own),
-                first => *first = Some(own),
+            self.totals[group as usize].add(own);
+            if is_open[group as usize] {
+                members.push((
+                    group,
+                    own.key(order, || initials(order.name(&entry.details.labels).as_bytes())),
+                    index as u32,
+                ));
             }
-            members.extend(is_open[group as usize].then(|| (group, index as u32, own.key(board, order))));
         }
-        members.sort_unstable_by_key(|&(group, _, key)| (group, key));
-        let groups = self.totals.iter().enumerate();
-        let mut groups: Vec<_> =
-            groups.filter_map(|(group, totals)| Some((totals.as_ref()?.key(board, order), group as u32))).collect();
-        groups.sort_unstable_by_key(|&(key, _)| key);
+        members.sort_unstable();
+
+        let keys: Vec<_> =
+            self.totals.iter().zip(slots).map(|(totals, group)| totals.key(order, || group.initials)).collect();
+        self.sorted.retain(|&(_, group)| (group as usize) < slots.len());
+        let mut moved: Vec<_> = (self.sorted.len()..slots.len()).map(|group| (keys[group], group as u32)).collect();
+        let has_moved = self.sorted.extract_if(.., |(key, group)| *key != keys[*group as usize]);
+        moved.extend(has_moved.map(|(_, group)| (keys[group as usize], group)));
+        moved.sort_unstable();
+        self.sorted.append(&mut moved);
+        // It merges the two runs.
+        self.sorted.sort();
+
         self.rows.clear();
-        for (_, group) in groups {
-            self.rows.push(Row { group, member: None });
-            if is_open[group as usize] && self.totals[group as usize].is_some_and(|totals| totals.flows > 1) {
+        for &(_, group) in &self.sorted {
+            let flows = slots[group as usize].flows;
+            self.rows.extend((flows > 0).then_some(Row { group, member: None }));
+            if flows > 1 && is_open[group as usize] {
                 let own = members[members.partition_point(|member| member.0 < group)..]
                     .iter()
                     .take_while(|member| member.0 == group);
-                self.rows.extend(own.map(|&(_, index, _)| Row { group, member: Some(index) }));
+                self.rows.extend(own.map(|&(.., index)| Row { group, member: Some(index) }));
             }
         }
     }
 
     pub fn totals(&self, board: &Board, row: Row) -> Totals {
-        let of_member = |index: u32| {
-            board.entries.get_index(index as usize).map(|(&place, entry)| Totals::of(index as usize, place, entry))
-        };
-        row.member.map_or(self.totals[row.group as usize], of_member).expect("rows are made from the same board")
+        let member = row.member.and_then(|index| Some((index, board.entries.get_index(index as usize)?)));
+        member.map_or(self.totals[row.group as usize], |(index, (&place, entry))| {
+            Totals::of(index as usize, place, entry)
+        })
     }
 }

@@ -9,6 +9,7 @@ mod cursor;
 mod finding;
 mod frame;
 mod grid;
+mod groups;
 mod help;
 mod keys;
 mod listing;

@@ -9,7 +9,7 @@ use super::{
     board::Board,
     compare,
     cursor::Cursor,
-    listing::{Listing, Order, Row},
+    listing::{Listing, Row},
     node,
     path::PathPane,
     status::Status,
@@ -47,7 +47,7 @@ pub struct Screen {
     pub(super) is_helping: bool,
     pub(super) is_typing: bool,
     pub(super) is_paused: bool,
-    pub(super) order: Order,
+
     pub(super) open_groups: HashSet<u64>,
     pub(super) cursor: Cursor,
     pub(super) first_visible: usize,
@@ -79,7 +79,7 @@ impl Screen {
             is_helping: false,
             is_typing: false,
             is_paused: false,
-            order: Order::default(),
+
             open_groups: HashSet::default(),
             cursor: Cursor::default(),
             first_visible: 0,
@@ -108,11 +108,11 @@ impl Screen {
             self.board.update(&mut desk.cluster);
             self.now = desk.cluster.members.iter().map(|member| member.analysis.state.now).collect();
         }
-        self.listing.rebuild(&self.board, self.order, &self.open_groups);
+        self.listing.rebuild(&self.board, &self.open_groups);
         let (cluster, before) = (&desk.cluster, self.selected.take());
         let row = self.cursor.settle(&self.board, &self.listing, !matches!(self.tab, Tab::Flows | Tab::Node));
         self.selected = row.map(|row| {
-            let place = self.listing.totals(&self.board, row).place();
+            let place = self.listing.totals(&self.board, row).place(&self.board);
             let before = before.filter(|before| before.place == place);
             if before.is_none() {
                 self.path.selected = None;

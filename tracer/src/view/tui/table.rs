@@ -1,12 +1,14 @@
 //! The table of flows.
 
+use std::num::NonZeroU32;
+
 use foldhash::HashSet;
 use textwrap::core::display_width;
 
 use super::{
-    board::{Board, Grouping, Labels},
+    board::{Board, Grouping, Labels, Order},
     grid,
-    listing::{Listing, Order, Row, Totals},
+    listing::{Listing, Row, Totals},
 };
 use crate::{
     flow::SLOTS,
@@ -19,7 +21,8 @@ use crate::{
 struct Makeup {
     activity: [u32; SLOTS],
     /// The different sources, destinations, backends and causes.
-    kinds: [HashSet<u32>; 4],
+    kinds: [HashSet<NonZeroU32>; 4],
+    last: [Option<NonZeroU32>; 4],
 }
 
 /// More than this many are shown as this many and a plus.
@@ -28,7 +31,6 @@ const MAX_KINDS: usize = 999;
 pub struct Table<'a> {
     pub board: &'a Board,
     pub listing: &'a Listing,
-    pub order: Order,
     /// By each node's own clock.
     pub now: &'a [Time],
 }
@@ -78,7 +80,7 @@ impl Table<'_> {
         let cells: Vec<_> =
             cells.map(|((&row, makeup), index)| self.cells(row, &makeup, is_open(index), width >= ROOMY)).collect();
         let heading = COLUMNS.map(|column| {
-            (Tone::Strong, format!("{}{}", column.title, if column.order == Some(self.order) { "▾" } else { "" }))
+            (Tone::Strong, format!("{}{}", column.title, if column.order == Some(self.board.order) { "▾" } else { "" }))
         });
         let widths = self.widths(&cells, width, 1);
         let gap = if self.widths(&cells, width, 2) == widths { "  " } else { " " };
@@ -109,7 +111,7 @@ impl Table<'_> {
     /// 0 for a column that is left out. The widest of those that share gives way first.
     fn widths(&self, cells: &[[(Tone, String); 11]], total: usize, gap: usize) -> [usize; 11] {
         let mut widths = std::array::from_fn(|index| match COLUMNS[index] {
-            Column { from_width, order, .. } if total < from_width && order != Some(self.order) => 0,
+            Column { from_width, order, .. } if total < from_width && order != Some(self.board.order) => 0,
             Column { title: "FLOWS", .. } if total < ROOMY && cells.iter().all(|cells| cells[index].1.is_empty()) => 0,
             Column { title, width, .. } => {
                 let widest = cells.iter().map(|cells| display_width(&cells[index].1)).max().unwrap_or(0);
@@ -137,26 +139,23 @@ impl Table<'_> {
             let (Some((place, entry)), makeup) = (self.board.entries.get_index(index), &mut makeups[position]) else {
                 return;
             };
-            let activity = entry.activity.until(self.now[place.node]);
+            let activity = entry.details.activity.until(self.now[place.node]);
             makeup.activity.iter_mut().zip(activity).for_each(|(sum, packets)| *sum = sum.saturating_add(packets));
-            // Flows that are well have no cause.
-            let kinds =
-                makeup.kinds.iter_mut().zip(entry.hashes).take(if entry.labels.cause.is_some() { 4 } else { 3 });
-            kinds.filter(|(kinds, _)| kinds.len() <= MAX_KINDS).for_each(|(kinds, hash)| _ = kinds.insert(hash));
+            for ((kinds, last), hash) in makeup.kinds.iter_mut().zip(&mut makeup.last).zip(entry.details.hashes) {
+                if std::mem::replace(last, hash) != hash && kinds.len() <= MAX_KINDS {
+                    kinds.extend(hash);
+                }
+            }
         };
-        let mut positions = vec![None; self.board.groups.len()];
+        let mut positions = vec![None; self.board.groups.slots.len()];
         for (position, &row) in rows.iter().enumerate() {
             match self.listing.totals(self.board, row) {
                 Totals { flows: 1, lead, .. } => add(position, lead as usize),
-                _ => positions[row.group as usize] = Some(position as u32),
+                _ => positions[row.group as usize] = Some(position as u16),
             }
         }
-        for (index, entry) in self.board.entries.values().enumerate() {
-            entry
-                .group
-                .and_then(|group| positions[group as usize])
-                .into_iter()
-                .for_each(|position| add(position as usize, index));
+        for (index, &group) in self.listing.groups_of_entries.iter().enumerate() {
+            positions.get(group as usize).into_iter().flatten().for_each(|&position| add(position.into(), index));
         }
         makeups
     }
@@ -164,7 +163,7 @@ impl Table<'_> {
     fn cells(&self, row: Row, makeup: &Makeup, is_open: bool, is_roomy: bool) -> [(Tone, String); 11] {
         let totals = self.listing.totals(self.board, row);
         let lead = &self.board.entries[totals.lead as usize];
-        let Labels { source, destination, backend, cause, .. } = &*lead.labels;
+        let Labels { source, destination, backend, cause, .. } = &*lead.details.labels;
         let name = |kind: usize, own: &str, plural: &str| match makeup.kinds[kind].len() {
             ..=1 => own.to_owned(),
             count @ ..=MAX_KINDS => format!("{count} {plural}"),
@@ -194,7 +193,7 @@ impl Table<'_> {
             } else {
                 grid::number(totals.retransmissions.into())
             }),
-            plain(totals.handshake.map(grid::duration).unwrap_or_default()),
+            plain(totals.handshake().map(grid::duration).unwrap_or_default()),
             (
                 if lead.state.is_failing() { tone } else { Tone::Faint },
                 sparkline(&makeup.activity, if is_roomy { 1 } else { 2 }),
