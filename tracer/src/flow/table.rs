@@ -50,7 +50,7 @@ pub struct Flows {
     with_paths: VecDeque<FlowId>,
     failed: HashSet<FlowId>,
     changed: Vec<FlowId>,
-    departed: Vec<Box<Flow>>,
+    departed: VecDeque<Box<Flow>>,
     /// They wait for the tick, since after a stall they come together with the packets that start their flows.
     tallies: Vec<Tally>,
     /// When a reply last came through a tunnel from each peer.
@@ -272,7 +272,7 @@ impl Flows {
         if flow.failure.is_some() {
             self.failed.remove(&id);
         }
-        self.departed.push(flow);
+        self.departed.push_back(flow);
     }
 
     /// So that a port scan does not push out the one failure that matters.

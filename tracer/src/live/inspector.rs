@@ -47,7 +47,7 @@ impl Inspector {
                 if id == self.node {
                     node_rests_until = Instant::now() + started.elapsed() * REST_FACTOR;
                 }
-                records.send(Record::Inspection(inspection.into()))
+                records.send(Record::Inspection(inspection.into())).ok()
             })
         });
         sender

@@ -14,6 +14,7 @@ use crate::trace::*;
 const MAX_STATE_BYTES: usize = 512 << 20;
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "most entries are sightings, and none is stored")]
 enum Entry<'a> {
     /// Any record that has no entry of its own.
     Json(&'a str),

@@ -70,7 +70,7 @@ pub fn not_translated(case: &Case) -> Option<Explanation> {
         return None;
     }
     // No node knows the Service range, but it is rarely wider than this, and the node's own addresses are outside it.
-    let range = IpNet::new(asked.address, asked.address.is_ipv4().then_some(16).unwrap_or(112)).ok()?;
+    let range = IpNet::new(asked.address, if asked.address.is_ipv4() { 16 } else { 112 }).ok()?;
     let known =
         state.cluster_ips.iter().filter(|known| range.contains(*known)).min_by_key(|&&known| known != asked.address)?;
     if state.node.reachable_addresses().any(|own| range.contains(&own)) {

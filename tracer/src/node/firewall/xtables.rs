@@ -222,7 +222,8 @@ mod tests {
         #[test]
         fn any_bytes_give_a_bounded_number_of_rules(bytes in vec(prop_oneof![Just(0), 0..=255u8], 0..2000)) {
             for family in &FAMILIES {
-                prop_assert!(family.entries(&bytes).map(|entry| family.rule(&entry, &HashMap::default())).count() <= bytes.len() / family.matches);
+                let rules: Vec<_> = family.entries(&bytes).map(|entry| family.rule(&entry, &HashMap::default())).collect();
+                prop_assert!(rules.len() <= bytes.len() / family.matches);
             }
         }
     }

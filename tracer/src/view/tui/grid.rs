@@ -71,10 +71,10 @@ pub fn number(value: u64) -> String {
 pub fn duration(time: Duration) -> String {
     match time.as_micros() {
         micros @ ..1000 => format!("{micros}µs"),
-        ..10_000 => format!("{:.1}ms", time.as_secs_f64() * 1e3),
-        ..1_000_000 => format!("{}ms", time.as_millis()),
-        ..10_000_000 => format!("{:.1}s", time.as_secs_f64()),
-        ..120_000_000 => format!("{}s", time.as_secs()),
+        1000..10_000 => format!("{:.1}ms", time.as_secs_f64() * 1e3),
+        10_000..1_000_000 => format!("{}ms", time.as_millis()),
+        1_000_000..10_000_000 => format!("{:.1}s", time.as_secs_f64()),
+        10_000_000..120_000_000 => format!("{}s", time.as_secs()),
         _ => format!("{}m", time.as_secs() / 60),
     }
 }

@@ -36,7 +36,7 @@ impl Totals {
             lead: index as u32,
             rank: (state as u64) << (AGE_BITS + 1)
                 | u64::from(!has_paths) << AGE_BITS
-                | (id.number() << 7 | node as u64) % (1 << AGE_BITS),
+                | ((id.number() << 7 | node as u64) % (1 << AGE_BITS)),
             class: state.class() as u8,
             flows: 1,
             failing: state.is_failing().into(),
