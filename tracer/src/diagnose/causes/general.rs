@@ -18,7 +18,7 @@ pub const ICMP_ERROR: Cause = Cause("icmp-error");
 pub const NO_REPLY: Cause = Cause("no-reply");
 const NO_ANSWER: Cause = Cause("no-answer");
 pub const NOT_OBSERVED: Cause = Cause("not-observed");
-const UDP_SILENCE: Cause = Cause("udp-silence");
+pub const UDP_SILENCE: Cause = Cause("udp-silence");
 const INCOMPLETE_TRACE: Cause = Cause("incomplete-trace");
 
 /// The causes that deeper probes could add to.
@@ -37,7 +37,7 @@ pub fn doubt(case: &Case) -> Option<Explanation> {
         format!("{} events were lost", state.lost_events)
     } else if let Some(probe) = [Probe::Devices, Probe::Drops].into_iter().find(|&probe| state.coverage.lacks(probe)) {
         format!("podpath cannot see {} here", probe.shows())
-    } else if tuple.protocol == Protocol::Udp && !tuple.is_dns() {
+    } else if tuple.protocol == Protocol::Udp && !tuple.is_dns() && case.failure.direction == Direction::Request {
         let summary = format!(
             "{last_seen} Nothing dropped it there and nothing came back, which over UDP can be success as well as loss."
         );
