@@ -27,11 +27,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut bytes, mut file) = (bytes.to_vec(), tempfile::NamedTempFile::new().unwrap());
     mend_checksums(&mut bytes);
     file.write_all(&bytes).unwrap();
-    let Ok(recording) = Recording::open(file.path()) else { return };
+    let Some(recording) = Recording::open(file.path()).ok().and_then(|mut parts| parts.pop()) else { return };
     let mut redactor = Redactor::default();
     recording.read().unwrap().for_each(|record| drop(redactor.record(record)));
     let far = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tracer/samples/v1-n2.gz"));
-    let far = (recording.header.node == "n1").then(|| Recording::open(far).unwrap());
+    let far = (recording.header.node == "n1").then(|| Recording::open(far).unwrap().remove(0));
     let timeline = Timeline::new([recording].into_iter().chain(far).collect()).unwrap();
     let report = Report::read(&timeline, |flow| drop(view::json::line(flow))).unwrap();
     view::text::report(&report, 80, true);

@@ -1,6 +1,7 @@
 //! The lab: small clusters made of network namespaces, the faults to put in them, and what podpath must answer.
 //! docs/testing.md explains the files in `topologies` and `scenarios`.
 
+mod bench;
 mod checks;
 mod datapath;
 mod joined;
@@ -17,6 +18,7 @@ mod servers;
 mod tmux;
 mod topology;
 mod traffic;
+mod usage;
 
 use std::{path::PathBuf, process::ExitCode, sync::OnceLock};
 
@@ -51,6 +53,9 @@ struct Settings {
     /// The prefix in which etcd, Kubernetes and the CNI plugins are installed
     #[arg(long)]
     kubernetes: Option<PathBuf>,
+    /// The folder with podpath.tar and busybox.tar, for the test with real kubelets
+    #[arg(long)]
+    images: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -59,6 +64,10 @@ enum Command {
     Test(Arguments),
     /// Break a lab as a scenario says, then show podpath's diagnosis, or run a command on its node
     Demo { scenario: String, command: Vec<String> },
+    /// Measure what tracing costs
+    Bench(bench::Options),
+    /// Trace for ten minutes, and check that nothing grows
+    Soak,
     /// Break a lab, and print the TUI's screen with its escape codes
     Screenshot,
     /// Run the real kube-proxy, and print its rules as a file for `tests/kube-proxy`
@@ -80,6 +89,8 @@ fn main() -> Result<ExitCode> {
             lab::isolated(|| Scenario::load(&scenario)?.demonstrate(&command)).map(|()| ExitCode::SUCCESS)
         }
         Command::KubeProxyRules { mode } => lab::isolated(|| mode.print_rules()).map(|()| ExitCode::SUCCESS),
+        Command::Bench(options) => lab::isolated(|| bench::run(&options)).map(|()| ExitCode::SUCCESS),
+        Command::Soak => lab::isolated(bench::soak).map(|()| ExitCode::SUCCESS),
         Command::Screenshot => lab::isolated(checks::screenshot).map(|()| ExitCode::SUCCESS),
         Command::Test(arguments) => test(&arguments),
     }
@@ -104,6 +115,8 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
             Needs::ExtendedVm => trials.push(trial.with_ignored_flag(settings().basic || !in_vm)),
             Needs::Host => trials.push(trial.with_ignored_flag(in_vm)),
             Needs::Kubernetes => trials.push(trial.with_ignored_flag(settings().kubernetes.is_none())),
+            Needs::Kubelets => last.push(trial.with_ignored_flag(!in_vm || settings().images.is_none())),
+            Needs::Alone => last.push(trial.with_ignored_flag(in_vm)),
             Needs::WholeVm => last.push(trial.with_ignored_flag(!in_vm)),
         }
     }

@@ -34,6 +34,8 @@ pub fn spawn_on(node: &str, command: &mut Command) -> Result<Child> {
 pub fn command(node: &str, arguments: &str) -> Command {
     let mut command = Command::new(&settings().podpath);
     command.arg("--host-root").arg(lab::root_of(node)).args(arguments.split_whitespace());
+    // No test may reach a cluster that this machine has credentials for.
+    command.env_remove("KUBECONFIG").env_remove("KUBERNETES_SERVICE_HOST");
     command
 }
 
@@ -55,7 +57,11 @@ pub fn run(node: &str, command: &mut Command) -> Result<Outcome> {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !holds()? {
-        ensure!(started.elapsed() < LIMIT, "waited in vain for {what}");
+        // A whole cluster is slower still to emulate.
+        ensure!(
+            started.elapsed() < LIMIT * if settings().images.is_some() { 3 } else { 1 },
+            "waited in vain for {what}"
+        );
         thread::sleep(Duration::from_millis(100));
     }
     Ok(())
@@ -124,7 +130,10 @@ pub struct Tracer {
 impl Tracer {
     /// Returns once it is tracing.
     pub fn start(node: &str, arguments: &str) -> Result<Self> {
-        let mut command = command(node, &format!("{arguments} --format json"));
+        Self::spawn(node, &mut command(node, &format!("{arguments} --format json")))
+    }
+
+    pub fn spawn(node: &str, command: &mut Command) -> Result<Self> {
         let mut child = spawn_on(node, command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
         let (stdout, mut stderr) =
             (child.stdout.take().expect("it is piped"), BufReader::new(child.stderr.take().expect("it is piped")));
@@ -133,7 +142,12 @@ impl Tracer {
             BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
         let mut announcement = String::new();
-        stderr.read_line(&mut announcement)?;
+        // The plugin has more to say first.
+        while stderr.read_line(&mut announcement)? > 0
+            && ["starting", "going on"].iter().any(|word| announcement.starts_with(word))
+        {
+            announcement.clear();
+        }
         let notices = thread::spawn(move || {
             let mut rest = String::new();
             let _ = stderr.read_to_string(&mut rest);
@@ -167,6 +181,10 @@ impl Tracer {
         self.child.id()
     }
 
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.pid().try_into()?), signal)?)
+    }
+
     fn find(&self, expected: &Value) -> Option<&Value> {
         self.findings.iter().find(|finding| pattern::check(expected, finding).is_ok())
     }
@@ -195,7 +213,7 @@ impl Tracer {
 
     /// Interrupts it, and returns all its findings.
     pub fn finish(mut self) -> Result<Vec<Value>> {
-        kill(Pid::from_raw(self.pid().try_into()?), Signal::SIGINT)?;
+        self.signal(Signal::SIGINT)?;
         let status = self.child.wait()?;
         let notices = self.notices.take().and_then(|reader| reader.join().ok()).unwrap_or_default();
         ensure!(status.success(), "podpath ended with {status}: {notices}");

@@ -17,7 +17,7 @@ fn main() -> anyhow::Result<()> {
     for wanted in [1_000_000, 3_000_000, 10_000_000] {
         let (mut file, mut chunker, mut traffic) =
             (tempfile::NamedTempFile::new()?, Chunker::default(), Traffic::new(1000, false));
-        file.write_all(&preamble(&Header::default()))?;
+        file.write_all(&preamble(&[Header::default()]))?;
         let (mut records, mut events) = (Traffic::state(), 0u64);
         while events < wanted {
             events += records.iter().filter(|record| record.is_event()).count() as u64;

@@ -12,6 +12,7 @@ mod node;
 pub mod playback;
 pub mod recording;
 pub mod redact;
+mod remote;
 mod spec;
 pub mod testing;
 pub mod trace;

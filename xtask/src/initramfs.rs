@@ -28,20 +28,17 @@ const TOOLS: [&str; 12] = [
     "xtables-legacy-multi",
     "dash",
 ];
-const ALIASES: [(&str, &[&str]); 4] = [
+const ALIASES: [(&str, &[&str]); 3] = [
     ("dash", &["sh"]),
     ("xtables-nft-multi", &["iptables-nft", "iptables-nft-restore", "ip6tables-nft", "ip6tables-nft-restore"]),
     ("xtables-legacy-multi", &["iptables-legacy", "ip6tables-legacy"]),
-    ("busybox", &["cat", "grep", "mkdir", "modprobe", "mount", "poweroff", "rm", "sleep", "stty", "sysctl", "uname"]),
 ];
 /// What iptables and nft open as they run.
 const DATA: [&str; 2] = ["/usr/lib/x86_64-linux-gnu/xtables", "/etc/protocols"];
 
 pub fn build(shell: &Shell, binaries: &Binaries, filter: Option<&str>, scratch: &Path) -> Result<PathBuf> {
     let root = scratch.join("root");
-    for folder in ["bin", "sbin", "dev", "proc", "sys", "run", "tmp", "var", "lab"] {
-        fs::create_dir_all(root.join(folder))?;
-    }
+    fs::create_dir_all(root.join("bin"))?;
     let tools = TOOLS.iter().map(|name| find_program(name).with_context(|| format!("{name} is missing")));
     let mut programs = tools.collect::<Result<Vec<_>>>()?;
     programs.extend([
@@ -59,26 +56,41 @@ pub fn build(shell: &Shell, binaries: &Binaries, filter: Option<&str>, scratch: 
     files.sort_unstable();
     files.dedup();
     cmd!(shell, "cp -RL --parents {files...} {root}").quiet().run()?;
-    cmd!(shell, "cp -R tests/topologies tests/scenarios tests/kube-proxy {root}/lab").quiet().run()?;
     for (program, names) in ALIASES {
         names.iter().try_for_each(|name| symlink(program, bin.join(name)))?;
     }
-    symlink("/bin/busybox", root.join("sbin/modprobe"))?;
-    symlink("/run", root.join("var/run"))?;
-
-    fs::write(root.join("lab/filter"), filter.unwrap_or_default())?;
-    fs::write(root.join("init"), init_script())?;
-    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
-    let _inside = shell.push_dir(&root);
-    cmd!(shell, "sh -ec 'find . | cpio --create --format newc --owner 0:0 --quiet > ../files.cpio'").quiet().run()?;
-    Ok(scratch.join("files.cpio"))
+    pack(shell, &root, &tests(filter.unwrap_or_default()))
 }
 
-/// Results go to the second serial port, apart from the kernel's log. Like a debug pod, it has no tracefs or bpffs.
+pub fn tests(filter: &str) -> String {
+    format!("test\n--test-threads=2\n--color=never\n--\n{filter}")
+}
+
+/// `root` has the tools, `/bin/podpath` and `/bin/podpath-lab`, which gets `arguments`, one on each line. The archive is put beside it.
+pub fn pack(shell: &Shell, root: &Path, arguments: &str) -> Result<PathBuf> {
+    for folder in ["sbin", "dev", "proc", "sys", "run", "tmp", "var", "lab", "mnt", "applets"] {
+        fs::create_dir_all(root.join(folder))?;
+    }
+    cmd!(shell, "cp -R tests/topologies tests/scenarios tests/kube-proxy deploy {root}/lab").quiet().run()?;
+    symlink("/bin/busybox", root.join("sbin/modprobe"))?;
+    symlink("/run", root.join("var/run"))?;
+    fs::write(root.join("lab/arguments"), arguments)?;
+    fs::write(root.join("init"), init_script())?;
+    fs::set_permissions(root.join("init"), fs::Permissions::from_mode(0o755))?;
+    let _inside = shell.push_dir(root);
+    cmd!(shell, "sh -ec 'find . | cpio --create --format newc --owner 0:0 --quiet > ../files.cpio'").quiet().run()?;
+    Ok(root.with_file_name("files.cpio"))
+}
+
+/// Like a debug pod, it has no tracefs or bpffs. It first moves to a copy of its root, which runc can pivot from.
 fn init_script() -> String {
     format!(
         r#"#!/bin/sh
-export PATH=/bin
+export PATH=/bin:/sbin:/usr/bin:/usr/sbin:/applets
+if [ "$1" != moved ]; then
+    /bin/busybox --install -s /applets
+    mount --bind / /mnt && cd /mnt && mount --move . / && exec chroot . /init moved
+fi
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
@@ -88,9 +100,11 @@ modprobe br_netfilter
 {{
     stty -onlcr <&1
     uname -r
-    podpath-lab --podpath /bin/podpath --data /lab --in-vm ${{lab_options:+--$lab_options}} test --test-threads=2 --color=never -- "$(cat /lab/filter)"
+    set --
+    while read -r argument || [ "$argument" ]; do set -- "$@" "$argument"; done < /lab/arguments
+    podpath-lab --podpath /bin/podpath --data /lab --in-vm $lab_options "$@"
     echo "{STATUS_MARK}$?"
-}} > /dev/ttyS1 2>&1
+}} > "/dev/$results" 2>&1
 poweroff -f
 "#
     )

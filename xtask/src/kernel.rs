@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::setup;
+use crate::{
+    debian::{Architecture, Archive},
+    setup,
+};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Series {
@@ -44,13 +47,13 @@ impl Series {
         }
     }
 
-    pub fn fetch(self, shell: &Shell) -> Result<Kernel> {
+    pub fn fetch(self, shell: &Shell, architecture: Architecture) -> Result<Kernel> {
         let parent = shell.create_dir(setup::cache(shell)?.join("kernels"))?;
-        let folder = parent.join(self.to_string());
+        let folder = parent.join(format!("{self}-{architecture}"));
         if !folder.exists() {
             let scratch = tempfile::tempdir_in(&parent)?;
             let _inside = shell.push_dir(scratch.path());
-            self.download(shell)
+            self.download(shell, architecture)
                 .with_context(|| format!("cannot download Linux {self}; the VMs need a Debian 12 or later host"))?;
             repack(shell)?;
             std::fs::rename(scratch.path().join("kernel"), &folder)?;
@@ -58,45 +61,20 @@ impl Series {
         Ok(Kernel { image: folder.join("vmlinuz"), modules: folder.join("modules.cpio") })
     }
 
-    /// Unpacks the newest cloud kernel of the series into `package`, with an apt state of its own.
-    fn download(self, shell: &Shell) -> Result<()> {
-        let (label, suite) = self.source();
-        let mirrors =
-            || cmd!(shell, "apt-get indextargets --format '$(REPO_URI)'").arg(format!("Label: {label}")).quiet().read();
-        if mirrors()?.is_empty() {
-            setup::as_root(shell, "apt-get").args(["--quiet", "update"]).ignore_status().run()?;
-        }
-        let mirrors = mirrors()?;
-        let mirror = mirrors.lines().next().with_context(|| format!("apt has no source labelled {label}"))?;
-        let keyring = "/usr/share/keyrings/debian-archive-keyring.gpg";
-        shell.write_file("sources.list", format!("deb [arch=amd64 signed-by={keyring}] {mirror} {suite} main\n"))?;
-        shell.write_file("status", "")?;
-        shell.create_dir("lists/partial")?;
-        let here = shell.current_dir();
-        let paths = [
-            ("Etc::SourceList", "sources.list"),
-            ("Etc::SourceParts", "none"),
-            ("State::Lists", "lists"),
-            ("State::status", "status"),
-            ("Cache", "."),
-        ];
-        let options = &paths.map(|(name, path)| format!("-oDir::{name}={}", here.join(path).display()));
-        let quiet = ["-qq", "-oAPT::Sandbox::User=root"];
-
+    /// Unpacks the newest cloud kernel of the series into `package`.
+    fn download(self, shell: &Shell, architecture: Architecture) -> Result<()> {
         eprintln!("downloading Linux {self}");
-        cmd!(shell, "apt-get {options...} {quiet...} update").quiet().run()?;
-        let prefix = format!("linux-image-{self}.");
-        let names = cmd!(shell, "apt-cache {options...} pkgnames {prefix}").quiet().read()?;
+        let archive = Archive::open(shell, self.source(), architecture)?;
+        let names = archive.names(&format!("linux-image-{self}."))?;
         let numbers = |name: &&str| {
             name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect::<Vec<u32>>()
         };
         let package = names
             .lines()
-            .filter(|name| name.ends_with("-cloud-amd64"))
+            .filter(|name| name.ends_with(&format!("-cloud-{}", architecture.platform())))
             .max_by_key(numbers)
             .context("the mirror has none")?;
-        cmd!(shell, "apt-get {options...} {quiet...} download {package}").quiet().run()?;
-        Ok(cmd!(shell, "sh -c 'dpkg-deb --extract ./*.deb package'").quiet().run()?)
+        archive.unpack(package, &shell.current_dir().join("package"))
     }
 }
 

@@ -1,6 +1,10 @@
 //! `cargo xtask`: every command first installs what it needs.
 
+mod bench;
+mod debian;
+mod dist;
 mod fuzz;
+mod guest;
 mod initramfs;
 mod kernel;
 mod screenshot;
@@ -9,6 +13,7 @@ mod suite;
 mod vm;
 
 use std::{
+    env,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -32,6 +37,21 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Build the static binaries, their archives, the krew manifest and the image, in target/dist
+    Dist {
+        /// Where the archives will be served, for the krew manifest
+        #[arg(long)]
+        url: Option<String>,
+    },
+    /// Build those, and try each way of getting podpath onto a node
+    DistTest {
+        /// [default: all]
+        ways: Vec<dist::trial::Way>,
+    },
+    /// Measure what tracing costs, beside tcpdump
+    Bench(bench::Options),
+    /// Trace for ten minutes, and check that memory and descriptors stay flat
+    Soak,
     /// Draw docs/tui.png from a run against a broken lab
     Screenshot,
     /// Fuzz the reader of recordings and the packet parser
@@ -68,6 +88,13 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
+    // `cargo run` sets these, and ring's build script would start over whenever it sees them come or go.
+    for (name, _) in env::vars_os().filter(|(name, _)| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start))
+    }) {
+        // SAFETY: there is no other thread yet.
+        unsafe { env::remove_var(name) };
+    }
     let shell = Shell::new()?;
     shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
     match Task::parse() {
@@ -75,6 +102,10 @@ fn run() -> Result<()> {
         Task::Demo { scenario, command } => {
             Ok(Binaries::build(&shell)?.lab(&shell).args(["demo", &scenario, "--"]).args(command).quiet().run()?)
         }
+        Task::Dist { url } => dist::build(&shell, url.as_deref()).map(drop),
+        Task::DistTest { ways } => dist::trial::run(&shell, &ways),
+        Task::Bench(options) => bench::run(&shell, &options),
+        Task::Soak => Ok(Binaries::build(&shell)?.lab(&shell).arg("soak").run()?),
         Task::Screenshot => screenshot::draw(&shell, &Binaries::build(&shell)?),
         Task::Fuzz { seconds } => fuzz::run(&shell, seconds),
         Task::Test => suite::run(&shell),
@@ -83,7 +114,14 @@ fn run() -> Result<()> {
     }
 }
 
+fn target_dir(shell: &Shell) -> Result<PathBuf> {
+    let metadata: serde_json::Value =
+        serde_json::from_str(&cmd!(shell, "cargo metadata --no-deps --format-version 1").quiet().read()?)?;
+    Ok(metadata["target_directory"].as_str().unwrap_or("target").into())
+}
+
 /// The same two files run on every kernel.
+#[derive(Clone)]
 struct Binaries {
     podpath: PathBuf,
     lab: PathBuf,
@@ -98,9 +136,7 @@ impl Binaries {
         for package in ["podpath", "podpath-lab"] {
             cmd!(shell, "cargo build --release --locked --package {package}").run()?;
         }
-        let metadata: serde_json::Value =
-            serde_json::from_str(&cmd!(shell, "cargo metadata --no-deps --format-version 1").quiet().read()?)?;
-        let target_dir = PathBuf::from(metadata["target_directory"].as_str().unwrap_or("target"));
+        let target_dir = target_dir(shell)?;
         Ok(Self {
             podpath: target_dir.join("release/podpath"),
             lab: target_dir.join("release/podpath-lab"),

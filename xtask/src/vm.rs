@@ -13,14 +13,14 @@ use xshell::Shell;
 
 use crate::{
     Binaries,
+    debian::Architecture,
     initramfs::{self, STATUS_MARK},
     kernel::{Kernel, Series},
     setup,
 };
 
 const TIME_LIMIT: &str = "30m";
-const KERNEL_OPTIONS: &str =
-    "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check random.trust_cpu=on";
+const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check random.trust_cpu=on";
 
 /// Paired by how long they take. To keep the run short, the last two skip the extended scenarios.
 const ROUTINE: [Series; 4] = [Series::V6_1, Series::V6_12, Series::V5_10, Series::V6_18];
@@ -30,7 +30,10 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
     setup::packages(shell, setup::VM_PACKAGES)?;
     let is_routine = series.is_empty();
     let series = if is_routine { &ROUTINE } else { series };
-    let kernels = series.iter().map(|series| Ok((series, series.fetch(shell)?))).collect::<Result<Vec<_>>>()?;
+    let kernels = series
+        .iter()
+        .map(|series| Ok((series, series.fetch(shell, Architecture::X86_64)?)))
+        .collect::<Result<Vec<_>>>()?;
     let scratch = shell.create_temp_dir()?;
     let files = fs::read(initramfs::build(shell, binaries, filter, scratch.path())?)?;
     let logs = shell.create_dir(binaries.target_dir.join("vm"))?;
@@ -40,13 +43,8 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         let initramfs = scratch.path().join(format!("{series}.cpio"));
         fs::write(&initramfs, [&files[..], &fs::read(&kernel.modules)?].concat())?;
         let log = logs.join(format!("{series}.log"));
-        let passed = boot(
-            **series,
-            is_routine && matches!(series, Series::V5_10 | Series::V6_18),
-            &kernel.image,
-            &initramfs,
-            &log,
-        )?;
+        let is_basic = is_routine && matches!(series, Series::V5_10 | Series::V6_18);
+        let passed = boot(&series.to_string(), Machine::Small { is_basic }, &kernel.image, &initramfs, &log)?;
         anyhow::Ok((!passed).then(|| format!("{series} (kernel log: {})", log.display())))
     };
     let mut failed = Vec::new();
@@ -61,33 +59,41 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
     Ok(())
 }
 
+#[derive(Clone, Copy)]
+pub enum Machine {
+    Small {
+        is_basic: bool,
+    },
+    /// For a whole cluster.
+    Large,
+    /// It has one serial port, for the kernel and the results alike.
+    Arm,
+}
+
 /// Returns whether the tests passed.
-fn boot(series: Series, is_basic: bool, image: &Path, initramfs: &Path, log: &Path) -> Result<bool> {
+pub fn boot(label: &str, machine: Machine, image: &Path, initramfs: &Path, log: &Path) -> Result<bool> {
+    const X86: &str = "qemu-system-x86_64 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand";
     // The kernel hands an option that it does not know to init, as a variable.
-    let options = format!("{KERNEL_OPTIONS}{}", if is_basic { " lab_options=basic" } else { "" });
+    let (hardware, options) = match machine {
+        Machine::Small { is_basic: false } => (format!("{X86} -m 2G"), "console=ttyS0 results=ttyS1"),
+        Machine::Small { is_basic: true } => {
+            (format!("{X86} -m 2G"), "console=ttyS0 results=ttyS1 lab_options=--basic")
+        }
+        Machine::Large => (format!("{X86} -m 6G -smp 2"), "console=ttyS0 results=ttyS1"),
+        Machine::Arm => (
+            "qemu-system-aarch64 -M virt -cpu cortex-a72 -m 2G".to_owned(),
+            "console=ttyAMA0 loglevel=2 results=ttyAMA0 lab_options=--basic",
+        ),
+    };
+    let log = ["-serial".to_owned(), format!("file:{}", log.display())]
+        .into_iter()
+        .filter(|_| !matches!(machine, Machine::Arm));
     let mut qemu = Command::new("timeout")
-        .args([
-            "--foreground",
-            TIME_LIMIT,
-            "qemu-system-x86_64",
-            "-nodefaults",
-            "-no-reboot",
-            "-display",
-            "none",
-            "-nic",
-            "none",
-        ])
-        .args([
-            "-accel",
-            "tcg",
-            "-cpu",
-            "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand",
-            "-m",
-            "2G",
-            "-append",
-            &options,
-        ])
-        .args(["-serial", &format!("file:{}", log.display()), "-serial", "stdio", "-kernel"])
+        .args(["--foreground", TIME_LIMIT])
+        .args(format!("{hardware} -nodefaults -no-reboot -display none -nic none -accel tcg").split(' '))
+        .args(["-append", &format!("{KERNEL_OPTIONS} {options}")])
+        .args(log)
+        .args(["-serial", "stdio", "-kernel"])
         .arg(image)
         .arg("-initrd")
         .arg(initramfs)
@@ -100,7 +106,7 @@ fn boot(series: Series, is_basic: bool, image: &Path, initramfs: &Path, log: &Pa
         match line.strip_prefix(STATUS_MARK) {
             Some(status) => passed = status == "0",
             None if line.is_empty() => {}
-            None => println!("[{series}] {line}"),
+            None => println!("[{label}] {line}"),
         }
     }
     Ok(qemu.wait()?.success() && passed)

@@ -1,6 +1,6 @@
 //! podpath changes nothing on the node.
 
-use std::fs;
+use std::{fs, process::Stdio, thread, time::Instant};
 
 use anyhow::{Result, ensure};
 use aya::programs::loaded_programs;
@@ -10,6 +10,7 @@ use crate::{
     lab::Lab,
     namespace::Namespace,
     podpath::{self, Tracer, eventually},
+    process::Process,
     traffic::Traffic,
 };
 
@@ -25,7 +26,17 @@ pub fn kill_leaves_nothing() -> Result<()> {
         )
     };
     let before = describe()?;
+    // Killed at moments spread over the time that a whole run takes here.
+    let started = Instant::now();
     podpath::why("n1", "shop/cart shop/orders")?;
+    let whole = started.elapsed();
+    for sixths in 1..=4 {
+        let _killed = Process::start(
+            "n1",
+            podpath::command("n1", "why shop/cart shop/orders").stdout(Stdio::null()).stderr(Stdio::null()),
+        )?;
+        thread::sleep(whole * sixths / 6);
+    }
     let mut tracer = Tracer::start("n1", "--all --pod shop/cart")?;
     "cart tcp 10.96.0.20:80".parse::<Traffic>()?.must_work()?;
     tracer.await_finding(&json!({"verdict": "delivered"}))?;

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::expect;
 use crate::{
     lab::Lab,
-    namespace::{Namespace, on_own_thread},
-    podpath::{self, eventually},
+    namespace::{self, Namespace, on_own_thread},
+    podpath,
     traffic::Traffic,
 };
 
@@ -26,14 +26,11 @@ pub fn conntrack_table_full() -> Result<()> {
 pub fn neighbour_table_full() -> Result<()> {
     let _lab = Lab::build("eni")?;
     TRAFFIC.parse::<Traffic>()?.must_work()?;
-    // A full table first throws out the entries that have aged, and then has room for a moment.
-    let mut outcome = Ok(());
-    let tried = eventually("the table to stay full", || {
-        Namespace("n1").shell("ip neighbour flush dev eth1")?;
-        outcome = check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full");
-        Ok(outcome.is_ok())
-    });
-    outcome.and(tried)
+    // A full table that can throw out an aged entry has room for a moment, and it is the whole machine's.
+    for netns in fs::read_dir(namespace::FOLDER)? {
+        Namespace(&netns?.file_name().to_string_lossy()).shell("ip -4 neighbour flush all")?;
+    }
+    check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full")
 }
 
 fn check_limit(sysctl: &str, limit: usize, cause: &str) -> Result<()> {

@@ -1,6 +1,8 @@
 //! Tests that need more than a scenario file can say.
 
+mod api;
 mod changes;
+mod cluster;
 mod conntrack;
 mod harm;
 mod identity;
@@ -8,11 +10,13 @@ mod limits;
 mod messages;
 mod output;
 mod places;
+mod plugin;
 mod random;
 mod recording;
 mod reports;
 mod services;
 mod sockets;
+pub mod stress;
 mod terminal;
 
 use anyhow::{Result, ensure};
@@ -32,6 +36,10 @@ pub enum Needs {
     Host,
     /// The same, and Kubernetes' own programs.
     Kubernetes,
+    /// It floods this machine's kernel, which would make other tests lose events.
+    Alone,
+    /// The VM of `cargo xtask dist-test cluster`.
+    Kubelets,
     /// It changes the whole machine. These run last, in this order.
     WholeVm,
 }
@@ -43,6 +51,10 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("state-stays-current", Needs::Nothing, changes::state_stays_current),
     ("a-failure-attaches-deep-probes", Needs::Nothing, changes::a_failure_attaches_deep_probes),
     ("kill-leaves-nothing", Needs::Nothing, harm::kill_leaves_nothing),
+    ("one-drop-amid-noise", Needs::Alone, stress::one_drop_amid_noise),
+    ("scan-and-a-million-flows", Needs::Alone, stress::scan_and_a_million_flows),
+    ("stopped-reader", Needs::Alone, stress::stopped_reader),
+    ("two-tracers-amid-churn", Needs::Host, stress::two_tracers_amid_churn),
     ("alike-datagrams-stay-apart", Needs::Nothing, identity::alike_datagrams_stay_apart),
     ("one-drop-in-a-stream", Needs::Nothing, identity::one_drop_in_a_stream),
     ("bad-input", Needs::Nothing, messages::bad_input),
@@ -70,6 +82,10 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("kube-proxy-iptables-nft", Needs::Kubernetes, || services::with_kube_proxy(Mode::IptablesNft)),
     ("kube-proxy-iptables-legacy", Needs::Kubernetes, || services::with_kube_proxy(Mode::IptablesLegacy)),
     ("kube-proxy-nftables", Needs::Kubernetes, || services::with_kube_proxy(Mode::Nftables)),
+    ("api-names-and-findings", Needs::Kubernetes, api::names_and_findings),
+    ("api-silent", Needs::Host, api::silent),
+    ("plugin-refusals", Needs::Kubernetes, plugin::refusals),
+    ("real-kubelets", Needs::Kubelets, cluster::real_kubelets),
     ("saved-rules-iptables-nft", Needs::ExtendedVm, || services::with_saved_rules(Mode::IptablesNft)),
     ("saved-rules-nftables", Needs::ExtendedVm, || services::with_saved_rules(Mode::Nftables)),
     ("saved-rules-ipvs", Needs::ExtendedVm, || services::with_saved_rules(Mode::Ipvs)),
@@ -77,6 +93,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("conntrack-table-full", Needs::WholeVm, limits::conntrack_table_full),
     ("neighbour-table-full", Needs::WholeVm, limits::neighbour_table_full),
     ("host-network-pod", Needs::WholeVm, places::host_network_pod),
+    ("names-from-cgroups", Needs::WholeVm, places::names_from_cgroups),
     ("hidden-symbols", Needs::WholeVm, messages::hidden_symbols),
     ("lockdown", Needs::WholeVm, messages::lockdown),
 ];

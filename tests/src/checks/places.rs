@@ -23,6 +23,7 @@ use crate::{
     process::Process,
     scenario::Scenario,
     settings,
+    traffic::Traffic,
 };
 
 fn bind(from: &Path, to: &Path) -> Result<()> {
@@ -97,6 +98,19 @@ pub fn host_network_pod() -> Result<()> {
         &finding,
         json!({"verdict": "delivered", "source": "kube-system/aws-node-x7", "hops": [{"step": "out", "device": "eth0"}]}),
     )
+}
+
+/// With no CNI result, live flows are still named.
+pub fn names_from_cgroups() -> Result<()> {
+    let _lab = Scenario::load("eni-missing-rule")?.stage()?;
+    fs::remove_dir_all(lab::root_of("n1").join("var/lib"))?;
+    let cgroup = Path::new("/sys/fs/cgroup/kubepods/burstable/pod0a1b2c3d-cart/1");
+    fs::create_dir_all(cgroup)?;
+    let pause = Process::pause("cart")?;
+    fs::write(cgroup.join("cgroup.procs"), pause.id().to_string())?;
+    let mut tracer = podpath::Tracer::start("n1", "--pod shop/cart")?;
+    "cart tcp 172.20.0.10:80".parse::<Traffic>()?.must_fail()?;
+    tracer.await_finding(&json!({"source": "shop/cart", "verdict": "lost"})).map(drop)
 }
 
 /// The pod's socket is given a backend before any packet exists.

@@ -59,8 +59,7 @@ fn check(mode: Mode, client: &str) -> Result<()> {
         called("default/local", "10.96.0.23:80"),
         refused(called("service-without-local-endpoints", "service-without-endpoints")),
     )?;
-    // IPVS sends the packet anew, so it needs no hairpin.
-    expect(&podpath::why("n1", "shop/web 10.96.0.21:80")?, json!({"cause": called("hairpin-off", "none")}))?;
+    expect(&podpath::why("n1", "shop/web 10.96.0.21:80")?, json!({"cause": "hairpin-off"}))?;
 
     let mut tracer = Tracer::start("n1", called("--service default/flaky", "--host 10.96.0.24"))?;
     let traffic: Traffic = "cart tcp 10.96.0.24:80".parse()?;

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ratatui::crossterm::terminal;
 
 use super::{Common, Exit, Format, print};
@@ -34,7 +34,11 @@ pub fn exit<'a>(findings: impl Iterator<Item = &'a Finding> + Clone) -> Exit {
 }
 
 impl Common {
-    pub(super) fn answer(&self, finding: &Finding) -> Result<Exit> {
+    pub(super) fn answer_why(&self, findings: &[Finding], is_list: bool) -> Result<Exit> {
+        if is_list {
+            return self.answer_all(findings, None);
+        }
+        let finding = findings.first().context("the pod has no address to ask from")?;
         print(&match self.format {
             Format::Json => view::json::document(finding),
             _ => view::text::page(finding, width(), self.verbose),

@@ -10,7 +10,7 @@ use crate::{
     flow::{Filter, PodSelector},
     live::{self, Origin, Survey},
     spec::{NamePattern, PodSpec},
-    trace::Protocol,
+    trace::{NodeState, Protocol},
 };
 
 /// Each can be repeated, or take a list with commas. A flow must match one value of each that is given.
@@ -19,13 +19,10 @@ use crate::{
 pub struct FilterOptions {
     /// Flows of the pods whose NAMESPACE/NAME starts so; or an address, node, netns:NAME or pid:N
     #[arg(long, value_delimiter = ',')]
-    pod: Vec<String>,
-    /// Flows of the pods and Services in a Kubernetes namespace
-    #[arg(short, long, value_delimiter = ',', value_parser = |text: &str| Ok::<_, String>(text.trim().to_lowercase()))]
-    namespace: Vec<String>,
+    pub pod: Vec<String>,
     /// Flows to a Service, as NAMESPACE/NAME
     #[arg(long, value_delimiter = ',')]
-    service: Vec<NamePattern>,
+    pub service: Vec<NamePattern>,
     /// Flows with an address in this range
     #[arg(long, value_delimiter = ',', value_name = "CIDR", value_parser = parse_range)]
     host: Vec<IpNet>,
@@ -39,30 +36,32 @@ pub struct FilterOptions {
 
 impl FilterOptions {
     /// Names that match nothing are errors, since an empty screen would look like a quiet node.
-    pub fn resolve(&self, survey: &mut Survey) -> Result<Filter> {
+    pub fn resolve(&self, namespaces: &[String], survey: &mut Survey) -> Result<Filter> {
+        self.resolve_now(namespaces, survey).or_else(|_| {
+            survey.await_api();
+            self.resolve_now(namespaces, survey)
+        })
+    }
+
+    fn resolve_now(&self, namespaces: &[String], survey: &mut Survey) -> Result<Filter> {
         let pods = self.pod.iter().map(|pod| selector(survey, pod)).collect::<Result<_>>()?;
-        let state = survey.state();
+        self.with_pods(pods, namespaces, survey.state())
+    }
+
+    pub fn with_pods(&self, pods: Vec<PodSelector>, namespaces: &[String], state: &NodeState) -> Result<Filter> {
         for service in &self.service {
-            let names = state.services.iter().map(|service| &service.name).collect();
+            let names = state.all_services().map(|service| &service.name).collect();
             service.pick_whole("Service", names, "Filter by its ClusterIP with --host instead")?;
         }
-        let names = || {
-            state
-                .pods
-                .iter()
-                .filter_map(|pod| pod.name.as_ref())
-                .chain(state.services.iter().map(|service| &service.name))
-        };
-        if let Some(unknown) =
-            self.namespace.iter().find(|&namespace| names().all(|name| *name.namespace != **namespace))
-        {
+        let names = || state.all_pods().map(|(name, _)| name).chain(state.all_services().map(|service| &service.name));
+        if let Some(unknown) = namespaces.iter().find(|&namespace| names().all(|name| *name.namespace != **namespace)) {
             bail!(
                 "this node knows no pod or Service in a namespace called {unknown}. Check the name, and that the pod runs on this node"
             );
         }
         Ok(Filter {
             pods,
-            namespaces: self.namespace.clone(),
+            namespaces: namespaces.to_vec(),
             services: self.service.clone(),
             hosts: self.host.clone(),
             ports: self.port.clone(),
@@ -74,7 +73,7 @@ impl FilterOptions {
 fn selector(survey: &mut Survey, text: &str) -> Result<PodSelector> {
     let spec: PodSpec = text.parse().with_context(|| format!("bad pod {text:.80}"))?;
     if let PodSpec::Name(pattern) = &spec
-        && survey.state().pods.iter().filter_map(|pod| pod.name.as_ref()).any(|name| pattern.matches(name))
+        && survey.state().all_pods().any(|(name, _)| pattern.matches(name))
     {
         return Ok(PodSelector::Name(pattern.clone()));
     }

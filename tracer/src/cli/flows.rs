@@ -14,14 +14,14 @@ use super::{
     Common, Exit, Format,
     filter::FilterOptions,
     lines::Lines,
-    notice, parse_duration, screen,
-    session::{self, Session},
+    notice, parse_duration, plugin, screen,
+    session::{self, Session, Source},
     ticker::{Ticker, stop_if},
     why,
 };
 use crate::{
     diagnose::{Analysis, Cluster},
-    live::{Interest, Live},
+    live::{Depth, Interest, Live},
     recording::{Output, Recorder, Room},
     view::tui::{Desk, Reply, Request},
 };
@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(long)]
     all: bool,
     #[command(flatten)]
-    filter: FilterOptions,
+    pub filter: FilterOptions,
 }
 
 impl Options {
@@ -49,20 +49,26 @@ impl Options {
         recording: Option<(Option<Output>, Room)>,
         has_screen: bool,
     ) -> Result<(Session, Cluster, Ticker)> {
-        let mut survey = common.survey()?;
-        let filter = self.filter.resolve(&mut survey)?;
-        let header = recording.as_ref().map(|_| session::header(&survey, filter.clone()));
-        let (live, ticker) = (Live::start(survey, Interest::Flows(filter.clone()))?, Ticker::new()?);
-        let recorder =
-            header.zip(recording).map(|(header, (output, room))| Recorder::new(header, output, room)).transpose()?;
-        let (mut session, mut analysis) = (Session::new(live, recorder), Analysis::new(filter.clone()));
+        let mut ticker = Ticker::new()?;
+        let (source, headers, mut cluster) = if common.is_plugin {
+            let (remote, fleet) = plugin::trace(self, common, &mut ticker)?;
+            let (headers, cluster) = (remote.headers(), remote.cluster());
+            (Source::Cluster(remote, fleet), headers, cluster)
+        } else {
+            let mut survey = common.survey()?;
+            let filter = self.filter.resolve(&common.namespace, &mut survey)?;
+            let header = recording.iter().map(|_| session::header(&survey, filter.clone())).collect();
+            let live = Live::start(survey, Interest::Flows(filter.clone()))?;
+            (Source::Node(live.into(), Depth::default()), header, Analysis::new(filter).into())
+        };
+        let recorder = recording.map(|(output, room)| Recorder::new(&headers, output, room)).transpose()?;
+        let mut session = Session { source, recorder };
         if self.all && !has_screen {
-            analysis.announce_healthy_flows();
+            cluster.members.iter_mut().for_each(|member| member.analysis.announce_healthy_flows());
         }
-        let mut cluster = analysis.into();
         session.poll(&mut cluster);
         session.recorder.iter_mut().try_for_each(Recorder::flush)?;
-        session.announce(&filter);
+        session.announce(&cluster.members[0].analysis.filter, &cluster);
         Ok((session, cluster, ticker))
     }
 }
@@ -80,24 +86,36 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
 fn show(options: &Options, common: &Common) -> Result<()> {
     let (mut session, cluster, ticker) = options.start(common, Some((None, RECENT_PAST)), true)?;
     let mut saved = Vec::new();
+    let place = match &cluster.members[..] {
+        [only] => only.analysis.state.name.clone(),
+        _ => "cluster".to_owned(),
+    };
+    // Its pods are deleted once the terminal is back.
+    let _fleet = if let Source::Cluster(_, fleet) = &session.source { Some(fleet.clone()) } else { None };
     let saved_names = &mut saved;
-    let beat = move |shared: &Arc<Mutex<Desk>>| {
-        let mut desk = shared.lock().expect("the screen did not panic");
+    let beat = move |shared_desk: &Arc<Mutex<Desk>>| {
+        let mut desk = shared_desk.lock().expect("the screen did not panic");
         let (news, now, requests) =
             (session.poll(&mut desk.cluster), desk.cluster.now, std::mem::take(&mut desk.requests));
+        desk.replies.extend(session.take_complaints()?.into_iter().map(Reply::Failed));
         drop(desk);
         session.adapt(&news, now);
         session.write()?;
         for request in requests {
-            let (shared, common) = (shared.clone(), common.clone());
+            let (shared, common) = (shared_desk.clone(), common.clone());
             let reply = move |reply: Result<Reply>| {
                 let reply = reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}")));
                 shared.lock().iter_mut().for_each(|desk| desk.replies.push(reply.clone()));
             };
             match request {
+                Request::Why(tuple) if let Source::Cluster(remote, _) = &session.source => {
+                    let ask =
+                        plugin::again(tuple, remote, &shared_desk.lock().expect("the screen did not panic").cluster);
+                    thread::spawn(move || reply(ask().map(Reply::Answer)));
+                }
                 Request::Why(tuple) => _ = thread::spawn(move || reply(why::again(tuple, &common).map(Reply::Answer))),
                 Request::Save => reply(
-                    save(&mut session)
+                    save(&mut session, &place)
                         .map(|name| Reply::Done(format!("Saved the recent past as {}", saved_names.push_mut(name)))),
                 ),
                 Request::Move(_) => {}
@@ -111,15 +129,9 @@ fn show(options: &Options, common: &Common) -> Result<()> {
 }
 
 /// In the current folder, under a name that is free.
-fn save(session: &mut Session) -> Result<String> {
-    let node: String = session
-        .live
-        .state()
-        .name
-        .chars()
-        .filter(|&letter| letter.is_ascii_alphanumeric() || letter == '-')
-        .take(40)
-        .collect();
+fn save(session: &mut Session, place: &str) -> Result<String> {
+    let node: String =
+        place.chars().filter(|&letter| letter.is_ascii_alphanumeric() || letter == '-').take(40).collect();
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
     let path: PathBuf = std::path::absolute(format!("podpath-{node}-{time}.gz"))?;
     let mut output = Output::new(&path, false)?;

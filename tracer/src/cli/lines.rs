@@ -16,7 +16,7 @@ use crate::{
 
 /// After the order to stop, packets already seen get the first time to become failures, and the second to be explained.
 const LAST_PACKETS: Duration = Duration::from_millis(60);
-const LAST_FINDINGS: Duration = Duration::from_secs(2);
+const LAST_FINDINGS: Duration = Duration::from_secs(4);
 
 pub struct Lines {
     pub session: Session,
@@ -47,12 +47,15 @@ impl Lines {
         let news = self.session.poll(&mut self.cluster);
         self.session.adapt(&news, self.cluster.now);
         self.session.write()?;
-        if self.cluster.members[0].analysis.state.lost_events > 0
-            && !std::mem::replace(&mut self.has_reported_loss, true)
-        {
+        self.session.take_complaints()?.into_iter().for_each(notice);
+        if self.lost_events() > 0 && !std::mem::replace(&mut self.has_reported_loss, true) {
             notice("events are being lost; a filter would lighten the load");
         }
         self.print(&news)
+    }
+
+    fn lost_events(&self) -> u64 {
+        self.cluster.members.iter().map(|member| member.analysis.state.lost_events).fold(0, u64::saturating_add)
     }
 
     fn print(&mut self, news: &[Arc<Finding>]) -> Result<()> {
@@ -69,11 +72,10 @@ impl Lines {
 
     pub fn finish(&mut self, ticker: &mut Ticker) -> Result<()> {
         ticker.run(Some(LAST_PACKETS), || self.poll().and_then(|()| stop_if(false)))?;
-        ticker.run(Some(LAST_FINDINGS), || {
-            self.poll().and_then(|()| stop_if(!self.cluster.members[0].analysis.is_explaining()))
-        })?;
+        ticker
+            .run(Some(LAST_FINDINGS), || self.poll().and_then(|()| stop_if(self.session.wind_down(&self.cluster))))?;
         self.cluster.finish();
-        let (news, lost) = (self.cluster.take_news(), self.cluster.members[0].analysis.state.lost_events);
+        let (news, lost) = (self.cluster.take_news(), self.lost_events());
         if lost > 0 {
             notice(format_args!("{lost} events were lost in all"));
         }

@@ -5,6 +5,8 @@ mod doctor;
 mod filter;
 mod flows;
 mod lines;
+mod minutes;
+mod plugin;
 mod record;
 mod redact;
 mod replay;
@@ -23,10 +25,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use kube::config::{Kubeconfig, KubeconfigError};
 
 use crate::{
     capture::CaptureError,
+    kube::api::{ApiFeed, Credentials},
     live::Survey,
     node::{self, Host},
     view::clean,
@@ -49,12 +53,17 @@ struct Cli {
     common: Common,
 }
 
+/// For completions and the man page.
+pub fn command() -> clap::Command {
+    plugin::adapt(Cli::command(), false)
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Make one connection from a pod, follow it and explain it
     Why(why::Options),
     /// List what this kernel lets podpath see, and the faults that show without traffic
-    Doctor,
+    Doctor(session::Saving),
     /// Write a recording for a bug report, until the time is up or Ctrl-C
     Record(record::Options),
     /// Print the findings in recordings, with several nodes' joined
@@ -73,9 +82,22 @@ struct Common {
     /// Where the node's files are [default: /host if it is there, else /]
     #[arg(long, global = true, value_name = "DIR")]
     host_root: Option<PathBuf>,
+    /// The namespace of POD; or show only the flows of the pods and Services in these
+    #[arg(short, long, global = true, value_delimiter = ',', value_parser = |text: &str| Ok::<_, String>(text.trim().to_lowercase()))]
+    namespace: Vec<String>,
+    /// Credentials for the API [default: $KUBECONFIG; on a node, then the pod's own and the node's]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// On a node, do not ask the API for names
+    #[arg(long, global = true, conflicts_with = "kubeconfig")]
+    no_api: bool,
     /// Show every hop, the evidence and debug lines
     #[arg(short, long, global = true)]
     verbose: bool,
+    #[command(flatten)]
+    cluster: plugin::Options,
+    #[arg(skip)]
+    is_plugin: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -97,11 +119,14 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let is_plugin = env::args_os().next().map(PathBuf::from).is_some_and(|path| path.ends_with("kubectl-podpath"));
+    let matches = plugin::adapt(Cli::command(), is_plugin).get_matches();
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.common.is_plugin = is_plugin;
     if cli.common.verbose {
         let started = Instant::now();
         env_logger::builder()
-            .parse_filters("debug,aya=off")
+            .parse_filters("podpath=debug,programs=debug")
             .format(move |out, line| writeln!(out, "[{:.3}] {}", started.elapsed().as_secs_f64(), line.args()))
             .init();
     }
@@ -110,12 +135,20 @@ pub fn main() -> ExitCode {
         Some(_) if cli.flows != flows::Options::default() => {
             Err(anyhow::anyhow!("filters, --all and --duration are for live flows, or go after `record`"))
         }
+        Some(Command::Report(_) | Command::Replay(_) | Command::Redact(_)) if !cli.common.namespace.is_empty() => {
+            Err(anyhow::anyhow!("-n does not apply to recordings. In `replay`, / filters"))
+        }
+        _ if !cli.common.is_plugin && cli.common.cluster.is_given() => Err(anyhow::anyhow!(
+            "that option is for `kubectl podpath`, which runs this file under the name kubectl-podpath"
+        )),
         Some(Command::Report(files)) => report::run(files, &cli.common),
         _ if is_for_reports => Err(anyhow::anyhow!(
             "only `report` has that format. Write a recording with -o, and give it to `podpath report`"
         )),
+        Some(Command::Why(options)) if cli.common.is_plugin => plugin::why(&options, &cli.common),
         Some(Command::Why(options)) => why::run(&options, &cli.common),
-        Some(Command::Doctor) => doctor::run(&cli.common),
+        Some(Command::Doctor(saving)) if cli.common.is_plugin => plugin::doctor(&saving, &cli.common),
+        Some(Command::Doctor(saving)) => doctor::run(&saving, &cli.common),
         Some(Command::Record(options)) => record::run(&options, &cli.common),
         Some(Command::Replay(files)) => replay::run(files),
         Some(Command::Redact(options)) => redact::run(&options),
@@ -129,7 +162,26 @@ pub fn main() -> ExitCode {
 }
 
 impl Common {
+    fn kubeconfig(&self) -> Result<Option<Kubeconfig>> {
+        // The parser's own message can quote a line with a key in it.
+        let read = |path: &PathBuf| {
+            Kubeconfig::read_from(path).map_err(|error| match error {
+                KubeconfigError::ReadConfig(error, _) => anyhow::anyhow!("cannot read {}: {error}", path.display()),
+                _ => anyhow::anyhow!("{} is not a valid kubeconfig; `kubectl config view` says where", path.display()),
+            })
+        };
+        self.kubeconfig.as_ref().map(read).transpose()
+    }
+
     fn survey(&self) -> Result<Survey> {
+        let (given, mut survey) = (self.kubeconfig()?.map(Box::new).map(Credentials::File), self.local_survey()?);
+        if !self.no_api {
+            survey.api = ApiFeed::on_node(&survey.host, given, survey.state().node.reachable_addresses().collect());
+        }
+        Ok(survey)
+    }
+
+    fn local_survey(&self) -> Result<Survey> {
         if !node::is_privileged() {
             return Err(CaptureError::NoPrivilege.into());
         }

@@ -54,17 +54,21 @@ impl Options {
 
 pub fn run(options: &Options) -> Result<Exit> {
     let (recordings, outputs, mut redactor) = (options.files.open()?, options.outputs()?, Redactor::default());
-    for recording in &recordings {
+    for recording in recordings.iter().flatten() {
         recording.read()?.for_each(|record| redactor.learn(&record));
     }
-    for ((recording, mut output), path) in recordings.iter().zip(outputs).zip(&options.files.paths) {
-        let (mut reader, mut chunker) = (recording.read()?, Chunker::default());
-        output.append(&preamble(&redactor.header(recording.header.clone())))?;
-        for record in &mut reader {
-            chunker.push(&redactor.record(record)).iter().try_for_each(|sealed| output.append(sealed))?;
+    for ((parts, mut output), path) in recordings.iter().zip(outputs).zip(&options.files.paths) {
+        output.append(&preamble(&parts.iter().map(|part| redactor.header(part.header.clone())).collect::<Vec<_>>()))?;
+        let mut ending = None;
+        for (number, part) in parts.iter().enumerate() {
+            let (mut reader, mut chunker) = (part.read()?, Chunker::of_part(number));
+            for record in &mut reader {
+                chunker.push(&redactor.record(record)).iter().try_for_each(|sealed| output.append(sealed))?;
+            }
+            output.append(&chunker.flush().unwrap_or_default())?;
+            ending = reader.ending;
         }
-        output.append(&chunker.flush().unwrap_or_default())?;
-        match reader.ending {
+        match ending {
             Some(Ending::Whole) => output.append(&end_mark())?,
             _ => notice(format_args!("{} is cut off or damaged, so its copy ends early too", path.display())),
         }

@@ -11,12 +11,10 @@ use clap::Args;
 use super::{Common, Exit, Format, answer, notice, print};
 use crate::{
     playback::{Report, Timeline},
-    recording::{Ending, Recording},
+    recording::{Ending, MAX_NODES, Recording},
     view,
 };
 
-/// Each takes a thread, and each pair is compared.
-const MAX_FILES: usize = 100;
 const FLOWS_IN_MEMORY_BYTES: usize = 8 << 20;
 
 #[derive(Args)]
@@ -27,8 +25,9 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn open(&self) -> Result<Vec<Recording>> {
-        ensure!(self.paths.len() <= MAX_FILES, "give at most {MAX_FILES} recordings");
+    /// Each file's nodes.
+    pub fn open(&self) -> Result<Vec<Vec<Recording>>> {
+        ensure!(self.paths.len() <= MAX_NODES, "give at most {MAX_NODES} recordings");
         let open = |path: &PathBuf| Recording::open(path).with_context(|| format!("cannot read {}", path.display()));
         self.paths.iter().map(open).collect()
     }
@@ -36,12 +35,14 @@ impl Files {
     /// A file that is given twice, or with a copy of itself, counts once.
     pub fn line_up(&mut self) -> Result<Timeline> {
         let mut seen = std::collections::HashSet::new();
-        let opened = self.open()?.into_iter().zip(std::mem::take(&mut self.paths));
+        let files = self.open()?.into_iter().zip(std::mem::take(&mut self.paths));
+        let opened = files.flat_map(|(parts, path)| parts.into_iter().map(move |part| (part, path.clone())));
         let is_new = |(recording, _): &(Recording, _)| {
             seen.insert((recording.header.node.clone(), recording.header.clock.unix_nanoseconds, recording.first_tick))
         };
         let recordings;
         (recordings, self.paths) = opened.filter(is_new).unzip();
+        ensure!(self.paths.len() <= MAX_NODES, "the files have more than {MAX_NODES} nodes");
         Ok(Timeline::new(recordings)?)
     }
 }

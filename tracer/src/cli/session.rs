@@ -1,12 +1,12 @@
 //! A live trace: every record goes to the analysis and, if there is one, to the recorder.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 
-use super::notice;
+use super::{notice, plugin::Fleet};
 use crate::{
     capture,
     diagnose::{Cluster, Finding, counted},
@@ -14,7 +14,8 @@ use crate::{
     live::{Depth, Live, Survey},
     node::versions,
     recording::{Header, Output, Recorder, Versions},
-    trace::{Record, Time},
+    remote::Remote,
+    trace::{NodeState, Record, Time},
     view,
 };
 
@@ -64,42 +65,69 @@ pub fn say_written(output: &Output, what: &str) {
     notice(format_args!("wrote {name}: {what}, {}{hint}", ByteSize(output.written).display().si()));
 }
 
+pub enum Source {
+    Node(Box<Live>, Depth),
+    /// The fleet's pods go when it is dropped.
+    Cluster(Remote, Arc<Fleet>),
+}
+
 pub struct Session {
-    pub live: Live,
+    pub source: Source,
     pub recorder: Option<Recorder>,
-    depth: Depth,
 }
 
 impl Session {
-    pub fn new(live: Live, recorder: Option<Recorder>) -> Self {
-        Self { live, recorder, depth: Depth::default() }
-    }
-
-    pub fn announce(&self, filter: &Filter) {
-        let state = self.live.state();
-        let hooks = match &state.coverage.tc_devices[..] {
-            [] => "tracepoints".to_owned(),
-            devices => format!("tc on {}, tracepoints elsewhere", devices.join(" ")),
+    pub fn announce(&self, filter: &Filter, cluster: &Cluster) {
+        let describe = |state: &NodeState| {
+            let hooks = match &state.coverage.tc_devices[..] {
+                [] => "tracepoints".to_owned(),
+                devices => format!("tc on {}, tracepoints elsewhere", devices.join(" ")),
+            };
+            format!("{} ({}; {hooks})", state.name, counted(state.pods.len() as u32, "pod"))
         };
-        notice(format_args!(
-            "tracing {filter} on {} ({}; {hooks})",
-            state.name,
-            counted(state.pods.len() as u32, "pod")
-        ));
-        view::coverage_notes(&state.coverage.missing, 0).into_iter().for_each(notice);
+        let states = || cluster.members.iter().map(|member| &member.analysis.state);
+        notice(format_args!("tracing {filter} on {}", states().map(describe).collect::<Vec<_>>().join(", ")));
+        let notes: BTreeSet<_> = states().flat_map(|state| view::coverage_notes(&state.coverage.missing, 0)).collect();
+        notes.into_iter().for_each(notice);
     }
 
     /// Takes in what has happened, and returns the new findings. [`Self::write`] must follow.
     pub fn poll(&mut self, cluster: &mut Cluster) -> Vec<Arc<Finding>> {
-        self.live.read(|record| apply(&mut self.recorder, cluster, record));
-        self.live.inspect(cluster.members[0].analysis.take_requests());
+        match &mut self.source {
+            Source::Node(live, _) => {
+                live.read(|record| apply(&mut self.recorder, cluster, 0, record));
+                live.inspect(cluster.members[0].analysis.take_requests());
+            }
+            Source::Cluster(remote, _) => remote.read(|node, record| apply(&mut self.recorder, cluster, node, record)),
+        }
         cluster.take_news()
     }
 
-    /// Attaches the deep probes for a while if a finding could do with them.
+    /// Attaches the deep probes for a while if a finding could do with them. Other nodes see to that themselves.
     pub fn adapt(&mut self, news: &[Arc<Finding>], now: Time) {
-        if let Some(deep) = self.depth.update(news.iter().any(|finding| finding.cause.is_general()), now) {
-            self.live.set_deep(deep);
+        if let Source::Node(live, depth) = &mut self.source
+            && let Some(deep) = depth.update(news.iter().any(|finding| finding.cause.is_general()), now)
+        {
+            live.set_deep(deep);
+        }
+    }
+
+    /// Why nodes have stopped, once each. It is an error when none is left.
+    pub fn take_complaints(&mut self) -> Result<Vec<String>> {
+        let Source::Cluster(remote, _) = &mut self.source else { return Ok(Vec::new()) };
+        let complaints = remote.take_complaints();
+        ensure!(complaints.is_empty() || !remote.has_ended(), "{}", complaints.join("; "));
+        Ok(complaints)
+    }
+
+    /// Asks other nodes to stop. Returns whether all that there is to wait for has come.
+    pub fn wind_down(&self, cluster: &Cluster) -> bool {
+        match &self.source {
+            Source::Node(..) => !cluster.members[0].analysis.is_explaining(),
+            Source::Cluster(remote, _) => {
+                remote.stop();
+                remote.has_ended()
+            }
         }
     }
 
@@ -108,7 +136,7 @@ impl Session {
     }
 }
 
-pub fn apply(recorder: &mut Option<Recorder>, cluster: &mut Cluster, record: Record) {
-    recorder.iter_mut().for_each(|recorder| recorder.push(&record));
-    cluster.apply(0, record);
+pub fn apply(recorder: &mut Option<Recorder>, cluster: &mut Cluster, node: usize, record: Record) {
+    recorder.iter_mut().for_each(|recorder| recorder.push(node, &record));
+    cluster.apply(node, record);
 }

@@ -1,8 +1,8 @@
 //! The beat of a command that runs until it is told to stop.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{ops::ControlFlow, thread, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::{
     runtime::{Builder, Runtime},
     signal::unix::{Signal, SignalKind, signal},
@@ -23,6 +23,14 @@ impl Ticker {
         let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
         let signals = runtime.block_on(async { kinds.map(|kind| signal(kind).expect("these signals can be caught")) });
         Ok(Self { runtime, signals })
+    }
+
+    /// Does `work` on a thread of its own, which a signal abandons.
+    pub fn wait_for<T: Send + 'static>(&mut self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        let worker = thread::spawn(work);
+        self.run(None, || stop_if(worker.is_finished()))?;
+        ensure!(worker.is_finished(), "interrupted");
+        Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 
     /// Calls `beat` until it breaks, the time is up or a signal comes.

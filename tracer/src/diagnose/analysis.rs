@@ -22,7 +22,7 @@ pub struct Analysis {
     pub state: NodeState,
     pub flows: Flows,
     pub filter: Filter,
-    /// If the records are `why`'s. Then its answer is the only news.
+    /// If the records are `why`'s or `doctor`'s, or only support another node's. Then an answer is the only news.
     pub inquiry: Option<Inquiry>,
     pub(super) inspections: Inspections,
     pub(super) outcomes: Vec<Outcome>,
@@ -53,6 +53,7 @@ impl Analysis {
         self.state.apply(&record);
         match record {
             Record::Inquiry(InquiryStep::Done) => {
+                self.inquiry.get_or_insert_default().take(InquiryStep::Done, &self.state);
                 let conclusions = self.inquiry.iter().flat_map(|inquiry| inquiry.conclusions.clone());
                 self.outcomes
                     .extend(conclusions.map(|Conclusion { flow, finding }| Outcome::Found(flow, finding.into())));

@@ -18,6 +18,7 @@ pub struct Inquiry {
     /// How the name of the next attempt's target was resolved.
     resolution: Option<String>,
     pub conclusions: Vec<Conclusion>,
+    pub is_done: bool,
 }
 
 impl Inquiry {
@@ -29,8 +30,11 @@ impl Inquiry {
     pub(super) fn take(&mut self, step: InquiryStep, state: &NodeState) {
         self.conclusions.truncate(MAX_CONCLUSIONS);
         match step {
-            InquiryStep::NoAddress { source, destination, protocol, has_namespace } => {
-                let explanation = no_path::without_address(&source, has_namespace);
+            InquiryStep::NoAddress { source, destination, protocol, has_namespace, reason } => {
+                let explanation = reason.map_or_else(
+                    || no_path::without_address(&source, has_namespace),
+                    |reason| no_path::stuck(&source, &reason),
+                );
                 let finding = bare_finding(
                     state,
                     (source, destination),
@@ -71,7 +75,11 @@ impl Inquiry {
                 self.conclusions =
                     ranking::with_faults(&pod, std::mem::take(&mut self.conclusions), doctor::examine(state));
             }
-            InquiryStep::Done => {}
+            InquiryStep::Examination => {
+                self.conclusions =
+                    doctor::examine(state).into_iter().map(|finding| Conclusion { flow: None, finding }).collect()
+            }
+            InquiryStep::Done => self.is_done = true,
         }
     }
 

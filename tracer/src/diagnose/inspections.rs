@@ -23,7 +23,7 @@ pub struct Inspections {
 impl Inspections {
     /// Whether the node and the path's last namespace were inspected after the packet was sent. Asks for them if not.
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
-        let mut ready = true;
+        let mut ready = !state.catalog.is_worth_waiting_for(state.now);
         for netns in
             [Some(state.node.id), path.last_netns()].into_iter().flatten().filter(|&netns| state.netns(netns).is_some())
         {

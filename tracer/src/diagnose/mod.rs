@@ -26,4 +26,4 @@ pub use finding::{Basis, Cause, Conclusion, Evidence, Finding, Verdict};
 pub use hops::{Hop, HopStep};
 pub use ranking::rank;
 pub use route::RouteDecision;
-pub use words::{counted, destination_label, netns_label, source_label, table_label};
+pub use words::{counted, destination_label, netns_label, shell_word, source_label, table_label};

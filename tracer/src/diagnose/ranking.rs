@@ -1,12 +1,21 @@
 //! Puts root causes above the failures that follow from them.
 
-use super::{Conclusion, Finding, Verdict, causes::service::NO_ENDPOINTS, words::shell_word};
+use super::{
+    Conclusion, Finding, Verdict,
+    causes::{api::ENDPOINTS_NOT_READY, service::NO_ENDPOINTS},
+    words::shell_word,
+};
 
 /// The lowest comes first. A Service loses its endpoints when its pods are cut off, and a failure without a named
 /// cause is often another's effect.
 pub fn rank(finding: &Finding) -> impl Ord + use<> {
     let (verdict, cause) = (finding.verdict, finding.cause);
-    (verdict == Verdict::Delivered, verdict == Verdict::Unknown, cause == NO_ENDPOINTS, cause.is_unnamed())
+    (
+        verdict == Verdict::Delivered,
+        verdict == Verdict::Unknown,
+        [NO_ENDPOINTS, ENDPOINTS_NOT_READY].contains(&cause),
+        cause.is_unnamed(),
+    )
 }
 
 /// Orders a pod's checks together with the faults in the node's state that bear on them.
@@ -17,7 +26,7 @@ pub fn with_faults(pod: &str, checks: Vec<Conclusion>, faults: Vec<Finding>) -> 
             return (!has_cause(fault.cause)).then_some(fault);
         }
         fault.fix.now.push(format!("podpath why {}", shell_word(&fault.source)));
-        has_cause(NO_ENDPOINTS).then_some(fault)
+        (has_cause(NO_ENDPOINTS) || has_cause(ENDPOINTS_NOT_READY)).then_some(fault)
     };
     let mut all: Vec<_> =
         faults.into_iter().filter_map(if_news).map(|finding| Conclusion { flow: None, finding }).collect();

@@ -4,16 +4,25 @@ use std::{borrow::Cow, net::IpAddr};
 
 use crate::{
     flow::Flow,
-    trace::{NetnsId, NodeState, Protocol, TableId},
+    trace::{Kind, NetnsId, NodeState, Protocol, TableId},
 };
 
 /// The pod or node that has this address, or else the address.
 pub fn host_label(state: &NodeState, address: IpAddr) -> String {
-    match state.pod_at(address) {
-        Some(pod) => pod.label(),
-        None if state.node.holder_of(address).is_some() => state.name.clone(),
-        None => address.to_string(),
+    match (state.pod_name(address), state.catalog.holder(Kind::Node, address)) {
+        (Some(pod), _) => pod.to_string(),
+        _ if state.node.holder_of(address).is_some() => state.name.clone(),
+        (_, Some(node)) => node.name.to_string(),
+        _ => address.to_string(),
     }
+}
+
+/// "192.168.0.2 (n2)", if the API knows that node.
+pub fn node_label(state: &NodeState, address: IpAddr) -> String {
+    state
+        .catalog
+        .holder(Kind::Node, address)
+        .map_or_else(|| address.to_string(), |node| format!("{address} ({})", node.name))
 }
 
 pub fn source_label(state: &NodeState, flow: &Flow) -> String {

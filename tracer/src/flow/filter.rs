@@ -64,12 +64,11 @@ impl Filter {
     /// Addresses of which every admitted flow has one. `None` if it could have any.
     pub fn addresses(&self, state: &NodeState) -> Option<BTreeSet<IpNet>> {
         let of_pods = |matches: &dyn Fn(&ObjectName) -> bool| -> Vec<IpAddr> {
-            let pods = state.pods.iter().filter(|pod| pod.name.as_ref().is_some_and(matches));
-            pods.flat_map(|pod| pod.addresses.clone()).collect()
+            state.all_pods().filter(|(name, _)| matches(name)).flat_map(|(_, addresses)| addresses).copied().collect()
         };
         let of_services = |matches: &dyn Fn(&ObjectName) -> bool| -> Vec<IpAddr> {
             let entries =
-                state.services.iter().filter(|service| matches(&service.name)).map(|service| service.entry.address());
+                state.all_services().filter(|service| matches(&service.name)).map(|service| service.entry.address());
             entries
                 .flat_map(|address| {
                     address.map_or_else(|| state.node.reachable_addresses().collect(), |address| vec![address])

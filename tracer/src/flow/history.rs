@@ -284,8 +284,7 @@ impl Flow {
     }
 
     pub(super) fn name_parties(&mut self, state: &NodeState) {
-        let (pod, destination) =
-            (|endpoint: Endpoint| state.pod_at(endpoint.address)?.name.clone(), self.destination());
+        let (pod, destination) = (|endpoint: Endpoint| state.pod_name(endpoint.address).cloned(), self.destination());
         let Parties { source, service, backend } = &mut self.parties;
         *source = source.take().or_else(|| pod(self.tuple.src));
         *service = service.take().or_else(|| Some(state.service_at(self.tuple.protocol, self.tuple.dst)?.name.clone()));

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::{
     Direction, Flow, FlowId, Path, Score, backends::Backends, losses::Losses, serial::SerialMap, tracker::Tracker,
 };
-use crate::trace::{Content, NodeState, Record, Segment, Tally, Time, Tuple};
+use crate::trace::{CatalogChange, Content, NodeState, Record, Segment, Tally, Time, Tuple};
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
 const KEEP_HEALTHY: Duration = Duration::from_secs(60);
@@ -71,6 +71,11 @@ impl Flows {
             Record::RuleActed { buffer, handle } => self.tracker.note_rule(buffer, handle),
             Record::Route(step) => self.tracker.route(&step),
             Record::Tally(tally) if self.tallies.len() < MAX_TALLIES => self.tallies.push(tally),
+            // The API answers after the first packets.
+            Record::Catalog(changes) if changes.contains(&CatalogChange::Settled) => {
+                self.flows.values_mut().for_each(|flow| flow.name_parties(state));
+                self.changed.extend(self.flows.keys());
+            }
             Record::Tick(_) => self.tick(state),
             _ => {}
         }

@@ -1,10 +1,17 @@
 //! What the kubelet leaves on disk about pods that have no CNI result: those on the host network, and those whose
 //! network was never set up.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use super::Sandbox;
-use crate::{node::Host, trace::ObjectName};
+use crate::{
+    node::Host,
+    trace::{NetnsId, ObjectName},
+};
 
 pub const LOGS_FOLDER: &str = "/var/log/pods";
 
@@ -23,13 +30,30 @@ pub fn logged_pods(host: &Host) -> Vec<Sandbox> {
     folders.iter().filter_map(|(folder, _)| pod(folder.to_str()?)).collect()
 }
 
-/// The `/proc` folder of a process in the pod's cgroup.
-pub fn process_of(host: &Host, pod_uid: &str) -> Option<PathBuf> {
-    // The systemd cgroup driver writes the dashes as underscores.
-    let spellings = [format!("pod{pod_uid}/"), format!("pod{}.slice/", pod_uid.replace('-', "_"))];
-    host.processes().find(|process| {
-        let cgroups = fs::read_to_string(process.join("cgroup")).unwrap_or_default();
-        // CRI-O keeps its monitor in the pod's cgroup and the node's network namespace.
-        spellings.iter().any(|spelling| cgroups.contains(spelling)) && !cgroups.contains("conmon")
+/// The uid of the pod whose cgroup the process is in.
+fn pod_uid(process: &Path) -> Option<String> {
+    // CRI-O keeps its monitor in the pod's cgroup and the node's network namespace.
+    let cgroups = fs::read_to_string(process.join("cgroup")).ok().filter(|cgroups| !cgroups.contains("conmon"))?;
+    // The systemd cgroup driver writes `kubepods-QOS-podUID.slice`, with the uid's dashes as underscores.
+    cgroups.rsplit('/').skip(1).find_map(|part| match part.strip_suffix(".slice") {
+        Some(slice) => Some(slice.rsplit_once("-pod")?.1.replace('_', "-")),
+        None => Some(part.strip_prefix("pod")?.to_owned()),
     })
+}
+
+/// The `/proc` folder of a process in the pod's cgroup.
+pub fn process_of(host: &Host, uid: &str) -> Option<PathBuf> {
+    host.processes().find(|process| pod_uid(process).as_deref() == Some(uid))
+}
+
+/// The pods that have a process in one of these namespaces.
+pub fn pods_by_namespace(host: &Host, wanted: &[NetnsId]) -> Vec<(Sandbox, NetnsId)> {
+    let logged = logged_pods(host);
+    let identify = |process: PathBuf| {
+        let netns = Some(NetnsId(fs::metadata(process.join("ns/net")).ok()?.ino() as u32))
+            .filter(|netns| wanted.contains(netns))?;
+        let uid = pod_uid(&process);
+        Some((logged.iter().find(|pod| pod.pod_uid == uid)?.clone(), netns))
+    };
+    if logged.is_empty() { Vec::new() } else { host.processes().filter_map(identify).collect() }
 }

@@ -1,13 +1,15 @@
-//! Pod and Service names, from what the node itself holds. No API access is needed.
+//! Pod and Service names, from what the node itself holds and from the API; and starting podpath on other nodes.
 
+pub mod api;
 mod cni;
 mod kubelet;
+pub mod launch;
 mod pods;
 mod resolver;
 mod services;
 
 pub use cni::{RESULTS_FOLDER, ResultsVersion, Sandbox, sandboxes};
-pub use kubelet::{LOGS_FOLDER, logged_pods, process_of};
+pub use kubelet::{LOGS_FOLDER, logged_pods, pods_by_namespace, process_of};
 pub use pods::{Neighbouring, identify};
 pub use resolver::Resolver;
 pub use services::services;

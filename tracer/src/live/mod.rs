@@ -10,7 +10,7 @@ mod origin;
 mod survey;
 mod watch;
 
-use std::{collections::BTreeSet, sync::mpsc};
+use std::{collections::BTreeSet, sync::mpsc, time::Duration};
 
 pub use connection::Connection;
 pub use depth::Depth;
@@ -20,6 +20,7 @@ pub use survey::Survey;
 use crate::{
     capture::{Capacity, Capture, CaptureError},
     flow::Filter,
+    kube::api::ApiFeed,
     trace::{NetnsId, NodeState, Protocol, Record, Selection},
 };
 
@@ -34,6 +35,7 @@ pub enum Interest {
 pub struct Live {
     capture: Capture,
     interest: Interest,
+    api: Option<ApiFeed>,
     state: NodeState,
     /// Records that the consumer has yet to see.
     backlog: Vec<Record>,
@@ -48,11 +50,11 @@ impl Live {
             Interest::Flows(_) => Capacity::WHOLE_NODE,
             Interest::Connection(_) => Capacity::ONE_CONNECTION,
         })?;
-        let (state, backlog) = (survey.state().clone(), survey.take_records());
+        let (state, backlog, api) = (survey.state().clone(), survey.take_records(), survey.api.take());
         let (sender, updates) = mpsc::channel();
         let requests = survey.inspector().spawn(sender.clone());
         watch::spawn(survey, sender);
-        let mut live = Self { capture, interest, state, backlog, updates, requests };
+        let mut live = Self { capture, interest, api, state, backlog, updates, requests };
         live.aim();
         if let Interest::Connection(_) = live.interest {
             live.capture.observe_thread(nix::unistd::gettid());
@@ -89,8 +91,14 @@ impl Live {
     pub fn read(&mut self, mut sink: impl FnMut(Record)) {
         self.backlog.drain(..).for_each(&mut sink);
         let mut changed = false;
-        for record in self.updates.try_iter() {
-            changed |= !matches!(record, Record::Inspection(_) | Record::Author { .. } | Record::Excess(_));
+        for record in self.updates.try_iter().chain(self.api.as_mut().and_then(|api| api.take(Duration::ZERO))) {
+            changed |= match (&record, &self.interest) {
+                (Record::Catalog(_), Interest::Flows(filter)) => filter.selects_pods() || !filter.services.is_empty(),
+                _ => !matches!(
+                    record,
+                    Record::Inspection(_) | Record::Author { .. } | Record::Excess(_) | Record::Catalog(_)
+                ),
+            };
             self.state.apply(&record);
             sink(record);
         }

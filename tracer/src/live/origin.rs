@@ -58,6 +58,26 @@ fn by_name(survey: &mut Survey, pattern: &NamePattern) -> Result<Origin> {
     let logged = kube::logged_pods(&survey.host);
     let recorded = survey.sandboxes().map(|(sandbox, _)| sandbox).chain(&logged);
     let names: BTreeSet<_> = recorded.filter_map(|sandbox| sandbox.pod.as_ref()).collect();
+    if let Ok(name) = pattern.pick("pod", names.clone(), "").cloned() {
+        return named(survey, name);
+    }
+    let mut names: Vec<_> = names.into_iter().cloned().collect();
+    // A pod that is stuck early has left nothing on the node yet.
+    survey.await_api();
+    let state = survey.state();
+    let (here, elsewhere): (Vec<_>, Vec<_>) =
+        state.catalog.pods(None).partition(|(_, pod)| pod.node.as_ref().is_none_or(|node| *node == state.name));
+    names.extend(here.into_iter().map(|(name, _)| name.clone()));
+    if let Some((name, pod)) = elsewhere
+        .iter()
+        .find(|(name, _)| pattern.matches(name))
+        .filter(|_| !names.iter().any(|name| pattern.matches(name)))
+    {
+        bail!(
+            "{name} runs on {}. Run podpath there, or use `kubectl podpath why`",
+            pod.node.as_deref().unwrap_or_default()
+        );
+    }
     if names.is_empty() {
         bail!(
             "no pod is on record in {} or {}. Run podpath on a node; in a pod, mount the node's files at /host or \
@@ -66,7 +86,7 @@ fn by_name(survey: &mut Survey, pattern: &NamePattern) -> Result<Origin> {
             survey.host.display(LOGS_FOLDER),
         );
     }
-    let name = pattern.pick("pod", names, RUN_ON_ITS_NODE)?.clone();
+    let name = pattern.pick("pod", names.iter().collect(), RUN_ON_ITS_NODE)?.clone();
     named(survey, name)
 }
 

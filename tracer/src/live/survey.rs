@@ -13,7 +13,7 @@ use super::{
     inspector::{Directory, Inspector},
 };
 use crate::{
-    kube::{self, Neighbouring, ResultsVersion, Sandbox},
+    kube::{self, Neighbouring, ResultsVersion, Sandbox, api::ApiFeed},
     node::{Authors, Change, Changes, Firewall, Host, Locator, NetnsHandle, Revision, Routing},
     trace::{Netns, NetnsId, NodeState, Record},
 };
@@ -34,6 +34,7 @@ struct Known {
 
 pub struct Survey {
     pub host: Arc<Host>,
+    pub api: Option<ApiFeed>,
     directory: Directory,
     routing: Routing,
     changes: Changes,
@@ -50,6 +51,9 @@ pub struct Survey {
     /// Namespaces that the user named, which count as pods whatever else is on record.
     adopted: Vec<(Sandbox, Locator)>,
     known: BTreeMap<NetnsId, Known>,
+    /// Pods without a CNI result, as their cgroups and log folders name them.
+    by_cgroup: Vec<(Sandbox, NetnsId)>,
+    unnamed: Vec<NetnsId>,
     /// When the veths or the records last changed, and when namespaces were last looked for.
     rewired: Instant,
     searched: Option<Instant>,
@@ -62,6 +66,7 @@ impl Survey {
         let netns = Locator::own().open(&host)?.id;
         let mut survey = Self {
             host: Arc::new(host),
+            api: None,
             directory: Directory::default(),
             routing: Routing::open()?,
             // Before the first read, so that nothing falls in between.
@@ -76,6 +81,8 @@ impl Survey {
             sandboxes: Vec::new(),
             adopted: Vec::new(),
             known: BTreeMap::new(),
+            by_cgroup: Vec::new(),
+            unnamed: Vec::new(),
             rewired: Instant::now(),
             searched: None,
             firewall: None,
@@ -87,6 +94,12 @@ impl Survey {
 
     pub fn state(&self) -> &NodeState {
         &self.state
+    }
+
+    /// Waits for the API's first answers, for a name that the node does not know.
+    pub fn await_api(&mut self) {
+        const PATIENCE: Duration = Duration::from_secs(3);
+        self.api.as_mut().and_then(|api| api.take(PATIENCE)).into_iter().for_each(|record| self.publish(record));
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
@@ -178,7 +191,9 @@ impl Survey {
             (self.results, self.rewired, self.searched) = (results, Instant::now(), None);
         }
         let is_due = |last: Instant| {
-            last.elapsed() > SEARCH_INTERVAL && self.rewired.elapsed() < SEARCH_PATIENCE && !self.unreached().is_empty()
+            last.elapsed() > SEARCH_INTERVAL
+                && self.rewired.elapsed() < SEARCH_PATIENCE
+                && !(self.unreached().is_empty() && self.unnamed.is_empty())
         };
         if self.searched.is_none_or(is_due) {
             self.find_namespaces();
@@ -186,6 +201,7 @@ impl Survey {
         }
         if self.read_namespaces() || changed {
             self.publish_pods();
+            self.name_by_cgroups();
         }
         self.refresh_services();
         Ok(())
@@ -266,7 +282,19 @@ impl Survey {
         !stale.is_empty()
     }
 
+    fn name_by_cgroups(&mut self) {
+        let unnamed: Vec<_> =
+            self.state.pods.iter().filter(|pod| pod.name.is_none()).filter_map(|pod| pod.netns).collect();
+        // A sandbox's first process may come a little after its network.
+        if !unnamed.is_empty() && (unnamed != self.unnamed || self.rewired.elapsed() < SEARCH_PATIENCE) {
+            self.by_cgroup.extend(kube::pods_by_namespace(&self.host, &unnamed));
+            self.publish_pods();
+        }
+        self.unnamed = unnamed;
+    }
+
     fn publish_pods(&mut self) {
+        self.by_cgroup.retain(|(_, netns)| self.known.contains_key(netns));
         let namespaces: Vec<_> = self
             .known
             .values()
@@ -276,7 +304,8 @@ impl Survey {
             .adopted
             .iter()
             .map(|(sandbox, locator)| (sandbox.clone(), locator.open(&self.host).ok().map(|handle| handle.id)));
-        let sandboxes: Vec<_> = self.sandboxes.iter().cloned().chain(adopted).collect();
+        let by_cgroup = self.by_cgroup.iter().map(|(sandbox, netns)| (sandbox.clone(), Some(*netns)));
+        let sandboxes: Vec<_> = self.sandboxes.iter().cloned().chain(by_cgroup).chain(adopted).collect();
         let pods = kube::identify(&self.state.node, &namespaces, &sandboxes);
 
         let current: BTreeMap<_, _> =

@@ -7,7 +7,7 @@ use foldhash::{HashMap, quality::FixedState};
 
 use crate::{
     diagnose::{Placement, Tie},
-    recording::{ReadError, Recording},
+    recording::{Header, ReadError, Recording},
     trace::{Clock, Content, NodeState, Point, Record, Sighting, Time},
 };
 
@@ -89,10 +89,24 @@ fn lead_by_clocks(own: &Clock, other: &Clock) -> (i128, Option<Tie>) {
 
 pub fn line_up(recordings: &[Recording]) -> Result<Vec<Placement>, ReadError> {
     let crossings = recordings.iter().map(Crossings::read).collect::<Result<Vec<_>, _>>()?;
-    let count = recordings.len();
+    Ok(place(&recordings.iter().map(|recording| &recording.header.clock).collect::<Vec<_>>(), crossings))
+}
+
+/// For nodes that are still recording, from their first tick on.
+pub fn line_up_live(nodes: &[(Header, Time)]) -> Vec<Placement> {
+    let unread = |(_, start): &(_, Time)| Crossings {
+        times: HashMap::default(),
+        highest_hash: 0,
+        span: Some(*start..Time(u64::MAX)),
+    };
+    place(&nodes.iter().map(|(header, _)| &header.clock).collect::<Vec<_>>(), nodes.iter().map(unread).collect())
+}
+
+fn place(clocks: &[&Clock], crossings: Vec<Crossings>) -> Vec<Placement> {
+    let count = clocks.len();
     let best_tie = |own: usize, other: usize| match crossings[own].lead_over(&crossings[other]) {
         Some(lead) => (lead, Some(Tie::Packets)),
-        None => lead_by_clocks(&recordings[own].header.clock, &recordings[other].header.clock),
+        None => lead_by_clocks(clocks[own], clocks[other]),
     };
     let pairs: Vec<Vec<_>> = (0..count).map(|own| (0..count).map(|other| best_tie(own, other)).collect()).collect();
     // Each is placed by its surest tie to one that has been, and is then no surer about the rest than that one is.
@@ -118,7 +132,7 @@ pub fn line_up(recordings: &[Recording]) -> Result<Vec<Placement>, ReadError> {
         span: crossings.span.unwrap_or_default(),
         ties,
     };
-    Ok(shifts.into_iter().zip(ties).zip(crossings).map(placement).collect())
+    shifts.into_iter().zip(ties).zip(crossings).map(placement).collect()
 }
 
 fn doubt(tie: Option<Tie>) -> (bool, Option<Duration>, bool) {

@@ -6,6 +6,7 @@ mod report;
 
 use std::{sync::mpsc, thread};
 
+pub use alignment::line_up_live;
 pub use player::{Move, Player, Position};
 pub use report::{About, Report, Reported};
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Timeline;
 use crate::{
-    diagnose::{self, Cause, Finding, FlowSummary, Verdict},
+    diagnose::{self, Cause, Cluster, Finding, FlowSummary, Verdict},
     flow::Health,
     recording::{Ending, ReadError, Versions},
     trace::{MissingProbe, Time},
@@ -69,7 +69,7 @@ impl Report {
         while has_more {
             has_more = playback.step(&mut cluster, Time(u64::MAX), |_, _, _| {});
             cluster.take_departed().into_iter().for_each(|flow| note(&mut report.flows, flow));
-            cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index, timeline));
+            cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index, timeline, &cluster));
         }
         cluster.summaries().for_each(|flow| note(&mut report.flows, flow));
         // `why` has put its own in order.
@@ -82,7 +82,7 @@ impl Report {
             let (header, state, (first, last)) =
                 (&recording.header, &member.analysis.state, stream.span.unwrap_or_default());
             report.recordings.push(About {
-                node: header.node.clone(),
+                node: state.name.clone(),
                 started: humantime::format_rfc3339_seconds(header.clock.wall(first)).to_string(),
                 seconds: last.since(first).as_millis() as f64 / 1e3,
                 events: stream.events,
@@ -101,7 +101,7 @@ impl Report {
         Ok(report)
     }
 
-    fn add(&mut self, finding: Arc<Finding>, index: &mut Index, timeline: &Timeline) {
+    fn add(&mut self, finding: Arc<Finding>, index: &mut Index, timeline: &Timeline, cluster: &Cluster) {
         if finding.verdict == Verdict::Delivered {
             return self.passed.extend((self.passed.len() < MAX_FINDINGS).then_some(finding));
         }
@@ -117,8 +117,8 @@ impl Report {
         }
         *index.kin.entry(kin).or_default() += 1;
         index.positions.insert(likeness, self.findings.len());
-        let headers = || timeline.recordings.iter().map(|recording| &recording.header);
-        let header = headers().find(|header| header.node == finding.node).unwrap_or(&timeline.recordings[0].header);
+        let node = cluster.members.iter().position(|member| member.analysis.state.name == finding.node);
+        let header = &timeline.recordings[node.unwrap_or(0)].header;
         let time = humantime::format_rfc3339_millis(header.clock.wall(finding.time)).to_string();
         self.findings.push(Reported { finding, connections: 1, time });
     }

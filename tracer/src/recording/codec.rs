@@ -31,6 +31,24 @@ enum Entry<'a> {
     Verdict(HookVerdict),
     RuleActed(BufferId, u64),
     Route(RouteStep),
+    /// It starts each block of any node but the file's first.
+    Part(u32),
+}
+
+/// Which of the file's nodes the block is from, and its records.
+pub fn split_part(block: &[u8]) -> (usize, &[u8]) {
+    match postcard::take_from_bytes(block).ok() {
+        Some((Entry::Part(part), rest)) => (part as usize, rest),
+        _ => (0, block),
+    }
+}
+
+pub fn part_mark(part: usize) -> Vec<u8> {
+    if part == 0 {
+        Vec::new()
+    } else {
+        postcard::to_allocvec(&Entry::Part(part as u32)).expect("a vector takes any length")
+    }
 }
 
 /// A value that a block spells out once, and then calls by its number.
@@ -252,6 +270,7 @@ impl Decoder {
             Entry::Verdict(verdict) => Record::Verdict(verdict),
             Entry::RuleActed(buffer, handle) => Record::RuleActed { buffer, handle },
             Entry::Route(step) => Record::Route(step),
+            Entry::Part(_) => return None,
             Entry::Reinspection(json) => {
                 let Record::Inspection(inspection) = serde_json::from_str(json).ok()? else { return None };
                 let ruleset = self.rulesets.get(&inspection.netns)?.clone();

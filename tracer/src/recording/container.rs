@@ -4,7 +4,12 @@ use std::{io::Write, time::Duration};
 
 use flate2::{Compression, Crc, write::GzEncoder};
 
-use super::{Header, codec::Encoder};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Header,
+    codec::{Encoder, part_mark},
+};
 use crate::trace::{Record, Time};
 
 pub const MAGIC: &str = "podpath recording ";
@@ -24,8 +29,18 @@ fn member(parts: &[&[u8]]) -> Vec<u8> {
         .expect("a vector takes any length")
 }
 
-pub fn preamble(header: &Header) -> Vec<u8> {
-    let json = serde_json::to_string(header).expect("a header has only text keys");
+/// The first node's header, with those of any others inside it.
+#[derive(Serialize, Deserialize)]
+pub struct Headers {
+    #[serde(flatten)]
+    pub first: Header,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Header>,
+}
+
+pub fn preamble(headers: &[Header]) -> Vec<u8> {
+    let headers = Headers { first: headers[0].clone(), others: headers[1..].to_vec() };
+    let json = serde_json::to_string(&headers).expect("a header has only text keys");
     member(&[format!("{MAGIC}{VERSION}\n{json}\n").as_bytes()])
 }
 
@@ -47,11 +62,17 @@ pub fn end_mark() -> Vec<u8> {
 /// Turns records into sealed blocks.
 #[derive(Default)]
 pub struct Chunker {
+    /// Which of the file's nodes they are from.
+    part: usize,
     encoder: Encoder,
     last_sealed: Time,
 }
 
 impl Chunker {
+    pub fn of_part(part: usize) -> Self {
+        Self { part, ..Self::default() }
+    }
+
     pub fn push(&mut self, record: &Record) -> Option<Vec<u8>> {
         self.encoder.push(record);
         match *record {
@@ -63,12 +84,12 @@ impl Chunker {
     }
 
     pub fn flush(&mut self) -> Option<Vec<u8>> {
-        (self.encoder.length() > 0).then(|| seal(&self.encoder.take_block()))
+        (self.encoder.length() > 0).then(|| seal(&[part_mark(self.part), self.encoder.take_block()].concat()))
     }
 
     /// All of them at once.
-    pub fn encode(records: impl IntoIterator<Item = Record>) -> Vec<u8> {
-        let mut chunker = Self::default();
+    pub fn encode(part: usize, records: impl IntoIterator<Item = Record>) -> Vec<u8> {
+        let mut chunker = Self::of_part(part);
         let blocks: Vec<_> = records.into_iter().filter_map(|record| chunker.push(&record)).flatten().collect();
         [blocks, chunker.flush().unwrap_or_default()].concat()
     }

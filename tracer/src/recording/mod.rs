@@ -11,7 +11,7 @@ mod ring;
 pub use container::{Chunker, end_mark, preamble};
 pub use header::{Header, Versions};
 pub use output::Output;
-pub use reader::{Ending, ReadError, Reader, Recording};
+pub use reader::{Ending, MAX_NODES, ReadError, Reader, Recording};
 pub use recorder::{Recorder, Room};
 pub use ring::Ring;
 

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read},
-    os::unix::fs::FileExt,
+    os::{fd::AsFd, unix::fs::FileExt},
     path::Path,
     sync::Arc,
 };
@@ -12,20 +12,22 @@ use flate2::bufread::MultiGzDecoder;
 
 use super::{
     Header,
-    codec::Decoder,
-    container::{MAGIC, MAX_BLOCK_BYTES, VERSION, checksum},
+    codec::{Decoder, split_part},
+    container::{Headers, MAGIC, MAX_BLOCK_BYTES, VERSION, checksum},
 };
 use crate::trace::{Record, Time};
 
 /// Its own, and those of people who pack it again.
 const MAX_GZIP_LAYERS: usize = 3;
+/// Each takes a thread, and each pair is compared.
+pub const MAX_NODES: usize = 100;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_PIPED_BYTES: u64 = 4 << 30;
 const PCAPNG: &[u8] = b"\n\r\r\n";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("it is empty")]
     Empty,
@@ -62,22 +64,23 @@ impl From<Ending> for ReadError {
     }
 }
 
-/// A file that can be read any number of times.
+/// One node's part of a file, which can be read any number of times.
 pub struct Recording {
     pub header: Header,
     pub first_tick: Time,
     file: Arc<File>,
+    part: usize,
 }
 
 impl Recording {
     /// `-` is standard input.
-    pub fn open(path: &Path) -> Result<Self, ReadError> {
-        let mut file = File::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
+    pub fn open(path: &Path) -> Result<Vec<Self>, ReadError> {
+        let mut file = if path == "-" { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
         if !file.metadata()?.is_file() {
             // What is no recording is refused before any more of it is copied.
             let mut start = Vec::new();
             (&file).take(MAX_HEADER_BYTES).read_to_end(&mut start)?;
-            Reader::new(io::Cursor::new(start.clone()))?;
+            Reader::new(io::Cursor::new(start.clone()), 0)?;
             let mut copy = tempfile::tempfile()?;
             if io::copy(&mut start.chain(file).take(MAX_PIPED_BYTES), &mut copy)? == MAX_PIPED_BYTES {
                 return Err(io::Error::other("a pipe can bring 4 GiB at most; give a file").into());
@@ -85,13 +88,21 @@ impl Recording {
             file = copy;
         }
         let file = Arc::new(file);
-        let mut reader = Reader::new(FromStart(file.clone(), 0))?;
-        let first_tick = reader.find_map(|record| if let Record::Tick(time) = record { Some(time) } else { None });
-        Ok(Self { first_tick: first_tick.ok_or(reader.ending.unwrap_or(Ending::Cut))?, header: reader.header, file })
+        let open_part = |(part, header)| {
+            let mut reader = Reader::new(FromStart(file.clone(), 0), part)?;
+            let first_tick = reader.find_map(|record| if let Record::Tick(time) = record { Some(time) } else { None });
+            Ok(Self {
+                first_tick: first_tick.ok_or(reader.ending.unwrap_or(Ending::Cut))?,
+                header,
+                file: file.clone(),
+                part,
+            })
+        };
+        Reader::new(FromStart(file.clone(), 0), 0)?.headers.into_iter().enumerate().map(open_part).collect()
     }
 
     pub fn read(&self) -> Result<Reader, ReadError> {
-        Reader::new(FromStart(self.file.clone(), 0))
+        Reader::new(FromStart(self.file.clone(), 0), self.part)
     }
 }
 
@@ -105,7 +116,9 @@ impl Read for FromStart {
 }
 
 pub struct Reader {
-    pub header: Header,
+    pub headers: Vec<Header>,
+    /// Whose records it gives.
+    part: usize,
     /// `None` while there is more.
     pub ending: Option<Ending>,
     input: Box<dyn BufRead + Send>,
@@ -115,7 +128,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(input: impl Read + Send + 'static) -> Result<Self, ReadError> {
+    pub fn new(input: impl Read + Send + 'static, part: usize) -> Result<Self, ReadError> {
         let mut input: Box<dyn BufRead + Send> = Box::new(BufReader::new(input));
         if input.fill_buf()?.is_empty() {
             return Err(ReadError::Empty);
@@ -134,8 +147,18 @@ impl Reader {
         check_version(&if is_pcapng { PCAPNG.to_vec() } else { line(512)? })?;
         let json = line(MAX_HEADER_BYTES)?;
         let header = serde_json::from_slice(&json).ok().filter(|_| json.ends_with(b"}\n"));
-        let header = header.ok_or(if json.ends_with(b"\n") { ReadError::Damaged } else { ReadError::Cut })?;
-        Ok(Self { header, ending: None, input, decoder: Decoder::default(), block: Vec::new(), position: 0 })
+        let header = header.filter(|all: &Headers| all.others.len() < MAX_NODES);
+        let Headers { first, others } =
+            header.ok_or(if json.ends_with(b"\n") { ReadError::Damaged } else { ReadError::Cut })?;
+        Ok(Self {
+            headers: [vec![first], others].concat(),
+            part,
+            ending: None,
+            input,
+            decoder: Decoder::default(),
+            block: Vec::new(),
+            position: 0,
+        })
     }
 
     fn read_block(&mut self) -> Result<(), Ending> {
@@ -153,6 +176,8 @@ impl Reader {
             return Err(Ending::Damaged);
         }
         self.decoder.begin_block();
+        let (part, records) = split_part(&self.block);
+        self.position = self.block.len() - if part == self.part { records.len() } else { 0 };
         match length {
             // A crash can leave zeroes in place of a file's last blocks, and two recordings can have been joined.
             0 if self.input.fill_buf().is_ok_and(|rest| !rest.is_empty()) => Err(Ending::Damaged),
@@ -161,8 +186,12 @@ impl Reader {
         }
     }
 
+    pub fn is_between_blocks(&self) -> bool {
+        self.position == self.block.len()
+    }
+
     fn read_record(&mut self) -> Result<Record, Ending> {
-        if self.position == self.block.len() {
+        while self.is_between_blocks() {
             self.read_block()?;
         }
         let mut rest = &self.block[self.position..];

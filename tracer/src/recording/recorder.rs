@@ -1,6 +1,6 @@
-//! Writes records as they come, within a size limit.
+//! Writes the records of one or more nodes as they come, within a size limit.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use anyhow::{Result, ensure};
 
@@ -14,35 +14,53 @@ pub struct Room {
     pub window: Option<Duration>,
 }
 
-pub struct Recorder {
-    header: Header,
+/// One node's.
+struct Part {
     chunker: Chunker,
-    /// Sealed, and not yet written.
-    ready: Vec<Vec<u8>>,
-    /// `None` for a ring that stays in memory until it is saved.
-    output: Option<Output>,
     ring: Option<Ring>,
-    max_bytes: u64,
     now: Time,
     last_trimmed: Time,
+}
+
+pub struct Recorder {
+    preamble: Vec<u8>,
+    parts: Vec<Part>,
+    /// Sealed and not yet written, each with its part's number.
+    ready: Vec<(usize, Vec<u8>)>,
+    /// `None` for a ring that stays in memory until it is saved.
+    output: Option<Output>,
+    room: Room,
     pub events: u64,
     pub is_full: bool,
 }
 
+fn write_rings(preamble: &[u8], parts: &[Part], out: &mut impl io::Write) -> io::Result<()> {
+    out.write_all(preamble)?;
+    parts
+        .iter()
+        .enumerate()
+        .try_for_each(|(number, part)| part.ring.iter().try_for_each(|ring| ring.write(number, out)))
+}
+
 impl Recorder {
-    pub fn new(header: Header, mut output: Option<Output>, room: Room) -> Result<Self> {
-        output.iter_mut().try_for_each(|output| output.append(&preamble(&header)))?;
+    pub fn new(headers: &[Header], mut output: Option<Output>, room: Room) -> Result<Self> {
+        let preamble = preamble(headers);
+        output.iter_mut().try_for_each(|output| output.append(&preamble))?;
         // A ring's file grows until it is rewritten with the ring alone.
-        let ring_bytes = if output.is_some() { room.bytes / 2 } else { room.bytes };
-        Ok(Self {
-            header,
-            chunker: Chunker::default(),
-            ready: Vec::new(),
-            output,
+        let ring_bytes = room.bytes / if output.is_some() { 2 } else { 1 } / headers.len() as u64;
+        let part = |number| Part {
+            chunker: Chunker::of_part(number),
             ring: room.window.map(|window| Ring::new(window, ring_bytes)),
-            max_bytes: room.bytes.saturating_sub(end_mark().len() as u64),
             now: Time::default(),
             last_trimmed: Time::default(),
+        };
+        let room = Room { bytes: room.bytes.saturating_sub(end_mark().len() as u64), ..room };
+        Ok(Self {
+            preamble,
+            parts: (0..headers.len()).map(part).collect(),
+            ready: Vec::new(),
+            output,
+            room,
             events: 0,
             is_full: false,
         })
@@ -52,37 +70,37 @@ impl Recorder {
         self.output.as_ref()
     }
 
-    pub fn push(&mut self, record: &Record) {
+    pub fn push(&mut self, number: usize, record: &Record) {
+        let part = &mut self.parts[number];
         if let Record::Tick(time) = record {
-            self.now = *time;
+            part.now = *time;
         }
         self.events += u64::from(record.is_event());
-        self.ready.extend(self.chunker.push(record));
+        self.ready.extend(part.chunker.push(record).map(|sealed| (number, sealed)));
     }
 
     /// Writes the blocks that are complete.
     pub fn write(&mut self) -> Result<()> {
-        for sealed in std::mem::take(&mut self.ready) {
+        for (number, sealed) in std::mem::take(&mut self.ready) {
+            let Part { now, last_trimmed, .. } = self.parts[number];
             if let Some(output) = self.output.as_mut().filter(|_| !self.is_full) {
-                let fits = |output: &Output| output.written + sealed.len() as u64 <= self.max_bytes;
-                if let Some(ring) = &self.ring
-                    && (!fits(output) || self.now.since(self.last_trimmed) > ring.window)
-                {
-                    output.replace(|file| ring.write(&self.header, file))?;
-                    self.last_trimmed = self.now;
+                let fits = |output: &Output| output.written + sealed.len() as u64 <= self.room.bytes;
+                if self.room.window.is_some_and(|window| !fits(output) || now.since(last_trimmed) > window) {
+                    output.replace(|file| write_rings(&self.preamble, &self.parts, file))?;
+                    self.parts.iter_mut().for_each(|part| part.last_trimmed = part.now);
                 }
                 self.is_full = !fits(output);
                 if self.is_full {
                     ensure!(
-                        output.written > preamble(&self.header).len() as u64,
+                        output.written > self.preamble.len() as u64,
                         "the node's state alone is over the size limit. Raise --max-size"
                     );
                 } else {
                     output.append(&sealed)?;
                 }
             }
-            if let Some(ring) = &mut self.ring {
-                ring.push(self.now, sealed);
+            if let Some(ring) = &mut self.parts[number].ring {
+                ring.push(now, sealed);
             }
         }
         Ok(())
@@ -90,7 +108,9 @@ impl Recorder {
 
     /// Writes all that it has, complete or not.
     pub fn flush(&mut self) -> Result<()> {
-        self.ready.extend(self.chunker.flush());
+        self.ready.extend(
+            self.parts.iter_mut().enumerate().filter_map(|(number, part)| Some((number, part.chunker.flush()?))),
+        );
         self.write()
     }
 
@@ -99,11 +119,11 @@ impl Recorder {
         self.output.iter_mut().try_for_each(|output| output.append(&end_mark()))
     }
 
-    /// Writes the ring as a recording of its own.
+    /// Writes the rings as a recording of their own.
     pub fn save(&mut self, output: &mut Output) -> Result<()> {
         self.flush()?;
         let mut bytes = Vec::new();
-        self.ring.iter().try_for_each(|ring| ring.write(&self.header, &mut bytes))?;
+        write_rings(&self.preamble, &self.parts, &mut bytes)?;
         output.append(&[bytes, end_mark()].concat())
     }
 }

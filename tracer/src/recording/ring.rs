@@ -8,11 +8,14 @@ use std::{
 
 use flate2::bufread::GzDecoder;
 
-use super::{Chunker, Header, codec::Decoder, preamble};
+use super::{
+    Chunker,
+    codec::{Decoder, split_part},
+};
 use crate::trace::{NodeState, Time};
 
 pub struct Ring {
-    pub window: Duration,
+    window: Duration,
     max_bytes: u64,
     /// Each with the time at which it was sealed.
     blocks: VecDeque<(Time, Vec<u8>)>,
@@ -36,16 +39,15 @@ impl Ring {
             self.bytes -= oldest.len() as u64;
             let mut block = Vec::new();
             GzDecoder::new(&oldest[..]).read_to_end(&mut block).expect("this process packed it");
-            let (state, mut rest) = (self.before.get_or_insert_default(), &block[8..]);
+            let (state, mut rest) = (self.before.get_or_insert_default(), split_part(&block[8..]).1);
             self.decoder.begin_block();
             std::iter::from_fn(|| self.decoder.next(&mut rest)).for_each(|record| state.apply(&record));
         }
     }
 
-    /// A recording, less its end mark.
-    pub fn write(&self, header: &Header, out: &mut impl Write) -> io::Result<()> {
-        out.write_all(&preamble(header))?;
-        out.write_all(&Chunker::encode(self.before.iter().flat_map(NodeState::records)))?;
+    /// Its blocks, after the state that they start from.
+    pub fn write(&self, part: usize, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(&Chunker::encode(part, self.before.iter().flat_map(NodeState::records)))?;
         self.blocks.iter().try_for_each(|(_, sealed)| out.write_all(sealed))
     }
 }

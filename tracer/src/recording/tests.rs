@@ -11,16 +11,16 @@ use crate::{
 };
 
 fn sample(name: &str) -> Recording {
-    Recording::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name)).unwrap()
+    Recording::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name)).unwrap().remove(0)
 }
 
 fn file_of(records: impl IntoIterator<Item = Record>) -> Vec<u8> {
-    [preamble(&Header::default()), Chunker::encode(records), end_mark()].concat()
+    [preamble(&[Header::default()]), Chunker::encode(0, records), end_mark()].concat()
 }
 
 /// Records have no equality of their own.
 fn read(file: Vec<u8>) -> Result<(Vec<String>, Ending), ReadError> {
-    let mut reader = Reader::new(Cursor::new(file))?;
+    let mut reader = Reader::new(Cursor::new(file), 0)?;
     Ok((reader.by_ref().map(|record| format!("{record:?}")).collect(), reader.ending.unwrap()))
 }
 
@@ -111,17 +111,33 @@ fn rules_are_written_once_and_a_ring_keeps_them_when_it_drops_their_block() {
     let inspection =
         Inspection { netns: NODE, ruleset: Ruleset { tables: vec![table] }.into(), ..Inspection::default() };
     let (mut chunker, mut ring, mut file) =
-        (Chunker::default(), Ring::new(Duration::from_secs(2), u64::MAX), Vec::new());
+        (Chunker::default(), Ring::new(Duration::from_secs(2), u64::MAX), preamble(&[Header::default()]));
     node_records("cart").iter().for_each(|record| assert!(chunker.push(record).is_none()));
     for second in 1..=10 {
         let now = Time::default() + Duration::from_secs(second);
         chunker.push(&Record::Inspection(inspection.clone().into()));
         ring.push(now, chunker.push(&Record::Tick(now)).unwrap());
     }
-    ring.write(&Header::default(), &mut file).unwrap();
+    ring.write(0, &mut file).unwrap();
     let (records, _) = read(file).unwrap();
     let count = |text| records.iter().filter(|record| record.contains(text)).count();
     assert_eq!((count("A-CHAIN"), count("Tick"), count("cart")), (4, 4, 1));
+}
+
+#[test]
+fn each_node_of_one_file_reads_back_alone() {
+    let (folder, names) = (tempfile::tempdir().unwrap(), ["v1-n1.gz", "v1-n2.gz"]);
+    let (path, room) = (folder.path().join("both"), Room { bytes: u64::MAX, window: None });
+    let mut recorder =
+        Recorder::new(&names.map(|name| sample(name).header), Some(Output::new(&path, false).unwrap()), room).unwrap();
+    let mut readers = names.map(|name| sample(name).read().unwrap());
+    while readers.iter().any(|reader| reader.ending.is_none()) {
+        (0..2).for_each(|part| readers[part].by_ref().take(7).for_each(|record| recorder.push(part, &record)));
+    }
+    recorder.finish().unwrap();
+    let texts =
+        |recording: &Recording| recording.read().unwrap().map(|record| format!("{record:?}")).collect::<Vec<_>>();
+    assert!(Recording::open(&path).unwrap().iter().map(texts).eq(names.map(|name| texts(&sample(name)))));
 }
 
 /// These files must never change. Their reports may, as the diagnosis improves.

@@ -3,6 +3,7 @@
 //! Records are taken apart field by field, so a new field does not compile until it is dealt with here.
 
 mod addresses;
+mod catalog;
 mod firewall;
 mod state;
 mod words;
@@ -36,6 +37,19 @@ impl Redactor {
         match record {
             Record::Pods(pods) => self.pods.extend(pods.iter().filter_map(|pod| pod.name.clone())),
             Record::Services(services) => self.services.extend(services.iter().map(|service| service.name.clone())),
+            Record::Catalog(changes) => {
+                for change in changes.iter() {
+                    match change {
+                        CatalogChange::Put(name, object) if object.kind() == Kind::Pod => {
+                            self.pods.insert(name.clone())
+                        }
+                        CatalogChange::Put(name, object) if object.kind() == Kind::Service => {
+                            self.services.insert(name.clone())
+                        }
+                        _ => continue,
+                    };
+                }
+            }
             Record::Netns(netns) => self.devices.extend(netns.links.iter().map(|link| link.name.clone())),
             _ => {}
         }
@@ -101,6 +115,9 @@ impl Redactor {
                     addresses.map(|ranges| ranges.into_iter().map(|range| self.addresses.range(range)).collect());
                 Record::Selection(Selection { addresses, ports, protocols, follow_all })
             }
+            Record::Catalog(changes) => {
+                Record::Catalog(changes.iter().map(|change| self.catalog_change(change.clone())).collect())
+            }
             Record::Inquiry(step) => Record::Inquiry(self.inquiry(step)),
             Record::Sighting(sighting) => Record::Sighting(self.sighting(Arc::unwrap_or_clone(sighting)).into()),
             Record::Tally(Tally { time, tuple, counts }) => {
@@ -127,9 +144,15 @@ impl Redactor {
 
     fn inquiry(&mut self, step: InquiryStep) -> InquiryStep {
         match step {
-            InquiryStep::NoAddress { source, destination, protocol, has_namespace } => {
+            InquiryStep::NoAddress { source, destination, protocol, has_namespace, reason } => {
                 let destination = if destination == "any" { destination } else { self.text(&destination) };
-                InquiryStep::NoAddress { source: self.text(&source), destination, protocol, has_namespace }
+                InquiryStep::NoAddress {
+                    source: self.text(&source),
+                    destination,
+                    protocol,
+                    has_namespace,
+                    reason: reason.map(|reason| self.text(&reason)),
+                }
             }
             InquiryStep::Attempt(Attempt { source, netns, protocol, local_port, target, started, timeout }) => {
                 InquiryStep::Attempt(Attempt {
@@ -156,7 +179,7 @@ impl Redactor {
                 InquiryStep::Service { label: self.text(&label), protocol, port }
             }
             InquiryStep::Checkup { pod } => InquiryStep::Checkup { pod: self.text(&pod) },
-            InquiryStep::Outcome(_) | InquiryStep::Done => step,
+            InquiryStep::Outcome(_) | InquiryStep::Examination | InquiryStep::Done => step,
         }
     }
 

@@ -47,6 +47,15 @@ impl fmt::Display for NamePattern {
 }
 
 impl NamePattern {
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// Unless it has a namespace of its own.
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: self.namespace.or(Some(namespace.to_owned())), ..self }
+    }
+
     pub fn matches(&self, name: &ObjectName) -> bool {
         self.namespace.as_ref().is_none_or(|namespace| **namespace == *name.namespace)
             && name.name.starts_with(&self.prefix)

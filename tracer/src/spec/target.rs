@@ -96,17 +96,26 @@ fn unicast(endpoint: Endpoint) -> Result<TargetSpec, SpecError> {
 }
 
 impl TargetSpec {
+    /// Unless it has a namespace of its own.
+    pub fn within(self, namespace: &str) -> Self {
+        match self {
+            Self::Service { name, port } => Self::Service { name: name.within(namespace), port },
+            Self::Pod { name, port } => Self::Pod { name: name.within(namespace), port },
+            Self::Address(_) | Self::Host { .. } => self,
+        }
+    }
+
     /// Of several addresses, one in a family that `source` has is preferred.
     pub fn resolve(&self, state: &NodeState, protocol: Protocol, source: &[IpAddr]) -> Result<Endpoint, SpecError> {
         let candidates = match self {
             Self::Address(endpoint) => vec![*endpoint],
             Self::Service { name, port } => service_endpoints(state, name, port.as_deref(), protocol)?,
             Self::Pod { name, port } => {
-                let names = state.pods.iter().filter_map(|pod| pod.name.as_ref()).collect();
+                let names = state.all_pods().map(|(name, _)| name).collect();
                 let name =
                     name.pick("pod", names, "For a pod on another node, give its address (kubectl get pod -o wide)")?;
-                let pods = state.pods.iter().filter(|pod| pod.name.as_ref() == Some(name));
-                pods.flat_map(|pod| &pod.addresses).map(|&address| Endpoint { address, port: *port }).collect()
+                let pods = state.all_pods().filter(|(other, _)| *other == name);
+                pods.flat_map(|(_, addresses)| addresses).map(|&address| Endpoint { address, port: *port }).collect()
             }
             Self::Host { name, port } => {
                 service_endpoints(state, &service_named_by(name)?, Some(&port.to_string()), protocol)?
@@ -122,7 +131,7 @@ impl TargetSpec {
     /// The DNS name and the port of a Service that no rule names.
     pub fn in_dns(&self, state: &NodeState) -> Option<(String, u16)> {
         let Self::Service { name, port } = self else { return None };
-        let is_listed = state.services.iter().any(|service| name.matches_whole(&service.name));
+        let is_listed = state.all_services().any(|service| name.matches_whole(&service.name));
         let text = Some(name.to_string()).filter(|_| !is_listed)?;
         let (namespace, name) = text.split_once('/')?;
         Some((format!("{name}.{namespace}.svc"), port_number(port.as_ref()?).ok()?))
@@ -145,13 +154,14 @@ fn service_endpoints(
     port: Option<&str>,
     protocol: Protocol,
 ) -> Result<Vec<Endpoint>, SpecError> {
-    let advice = if state.services.is_empty() {
+    let advice = if state.all_services().next().is_none() {
         "It has no kube-proxy rules that name Services, so give the ClusterIP and port (kubectl get service)"
     } else {
         "kube-proxy has no rule for it here; a headless Service has none. Give an address and port instead"
     };
-    let name = name.pick_whole("Service", state.services.iter().map(|service| &service.name).collect(), advice)?;
-    let all: Vec<(&Service, IpAddr)> = (state.services.iter())
+    let name = name.pick_whole("Service", state.all_services().map(|service| &service.name).collect(), advice)?;
+    let all: Vec<(&Service, IpAddr)> = state
+        .all_services()
         .filter_map(|service| match service.entry {
             ServiceEntry::ClusterIp(address) if service.name == *name => Some((service, address)),
             _ => None,

@@ -14,6 +14,9 @@ pub enum InquiryStep {
         destination: String,
         protocol: Protocol,
         has_namespace: bool,
+        /// From its events.
+        #[serde(default)]
+        reason: Option<String>,
     },
     Attempt(Attempt),
     /// News from the latest attempt's socket.
@@ -34,6 +37,8 @@ pub enum InquiryStep {
     Checkup {
         pod: String,
     },
+    /// `doctor`: the faults in the node's state are the answer.
+    Examination,
     Done,
 }
 

@@ -1,6 +1,7 @@
 //! The records that everything downstream is computed from, and the node state they add up to.
 
 mod attempt;
+mod catalog;
 mod change;
 mod coverage;
 mod firewall;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use attempt::*;
+pub use catalog::*;
 pub use change::*;
 pub use coverage::*;
 pub use firewall::*;
@@ -49,6 +51,7 @@ pub enum Record {
     Excess(Excess),
     Pods(Arc<[Pod]>),
     Services(Arc<[Service]>),
+    Catalog(Arc<[CatalogChange]>),
     Inspection(Arc<Inspection>),
     /// What the kernel reports from now on.
     Selection(Selection),

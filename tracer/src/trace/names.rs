@@ -74,6 +74,12 @@ pub enum ServiceEntry {
     NodePort,
 }
 
+impl Service {
+    pub(super) fn key(&self) -> (Protocol, Option<IpAddr>, u16) {
+        (self.protocol, self.entry.address(), self.port)
+    }
+}
+
 impl ServiceEntry {
     pub fn address(self) -> Option<IpAddr> {
         match self {

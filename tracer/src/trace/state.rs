@@ -9,8 +9,8 @@ use std::{
 use foldhash::HashMap;
 
 use super::{
-    Coverage, Endpoint, Excess, IfIndex, Inspection, Link, LinkKind, Netns, NetnsId, Pod, Protocol, Record, Selection,
-    Service, ServiceEntry, Sighting, StateChange, Subject, Time, differences,
+    Catalog, Coverage, Endpoint, Excess, IfIndex, Inspection, Kind, Link, LinkKind, Netns, NetnsId, ObjectName, Pod,
+    Protocol, Record, Selection, Service, ServiceEntry, Sighting, StateChange, Subject, Time, differences,
 };
 
 /// Links that are gone keep their names for packets still being explained, up to this many.
@@ -24,7 +24,9 @@ pub struct NodeState {
     pub node: Arc<Netns>,
     pub coverage: Coverage,
     pub pods: Arc<[Pod]>,
+    /// Those that kube-proxy's rules name.
     pub services: Arc<[Service]>,
+    pub catalog: Catalog,
     /// What the kernel reports, and since when.
     pub selection: Option<(Time, Selection)>,
     pub lost_events: u64,
@@ -120,15 +122,22 @@ impl NodeState {
                 }
             }
             Record::Services(services) => {
-                let key = |service: &Service| (service.protocol, service.entry.address(), service.port);
                 self.service_index =
-                    services.iter().enumerate().map(|(index, service)| (key(service), index)).collect();
+                    services.iter().enumerate().map(|(index, service)| (service.key(), index)).collect();
                 self.services = services.clone();
                 if self.cluster_ips.len() > MAX_CLUSTER_IPS {
                     self.cluster_ips.clear();
                 }
                 let cluster_ips = services.iter().filter(|service| matches!(service.entry, ServiceEntry::ClusterIp(_)));
                 self.cluster_ips.extend(cluster_ips.filter_map(|service| service.entry.address()));
+            }
+            Record::Catalog(changes) => {
+                changes.iter().for_each(|change| self.catalog.apply(change, self.now));
+                if let Some(own) =
+                    self.node.reachable_addresses().find_map(|address| self.catalog.holder(Kind::Node, address))
+                {
+                    self.name = own.name.to_string();
+                }
             }
             Record::Inspection(inspection) => {
                 self.inspections.insert(inspection.netns, inspection.clone());
@@ -157,6 +166,7 @@ impl NodeState {
             Record::Services(self.services.clone()),
             Record::Coverage(self.coverage.clone()),
         ]);
+        records.push(Record::Catalog(self.catalog.changes()));
         records.extend(self.selection.clone().map(|(_, selection)| Record::Selection(selection)));
         records.extend(self.inspections.values().cloned().map(Record::Inspection));
         records.extend(self.last_loss.map(|time| Record::Lost { time, events: self.lost_events }));
@@ -254,6 +264,22 @@ impl NodeState {
         self.pods.get(*self.pod_index.by_address.get(&address)?)
     }
 
+    /// The name of the pod that has this address, here or on another node.
+    pub fn pod_name(&self, address: IpAddr) -> Option<&ObjectName> {
+        self.pod_at(address).and_then(|pod| pod.name.as_ref()).or_else(|| self.catalog.holder(Kind::Pod, address))
+    }
+
+    /// By the rules and by the API. One can come twice.
+    pub fn all_services(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().chain(self.catalog.services())
+    }
+
+    /// The same for pods, each with its addresses.
+    pub fn all_pods(&self) -> impl Iterator<Item = (&ObjectName, &[IpAddr])> {
+        let local = self.pods.iter().filter_map(|pod| Some((pod.name.as_ref()?, &pod.addresses[..])));
+        local.chain(self.catalog.pods(None).map(|(name, pod)| (name, &pod.addresses[..])))
+    }
+
     /// Whether kube-proxy has given the node this Service address, for IPVS to translate.
     pub fn is_ipvs_address(&self, address: IpAddr) -> bool {
         self.node
@@ -263,7 +289,9 @@ impl NodeState {
     }
 
     pub fn service_at(&self, protocol: Protocol, endpoint: Endpoint) -> Option<&Service> {
-        let find = |address| self.service_index.get(&(protocol, address, endpoint.port)).map(|&at| &self.services[at]);
+        let by_rules =
+            |address| self.service_index.get(&(protocol, address, endpoint.port)).map(|&at| &self.services[at]);
+        let find = |address| by_rules(address).or_else(|| self.catalog.entry(protocol, address, endpoint.port));
         find(Some(endpoint.address)).or_else(|| {
             find(None).filter(|service| service.entry == ServiceEntry::NodePort && self.node.owns(endpoint.address))
         })

@@ -4,6 +4,7 @@ pub mod about;
 mod clean;
 pub mod json;
 pub mod markdown;
+pub mod nodes;
 pub mod pcapng;
 mod repeats;
 mod sheet;

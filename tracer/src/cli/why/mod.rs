@@ -1,6 +1,5 @@
 //! `podpath why POD [TARGET]`.
 
-mod minutes;
 mod prober;
 
 use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
@@ -8,8 +7,8 @@ use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use self::{minutes::Minutes, prober::Prober};
-use super::{Common, Exit, notice, parse_duration, session::Saving};
+use self::prober::Prober;
+use super::{Common, Exit, minutes::Minutes, notice, parse_duration, session::Saving};
 use crate::{
     capture,
     diagnose::{self, Finding},
@@ -18,24 +17,24 @@ use crate::{
     node::NetnsHandle,
     recording::Output,
     spec::{PodSpec, SpecError, TargetSpec},
-    trace::{Endpoint, InquiryStep, Protocol, Record, Tuple},
+    trace::{Endpoint, InquiryStep, ObjectName, Protocol, Record, Tuple},
 };
 
 #[derive(Args)]
 pub struct Options {
     /// NAMESPACE/NAME (the start of the name will do), an address, node, netns:NAME_OR_PATH or pid:N
-    pod: String,
+    pub pod: String,
     /// ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT, a DNS NAME:PORT or a URL
     /// [default: the pod's gateway, DNS and the API Service]
-    target: Option<String>,
+    pub target: Option<String>,
     /// Send a datagram in place of a TCP handshake; to port 53, a DNS query
     #[arg(long, requires = "target")]
-    udp: bool,
+    pub udp: bool,
     /// How long to wait for an answer [default: 3s, or 5s while a neighbour is being resolved]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     #[command(flatten)]
-    saving: Saving,
+    pub saving: Saving,
 }
 
 /// The pod that asks.
@@ -48,16 +47,29 @@ struct Asker {
     output: Option<Output>,
 }
 
-pub fn run(options: &Options, common: &Common) -> Result<Exit> {
-    let pod: PodSpec = options.pod.parse().with_context(|| format!("bad pod {:.80}", options.pod))?;
-    // A pasted URL may hold a password.
-    let parse = |text: &str| {
-        text.parse::<TargetSpec>()
-            .with_context(|| format!("bad target {:.80}", text.rsplit('@').next().unwrap_or(text)))
-    };
-    let target = options.target.as_deref().map(parse).transpose()?;
-    let protocol = if options.udp { Protocol::Udp } else { Protocol::Tcp };
+impl Options {
+    pub fn target(&self) -> Result<Option<TargetSpec>> {
+        // A pasted URL may hold a password.
+        let parse = |text: &str| {
+            text.parse().with_context(|| format!("bad target {:.80}", text.rsplit('@').next().unwrap_or(text)))
+        };
+        self.target.as_deref().map(parse).transpose()
+    }
 
+    pub fn protocol(&self) -> Protocol {
+        if self.udp { Protocol::Udp } else { Protocol::Tcp }
+    }
+}
+
+pub fn run(options: &Options, common: &Common) -> Result<Exit> {
+    let pod = match (
+        options.pod.parse().with_context(|| format!("bad pod {:.80}", options.pod))?,
+        common.namespace.first(),
+    ) {
+        (PodSpec::Name(name), Some(namespace)) => PodSpec::Name(name.within(namespace)),
+        (pod, _) => pod,
+    };
+    let (target, protocol) = (options.target()?, options.protocol());
     let (output, mut survey) = (options.saving.prepare()?, common.survey()?);
     let (source, netns) = match live::locate(&mut survey, &pod)? {
         Origin::Namespace { label, netns } => (label, Some(netns)),
@@ -68,6 +80,9 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     let (has_namespace, is_loopback) =
         (netns.is_some(), matches!(target, Some(TargetSpec::Address(endpoint)) if endpoint.address.is_loopback()));
     let Some(netns) = netns.filter(|_| !addresses.is_empty() || is_loopback) else {
+        survey.await_api();
+        let name = source.split_once('/').map(|(namespace, name)| ObjectName::new(namespace, name));
+        let reason = survey.api.as_ref().zip(name).and_then(|(api, name)| api.last_warning(&name));
         let mut minutes = Minutes::new(Minutes::header(&survey, output))?;
         survey
             .take_records()
@@ -75,7 +90,7 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
             .chain([Record::Tick(capture::now())])
             .for_each(|record| minutes.apply(record));
         let destination = target.as_ref().map_or("any".to_owned(), ToString::to_string);
-        minutes.note(InquiryStep::NoAddress { source, destination, protocol, has_namespace });
+        minutes.note(InquiryStep::NoAddress { source, destination, protocol, has_namespace, reason });
         return minutes.answer(common, target.is_none());
     };
     let asker = Asker { survey, label: source, netns, addresses, timeout: options.timeout, output };
@@ -100,12 +115,15 @@ pub fn again(Tuple { protocol, src, dst }: Tuple, common: &Common) -> Result<Arc
 }
 
 impl Asker {
-    fn ask(self, target: &TargetSpec, protocol: Protocol) -> Result<Prober> {
+    fn ask(mut self, target: &TargetSpec, protocol: Protocol) -> Result<Prober> {
         if let TargetSpec::Host { name, port } = target
             && let Some(resolver) = self.resolver()
         {
             let mut prober = self.start(&format!("{target} ({protocol})"))?;
             return prober.connect_by_name(&resolver, name, protocol, *port).map(|()| prober);
+        }
+        if target.resolve(self.survey.state(), protocol, &self.addresses).is_err() {
+            self.survey.await_api();
         }
         let endpoint = match target.resolve(self.survey.state(), protocol, &self.addresses) {
             Ok(endpoint) => endpoint,
@@ -135,7 +153,10 @@ impl Asker {
     }
 
     /// The gateway is checked from state, since most CNIs' gateways answer nothing, and by the packets that cross it.
-    fn check_basics(self) -> Result<Prober> {
+    fn check_basics(mut self) -> Result<Prober> {
+        if self.survey.state().services.is_empty() {
+            self.survey.await_api();
+        }
         let service = |name: &str, protocol| {
             name.parse::<TargetSpec>().ok()?.resolve(self.survey.state(), protocol, &self.addresses).ok()
         };

@@ -13,7 +13,8 @@ const FOREIGN_SOURCE: Cause = Cause("foreign-source-address");
 const LOST_BETWEEN_NODES: Cause = Cause("lost-between-nodes");
 
 /// What the sender alone can say. Any other cause of its own explains the loss already.
-pub const SUSPICIONS: [Cause; 4] = [general::NO_REPLY, general::UDP_SILENCE, tunnel::TUNNEL_NO_REPLY, tunnel::PEER_NO_REPLY];
+pub const SUSPICIONS: [Cause; 4] =
+    [general::NO_REPLY, general::UDP_SILENCE, tunnel::TUNNEL_NO_REPLY, tunnel::PEER_NO_REPLY];
 
 /// Every link carries packets of this length.
 const ALWAYS_FITS: u32 = 576;

@@ -12,7 +12,7 @@ use crate::{
     trace::{Content, HookResult, Probe, Protocol},
 };
 
-const KERNEL_DROP: Cause = Cause("kernel-drop");
+pub const KERNEL_DROP: Cause = Cause("kernel-drop");
 pub const RESET: Cause = Cause("connection-reset");
 pub const ICMP_ERROR: Cause = Cause("icmp-error");
 pub const NO_REPLY: Cause = Cause("no-reply");

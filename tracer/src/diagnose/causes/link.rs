@@ -11,7 +11,7 @@ use crate::{
     trace::{Content, Inspection, Link, Point, TableUse},
 };
 
-const NEIGHBOUR_SILENT: Cause = Cause("neighbour-does-not-answer");
+pub const NEIGHBOUR_SILENT: Cause = Cause("neighbour-does-not-answer");
 pub const NEIGHBOUR_TABLE_FULL: Cause = Cause("neighbour-table-full");
 pub const MTU_TOO_SMALL: Cause = Cause("mtu-too-small");
 

@@ -1,6 +1,7 @@
 //! The causes. A named one adds the culprit and advice; `general` has an answer for any failure.
 
 mod allowance;
+pub mod api;
 pub mod between;
 pub mod bridge;
 pub mod conntrack;
@@ -43,5 +44,5 @@ const NAMED: [fn(&Case) -> Option<Explanation>; 15] = [
 ];
 
 pub fn explain(case: &Case) -> Explanation {
-    NAMED.iter().find_map(|explain| explain(case)).unwrap_or_else(|| general::explain(case))
+    api::refine(case, NAMED.iter().find_map(|explain| explain(case)).unwrap_or_else(|| general::explain(case)))
 }

@@ -40,6 +40,27 @@ pub fn without_address(pod: &str, has_namespace: bool) -> Explanation {
         .inferred(evidence.to_owned())
 }
 
+/// `reason` is the latest warning among the pod's events.
+pub fn stuck(pod: &str, reason: &str) -> Explanation {
+    /// The CNI's own words come last.
+    const MAX_CHARACTERS: usize = 300;
+    let skipped = reason.chars().count().saturating_sub(MAX_CHARACTERS);
+    let end = reason.chars().skip(skipped).collect::<String>().trim_end_matches('.').replace(". ", "; ");
+    let summary = format!(
+        "{pod} cannot send a packet: it has no address yet. Its events say \"{}{end}\".",
+        if skipped > 0 { "..." } else { "" }
+    );
+    let general = without_address(pod, false);
+    let is_network = reason.to_lowercase().contains("network");
+    let explanation = Explanation::new(Verdict::NoPath, POD_HAS_NO_ADDRESS, summary)
+        .inferred(format!("the pod's latest warning is {reason}"));
+    if is_network {
+        Explanation { fix: general.fix, ..explanation }
+    } else {
+        explanation.now("Mend what that event names (kubectl describe pod).")
+    }
+}
+
 /// The headline and the explanation, from what the socket says.
 pub fn untraced(
     state: &NodeState,

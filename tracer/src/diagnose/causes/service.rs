@@ -6,7 +6,7 @@ use super::answer_label;
 use crate::{
     diagnose::{Cause, Verdict, case::Case, doctor, finding::Explanation, words::shell_word},
     flow::{self, Direction},
-    trace::{ObjectName, Pod},
+    trace::{ObjectName, Pod, ServiceEntry},
 };
 
 const SERVICE_NOT_TRANSLATED: Cause = Cause("service-not-translated");
@@ -71,9 +71,16 @@ pub fn not_translated(case: &Case) -> Option<Explanation> {
     }
     // No node knows the Service range, but it is rarely wider than this, and the node's own addresses are outside it.
     let range = IpNet::new(asked.address, if asked.address.is_ipv4() { 16 } else { 112 }).ok()?;
-    let known =
-        state.cluster_ips.iter().filter(|known| range.contains(*known)).min_by_key(|&&known| known != asked.address)?;
-    if state.node.reachable_addresses().any(|own| range.contains(&own)) {
+    let by_api = state
+        .service_at(case.flow.tuple.protocol, asked)
+        .filter(|service| service.entry == ServiceEntry::ClusterIp(asked.address));
+    let known = by_api
+        .map(|_| &asked.address)
+        .into_iter()
+        .chain(&state.cluster_ips)
+        .filter(|known| range.contains(*known))
+        .min_by_key(|&&known| known != asked.address)?;
+    if by_api.is_none() && state.node.reachable_addresses().any(|own| range.contains(&own)) {
         return None;
     }
     let kinship = if *known == asked.address {

@@ -11,7 +11,7 @@ use crate::{
     trace::{Inspection, Point},
 };
 
-const TC_PROGRAM_DROP: Cause = Cause("tc-program-drop");
+pub const TC_PROGRAM_DROP: Cause = Cause("tc-program-drop");
 const QUEUE_DROP: Cause = Cause("queue-drop");
 
 pub fn explain(case: &Case) -> Option<Explanation> {

@@ -2,7 +2,12 @@
 
 use super::answer_label;
 use crate::{
-    diagnose::{Cause, HopStep, Verdict, case::Case, finding::Explanation, words::shell_word},
+    diagnose::{
+        Cause, HopStep, Verdict,
+        case::Case,
+        finding::Explanation,
+        words::{node_label, shell_word},
+    },
     trace::{LinkKind, NodeState, Tunnel},
 };
 
@@ -39,10 +44,11 @@ fn unanswered(case: &Case) -> Option<Explanation> {
         .iter()
         .find_map(|hop| if let HopStep::Wrap { device, .. } = &hop.step { Some(device.as_str()) } else { None });
     let sent = format!(
-        "The {} was wrapped by {} and left by {} for node {peer} on UDP port {port} (VXLAN, VNI {}), and nothing came back.",
+        "The {} was wrapped by {} and left by {} for node {} on UDP port {port} (VXLAN, VNI {}), and nothing came back.",
         case.packet(),
         tunnel.unwrap_or("the tunnel"),
         case.device()?,
+        node_label(case.state, peer),
         outer.vni,
     );
     let inner = case.last().packet.tuple.dst.address;

@@ -124,7 +124,7 @@ impl Cluster {
             Tie::Packets => (Basis::Observed, "packets that both nodes saw line the recordings up".to_owned()),
             Tie::SameKernel => (Basis::Observed, "the nodes share a kernel, and so a clock".to_owned()),
             Tie::Synchronised(error) => {
-                (Basis::Inferred, format!("both kernels hold their clocks right to within {error:?}"))
+                (Basis::Inferred, format!("their clocks are known to agree to within {error:.0?}"))
             }
         };
         let text = format!("{name} was recording this traffic then, lost no events and saw no such packet; {clocks}");

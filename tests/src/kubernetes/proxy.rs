@@ -1,16 +1,12 @@
 //! The real kube-proxy on n1 of the VXLAN lab, fed by a real API server, and a pod wired by the real bridge plugin.
 
-use std::{
-    fs::{self, File},
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, os::unix::fs::symlink, path::Path};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
+use super::{KUBECONFIG, WORK, create, installed, kubectl, node, start, start_control_plane};
 use crate::{
     lab::{self, Lab, mount_tmpfs},
     namespace::Namespace,
@@ -20,49 +16,8 @@ use crate::{
     traffic::Traffic,
 };
 
-const WORK: &str = "/run/kubernetes";
-const KUBECONFIG: &str = "/run/kubernetes/config";
-
-fn installed(path: &str) -> Result<PathBuf> {
-    Ok(settings().kubernetes.as_ref().context("no --kubernetes was given")?.join(path))
-}
-
-/// On n1's loopback. `search_path` comes first in its `PATH`.
-fn start(program: &str, arguments: &str, search_path: &str) -> Result<Process> {
-    let mut command = Command::new(installed(&format!("bin/{program}"))?);
-    let log = File::create(Path::new(WORK).join(program).with_extension("log"))?;
-    command.args(arguments.split_whitespace()).current_dir(WORK).stdout(log.try_clone()?).stderr(log);
-    Process::start("n1", command.env("PATH", format!("{search_path}:/usr/sbin:/usr/bin:/sbin:/bin")))
-}
-
-fn kubectl(arguments: &str, input: &str) -> Result<String> {
-    let program = installed("bin/kubectl")?;
-    let fixed = [program.to_str().context("the path is not text")?, "--kubeconfig", KUBECONFIG, "--cache-dir", WORK];
-    Namespace("n1").feed(&fixed.into_iter().chain(arguments.split_whitespace()).collect::<Vec<_>>(), input)
-}
-
-fn start_control_plane() -> Result<[Process; 2]> {
-    fs::create_dir(WORK)?;
-    let config = json!({
-        "clusters": [{"name": "lab", "cluster": {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": true}}],
-        "users": [{"name": "lab", "user": {"token": "lab"}}],
-        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
-        "current-context": "lab",
-    });
-    fs::write(KUBECONFIG, config.to_string())?;
-    fs::write(Path::new(WORK).join("tokens"), "lab,lab,1,system:masters\n")?;
-    Namespace("n1").shell(&format!("openssl genrsa -out {WORK}/key 2048"))?;
-    let etcd = start("etcd", "--data-dir etcd --unsafe-no-fsync", "")?;
-    let options = "--etcd-servers http://127.0.0.1:2379 --cert-dir certs --advertise-address 192.168.50.1 --token-auth-file tokens \
-                   --service-cluster-ip-range 10.96.0.0/16 --disable-admission-plugins ServiceAccount --service-account-issuer lab \
-                   --service-account-key-file key --service-account-signing-key-file key";
-    let server = start("kube-apiserver", options, "")?;
-    eventually("the API server", || Ok(kubectl("get namespace default", "").is_ok()))?;
-    Ok([etcd, server])
-}
-
 /// A Service and its EndpointSlice. Each backend is an address and its node.
-fn service(name: &str, host: u8, extra: Value, backends: &[(&str, &str)]) -> [Value; 2] {
+pub fn service(name: &str, host: u8, extra: Value, backends: &[(&str, &str)]) -> [Value; 2] {
     let mut spec = json!({"clusterIP": format!("10.96.0.{host}"), "ports": [{"name": "http", "port": 80}]});
     extra.as_object().into_iter().flatten().for_each(|(key, value)| spec[key] = value.clone());
     let endpoints: Vec<_> =
@@ -88,9 +43,7 @@ fn create_services() -> Result<()> {
         service("local", 23, json!({"internalTrafficPolicy": "Local"}), &[remote]),
         service("flaky", 24, json!({}), &[remote, ("10.244.1.99", "n1")]),
     ];
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "n1"}, "status": {"addresses": [{"type": "InternalIP", "address": "192.168.50.1"}]}});
-    let items: Vec<_> = services.into_iter().flatten().chain([node]).collect();
-    kubectl("create -f -", &json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())?;
+    create("default", services.into_iter().flatten().chain([node(1)]))?;
     let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.10"}]}}});
     kubectl(&format!("patch service web --subresource status --type merge --patch {status}"), "").map(drop)
 }

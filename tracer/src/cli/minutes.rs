@@ -1,6 +1,6 @@
-//! Everything that `why` does and sees goes through here, to the analysis and to the recording.
+//! Everything that `why` or `doctor` does and sees goes through here, to the analysis and to the recording.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{
     cli::{
@@ -20,18 +20,26 @@ pub struct Minutes {
 }
 
 impl Minutes {
-    pub fn header(survey: &Survey, output: Option<Output>) -> Option<(Header, Output)> {
-        output.map(|output| (session::header(survey, Filter::default()), output))
+    pub fn header(survey: &Survey, output: Option<Output>) -> Option<(Vec<Header>, Output)> {
+        output.map(|output| (vec![session::header(survey, Filter::default())], output))
     }
 
-    pub fn new(recording: Option<(Header, Output)>) -> Result<Self> {
+    pub fn new(recording: Option<(Vec<Header>, Output)>) -> Result<Self> {
+        Self::of_cluster(Analysis::default().into(), recording)
+    }
+
+    pub fn of_cluster(cluster: Cluster, recording: Option<(Vec<Header>, Output)>) -> Result<Self> {
         let room = Room { bytes: ATTACHMENT_BYTES, window: None };
-        let recorder = recording.map(|(header, output)| Recorder::new(header, Some(output), room)).transpose()?;
-        Ok(Self { cluster: Analysis::default().into(), recorder })
+        let recorder = recording.map(|(headers, output)| Recorder::new(&headers, Some(output), room)).transpose()?;
+        Ok(Self { cluster, recorder })
     }
 
     pub fn apply(&mut self, record: Record) {
-        session::apply(&mut self.recorder, &mut self.cluster, record);
+        self.apply_at(0, record);
+    }
+
+    pub fn apply_at(&mut self, node: usize, record: Record) {
+        session::apply(&mut self.recorder, &mut self.cluster, node, record);
     }
 
     pub fn note(&mut self, step: InquiryStep) {
@@ -48,14 +56,18 @@ impl Minutes {
         Some(&inquiry.conclusions.last()?.finding)
     }
 
-    /// Prints the answer, unless the recording goes to stdout, and ends the recording.
     pub fn answer(&mut self, common: &Common, is_list: bool) -> Result<Exit> {
         self.note(InquiryStep::Done);
+        self.close(|findings| common.answer_why(findings, is_list))
+    }
+
+    /// Has the answer printed, unless the recording goes to stdout, and ends the recording.
+    pub fn close(&mut self, print: impl FnOnce(&[Finding]) -> Result<Exit>) -> Result<Exit> {
+        self.cluster.finish();
         let findings: Vec<_> = self.cluster.take_news().into_iter().map(std::sync::Arc::unwrap_or_clone).collect();
         let exit = match self.recorder.as_ref().and_then(Recorder::output) {
             Some(output) if output.is_stdout() => answer::exit(findings.iter()),
-            _ if is_list => common.answer_all(&findings, None)?,
-            _ => common.answer(findings.first().context("the pod has no address to ask from")?)?,
+            _ => print(&findings)?,
         };
         if let Some(recorder) = &mut self.recorder {
             recorder.finish()?;

@@ -1,0 +1,126 @@
+//! Under floods and churn, podpath stays bounded, says what it lost, and invents nothing.
+
+use std::{net::UdpSocket, thread, time::Duration};
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use super::expect;
+use crate::{
+    bench::loads::{self, Load},
+    lab::Lab,
+    namespace::Namespace,
+    podpath::Tracer,
+    pods::{Pod, Wiring},
+    traffic::Traffic,
+    usage::Usage,
+};
+
+const MAX_MEBIBYTES: u64 = 400;
+/// Long enough for any silence to become a finding.
+const SILENCE: Duration = Duration::from_secs(4);
+
+/// One datagram, which a rule drops.
+fn quiet_failure() -> Result<Value> {
+    loads::socket("cart", 0)?.send_to(b"once", "10.0.2.20:7001")?;
+    Ok(
+        json!({"cause": "firewall-rule", "source": "shop/cart", "hops": [{"step": "in", "place": "node"}, {"step": "drop"}]}),
+    )
+}
+
+fn only_drops(tracer: Tracer) -> Result<()> {
+    thread::sleep(SILENCE);
+    let usage = Usage::of(tracer.pid())?;
+    ensure!(usage.peak_mebibytes < MAX_MEBIBYTES, "{usage:?}");
+    tracer
+        .finish()?
+        .iter()
+        .try_for_each(|finding| expect(finding, json!({"verdict": "dropped", "cause": "firewall-rule"})))
+}
+
+pub fn one_drop_amid_noise() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    loads::prepare()?;
+    let (mut tracer, noisy) = (Tracer::start("n1", "")?, loads::socket("web", 0)?);
+    let quiet = thread::scope(|scope| {
+        let healthy = scope.spawn(|| Load::SmallPackets.run(Duration::from_secs(1)));
+        let flood = || (0..100_000).try_for_each(|_| noisy.send_to(b"noise", "10.0.2.20:7001").map(drop));
+        let quiet = flood().map_err(Into::into).and_then(|()| quiet_failure());
+        flood()?;
+        healthy.join().expect("it does not panic").and(quiet)
+    })?;
+    tracer.await_finding(&quiet)?;
+    only_drops(tracer)
+}
+
+pub fn scan_and_a_million_flows() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    loads::prepare().and_then(|()| loads::untrack_short_flows())?;
+    Namespace("n1").shell("iptables-nft -A FORWARD -s 10.0.1.11 -p udp --dport 10000:65535 -j DROP")?;
+    let (mut tracer, scanner) = (Tracer::start("n1", "")?, loads::socket("web", 0)?);
+    (10_000..=u16::MAX).try_for_each(|port| scanner.send_to(b"scan", ("10.0.2.20", port)).map(drop))?;
+    loads::short_flows(0..1_000_000)?;
+    tracer.repeat_until(&quiet_failure()?, || quiet_failure().map(drop))?;
+    only_drops(tracer)
+}
+
+/// Replies are lost with everything else, so a connection that was answered must not be called lost.
+pub fn stopped_reader() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    loads::prepare()?;
+    let mut tracer = Tracer::start("n1", "")?;
+    tracer.signal(Signal::SIGSTOP)?;
+    for _ in 0..3 {
+        Load::Connections.run(Duration::from_secs(1))?;
+    }
+    // This overruns its netlink socket too.
+    let routes = |verb| {
+        (0..20_000)
+            .map(|number| format!("route {verb} blackhole 10.99.{}.{}\n", number / 256, number % 256))
+            .collect::<String>()
+    };
+    Namespace("n1")
+        .feed(&["ip", "-batch", "-"], &(routes("add") + &routes("delete") + "link add late type bridge\n"))?;
+    tracer.signal(Signal::SIGCONT)?;
+    tracer.repeat_until(&quiet_failure()?, || quiet_failure().map(drop))?;
+    ensure!(tracer.findings.iter().any(|finding| finding["lost_events"].as_u64() > Some(0)), "no loss is shown");
+    only_drops(tracer)
+}
+
+/// Each pod has the address and the device name of the one before, and a ruleset is loaded anew beside it.
+pub fn churn(lab: &mut Lab, rounds: u32) -> Result<()> {
+    for round in 0..rounds {
+        let pod = Pod {
+            name: format!("jobs/run-{round}"),
+            node: "n1".to_owned(),
+            addresses: vec![[10, 0, 1, 77].into()],
+            veth: "enijob".to_owned(),
+            wiring: Wiring::Routed,
+        };
+        lab.add_pod("job", &pod)?;
+        Namespace("n1").shell("nft 'add table ip churn; delete table ip churn; add table ip churn; add chain ip churn c { type filter hook forward priority 5; }'")?;
+        "job tcp 10.0.1.11:8080".parse::<Traffic>()?.must_work()?;
+        // The connection's last packets must not find their pod gone.
+        thread::sleep(Duration::from_millis(100));
+        Namespace("n1").shell("ip link delete enijob")?;
+        lab.remove_pod("job")?;
+    }
+    Ok(())
+}
+
+pub fn two_tracers_amid_churn() -> Result<()> {
+    let mut lab = Lab::build("eni")?;
+    loads::prepare()?;
+    let (tracers, server) = (
+        [Tracer::start("n1", "")?, Tracer::start("n1", "")?],
+        Namespace("orders").enter(|| Ok(UdpSocket::bind("0.0.0.0:7001")?))?,
+    );
+    churn(&mut lab, 10)?;
+    let quiet = quiet_failure()?;
+    server.set_nonblocking(true)?;
+    ensure!(server.recv(&mut [0; 8]).is_err(), "the datagram should have been dropped");
+    tracers
+        .into_iter()
+        .try_for_each(|mut tracer| tracer.await_finding(&quiet).map(drop).and_then(|()| only_drops(tracer)))
+}

@@ -1,0 +1,48 @@
+//! What a process takes of the machine.
+
+use std::{collections::BTreeMap, fs, time::Duration};
+
+use anyhow::{Context, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    /// Resident, with its BPF maps.
+    pub mebibytes: u64,
+    pub peak_mebibytes: u64,
+    pub descriptors: usize,
+    pub processor_time: Duration,
+}
+
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+impl Usage {
+    pub fn of(process: u32) -> Result<Self> {
+        let read_all = |folder: &str, file: &str| -> Result<Vec<String>> {
+            let entries = fs::read_dir(format!("/proc/{process}/{folder}"))?.flatten();
+            Ok(entries
+                .filter_map(|entry| fs::read_to_string(format!("{}{file}", entry.path().display())).ok())
+                .collect())
+        };
+        let (status, descriptors) = (fs::read_to_string(format!("/proc/{process}/status"))?, read_all("fdinfo", "")?);
+        let maps: BTreeMap<_, _> =
+            descriptors.iter().filter_map(|info| field(info, "map_id:").zip(field(info, "memlock:"))).collect();
+        // The ring buffer is mapped twice, and counted among the maps.
+        let own = field(&status, "VmRSS:").context("it has ended")?;
+        let mapped_rings = fs::read_to_string(format!("/proc/{process}/smaps"))?
+            .split("bpf-map")
+            .skip(1)
+            .filter_map(|rest| field(rest, "Rss:"))
+            .sum::<u64>();
+        let total = |kibibytes: u64| (((kibibytes - mapped_rings) << 10) + maps.values().sum::<u64>()) >> 20;
+        Ok(Self {
+            mebibytes: total(own),
+            peak_mebibytes: total(field(&status, "VmHWM:").unwrap_or(own)),
+            descriptors: descriptors.len(),
+            processor_time: Duration::from_nanos(
+                read_all("task", "/schedstat")?.iter().filter_map(|line| field(line, "")).sum(),
+            ),
+        })
+    }
+}
