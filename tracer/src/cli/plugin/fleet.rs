@@ -18,7 +18,7 @@ use crate::{
     cli::{Common, notice, ticker::Ticker},
     diagnose::shell_word,
     kube::{
-        api::RUNTIME,
+        api::{self, RUNTIME},
         launch::{DEFAULT_IMAGE, Launcher, Outpost},
     },
 };
@@ -43,7 +43,7 @@ pub fn connect(common: &Common) -> Result<(Client, String)> {
             Config::from_custom_kubeconfig(file, &options).await.context("check `kubectl config get-contexts`")?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let namespace = common.namespace.first().unwrap_or(&config.default_namespace).clone();
-        Ok((Client::try_from(config).context("cannot use the context's credentials")?, namespace))
+        Ok((api::client(config).map_err(|error| anyhow!("cannot use the context's credentials: {error}"))?, namespace))
     })
 }
 

@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Event};
 use kube::{
-    Api, Client,
+    Api, Client, Config,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
 };
 use tokio::{runtime::Runtime, time::timeout};
@@ -107,7 +107,7 @@ impl ApiFeed {
 async fn try_out(credentials: Credentials, addresses: &[IpAddr]) -> Result<(Client, Scope)> {
     let config = credentials.config().await?;
     // A command that fetches a token blocks.
-    let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await??;
+    let client = tokio::task::spawn_blocking(|| client(config)).await??;
     let review = Api::<SelfSubjectReview>::all(client.clone())
         .create(&PostParams::default(), &SelfSubjectReview::default())
         .await;
@@ -143,4 +143,12 @@ pub fn workload_selector(client: &Client, kind: &str, name: &ObjectName) -> kube
 /// To learn whether that is possible.
 pub fn list_a_pod(client: &Client, namespace: Option<&str>) -> kube::Result<()> {
     RUNTIME.block_on(watch::api(client, Kind::Pod, namespace).list(&ListParams::default().limit(1))).map(drop)
+}
+
+pub fn client(mut config: Config) -> kube::Result<Client> {
+    // Without roots of its own it insists on the system's, which a busybox image lacks.
+    if config.accept_invalid_certs {
+        config.root_cert.get_or_insert_default();
+    }
+    Client::try_from(config)
 }
