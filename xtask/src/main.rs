@@ -37,7 +37,7 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Build the static binaries, their archives, the krew manifest and the image, in target/dist
+    /// Build the static binaries, their archives, the krew manifest and the image, in target/artifacts
     Dist {
         /// Where the archives will be served, for the krew manifest
         #[arg(long)]

@@ -79,7 +79,8 @@ pub fn boot(label: &str, machine: Machine, image: &Path, initramfs: &Path, log: 
         Machine::Small { is_basic: true } => {
             (format!("{X86} -m 2G"), "console=ttyS0 results=ttyS1 lab_options=--basic")
         }
-        Machine::Large => (format!("{X86} -m 6G -smp 2"), "console=ttyS0 results=ttyS1"),
+        // QEMU 7.2 now and then garbles the flags after cmpxchg16b with two CPUs, and the kernel panics.
+        Machine::Large => (format!("{X86},-cx16 -m 6G -smp 2"), "console=ttyS0 results=ttyS1"),
         Machine::Arm => (
             "qemu-system-aarch64 -M virt -cpu cortex-a72 -m 2G".to_owned(),
             "console=ttyAMA0 loglevel=2 results=ttyAMA0 lab_options=--basic",

@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: what a release is made of, in `target/dist`.
+//! `cargo xtask dist`: what a release is made of, in `target/artifacts`.
 
 mod image;
 pub mod trial;
@@ -19,7 +19,7 @@ const CROSS_COMPILER: &str = "aarch64-linux-gnu-gcc";
 pub fn build(shell: &Shell, address: Option<&str>) -> Result<PathBuf> {
     setup::toolchain(shell)?;
     setup::packages(shell, &[("crossbuild-essential-arm64", CROSS_COMPILER)])?;
-    let folder = target_dir(shell)?.join("dist");
+    let folder = target_dir(shell)?.join("artifacts");
     shell.remove_path(&folder)?;
     let (folder, scratch) = (shell.create_dir(folder)?, shell.create_temp_dir()?);
     let binary = |architecture| folder.join(format!("podpath-{architecture}"));
