@@ -20,6 +20,8 @@ pub fn width() -> usize {
         .is_terminal()
         .then(terminal::size)
         .and_then(Result::ok)
+        // A serial console, or a terminal that nobody has sized, reports 0.
+        .filter(|&(columns, _)| columns > 0)
         .map_or(MAX_WIDTH, |(columns, _)| columns.min(MAX_WIDTH))
         .into()
 }
