@@ -104,7 +104,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
     let (mut trials, mut last) = (Vec::new(), Vec::new());
     for name in Scenario::names()? {
         let scenario = Scenario::load(&name)?;
-        let is_skipped = scenario.extended && settings().basic;
+        let is_skipped = scenario.extended && settings().basic || scenario.host_only && in_vm;
         trials.push(trial(format!("scenario::{name}"), move || scenario.run()).with_ignored_flag(is_skipped));
     }
     for &(name, needs, check) in checks::ALL {

@@ -61,7 +61,8 @@ pub fn must_replay(path: &Path, live: &[Value]) -> Result<()> {
             pattern::show(finding)
         );
     }
-    must_survive_redaction(&[path], &report)
+    // That costs an emulated machine as much again, and the other kernels cover it.
+    if settings().basic { Ok(()) } else { must_survive_redaction(&[path], &report) }
 }
 
 /// Redacted together, they give the same diagnosis, and keep none of the lab's names and addresses.

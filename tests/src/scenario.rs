@@ -61,6 +61,9 @@ pub struct Scenario {
     /// It is skipped on the kernels that get only the basic tests.
     #[serde(default)]
     pub extended: bool,
+    /// It is too slow to emulate.
+    #[serde(default)]
+    pub host_only: bool,
     /// Running the command that the first `why` suggests mends what the fault broke.
     #[serde(default)]
     fix_mends: bool,

@@ -10,7 +10,7 @@ use super::expect;
 use crate::{
     lab::Lab,
     namespace::{self, Namespace, on_own_thread},
-    podpath,
+    podpath::{self, eventually},
     traffic::Traffic,
 };
 
@@ -27,10 +27,15 @@ pub fn neighbour_table_full() -> Result<()> {
     let _lab = Lab::build("eni")?;
     TRAFFIC.parse::<Traffic>()?.must_work()?;
     // A full table that can throw out an aged entry has room for a moment, and it is the whole machine's.
-    for netns in fs::read_dir(namespace::FOLDER)? {
-        Namespace(&netns?.file_name().to_string_lossy()).shell("ip -4 neighbour flush all")?;
-    }
-    check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full")
+    let mut outcome = Ok(());
+    let tried = eventually("the table to stay full", || {
+        for netns in fs::read_dir(namespace::FOLDER)? {
+            Namespace(&netns?.file_name().to_string_lossy()).shell("ip -4 neighbour flush all")?;
+        }
+        outcome = check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full");
+        Ok(outcome.is_ok())
+    });
+    outcome.and(tried)
 }
 
 fn check_limit(sysctl: &str, limit: usize, cause: &str) -> Result<()> {

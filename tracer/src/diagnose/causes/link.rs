@@ -20,6 +20,7 @@ pub fn explain(case: &Case) -> Option<Explanation> {
     match case.reason().map(|reason| reason.name) {
         Some("NEIGH_FAILED" | "NEIGH_QUEUEFULL") => silent_neighbour(case),
         Some("NEIGH_CREATEFAIL") => table_full(case),
+        None if is_output_without_room(case) => table_full(case),
         Some("PKT_TOO_BIG") | None => too_big(case),
         _ => None,
     }
@@ -57,6 +58,14 @@ fn silent_neighbour(case: &Case) -> Option<Explanation> {
 pub fn neighbour_use(inspection: &Inspection, is_ipv6: bool) -> (String, Option<TableUse>) {
     let path = if is_ipv6 { "ipv6/neigh/default/gc_thresh3" } else { "ipv4/neigh/default/gc_thresh3" };
     (sysctl_name(path), inspection.neighbour_tables[usize::from(is_ipv6)])
+}
+
+/// What a kernel without drop reasons shows of a full table.
+fn is_output_without_room(case: &Case) -> bool {
+    let function = case.drop_site().and_then(|site| site.function.as_deref());
+    let usage = || neighbour_use(case.state.inspection(case.state.node.id)?, case.last().packet.sender().is_ipv6()).1;
+    matches!(function, Some("ip_finish_output2" | "ip6_finish_output2"))
+        && usage().is_some_and(|usage| usage.entries >= usage.limit)
 }
 
 fn table_full(case: &Case) -> Option<Explanation> {
