@@ -24,6 +24,7 @@ const MIN_BYTES: u64 = 10_000;
 
 #[derive(Args)]
 #[command(mut_arg("output", |output| output.required(true)))]
+#[group(skip)]
 pub struct Options {
     #[command(flatten)]
     saving: Saving,
