@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
-    programs::{CgroupAttachMode, CgroupSockAddr, SchedClassifier, TcAttachType, tc::qdisc_add_clsact},
+    programs::{CgroupAttachMode, CgroupSockAddr, LinkOrder, SchedClassifier, TcAttachType, tc::{TcAttachOptions, qdisc_add_clsact}},
 };
 use nix::net::if_::if_nametoindex;
 use serde::Deserialize;
@@ -38,6 +38,38 @@ impl Datapath {
         }
         Ok(programs)
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Position {
+    Classic,
+    First,
+    Last,
+}
+
+impl Position {
+    pub fn available() -> Vec<Self> {
+        let has_tcx = SchedClassifier::query_tcx("lo", TcAttachType::Ingress).is_ok();
+        if has_tcx { vec![Self::Classic, Self::First, Self::Last] } else { vec![Self::Classic] }
+    }
+}
+
+/// Denies port 5432 in both directions, and ends the chain for every other packet.
+pub fn police(device: &str, position: Position) -> Result<Ebpf> {
+    let mut programs = Ebpf::load(PROGRAMS)?;
+    let program: &mut SchedClassifier = programs.program_mut("cil_from_lxc").context("cil_from_lxc")?.try_into()?;
+    program.load()?;
+    // An earlier call may have added it.
+    let _ = qdisc_add_clsact(device);
+    for direction in [TcAttachType::Ingress, TcAttachType::Egress] {
+        let options = match position {
+            Position::Classic => TcAttachOptions::Netlink(Default::default()),
+            Position::First => TcAttachOptions::TcxOrder(LinkOrder::first()),
+            Position::Last => TcAttachOptions::TcxOrder(LinkOrder::last()),
+        };
+        program.attach_with_options(device, direction, options)?;
+    }
+    Ok(programs)
 }
 
 /// For the whole machine, so only in a VM.

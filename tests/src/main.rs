@@ -101,7 +101,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
         Trial::test(name, || lab::isolated(run).map_err(|error| format!("{error:#}").into()))
     }
     let in_vm = settings().in_vm;
-    let (mut trials, mut last) = (Vec::new(), Vec::new());
+    let (mut first, mut trials, mut last) = (Vec::new(), Vec::new(), Vec::new());
     for name in Scenario::names()? {
         let scenario = Scenario::load(&name)?;
         let is_skipped = scenario.extended && settings().basic || scenario.host_only && in_vm;
@@ -117,10 +117,11 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
             Needs::Kubernetes => trials.push(trial.with_ignored_flag(settings().kubernetes.is_none())),
             Needs::Kubelets => last.push(trial.with_ignored_flag(!in_vm || settings().images.is_none())),
             Needs::Alone => last.push(trial.with_ignored_flag(in_vm)),
+            Needs::FreshVm => first.push(trial.with_ignored_flag(!in_vm)),
             Needs::WholeVm => last.push(trial.with_ignored_flag(!in_vm)),
         }
     }
     let one_by_one = Arguments { test_threads: Some(1), ..arguments.clone() };
-    let conclusions = [libtest_mimic::run(arguments, trials), libtest_mimic::run(&one_by_one, last)];
+    let conclusions = [(&one_by_one, first), (arguments, trials), (&one_by_one, last)].map(|(arguments, trials)| libtest_mimic::run(arguments, trials));
     Ok(if conclusions.iter().any(|conclusion| conclusion.has_failed()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

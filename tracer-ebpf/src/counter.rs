@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::headers::{Headers, Tuple, content, tcp};
+use crate::headers::{Headers, content, tcp};
 
 /// A flow with traffic has a packet followed at least this often, in nanoseconds.
 pub const REFRESH_INTERVAL: u64 = 1_000_000_000;
@@ -12,16 +12,16 @@ const FOLLOWED_PER_INTERVAL: u32 = 8;
 const ALWAYS_FITS: u16 = 576;
 const LONGEST_FRAME: u32 = 9216;
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct CounterKey {
-    pub tuple: Tuple,
-    pub netns: u32,
-    pub ifindex: u32,
-    /// An [`event::hook`](crate::event::hook).
-    pub hook: u32,
-    /// Tells drop sites apart; 0 at devices.
-    pub site: u32,
+/// An addition that neither another CPU nor an interrupt can undo. Rust's atomics have none for BPF.
+#[inline(always)]
+pub fn add(total: &mut u64, amount: u64) {
+    cfg_select! {
+        target_arch = "bpf" => {
+            // SAFETY: it changes only what `total` refers to.
+            unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) total, in(reg) amount) }
+        }
+        _ => *total += amount,
+    }
 }
 
 #[repr(C)]
@@ -58,8 +58,8 @@ impl Counter {
             _ => false,
         };
         self.last_packet = now;
-        self.packets += 1;
-        self.bytes += u64::from(headers.length);
+        add(&mut self.packets, 1);
+        add(&mut self.bytes, headers.length.into());
         // A record length shows what the path's MTU lets through.
         let length = headers.length.min(LONGEST_FRAME) as u16;
         let is_longest = length > self.longest.max(ALWAYS_FITS);
@@ -87,6 +87,11 @@ impl Counter {
         }
         self.tcp_flags |= u32::from(flags);
         self.last_was_repeat != 0 || flags & (tcp::SYN | tcp::RST) != 0
+    }
+
+    #[inline(always)]
+    pub fn was_followed_since(&self, time: u64) -> bool {
+        self.last_followed >= time
     }
 
     /// Takes one report from this interval's allowance, if any is left.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    counter::{Counter, CounterKey},
+    counter::Counter,
     headers::{Address, Headers, Tuple},
 };
 
@@ -54,6 +54,7 @@ pub struct PacketEvent {
     pub original: Tuple,
     pub reply: Tuple,
     pub counter: Counter,
+    pub counter_key: u64,
     /// The namespace's inode; 0 if a dropped packet no longer tells.
     pub netns: u32,
     pub ifindex: u32,
@@ -73,14 +74,6 @@ pub struct PacketEvent {
     pub macs: [[u8; 6]; 3],
     /// The low bits of the skb's conntrack field: its `ip_conntrack_info`.
     pub conntrack_info: u16,
-}
-
-impl PacketEvent {
-    #[inline(always)]
-    pub fn counter_key(&self) -> CounterKey {
-        let site = self.location as u32 ^ self.detail;
-        CounterKey { tuple: self.headers.tuple, netns: self.netns, ifindex: self.ifindex, hook: self.hook, site }
-    }
 }
 
 /// How a netfilter hook ended: 1 accepted, 0 taken over, negative dropped.

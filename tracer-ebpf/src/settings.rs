@@ -4,19 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{headers::Tuple, parse::ParseSettings};
 
-/// Values in the map of traced namespaces. Namespaces that are not in it are never reported on.
-pub mod role {
-    pub const NODE: u32 = 1;
-    pub const POD: u32 = 2;
-}
-
-/// Bits in the map of the node's devices.
-pub mod device {
-    /// tc programs watch it, so the tracepoints keep quiet.
-    pub const HAS_TC: u32 = 1 << 0;
-    pub const TUNNEL: u32 = 1 << 1;
-}
-
+/// A device that has tc programs is noted in the slot of its ifindex modulo this.
+pub const TC_SLOTS: u32 = 1024;
 pub const MAX_FILTER_PORTS: usize = 4;
 
 #[repr(C)]
@@ -27,8 +16,16 @@ pub struct Settings {
     pub protocols: u64,
     /// The device and inode of podpath's pid namespace, in which `probing_thread` is numbered.
     pub pid_namespace: [u64; 2],
+    pub key_secret: u64,
+    /// Changes with the filter, which voids what was remembered of flows outside it.
+    pub filter_version: u64,
+    /// Every flow has a packet followed after this time.
+    pub follow_anew: u64,
     /// Unused entries repeat the first; all zeroes admit every port.
     pub ports: [u16; MAX_FILTER_PORTS],
+    /// The inode of the node's namespace. Nothing is reported while it is 0.
+    pub node: u32,
+    pub padding: u32,
     /// Whether one end of a flow must be in the address map.
     pub by_address: u32,
     /// Follow every packet that the filter admits, from its first netfilter hook on.

@@ -17,12 +17,14 @@ pub use self::scale::soak;
 use crate::{lab::Lab, podpath::Tracer, process::Process, settings, usage::Usage};
 
 const TCPDUMP: &str = "tcpdump -i any -Z root -s 192 -w /dev/null";
-const ROWS: [(&str, Load, bool); 5] = [
-    ("Small packets outside the filter", Load::SmallPackets, true),
-    ("Small packets", Load::SmallPackets, false),
-    ("Bulk TCP", Load::Bulk, false),
-    ("New connections", Load::Connections, false),
-    ("Small packets beside a failing flow", Load::BesideFailure, false),
+/// Each with podpath's filter, which leaves the load out.
+const ROWS: [(&str, Load, &str); 6] = [
+    ("Small packets outside a port filter", Load::SmallPackets, "--port 9"),
+    ("Small packets outside a pod filter", Load::SmallPackets, "--pod shop/web"),
+    ("Small packets", Load::SmallPackets, ""),
+    ("Bulk TCP", Load::Bulk, ""),
+    ("New connections", Load::Connections, ""),
+    ("Small packets beside a failing flow", Load::BesideFailure, ""),
 ];
 
 #[derive(Args)]
@@ -32,11 +34,14 @@ pub struct Options {
     /// Another tracer's command, such as pwru's or retis'. A pcap filter is added as its last argument
     #[arg(long)]
     rival: Vec<String>,
+    /// Measure only the rows whose names contain this
+    #[arg(long)]
+    only: Option<String>,
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 /// `is_filtered` leaves the load out.
@@ -67,27 +72,32 @@ pub fn run(options: &Options) -> Result<()> {
     println!("| Rate kept | Untraced, a second | podpath | {} |", names.join(" | "));
     let (time, mut starts, mut exits) =
         (Duration::from_secs(if settings().in_vm { 2 } else { 1 }), Vec::new(), Vec::new());
-    for (name, load, is_filtered) in ROWS {
+    for (name, load, filter) in ROWS.into_iter().filter(|row| row.0.contains(options.only.as_deref().unwrap_or(""))) {
         let mut columns = vec![Vec::new(); 2 + rivals.len()];
+        // The machine's speed drifts, so each run is compared with the untraced ones on either side of it.
+        let mut untraced = load.run(time)?;
         for _ in 0..options.rounds {
-            let (untraced, started) = (load.run(time)?, Instant::now());
-            let tracer = Tracer::start("n1", if is_filtered { "--port 9" } else { "" })?;
+            let started = Instant::now();
+            let tracer = Tracer::start("n1", filter)?;
             starts.push(started.elapsed().as_secs_f64());
-            let mut rates = vec![load.run(time)?];
-            let stopped = Instant::now();
+            let (rate, stopped) = (load.run(time)?, Instant::now());
             let findings = tracer.finish()?;
             exits.push(stopped.elapsed().as_secs_f64());
             ensure!(findings.is_empty() != matches!(load, Load::BesideFailure), "{name} gave {:#?}", findings.first());
-            for rival in &rivals {
-                rates.push(with_rival(rival, is_filtered, || load.run(time))?);
+            let others = rivals.iter().map(|rival| with_rival(rival, !filter.is_empty(), || load.run(time)));
+            for (column, rate) in [Ok(rate)].into_iter().chain(others).enumerate() {
+                let before = std::mem::replace(&mut untraced, load.run(time)?);
+                columns[1 + column].push(200.0 * rate? / (before + untraced));
+                columns[0].push(untraced);
             }
-            let row = [untraced].into_iter().chain(rates.iter().map(|rate| 100.0 * rate / untraced));
-            columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
         }
         let cells: Vec<_> = columns.into_iter().map(|column| format!("{:.0}", median(column))).collect();
         println!("| {name} | {} | {}% |", cells[0], cells[1..].join("% | "));
     }
     println!("start {:.2} s, exit {:.2} s", median(starts), median(exits));
+    if options.only.is_some() {
+        return Ok(());
+    }
     scale::idle()?;
     scale::large_node(lab)
 }

@@ -56,10 +56,12 @@ fn logs() -> String {
 }
 
 fn await_pod(namespace: &str, name: &str, phase: &str) -> Result<()> {
-    eventually(name, || {
-        Ok(kubectl(&format!("get --raw /api/v1/namespaces/{namespace}/pods/{name}"), "")?
-            .contains(&format!("\"phase\":\"{phase}\"")))
-    })
+    let mut pod = Value::Null;
+    let waited = eventually(name, || {
+        pod = serde_json::from_str(&kubectl(&format!("get --raw /api/v1/namespaces/{namespace}/pods/{name}"), "")?)?;
+        Ok(pod["status"]["phase"] == phase)
+    });
+    waited.with_context(|| format!("{}\n{}", pod["status"], logs()))
 }
 
 /// The manifest's pod comes first, so the others' namespaces are made after its mounts.

@@ -51,3 +51,31 @@ pub fn kill_leaves_nothing() -> Result<()> {
     drop(tracer);
     eventually("podpath's programs to go", || Ok(!any_is_loaded()))
 }
+
+/// On a kernel that has loaded next to nothing, podpath asks for no module and makes no table.
+pub fn loads_no_module() -> Result<()> {
+    const MODPROBE: &str = "/proc/sys/kernel/modprobe";
+    let _lab = Lab::build_edited("eni", |_| {
+        "cables = []\n[pods]\nweb = { name = 'shop/web', node = 'n1', veth = 'eni1', addresses = ['10.0.1.11'], wiring = 'routed' }\n[hosts.n1]".to_owned()
+    })?;
+    Namespace("n1").shell(
+        r#"printf '#!/bin/sh\necho "$@" >> /asked\nexec /sbin/modprobe "$@"\n' > /spy; chmod +x /spy; : > /asked"#,
+    )?;
+    fs::write(MODPROBE, "/spy")?;
+    let run = || {
+        let mut tracer = Tracer::record("n1", "")?;
+        podpath::run("n1", &mut podpath::command("n1", "doctor --format json"))?.finding()?;
+        podpath::why("n1", "shop/web 192.0.2.1:80")?;
+        tracer.await_finding(&json!({"source": "shop/web"}))?;
+        tracer.finish()?;
+        let asked = fs::read_to_string("/asked")?;
+        Namespace("n1").shell("iptables-legacy -S")?;
+        anyhow::Ok((asked, fs::read_to_string("/asked")?))
+    };
+    let result = run();
+    fs::write(MODPROBE, "/sbin/modprobe")?;
+    let (by_podpath, by_iptables) = result?;
+    ensure!(by_podpath.is_empty(), "podpath asked for {by_podpath}");
+    ensure!(!by_iptables.is_empty(), "no request is noticed");
+    Ok(())
+}

@@ -3,6 +3,7 @@
 mod api;
 mod changes;
 mod cluster;
+mod coexistence;
 mod conntrack;
 mod harm;
 mod identity;
@@ -40,6 +41,8 @@ pub enum Needs {
     Alone,
     /// The VM of `cargo xtask dist-test cluster`.
     Kubelets,
+    /// It needs a kernel that nothing else has run on.
+    FreshVm,
     /// It changes the whole machine. These run last, in this order.
     WholeVm,
 }
@@ -51,6 +54,10 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("state-stays-current", Needs::Nothing, changes::state_stays_current),
     ("a-failure-attaches-deep-probes", Needs::Nothing, changes::a_failure_attaches_deep_probes),
     ("kill-leaves-nothing", Needs::Nothing, harm::kill_leaves_nothing),
+    ("loads-no-module", Needs::FreshVm, harm::loads_no_module),
+    ("other-tc-programs", Needs::Extended, coexistence::other_tc_programs),
+    ("a-new-device-takes-an-ifindex", Needs::Extended, coexistence::a_new_device_takes_an_ifindex),
+    ("loss-is-counted-exactly", Needs::Alone, stress::loss_is_counted_exactly),
     ("one-drop-amid-noise", Needs::Alone, stress::one_drop_amid_noise),
     ("scan-and-a-million-flows", Needs::Alone, stress::scan_and_a_million_flows),
     ("stopped-reader", Needs::Alone, stress::stopped_reader),

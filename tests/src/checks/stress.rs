@@ -13,6 +13,7 @@ use crate::{
     namespace::Namespace,
     podpath::Tracer,
     pods::{Pod, Wiring},
+    recordings,
     traffic::Traffic,
     usage::Usage,
 };
@@ -88,6 +89,26 @@ pub fn stopped_reader() -> Result<()> {
     tracer.repeat_until(&quiet_failure()?, || quiet_failure().map(drop))?;
     ensure!(tracer.findings.iter().any(|finding| finding["lost_events"].as_u64() > Some(0)), "no loss is shown");
     only_drops(tracer)
+}
+
+/// Each datagram starts a flow, so it is seen at three places: into the node, out of it, and into its pod.
+pub fn loss_is_counted_exactly() -> Result<()> {
+    const FLOWS: u16 = 20_000;
+    let _lab = Lab::build("eni")?;
+    Namespace("n1").shell("iptables-nft -t raw -A PREROUTING -p udp -j NOTRACK")?;
+    let (server, path) = (loads::socket("web", 7000)?, recordings::new_path());
+    let send = |port| loads::socket("cart", port)?.send_to(b"x", "10.0.1.11:7000").and_then(|_| server.recv(&mut [0])).map_err(anyhow::Error::from);
+    // Neighbours are resolved before podpath looks.
+    send(9999)?;
+    let tracer = Tracer::start("n1", &format!("record --port 7000 -o {}", path.display()))?;
+    tracer.signal(Signal::SIGSTOP)?;
+    (10_000..10_000 + FLOWS).try_for_each(|port| send(port).map(drop))?;
+    tracer.signal(Signal::SIGCONT)?;
+    ensure!(tracer.finish()?.is_empty(), "nothing has failed");
+    let about = &recordings::report(&[&path])?["recordings"][0];
+    let [seen, lost] = ["events", "lost_events"].map(|field| about[field].as_u64().unwrap_or(0));
+    ensure!(lost > 0 && seen + lost == 3 * u64::from(FLOWS), "{seen} events were seen and {lost} counted as lost");
+    Ok(())
 }
 
 /// Each pod has the address and the device name of the one before, and a ruleset is loaded anew beside it.

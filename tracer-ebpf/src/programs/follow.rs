@@ -3,21 +3,10 @@
 //! A packet that one hook reports is "followed": later hooks report it too, whatever NAT has made of it. This is only
 //! a hint about what is interesting. Which sightings are one packet is decided in user space.
 
-use aya_ebpf::{
-    bindings::BPF_ANY,
-    macros::map,
-    maps::{Array, lpm_trie::Key},
-};
-use podpath_ebpf::{
-    event::{PacketEvent, flag},
-    headers::{Address, Tuple},
-    settings::Settings,
-};
+use aya_ebpf::{macros::map, maps::Array};
+use podpath_ebpf::event::PacketEvent;
 
-use crate::{
-    kernel::Skb,
-    maps::{ADDRESSES, ADMITTED},
-};
+use crate::kernel::Skb;
 
 const SLOT_BITS: u32 = 14;
 
@@ -84,38 +73,3 @@ pub fn stop(skb: Skb) {
     }
 }
 
-/// Whether the filter admits this packet's flow. Each form of its tuple is remembered, so that replies and later
-/// packets are admitted before and after NAT.
-#[inline(always)]
-pub fn admits(event: &mut PacketEvent, settings: &Settings) -> bool {
-    if !settings.admits_protocol(event.headers.tuple.protocol) {
-        return false;
-    }
-    if !settings.filters() || ADMITTED.get_ptr(&event.headers.tuple).is_some() {
-        return true;
-    }
-    if event.flags & flag::FOLLOWED == 0 && !matches(&event.headers.tuple, settings) {
-        Skb(event.skb).read_conntrack(event);
-        let tracked = event.original.protocol != 0;
-        if !(tracked && (matches(&event.original, settings) || matches(&event.reply, settings))) {
-            return false;
-        }
-        remember(&event.original);
-        remember(&event.reply);
-    }
-    remember(&event.headers.tuple);
-    true
-}
-
-#[inline(never)]
-fn matches(tuple: &Tuple, settings: &Settings) -> bool {
-    let listed = |address: Address| ADDRESSES.get(Key::new(128, address)).is_some();
-    settings.admits_ports(tuple) && (settings.by_address == 0 || listed(tuple.src) || listed(tuple.dst))
-}
-
-#[inline(never)]
-fn remember(tuple: &Tuple) {
-    // A failed insert only means that the next packet is matched the slow way.
-    let _ = ADMITTED.insert(tuple, 1, BPF_ANY.into());
-    let _ = ADMITTED.insert(tuple.reversed(), 1, BPF_ANY.into());
-}

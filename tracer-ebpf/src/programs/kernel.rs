@@ -22,7 +22,7 @@ pub(crate) use layout;
 
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
-const ETHERNET_HEADER: u64 = 14;
+pub const ETHERNET_HEADER: u32 = 14;
 
 #[inline(always)]
 pub fn read<T: Pod>(address: u64) -> T {
@@ -38,6 +38,36 @@ pub fn read<T: Pod>(address: u64) -> T {
 pub fn read_into(bytes: &mut [u8], address: u64) -> bool {
     // SAFETY: the helper writes no more than the slice holds.
     unsafe { bpf_probe_read_kernel(bytes.as_mut_ptr().cast(), bytes.len() as u32, address as *const _) == 0 }
+}
+
+/// A pointer as a plain number, on which the verifier allows any arithmetic.
+#[inline(always)]
+pub fn number(mut pointer: u64) -> u64 {
+    // SAFETY: two negations of one register.
+    unsafe { core::arch::asm!("{0} = -{0}", "{0} = -{0}", inout(reg) pointer, options(pure, nomem, nostack)) };
+    pointer
+}
+
+#[inline(always)]
+pub fn is_ip(ether_type: u16) -> bool {
+    matches!(u16::from_be(ether_type), 0x0800 | 0x86dd)
+}
+
+/// A pointer whose type the verifier knows. Its fields take one instruction to load, where [`read`] takes three calls.
+#[derive(Clone, Copy)]
+pub struct Typed(pub u64);
+
+impl Typed {
+    #[inline(always)]
+    pub fn field<T: Pod>(self, offset: u64) -> T {
+        // SAFETY: the verifier checks the offset against the type, and a fault gives zeroes.
+        unsafe { ((self.0 + offset) as *const T).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn follow(self, offset: u64) -> Self {
+        Self(self.field(offset))
+    }
 }
 
 /// The inode that names a `struct net`.
@@ -89,17 +119,19 @@ fn read_conntrack_tuple(address: u64, tuple: &mut Tuple) {
     tuple.dst_port = if is_icmp { tuple.src_port } else { u16::from_be(raw.dst_port) };
 }
 
+/// Where a packet lies.
+pub struct Bytes {
+    pub ip_header: u64,
+    pub linear_end: u64,
+    /// As if its fragments came right after.
+    pub end: u64,
+}
+
 /// A `struct sk_buff`.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Skb(pub u64);
 
 impl Skb {
-    /// A tc program's context is the skb, but the verifier allows no arithmetic on it until it is read back.
-    #[inline(always)]
-    pub fn from_context(context: *const core::ffi::c_void) -> Self {
-        Self(read(&raw const context as u64))
-    }
-
     #[inline(always)]
     pub fn device(self) -> Device {
         Device(read(self.0 + layout!(skb_dev)))
@@ -124,7 +156,7 @@ impl Skb {
 
     #[inline(always)]
     pub fn is_ip(self) -> bool {
-        matches!(u16::from_be(read(self.0 + layout!(skb_protocol))), 0x0800 | 0x86dd)
+        is_ip(read(self.0 + layout!(skb_protocol)))
     }
 
     #[inline(always)]
@@ -138,14 +170,8 @@ impl Skb {
     }
 
     #[inline(always)]
-    pub fn data(self) -> u64 {
+    fn data(self) -> u64 {
         read(self.0 + layout!(skb_data))
-    }
-
-    /// Bytes from `data` on, fragments included.
-    #[inline(always)]
-    pub fn length(self) -> u32 {
-        read(self.0 + layout!(skb_len))
     }
 
     #[inline(always)]
@@ -153,10 +179,14 @@ impl Skb {
         self.head() + u64::from(read::<u16>(self.0 + layout!(skb_network_header)))
     }
 
-    /// Where the linear part ends.
     #[inline(always)]
-    pub fn tail(self) -> u64 {
-        self.head() + u64::from(read::<u32>(self.0 + layout!(skb_tail)))
+    pub fn bytes(self) -> Bytes {
+        let head = self.head();
+        Bytes {
+            ip_header: head + u64::from(read::<u16>(self.0 + layout!(skb_network_header))),
+            linear_end: head + u64::from(read::<u32>(self.0 + layout!(skb_tail))),
+            end: self.data() + u64::from(read::<u32>(self.0 + layout!(skb_len))),
+        }
     }
 
     #[inline(always)]
@@ -178,9 +208,9 @@ impl Skb {
         }
     }
 
-    /// Fills in what only a reported packet needs. `ip_header` is where parsing began.
+    /// Fills in what only a reported packet needs.
     #[inline(always)]
-    pub fn read_details(self, ip_header: u64, event: &mut PacketEvent) {
+    pub fn read_details(self, event: &mut PacketEvent) {
         event.mark = read(self.0 + layout!(skb_mark));
         event.ingress = read(self.0 + layout!(skb_iif));
         event.routed_to = self.routed_device().ifindex();
@@ -190,7 +220,8 @@ impl Skb {
             event.tc_scratch = read(self.0 + layout!(skb_control) + layout!(control_tc_scratch) + 8);
         }
         let frame = self.head() + u64::from(read::<u16>(self.0 + layout!(skb_mac_header)));
-        if frame + ETHERNET_HEADER == ip_header {
+        let is_arriving = event.hook == hook::RECEIVE && event.flags & flag::BY_TC == 0;
+        if frame + u64::from(ETHERNET_HEADER) == if is_arriving { self.data() } else { self.network_header() } {
             event.flags |= flag::HAS_MACS;
             read_into(event.macs[..2].as_flattened_mut(), frame);
             read_into(&mut event.macs[2], read(self.device().0 + layout!(device_address)));

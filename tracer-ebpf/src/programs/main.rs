@@ -1,9 +1,12 @@
 //! podpath's kernel programs: the entry points. They only observe, and tc programs always return "next".
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a map key passed by value is copied to the small stack")]
 
+mod filter;
 mod follow;
+mod handover;
 mod kernel;
 mod maps;
 mod netfilter;
@@ -14,13 +17,13 @@ mod route;
 use aya_ebpf::{
     EbpfContext,
     bindings::TC_ACT_UNSPEC,
-    macros::{classifier, kprobe, kretprobe, raw_tracepoint},
-    programs::{ProbeContext, RawTracePointContext, RetProbeContext, TcContext},
+    macros::{btf_tracepoint, classifier, kprobe, kretprobe, raw_tracepoint},
+    programs::{BtfTracePointContext, ProbeContext, RawTracePointContext, RetProbeContext, TcContext},
 };
 use podpath_ebpf::event::hook;
 
 use crate::{
-    kernel::{Device, Skb, layout},
+    kernel::{Device, Skb, Typed, layout},
     maps::Program,
     route::Family,
 };
@@ -37,14 +40,14 @@ fn pp_tc_egress(ctx: TcContext) -> i32 {
     TC_ACT_UNSPEC
 }
 
-#[raw_tracepoint(tracepoint = "netif_receive_skb")]
-fn pp_receive(ctx: RawTracePointContext) {
-    observe::at_device(Skb(ctx.arg(0)), Program::Receive, hook::RECEIVE);
+#[btf_tracepoint(function = "netif_receive_skb")]
+fn pp_receive(ctx: BtfTracePointContext) {
+    observe::at_device(Typed(ctx.arg(0)), Program::Receive, hook::RECEIVE);
 }
 
-#[raw_tracepoint(tracepoint = "net_dev_queue")]
-fn pp_transmit(ctx: RawTracePointContext) {
-    observe::at_device(Skb(ctx.arg(0)), Program::Transmit, hook::TRANSMIT);
+#[btf_tracepoint(function = "net_dev_queue")]
+fn pp_transmit(ctx: BtfTracePointContext) {
+    observe::at_device(Typed(ctx.arg(0)), Program::Transmit, hook::TRANSMIT);
 }
 
 #[raw_tracepoint(tracepoint = "kfree_skb")]

@@ -1,21 +1,20 @@
 //! The maps, and the way out to user space.
 
 use aya_ebpf::{
-    bindings::{BPF_F_NO_PREALLOC, BPF_RB_NO_WAKEUP},
+    bindings::BPF_RB_NO_WAKEUP,
     macros::map,
-    maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf},
+    maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
 };
 use podpath_ebpf::{
-    counter::{Counter, CounterKey},
+    counter::{self, Counter},
     event::PacketEvent,
-    headers::{Address, Tuple},
     parse::Snap,
     settings::Settings,
 };
 
 use crate::report;
 
-const SIZED_BY_LOADER: u32 = 0;
+pub const SIZED_BY_LOADER: u32 = 0;
 
 #[map]
 static EVENTS: RingBuf = RingBuf::with_byte_size(SIZED_BY_LOADER, 0);
@@ -24,19 +23,13 @@ static EVENTS: RingBuf = RingBuf::with_byte_size(SIZED_BY_LOADER, 0);
 static LOST: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
-/// Namespace inode to `settings::role`.
+/// The inodes of the pods' namespaces.
 #[map]
-static NAMESPACES: HashMap<u32, u32> = HashMap::with_max_entries(4096, 0);
-/// The node's ifindex to `settings::device` bits.
+static PODS: HashMap<u32, u8> = HashMap::with_max_entries(4096, 0);
 #[map]
-static DEVICES: HashMap<u32, u32> = HashMap::with_max_entries(1024, 0);
+static TUNNELS: HashMap<u32, u8> = HashMap::with_max_entries(1024, 0);
 #[map]
-pub static ADDRESSES: LpmTrie<Address, u32> = LpmTrie::with_max_entries(16384, BPF_F_NO_PREALLOC);
-/// Tuples that belong to a flow the filter admitted, in every form that NAT gave them.
-#[map]
-pub static ADMITTED: LruHashMap<Tuple, u32> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
-#[map]
-pub static COUNTERS: LruHashMap<CounterKey, Counter> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
+pub static COUNTERS: LruHashMap<u64, Counter> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Program::Unwrap as u32 + 1, 0);
 
@@ -57,10 +50,7 @@ pub enum Program {
 #[repr(C)]
 pub struct Scratch {
     pub event: PacketEvent,
-    pub key: CounterKey,
     pub snap: Snap,
-    /// The address of the IP header that `snap` starts with.
-    pub ip_header: u64,
     busy: u64,
 }
 
@@ -93,17 +83,14 @@ pub fn settings() -> Option<&'static Settings> {
     SETTINGS.get(0)
 }
 
-/// 0 for a namespace that is not traced.
 #[inline(always)]
-pub fn role_of(netns: u32) -> u32 {
-    // SAFETY: the map is preallocated, so an entry stays readable even if user space removes it meanwhile.
-    unsafe { NAMESPACES.get(netns) }.map_or(0, |role| *role)
+pub fn is_traced(netns: u32, settings: &Settings) -> bool {
+    netns == settings.node || PODS.get_ptr(netns).is_some()
 }
 
 #[inline(always)]
-pub fn device_bits(ifindex: u32) -> u32 {
-    // SAFETY: as in `role_of`.
-    unsafe { DEVICES.get(ifindex) }.map_or(0, |bits| *bits)
+pub fn is_tunnel(ifindex: u32) -> bool {
+    TUNNELS.get_ptr(ifindex).is_some()
 }
 
 /// User space polls, so nothing here pays for a wake-up.
@@ -117,7 +104,7 @@ pub fn submit<T>(event: &T) {
 #[inline(always)]
 pub fn count_lost() {
     if let Some(lost) = LOST.get_ptr_mut(0) {
-        // SAFETY: the entry belongs to this CPU.
-        unsafe { *lost += 1 };
+        // SAFETY: array entries live as long as the program.
+        counter::add(unsafe { &mut *lost }, 1);
     }
 }

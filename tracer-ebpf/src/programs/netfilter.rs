@@ -14,7 +14,7 @@ use podpath_ebpf::event::{FirewallRuleEvent, VerdictEvent, hook, kind};
 use crate::{
     follow,
     kernel::{Skb, layout, namespace, read},
-    maps::{Program, count_lost, role_of, settings, submit, with_scratch},
+    maps::{Program, count_lost, is_traced, settings, submit, with_scratch},
     observe::may_report_in_passing,
     report::now,
 };
@@ -41,11 +41,9 @@ pub fn enter(ctx: &ProbeContext, skb: Skb, state: u64) {
     let frame = stack_pointer(ctx.regs);
     // A return that the kernel missed must not lend its entry to this call.
     take_call(frame);
-    if !settings().is_some_and(|settings| may_report_in_passing(skb, settings)) {
-        return;
-    }
+    let Some(settings) = settings().filter(|settings| may_report_in_passing(skb, settings)) else { return };
     let netns = namespace(read(state + layout!(hook_state_net)));
-    if role_of(netns) == 0 || !skb.is_ip() {
+    if !is_traced(netns, settings) || !skb.is_ip() {
         return;
     }
     let call = now() ^ frame << 32;
@@ -54,7 +52,7 @@ pub fn enter(ctx: &ProbeContext, skb: Skb, state: u64) {
         let number: u8 = read(state + layout!(hook_state_hook));
         let event = scratch.begin(skb, hook::NETFILTER, netns, skb.device().ifindex());
         (event.detail, event.location) = (u32::from(family) << 8 | u32::from(number), call);
-        scratch.copy(skb, skb.network_header())
+        scratch.copy(skb.bytes())
     });
     if reported && HOOK_CALLS.insert(frame, call, BPF_ANY.into()).is_err() {
         count_lost();

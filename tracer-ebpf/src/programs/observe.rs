@@ -4,67 +4,73 @@ use aya_ebpf::{EbpfContext, helpers::generated::bpf_skb_load_bytes, programs::Tc
 use podpath_ebpf::{
     event::{PacketEvent, flag, hook, kind},
     parse::SNAP_LENGTH,
-    settings::{Settings, device, role},
+    settings::Settings,
 };
 
 use crate::{
-    follow,
-    kernel::{Device, Skb, read_into},
-    maps::{Program, Scratch, device_bits, role_of, settings, with_scratch},
+    follow, handover,
+    kernel::{Bytes, Device, ETHERNET_HEADER, Skb, Typed, is_ip, layout, number, read_into},
+    maps::{Program, Scratch, is_traced, settings, with_scratch},
     route,
 };
 
-/// A tc program on one of the node's devices. Unlike a tracepoint, it can read headers that lie in page fragments.
+/// A tc program on one of the node's Ethernet devices. Unlike a tracepoint, it can read headers in page fragments.
 #[inline(always)]
 pub fn at_tc(ctx: &TcContext, program: Program, hook: u32) {
     let Some(settings) = settings() else { return };
-    let skb = Skb::from_context(ctx.as_ptr());
-    let device = skb.device();
-    let (netns, ifindex) = (device.namespace(), device.ifindex());
-    let bits = device_bits(ifindex);
-    // The device may have moved to another namespace, or the tracepoints may not have handed it over yet.
-    if bits & device::HAS_TC == 0 || role_of(netns) != role::NODE || !skb.is_ip() {
+    // SAFETY: the kernel passes a valid context.
+    let (ifindex, ether_type) = unsafe { ((*ctx.skb.skb).ifindex, (*ctx.skb.skb).protocol as u16) };
+    let skb = Skb(number(ctx.as_ptr() as u64));
+    if !handover::is_for_tc(skb, hook, ifindex) || !is_ip(ether_type) {
         return;
     }
     route::forget(skb, settings);
     let reported = with_scratch(program, |scratch| {
-        scratch.begin(skb, hook, netns, ifindex).flags = flag::BY_TC | flag::COUNTED;
-        scratch.ip_header = skb.network_header();
-        let offset = scratch.ip_header.wrapping_sub(skb.data()) as u32;
-        scratch.snap.length = ctx.len().saturating_sub(offset);
+        scratch.begin(skb, hook, settings.node, ifindex).flags = flag::BY_TC | flag::COUNTED;
+        scratch.snap.length = ctx.len().saturating_sub(ETHERNET_HEADER);
         scratch.snap_buffer(scratch.snap.length.into()).is_some_and(|bytes| {
             // SAFETY: the helper writes no more than the slice holds.
-            unsafe { bpf_skb_load_bytes(ctx.as_ptr(), offset, bytes.as_mut_ptr().cast(), bytes.len() as u32) == 0 }
+            unsafe {
+                bpf_skb_load_bytes(ctx.as_ptr(), ETHERNET_HEADER, bytes.as_mut_ptr().cast(), bytes.len() as u32) == 0
+            }
         })
     });
     if reported {
-        route::expect(skb, hook, netns, bits, settings);
+        route::expect(skb, hook, settings.node, ifindex, settings);
     }
 }
 
-/// A `net` tracepoint. It fires for every device of the machine.
+/// A `net` tracepoint. It fires for every device of the machine, so it calls nothing until it is at one that counts.
 #[inline(always)]
-pub fn at_device(skb: Skb, program: Program, hook: u32) {
+pub fn at_device(buffer: Typed, program: Program, hook: u32) {
     let Some(settings) = settings() else { return };
+    let (skb, device) = (Skb(number(buffer.0)), buffer.follow(layout!(skb_dev)));
     route::forget(skb, settings);
-    let device = skb.device();
-    let netns = device.namespace();
-    let role = role_of(netns);
-    if role == 0 || (role == role::POD && !may_report_in_passing(skb, settings)) {
-        return;
-    }
-    let ifindex = device.ifindex();
-    let bits = if role == role::NODE { device_bits(ifindex) } else { 0 };
-    if bits & device::HAS_TC != 0 || !skb.is_ip() {
+    let netns: u32 = device.follow(layout!(device_net)).field(layout!(net_inode));
+    let ifindex: u32 = device.field(layout!(device_ifindex));
+    let is_wanted = if netns == settings.node {
+        handover::is_for_tracepoint(skb, hook, ifindex)
+    } else {
+        may_report_in_passing(skb, settings) && is_traced(netns, settings)
+    };
+    if !is_wanted || !is_ip(buffer.field(layout!(skb_protocol))) {
         return;
     }
     let reported = with_scratch(program, |scratch| {
-        scratch.begin(skb, hook, netns, ifindex).flags = if role == role::NODE { flag::COUNTED } else { 0 };
-        // On receipt the network header is not set yet.
-        scratch.copy(skb, if hook == hook::RECEIVE { skb.data() } else { skb.network_header() })
+        scratch.begin(skb, hook, netns, ifindex).flags = if netns == settings.node { flag::COUNTED } else { 0 };
+        let (head, data) = (number(buffer.field(layout!(skb_head))), number(buffer.field(layout!(skb_data))));
+        scratch.copy(Bytes {
+            // On receipt the network header is not set yet.
+            ip_header: match hook {
+                hook::RECEIVE => data,
+                _ => head + u64::from(buffer.field::<u16>(layout!(skb_network_header))),
+            },
+            linear_end: head + u64::from(buffer.field::<u32>(layout!(skb_tail))),
+            end: data + u64::from(buffer.field::<u32>(layout!(skb_len))),
+        })
     });
     if reported {
-        route::expect(skb, hook, netns, bits, settings);
+        route::expect(skb, hook, netns, ifindex, settings);
     }
 }
 
@@ -81,7 +87,7 @@ pub fn at_drop(skb: Skb, location: u64, reason: Option<u32>) {
         },
         netns => (netns, device.ifindex()),
     };
-    if if netns == 0 { !follow::may_be_followed(skb) } else { role_of(netns) == 0 } {
+    if if netns == 0 { !follow::may_be_followed(skb) } else { !is_traced(netns, settings) } {
         return;
     }
     with_scratch(Program::Drop, |scratch| {
@@ -89,7 +95,7 @@ pub fn at_drop(skb: Skb, location: u64, reason: Option<u32>) {
         event.location = location;
         event.detail = reason.unwrap_or(0);
         event.flags = flag::COUNTED | if reason.is_some() { flag::HAS_REASON } else { 0 };
-        scratch.copy(skb, skb.network_header())
+        scratch.copy(skb.bytes())
     });
     follow::stop(skb);
 }
@@ -97,11 +103,12 @@ pub fn at_drop(skb: Skb, location: u64, reason: Option<u32>) {
 /// A kprobe at the entry of VXLAN's send or receive function.
 #[inline(always)]
 pub fn at_tunnel(skb: Skb, device: Device, program: Program, hook: u32) {
+    let Some(settings) = settings().filter(|settings| may_report_in_passing(skb, settings)) else { return };
     let netns = device.namespace();
-    if settings().is_some_and(|settings| may_report_in_passing(skb, settings)) && role_of(netns) != 0 && skb.is_ip() {
+    if is_traced(netns, settings) && skb.is_ip() {
         with_scratch(program, |scratch| {
             scratch.begin(skb, hook, netns, device.ifindex());
-            scratch.copy(skb, skb.network_header())
+            scratch.copy(skb.bytes())
         });
     }
 }
@@ -134,10 +141,8 @@ impl Scratch {
     }
 
     #[inline(always)]
-    pub fn copy(&mut self, skb: Skb, ip_header: u64) -> bool {
-        self.ip_header = ip_header;
-        self.snap.length = skb.length().wrapping_add(skb.data().wrapping_sub(ip_header) as u32);
-        let linear = skb.tail().saturating_sub(ip_header);
-        self.snap_buffer(linear).is_some_and(|bytes| read_into(bytes, ip_header))
+    pub fn copy(&mut self, Bytes { ip_header, linear_end, end }: Bytes) -> bool {
+        self.snap.length = end.wrapping_sub(ip_header) as u32;
+        self.snap_buffer(linear_end.saturating_sub(ip_header)).is_some_and(|bytes| read_into(bytes, ip_header))
     }
 }

@@ -7,12 +7,13 @@ use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_ktime_get_ns};
 use aya_log_ebpf::debug;
 use podpath_ebpf::{
     counter::Counter,
-    event::{flag, hook},
+    event::{PacketEvent, flag, hook},
+    key::Ends,
     settings::Settings,
 };
 
 use crate::{
-    NoContext, follow,
+    NoContext, filter, follow,
     kernel::Skb,
     maps::{COUNTERS, Program, Scratch, count_lost, scratch_of, settings, submit},
 };
@@ -64,44 +65,53 @@ extern "C" fn pp_select(program: u32) -> u32 {
         } else if event.netns == 0 || event.flags & flag::COUNTED == 0 && settings.follow_all == 0 {
             return false;
         }
-        if !follow::admits(event, settings) {
+        let ends = Ends::of(&event.headers.tuple, settings.key_secret);
+        if !filter::admits(event, ends.flow(), settings) {
             return false;
         }
         event.time = now();
-        event.flags & flag::COUNTED == 0 || count(scratch) || settings.follow_all != 0
+        event.flags & flag::COUNTED == 0 || count(event, ends, settings)
     })
 }
 
 /// Returns whether the packet is to be reported.
 #[inline(always)]
-fn count(scratch: &mut Scratch) -> bool {
-    let event = &mut scratch.event;
-    scratch.key = event.counter_key();
-    let Some(counter) = COUNTERS.get_ptr_mut(&scratch.key).or_else(|| {
+fn count(event: &mut PacketEvent, ends: Ends, settings: &Settings) -> bool {
+    let drop_site = event.location as u32 ^ event.detail;
+    event.counter_key = ends.at([event.netns, event.ifindex, event.hook, drop_site]);
+    let Some(counter) = COUNTERS.get_ptr_mut(&event.counter_key).or_else(|| {
         // If another CPU got there first, the lookup finds its entry.
-        let _ = COUNTERS.insert(&scratch.key, &NEW_COUNTER, BPF_NOEXIST.into());
-        COUNTERS.get_ptr_mut(&scratch.key)
+        let _ = COUNTERS.insert(&event.counter_key, &NEW_COUNTER, BPF_NOEXIST.into());
+        COUNTERS.get_ptr_mut(&event.counter_key)
     }) else {
         debug!(&NoContext, "no room for a counter at device {} of namespace {}", event.ifindex, event.netns);
         count_lost();
         event.flags &= !flag::COUNTED;
         return false;
     };
-    // SAFETY: the map is preallocated. Two CPUs in one direction of one flow can lose a count, and nothing else.
+    // SAFETY: the map is preallocated. A race between CPUs has one packet more or less followed, and nothing else.
     let counter = unsafe { &mut *counter };
-    let notable = counter.count(&event.headers, event.time) || event.hook == hook::DROP;
+    let notable = counter.count(&event.headers, event.time)
+        || event.hook == hook::DROP
+        || !counter.was_followed_since(settings.follow_anew);
     let followed = event.flags & flag::FOLLOWED != 0;
-    let allowed = (notable || followed) && counter.take_allowance(event.time);
-    event.counter = *counter;
-    allowed || followed
+    let is_reported = (notable || followed) && counter.take_allowance(event.time) || followed || settings.follow_all != 0;
+    if is_reported {
+        event.counter = *counter;
+    }
+    is_reported
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn pp_report(program: u32) -> u32 {
-    stage(program, |scratch, _| {
+    stage(program, |scratch, settings| {
         let event = &mut scratch.event;
         let skb = Skb(event.skb);
+        // A device takes its tc programs along to another namespace.
+        if event.flags & flag::BY_TC != 0 && skb.device().namespace() != settings.node {
+            return false;
+        }
         // The type is that of the last receipt, which a forwarded packet shares with its way out.
         match skb.packet_type() {
             PACKET_BROADCAST | PACKET_MULTICAST => return false,
@@ -116,7 +126,7 @@ extern "C" fn pp_report(program: u32) -> u32 {
             );
         }
         skb.read_conntrack(event);
-        skb.read_details(scratch.ip_header, event);
+        skb.read_details(event);
         submit(event);
         true
     })

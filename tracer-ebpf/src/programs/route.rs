@@ -11,12 +11,12 @@ use bytemuck::Zeroable;
 use podpath_ebpf::{
     event::{RouteEvent, hook, kind},
     headers::{Address, protocol},
-    settings::{Settings, device},
+    settings::Settings,
 };
 
 use crate::{
     kernel::{AF_INET, AF_INET6, Device, Skb, layout, namespace, read},
-    maps::{role_of, settings, submit},
+    maps::{is_traced, is_tunnel, settings, submit},
 };
 
 const LOOPBACK_IFINDEX: u32 = 1;
@@ -59,10 +59,10 @@ fn expected() -> Option<&'static mut Expected> {
 
 /// Notes a reported packet, if a route lookup comes next for it.
 #[inline(always)]
-pub fn expect(skb: Skb, hook: u32, netns: u32, device_bits: u32, settings: &Settings) {
-    let wrapping = hook == hook::TRANSMIT && device_bits & device::TUNNEL != 0;
+pub fn expect(skb: Skb, hook: u32, netns: u32, ifindex: u32, settings: &Settings) {
+    let wrapping = hook == hook::TRANSMIT;
     if settings.observe_routes != 0
-        && (wrapping || hook == hook::RECEIVE)
+        && (!wrapping || netns == settings.node && is_tunnel(ifindex))
         && let Some(expected) = expected()
     {
         *expected = Expected { skb: skb.0, netns, steps_left: MAX_STEPS, wrapping };
@@ -178,7 +178,7 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
         }
         (event.skb, event.netns) = (expected.skb, expected.netns);
         expected.steps_left -= 1;
-    } else if event.netns != 0 && role_of(event.netns) == 0 {
+    } else if event.netns != 0 && !is_traced(event.netns, settings) {
         return;
     }
     event.mark = read(flow + layout!(flow_mark));

@@ -28,6 +28,10 @@ pub(super) fn from_kernel(nanoseconds: u64) -> Time {
     Time(nanoseconds.saturating_sub(ORIGIN.1))
 }
 
+pub(super) fn to_kernel(time: Time) -> u64 {
+    time.0 + ORIGIN.1
+}
+
 pub fn clock() -> Clock {
     // SAFETY: zeroes are a valid `timex`, and with no mode set the call only fills it in.
     let (state, discipline) = unsafe {

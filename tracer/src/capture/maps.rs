@@ -1,6 +1,6 @@
 //! Tells the running programs what to look at.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use aya::{
     Ebpf,
@@ -10,7 +10,7 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use podpath_ebpf::{
     headers::Address,
-    settings::{MAX_FILTER_PORTS, Settings, role},
+    settings::{MAX_FILTER_PORTS, Settings},
 };
 
 use crate::trace::{NetnsId, Selection};
@@ -37,11 +37,28 @@ pub fn log_failure(result: Result<(), MapError>) {
     }
 }
 
+/// A map that only has keys.
+pub struct Set {
+    members: BTreeSet<u32>,
+    map: HashMap<MapData, u32, u8>,
+}
+
+impl Set {
+    pub fn new(programs: &mut Ebpf, name: &str) -> Self {
+        Self { members: BTreeSet::new(), map: take(programs, name) }
+    }
+
+    pub fn replace(&mut self, wanted: BTreeSet<u32>) {
+        self.members.difference(&wanted).for_each(|gone| log_failure(self.map.remove(gone)));
+        wanted.difference(&self.members).for_each(|added| log_failure(self.map.insert(added, 1, 0)));
+        self.members = wanted;
+    }
+}
+
 pub struct Controls {
     settings: Settings,
     settings_map: Array<MapData, Plain<Settings>>,
-    namespaces: BTreeMap<NetnsId, u32>,
-    namespace_map: HashMap<MapData, u32, u32>,
+    pods: Set,
     addresses: BTreeSet<IpNet>,
     address_map: LpmTrie<MapData, Plain<Address>, u32>,
 }
@@ -49,12 +66,11 @@ pub struct Controls {
 impl Controls {
     pub fn new(programs: &mut Ebpf) -> Self {
         let mut settings = Settings::zeroed();
-        settings.parse.digest_secret = getrandom::u64().expect("Linux has getrandom");
+        [settings.parse.digest_secret, settings.key_secret] = [(); 2].map(|()| getrandom::u64().expect("Linux has getrandom"));
         Self {
             settings,
             settings_map: take(programs, "SETTINGS"),
-            namespaces: BTreeMap::new(),
-            namespace_map: take(programs, "NAMESPACES"),
+            pods: Set::new(programs, "PODS"),
             addresses: BTreeSet::new(),
             address_map: take(programs, "ADDRESSES"),
         }
@@ -75,6 +91,7 @@ impl Controls {
         }
         self.addresses = addresses;
         self.change(|settings| {
+            settings.filter_version += 1;
             settings.by_address = selection.addresses.is_some().into();
             settings.follow_all = selection.follow_all.into();
             let numbers = selection.protocols.iter().flat_map(|protocol| protocol.numbers());
@@ -93,14 +110,8 @@ impl Controls {
 
     /// Nothing is reported until this has been called.
     pub fn set_namespaces(&mut self, node: NetnsId, pods: impl Iterator<Item = NetnsId>) {
-        let wanted: BTreeMap<_, _> = pods.map(|pod| (pod, role::POD)).chain([(node, role::NODE)]).collect();
-        for gone in self.namespaces.keys().filter(|id| !wanted.contains_key(id)) {
-            log_failure(self.namespace_map.remove(&gone.0));
-        }
-        for (id, role) in wanted.iter().filter(|(id, _)| !self.namespaces.contains_key(id)) {
-            log_failure(self.namespace_map.insert(id.0, role, 0));
-        }
-        self.namespaces = wanted;
+        self.pods.replace(pods.map(|pod| pod.0).collect());
+        self.change(|settings| settings.node = node.0);
     }
 }
 

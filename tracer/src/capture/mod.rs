@@ -5,6 +5,7 @@ mod clock;
 mod decode;
 mod error;
 mod features;
+mod loss;
 mod maps;
 mod probes;
 mod tallies;
@@ -13,11 +14,11 @@ use std::{fs, os::unix::fs::MetadataExt, sync::mpsc, thread};
 
 use aya::{
     EbpfLoader,
-    maps::{MapData, PerCpuArray, RingBuf},
+    maps::{MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
 use nix::{
-    sys::resource::{RLIM_INFINITY, Resource, setrlimit},
+    sys::{prctl, resource::{RLIM_INFINITY, Resource, setrlimit}},
     unistd::Pid,
 };
 use podpath_ebpf::layout::Layout;
@@ -26,6 +27,7 @@ use self::{
     btf::Btf,
     decode::{Decoder, Event},
     error::BTF_PATH,
+    loss::Loss,
     maps::{Controls, Plain},
     probes::Probes,
     tallies::Tallies,
@@ -63,8 +65,7 @@ type Job = Box<dyn FnOnce(&mut Probes) + Send>;
 
 pub struct Capture {
     events: RingBuf<MapData>,
-    lost: PerCpuArray<MapData, u64>,
-    lost_so_far: u64,
+    loss: Loss,
     controls: Controls,
     decoder: Decoder,
     tallies: Tallies,
@@ -78,7 +79,10 @@ pub struct Capture {
 impl Capture {
     /// Loads the programs and attaches the basic probes. They report nothing until [`Self::aim`].
     pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
+        // The allocator would keep what starting needs resident, in huge pages that are mostly empty.
+        let _ = prctl::set_thp_disable(true);
         log::debug!("reading the kernel's types at {:?}", now());
+        let kernel_types = thread::spawn(aya::Btf::from_sys_fs);
         let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
         let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
         let has_drop_reasons = features::has_drop_reasons(&btf);
@@ -107,7 +111,9 @@ impl Capture {
         let controls = Controls::new(&mut programs);
         let tallies = Tallies::new(&mut programs);
         let logger = EbpfLogger::init(&mut programs).expect("the log map is built in");
-        let mut probes = Probes::attach(programs, has_tcx, limits(has_drop_reasons))?;
+        let kernel_types = kernel_types.join().expect("it does not panic").map_err(|_| CaptureError::BadBtf)?;
+        let mut probes = Probes::attach(programs, kernel_types, has_tcx, limits(has_drop_reasons))?;
+        let loss = Loss::new(lost, probes.drop_program());
         thread::spawn(move || {
             for job in inbox {
                 job(&mut probes);
@@ -116,8 +122,7 @@ impl Capture {
         });
         Ok(Self {
             events,
-            lost,
-            lost_so_far: 0,
+            loss,
             controls,
             decoder: Decoder::new(&btf),
             tallies,
@@ -143,6 +148,15 @@ impl Capture {
     pub fn set_deep(&mut self, deep: bool) {
         self.controls.change(|settings| settings.observe_routes = deep.into());
         self.submit(move |probes| probes.set_deep(deep));
+    }
+
+    /// Has the next packet of every flow followed.
+    pub fn follow_anew(&mut self) {
+        self.controls.change(|settings| settings.follow_anew = clock::to_kernel(now()));
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unfinished_jobs == 0
     }
 
     /// Reports the route lookups that this thread's sockets make.
@@ -173,8 +187,10 @@ impl Capture {
             self.unfinished_jobs -= 1;
             sink(Record::Coverage(coverage));
         }
+        let mut is_quiet = true;
         for _ in 0..MAX_EVENTS_PER_READ {
             let Some(event) = self.events.next().map(|bytes| Event::read(&bytes)) else { break };
+            is_quiet = false;
             if let Event::Packet(packet) = &event {
                 self.tallies.note(packet);
             }
@@ -183,9 +199,8 @@ impl Capture {
         while let Some(tally) = self.tallies.next_due(time) {
             sink(Record::Tally(tally));
         }
-        let lost = self.lost.get(&0, 0).map_or(0, |per_cpu| per_cpu.iter().sum());
-        if lost > self.lost_so_far {
-            sink(Record::Lost { time: now(), events: lost - std::mem::replace(&mut self.lost_so_far, lost) });
+        if let events @ 1.. = self.loss.take(time, is_quiet) {
+            sink(Record::Lost { time: now(), events });
         }
         self.logger.flush();
         // Whole milliseconds take less room in a recording.

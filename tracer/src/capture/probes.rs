@@ -1,18 +1,19 @@
 //! Attaches and detaches the programs. Every attachment is a file descriptor, so it ends with the process.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, os::fd::{AsFd, AsRawFd, RawFd}};
 
 use aya::{
-    Ebpf,
-    maps::{HashMap, MapData},
+    Btf, Ebpf,
+    maps::{Array, MapData},
     programs::{
-        KProbe, LinkOrder, ProgramError, RawTracePoint, SchedClassifier, TcAttachType,
+        BtfTracePoint, KProbe, LinkOrder, ProgramError, RawTracePoint, SchedClassifier, TcAttachType,
         kprobe::KProbeLink,
         raw_trace_point::RawTracePointLink,
         tc::{SchedClassifierLink, TcAttachOptions},
+        tp_btf::BtfTracePointLink,
     },
 };
-use podpath_ebpf::settings::device;
+use podpath_ebpf::settings::TC_SLOTS;
 
 use super::{CaptureError, features, maps};
 use crate::trace::{Coverage, IfIndex, MissingProbe, Probe};
@@ -23,6 +24,8 @@ const MAX_TC_DEVICES: usize = 16;
 #[derive(Clone, Copy)]
 enum Site {
     Tracepoint(&'static str),
+    /// Its program can load its arguments' fields directly.
+    TypedTracepoint(&'static str),
     Function(&'static str),
 }
 
@@ -41,8 +44,8 @@ const fn attachment(probe: Probe, program: &'static str, site: Site, optional: b
 /// Nearly free, so always attached.
 const BASIC: [Attachment; 3] = [
     attachment(Probe::Drops, "pp_drop", Site::Tracepoint("kfree_skb"), false),
-    attachment(Probe::Devices, "pp_receive", Site::Tracepoint("netif_receive_skb"), false),
-    attachment(Probe::Devices, "pp_transmit", Site::Tracepoint("net_dev_queue"), false),
+    attachment(Probe::Devices, "pp_receive", Site::TypedTracepoint("netif_receive_skb"), false),
+    attachment(Probe::Devices, "pp_transmit", Site::TypedTracepoint("net_dev_queue"), false),
 ];
 
 /// These slow every packet of the machine a little, so they are attached only while they are needed.
@@ -69,6 +72,7 @@ const DEEP: [Attachment; 16] = [
 #[expect(dead_code, reason = "a link is held only to be dropped, which detaches it")]
 enum Link {
     Tracepoint(RawTracePointLink),
+    TypedTracepoint(BtfTracePointLink),
     Function(KProbeLink),
     Tc(SchedClassifierLink),
 }
@@ -79,6 +83,7 @@ pub struct Watched {
     pub index: IfIndex,
     pub name: String,
     pub is_tunnel: bool,
+    pub is_ethernet: bool,
 }
 
 /// The names of other people's programs on a device of the calling thread's namespace.
@@ -95,7 +100,10 @@ pub fn tcx_programs(device: &str, on_ingress: bool) -> Vec<String> {
 
 pub struct Probes {
     programs: Ebpf,
-    device_map: HashMap<MapData, u32, u32>,
+    /// Only while the basic probes are attached, since it is large.
+    kernel_types: Option<Btf>,
+    tc_slots: Array<MapData, u32>,
+    tunnels: maps::Set,
     has_tcx: bool,
     has_kprobes: bool,
     basic: Vec<Link>,
@@ -106,9 +114,11 @@ pub struct Probes {
 
 impl Probes {
     /// Attaches the basic probes. It fails only if none of them can be.
-    pub fn attach(mut programs: Ebpf, has_tcx: bool, missing: Vec<MissingProbe>) -> Result<Self, CaptureError> {
+    pub fn attach(mut programs: Ebpf, kernel_types: Btf, has_tcx: bool, missing: Vec<MissingProbe>) -> Result<Self, CaptureError> {
         let mut probes = Self {
-            device_map: maps::take(&mut programs, "DEVICES"),
+            kernel_types: Some(kernel_types),
+ tc_slots: maps::take(&mut programs, "TC_DEVICES"),
+ tunnels: maps::Set::new(&mut programs, "TUNNELS"),
             programs,
             has_tcx,
             has_kprobes: features::has_kprobes(),
@@ -124,6 +134,7 @@ impl Probes {
                 Err(error) => failure = Some(error),
             }
         }
+        probes.kernel_types = None;
         if let Some(error) = failure.filter(|_| probes.basic.is_empty()) {
             return Err(error);
         }
@@ -136,9 +147,8 @@ impl Probes {
     }
 
     pub fn coverage(&self) -> Coverage {
-        let with_tc = self.devices.values().filter(|(_, links)| !links.is_empty());
-        Coverage { missing: self.missing.clone(), tc_devices: with_tc.map(|(name, _)| name.clone()).collect() }
-    }
+        Coverage { missing: self.missing.clone(), tc_devices: self.devices.values().map(|(name, _)| name.clone()).collect() }
+}
 
     pub fn set_deep(&mut self, deep: bool) {
         self.deep.drain(..).rev().for_each(drop);
@@ -153,26 +163,32 @@ impl Probes {
 
     /// Moves the tc programs to these devices. The tracepoints cover any that cannot have them.
     pub fn watch(&mut self, wanted: &[Watched]) {
+        self.tunnels.replace(wanted.iter().filter(|device| device.is_tunnel).map(|device| device.index.0).collect());
+        let slot = |index: &IfIndex| index.0 % TC_SLOTS;
         self.devices.retain(|index, _| {
             let keep = wanted.iter().any(|device| device.index == *index);
             if !keep {
-                maps::log_failure(self.device_map.remove(&index.0));
+                maps::log_failure(self.tc_slots.set(slot(index), 0, 0));
             }
             keep
         });
-        for Watched { index, name, is_tunnel } in wanted {
+        for Watched { index, name, .. } in wanted.iter().filter(|device| device.is_ethernet) {
             if let Some((known_name, _)) = self.devices.get_mut(index) {
                 known_name.clone_from(name);
-                continue;
+            } else if self.has_tcx
+                && self.devices.len() < MAX_TC_DEVICES
+                && self.devices.keys().all(|other| slot(other) != slot(index))
+                && let Ok(links) = self.attach_tc(name).inspect_err(|error| log::debug!("tc on {name}: {error}"))
+            {
+                maps::log_failure(self.tc_slots.set(slot(index), index.0, 0));
+                self.devices.insert(*index, (name.clone(), links));
             }
-            let mut links = Vec::new();
-            if self.has_tcx && self.devices.len() < MAX_TC_DEVICES {
-                links = self.attach_tc(name).inspect_err(|error| log::debug!("tc on {name}: {error}")).unwrap_or(links);
-            }
-            let bits = if links.is_empty() { 0 } else { device::HAS_TC } | if *is_tunnel { device::TUNNEL } else { 0 };
-            maps::log_failure(self.device_map.insert(index.0, bits, 0));
-            self.devices.insert(*index, (name.clone(), links));
         }
+    }
+
+    /// It stays open as long as the probes.
+    pub fn drop_program(&self) -> Option<RawFd> {
+        Some(self.programs.program("pp_drop")?.fd().ok()?.as_fd().as_raw_fd())
     }
 
     fn attach_tc(&mut self, device: &str) -> Result<Vec<Link>, ProgramError> {
@@ -194,7 +210,7 @@ impl Probes {
     }
 
     fn try_attach(&mut self, attachment: &Attachment) -> Result<Link, CaptureError> {
-        let (Site::Tracepoint(site) | Site::Function(site)) = attachment.site;
+        let (Site::Tracepoint(site) | Site::TypedTracepoint(site) | Site::Function(site)) = attachment.site;
         log::debug!("attaching {} to {site}", attachment.program);
         self.link(attachment).map_err(|error| {
             let site_is_absent = matches!(&error, ProgramError::SyscallError(call) if call.io_error.kind() == std::io::ErrorKind::NotFound);
@@ -222,6 +238,12 @@ impl Probes {
                 }
                 let id = program.attach(name)?;
                 program.take_link(id).map(Link::Tracepoint)
+            }
+            Site::TypedTracepoint(name) => {
+                let program: &mut BtfTracePoint = program.try_into()?;
+                program.load(name, self.kernel_types.as_ref().expect("only basic probes are typed"))?;
+                let id = program.attach()?;
+                program.take_link(id).map(Link::TypedTracepoint)
             }
             Site::Function(name) => {
                 let program: &mut KProbe = program.try_into()?;

@@ -10,7 +10,7 @@ use aya::{
     maps::{HashMap, MapData},
 };
 use podpath_ebpf::{
-    counter::{Counter, CounterKey, REFRESH_INTERVAL},
+    counter::{Counter, REFRESH_INTERVAL},
     event::{PacketEvent, flag, hook},
 };
 
@@ -18,12 +18,12 @@ use super::{
     clock, decode,
     maps::{self, Plain},
 };
-use crate::trace::{Tally, Time};
+use crate::trace::{Tally, Time, Tuple};
 
 pub struct Tallies {
-    counters: HashMap<MapData, Plain<CounterKey>, Plain<Counter>>,
+    counters: HashMap<MapData, u64, Plain<Counter>>,
     /// When to read which counter, and the packets it had counted when last seen.
-    due: VecDeque<(Time, CounterKey, u64)>,
+    due: VecDeque<(Time, u64, Tuple, u64)>,
 }
 
 impl Tallies {
@@ -32,17 +32,17 @@ impl Tallies {
     }
 
     pub fn note(&mut self, event: &PacketEvent) {
-        if event.flags & flag::COUNTED != 0 && event.hook != hook::DROP {
+        if event.flags & flag::COUNTED != 0 && event.hook != hook::DROP && let Some(tuple) = decode::tuple(&event.headers.tuple) {
             let due = clock::from_kernel(event.time) + Duration::from_nanos(REFRESH_INTERVAL);
-            self.due.push_back((due, event.counter_key(), event.counter.packets));
+            self.due.push_back((due, event.counter_key, tuple, event.counter.packets));
         }
     }
 
     pub fn next_due(&mut self, now: Time) -> Option<Tally> {
-        while let Some((_, key, known)) = self.due.pop_front_if(|(due, ..)| *due <= now) {
-            if let Ok(Plain(counter)) = self.counters.get(&Plain(key), 0)
+        while let Some((_, key, tuple, known)) = self.due.pop_front_if(|(due, ..)| *due <= now) {
+            if let Ok(Plain(counter)) = self.counters.get(&key, 0)
                 && counter.packets != known
-                && let Some(tuple) = decode::tuple(&key.tuple)
+                
             {
                 return Some(Tally {
                     time: clock::from_kernel(counter.last_packet),

@@ -20,8 +20,9 @@ use super::{
     why,
 };
 use crate::{
+    capture::{Capacity, Capture},
     diagnose::{Analysis, Cluster},
-    live::{Depth, Interest, Live},
+    live::{Interest, Live},
     recording::{Output, Recorder, Room},
     view::tui::{Desk, Reply, Request},
 };
@@ -55,11 +56,12 @@ impl Options {
             let (headers, cluster) = (remote.headers(), remote.cluster());
             (Source::Cluster(remote, fleet), headers, cluster)
         } else {
+            let capture = thread::spawn(|| Capture::start(Capacity::WHOLE_NODE));
             let mut survey = common.survey()?;
             let filter = self.filter.resolve(&common.namespace, &mut survey)?;
             let header = recording.iter().map(|_| session::header(&survey, filter.clone())).collect();
-            let live = Live::start(survey, Interest::Flows(filter.clone()))?;
-            (Source::Node(live.into(), Depth::default()), header, Analysis::new(filter).into())
+            let live = Live::start(capture.join().expect("it does not panic")?, survey, Interest::Flows(filter.clone()));
+            (Source::Node(live.into()), header, Analysis::new(filter).into())
         };
         let recorder = recording.map(|(output, room)| Recorder::new(&headers, output, room)).transpose()?;
         let mut session = Session { source, recorder };
@@ -95,11 +97,10 @@ fn show(options: &Options, common: &Common) -> Result<()> {
     let saved_names = &mut saved;
     let beat = move |shared_desk: &Arc<Mutex<Desk>>| {
         let mut desk = shared_desk.lock().expect("the screen did not panic");
-        let (news, now, requests) =
-            (session.poll(&mut desk.cluster), desk.cluster.now, std::mem::take(&mut desk.requests));
+        session.poll(&mut desk.cluster);
+        let requests = std::mem::take(&mut desk.requests);
         desk.replies.extend(session.take_complaints()?.into_iter().map(Reply::Failed));
         drop(desk);
-        session.adapt(&news, now);
         session.write()?;
         for request in requests {
             let (shared, common) = (shared_desk.clone(), common.clone());

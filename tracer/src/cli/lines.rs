@@ -45,7 +45,6 @@ impl Lines {
 
     pub fn poll(&mut self) -> Result<()> {
         let news = self.session.poll(&mut self.cluster);
-        self.session.adapt(&news, self.cluster.now);
         self.session.write()?;
         self.session.take_complaints()?.into_iter().for_each(notice);
         if self.lost_events() > 0 && !std::mem::replace(&mut self.has_reported_loss, true) {

@@ -220,3 +220,13 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
     let is_sensible = |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 366 * 24 * 3600;
     duration.filter(is_sensible).ok_or_else(|| "give a time such as 500ms, 10s or 5m, of at most a year".to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        [false, true].into_iter().for_each(|is_plugin| plugin::adapt(Cli::command(), is_plugin).debug_assert());
+    }
+}

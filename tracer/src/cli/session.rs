@@ -11,11 +11,11 @@ use crate::{
     capture,
     diagnose::{Cluster, Finding, counted},
     flow::Filter,
-    live::{Depth, Live, Survey},
+    live::{Live, Survey},
     node::versions,
     recording::{Header, Output, Recorder, Versions},
     remote::Remote,
-    trace::{NodeState, Record, Time},
+    trace::{NodeState, Record},
     view,
 };
 
@@ -66,7 +66,7 @@ pub fn say_written(output: &Output, what: &str) {
 }
 
 pub enum Source {
-    Node(Box<Live>, Depth),
+    Node(Box<Live>),
     /// The fleet's pods go when it is dropped.
     Cluster(Remote, Arc<Fleet>),
 }
@@ -94,22 +94,14 @@ impl Session {
     /// Takes in what has happened, and returns the new findings. [`Self::write`] must follow.
     pub fn poll(&mut self, cluster: &mut Cluster) -> Vec<Arc<Finding>> {
         match &mut self.source {
-            Source::Node(live, _) => {
+            Source::Node(live) => {
                 live.read(|record| apply(&mut self.recorder, cluster, 0, record));
                 live.inspect(cluster.members[0].analysis.take_requests());
+                live.look_deeper(cluster.members[0].analysis.take_unexplained());
             }
             Source::Cluster(remote, _) => remote.read(|node, record| apply(&mut self.recorder, cluster, node, record)),
         }
         cluster.take_news()
-    }
-
-    /// Attaches the deep probes for a while if a finding could do with them. Other nodes see to that themselves.
-    pub fn adapt(&mut self, news: &[Arc<Finding>], now: Time) {
-        if let Source::Node(live, depth) = &mut self.source
-            && let Some(deep) = depth.update(news.iter().any(|finding| finding.cause.is_general()), now)
-        {
-            live.set_deep(deep);
-        }
     }
 
     /// Why nodes have stopped, once each. It is an error when none is left.

@@ -1,6 +1,6 @@
 //! Keeps one node's state, flows and findings current as records come in.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, net::IpAddr, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 
@@ -9,6 +9,8 @@ use crate::{
     flow::{Filter, Flow, FlowId, Flows, Health, SETTLE},
     trace::{InquiryStep, NetnsId, NodeState, Record, Time},
 };
+
+const MAX_UNEXPLAINED: usize = 64;
 
 /// What a record has led to.
 pub(super) enum Outcome {
@@ -30,6 +32,7 @@ pub struct Analysis {
     findings: HashMap<FlowId, Explained>,
     /// Failures wait a moment, since a drop and the reset about it arrive as separate packets.
     due: VecDeque<(Time, FlowId, u32)>,
+    unexplained: Vec<IpAddr>,
     /// The healthy flows that have been announced, if they are to be.
     announced: Option<HashSet<FlowId>>,
 }
@@ -53,8 +56,7 @@ impl Analysis {
         self.state.apply(&record);
         match record {
             Record::Inquiry(InquiryStep::Done) => {
-                self.inquiry.get_or_insert_default().take(InquiryStep::Done, &self.state);
-                let conclusions = self.inquiry.iter().flat_map(|inquiry| inquiry.conclusions.clone());
+let conclusions = self.inquiry.get_or_insert_default().conclusions.iter().cloned();
                 self.outcomes
                     .extend(conclusions.map(|Conclusion { flow, finding }| Outcome::Found(flow, finding.into())));
             }
@@ -93,6 +95,11 @@ impl Analysis {
     /// The namespaces whose inspection a finding waits for.
     pub fn take_requests(&mut self) -> Vec<NetnsId> {
         self.inspections.take_requests()
+    }
+
+    /// The senders of packets whose failure the deep probes might explain better.
+    pub fn take_unexplained(&mut self) -> Vec<IpAddr> {
+        std::mem::take(&mut self.unexplained)
     }
 
     /// The finding about the flow's latest failure.
@@ -148,9 +155,13 @@ impl Analysis {
             if flow.revision != revision && self.failure_of(id).is_some() {
                 continue;
             }
+            let sender = failure.path.last().packet.tuple.src.address;
             if !self.inspections.are_ready(&self.state, &failure.path, due) {
                 unready.push((due, id, revision));
             } else if let Some(finding) = self.explain(id).filter(|_| self.inquiry.is_none()) {
+                if finding.cause.is_general() && self.unexplained.len() < MAX_UNEXPLAINED {
+ self.unexplained.push(sender);
+}
                 self.outcomes.push(Outcome::Found(Some(id), finding));
             }
         }

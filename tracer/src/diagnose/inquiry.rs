@@ -18,7 +18,6 @@ pub struct Inquiry {
     /// How the name of the next attempt's target was resolved.
     resolution: Option<String>,
     pub conclusions: Vec<Conclusion>,
-    pub is_done: bool,
 }
 
 impl Inquiry {
@@ -79,7 +78,7 @@ impl Inquiry {
                 self.conclusions =
                     doctor::examine(state).into_iter().map(|finding| Conclusion { flow: None, finding }).collect()
             }
-            InquiryStep::Done => self.is_done = true,
+            InquiryStep::Done => {}
         }
     }
 

@@ -21,7 +21,6 @@ pub use analysis::Analysis;
 pub use case::evidence_at;
 pub use causes::dns::NO_SUCH_NAME;
 pub use cluster::{Cluster, FlowRef, FlowSummary, Member, Placement, Tie};
-pub use doctor::examine;
 pub use finding::{Basis, Cause, Conclusion, Evidence, Finding, Verdict};
 pub use hops::{Hop, HopStep};
 pub use ranking::rank;

@@ -1,40 +1,97 @@
-//! When live tracing pays for the deep probes: briefly, after a failure that is not yet explained.
+//! When live tracing pays for the deep probes: after a failure that is not yet explained, until it has happened again.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
-use crate::trace::Time;
+use crate::trace::{Point, Sighting, Time};
 
 /// Long enough for the next retransmission of a stalled handshake.
 const STAY: Duration = Duration::from_secs(5);
-/// So that a failure that never ends keeps them attached for a small share of the time.
+/// So that failures that never end keep them attached for a small share of the time.
 const REST: Duration = Duration::from_secs(55);
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Attach,
+    /// So that the failing flows need not wait for their turn.
+    FollowAnew,
+    Detach,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Detached,
+    Attaching,
+    Attached {
+        since: Time,
+    },
+}
 
 #[derive(Default)]
 pub struct Depth {
-    attached: bool,
-    /// When they were last attached.
-    since: Option<Time>,
+    phase: Phase,
+    /// The senders whose next drop is waited for.
+    awaited: BTreeSet<IpAddr>,
+    rests_until: Time,
 }
 
 impl Depth {
-    /// Returns whether they should be attached, if that has changed.
-    pub fn update(&mut self, saw_unexplained_failure: bool, now: Time) -> Option<bool> {
-        if saw_unexplained_failure && self.since.is_none_or(|since| now.since(since) >= STAY + REST) {
-            self.since = Some(now);
+    pub fn ask_about(&mut self, senders: impl IntoIterator<Item = IpAddr>, now: Time) {
+        if now >= self.rests_until {
+            self.awaited.extend(senders);
         }
-        let wanted = self.since.is_some_and(|since| now.since(since) < STAY);
-        (std::mem::replace(&mut self.attached, wanted) != wanted).then_some(wanted)
+    }
+
+    pub fn note(&mut self, sighting: &Sighting) {
+        if matches!(self.phase, Phase::Attached { since } if since < sighting.time)
+            && matches!(sighting.point, Point::Drop(_))
+            && sighting.followed
+        {
+            self.awaited.remove(&sighting.packet.tuple.src.address);
+        }
+    }
+
+    /// `is_settled` if the last step has taken effect.
+    pub fn next_step(&mut self, is_settled: bool, now: Time) -> Option<Step> {
+        let step;
+        (self.phase, step) = match self.phase {
+            Phase::Detached if !self.awaited.is_empty() => (Phase::Attaching, Step::Attach),
+            Phase::Attaching if is_settled => (Phase::Attached { since: now }, Step::FollowAnew),
+            Phase::Attached { since } if self.awaited.is_empty() || now.since(since) >= STAY => {
+                self.awaited.clear();
+                self.rests_until = now + REST;
+                (Phase::Detached, Step::Detach)
+            }
+            _ => return None,
+        };
+        Some(step)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Step::*, *};
+    use crate::{testing::*, trace::{Content, Protocol}};
+
+    /// From second 2 on, a failure is reported every second. `is_repeated` if its sender's drops go on too.
+    fn steps(is_repeated: bool) -> Vec<(u64, Step)> {
+        let (mut depth, packet) = (Depth::default(), packet(tuple(Protocol::Udp, "10.0.0.1:5", "10.0.0.2:6"), Content::Udp, 8));
+        let step = |second| {
+            let now = Time::default() + Duration::from_secs(second);
+            depth.ask_about([packet.tuple.src.address], now);
+            depth.note(&Sighting { time: now, followed: is_repeated, ..sighting(NODE, UPLINK, dropped(None, None), packet) });
+            Some((second, depth.next_step(true, now)?))
+        };
+        (2..64).filter_map(step).collect()
+    }
 
     #[test]
-    fn a_failure_that_never_ends_is_probed_once_a_minute() {
-        let mut depth = Depth::default();
-        let change = |second| Some((second, depth.update(second >= 2, Time::default() + Duration::from_secs(second))?));
-        assert_eq!((0..70).filter_map(change).collect::<Vec<_>>(), [(2, true), (7, false), (62, true), (67, false)]);
+    fn the_probes_go_once_the_drop_has_been_seen_again_and_return_a_minute_later() {
+        assert_eq!(steps(true), [(2, Attach), (3, FollowAnew), (4, Detach), (59, Attach), (60, FollowAnew), (61, Detach)]);
+    }
+
+    #[test]
+    fn they_wait_only_so_long() {
+        assert_eq!(steps(false), [(2, Attach), (3, FollowAnew), (8, Detach), (63, Attach)]);
     }
 }

@@ -10,15 +10,15 @@ mod origin;
 mod survey;
 mod watch;
 
-use std::{collections::BTreeSet, sync::mpsc, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::mpsc, time::Duration};
 
 pub use connection::Connection;
-pub use depth::Depth;
 pub use origin::{Origin, locate};
 pub use survey::Survey;
 
+use self::depth::{Depth, Step};
 use crate::{
-    capture::{Capacity, Capture, CaptureError},
+    capture::{self, Capture},
     flow::Filter,
     kube::api::ApiFeed,
     trace::{NetnsId, NodeState, Protocol, Record, Selection},
@@ -35,6 +35,7 @@ pub enum Interest {
 pub struct Live {
     capture: Capture,
     interest: Interest,
+    depth: Depth,
     api: Option<ApiFeed>,
     state: NodeState,
     /// Records that the consumer has yet to see.
@@ -45,16 +46,12 @@ pub struct Live {
 
 impl Live {
     /// Returns once every probe is attached.
-    pub fn start(mut survey: Survey, interest: Interest) -> Result<Self, CaptureError> {
-        let capture = Capture::start(match interest {
-            Interest::Flows(_) => Capacity::WHOLE_NODE,
-            Interest::Connection(_) => Capacity::ONE_CONNECTION,
-        })?;
+    pub fn start(capture: Capture, mut survey: Survey, interest: Interest) -> Self {
         let (state, backlog, api) = (survey.state().clone(), survey.take_records(), survey.api.take());
         let (sender, updates) = mpsc::channel();
         let requests = survey.inspector().spawn(sender.clone());
         watch::spawn(survey, sender);
-        let mut live = Self { capture, interest, api, state, backlog, updates, requests };
+        let mut live = Self { capture, interest, depth: Depth::default(), api, state, backlog, updates, requests };
         live.aim();
         if let Interest::Connection(_) = live.interest {
             live.capture.observe_thread(nix::unistd::gettid());
@@ -63,15 +60,23 @@ impl Live {
         let coverage = Record::Coverage(live.capture.settle().unwrap_or_default());
         live.state.apply(&coverage);
         live.backlog.push(coverage);
-        Ok(live)
+        live
     }
 
     pub fn state(&self) -> &NodeState {
         &self.state
     }
 
-    pub fn set_deep(&mut self, deep: bool) {
-        self.capture.set_deep(deep);
+    /// Attaches the deep probes for a while, to see why these senders' packets fail.
+    pub fn look_deeper(&mut self, senders: impl IntoIterator<Item = IpAddr>) {
+        let now = capture::now();
+        self.depth.ask_about(senders, now);
+        match self.depth.next_step(self.capture.is_settled(), now) {
+            Some(Step::Attach) => self.capture.set_deep(true),
+            Some(Step::FollowAnew) => self.capture.follow_anew(),
+            Some(Step::Detach) => self.capture.set_deep(false),
+            None => {}
+        }
     }
 
     /// Moves the interest in one connection to this one.
@@ -105,7 +110,12 @@ impl Live {
         if changed {
             self.aim();
         }
-        self.capture.read(&mut sink);
+        self.capture.read(&mut |record| {
+            if let Record::Sighting(sighting) = &record {
+                self.depth.note(sighting);
+            }
+            sink(record);
+        });
     }
 
     fn aim(&mut self) {

@@ -86,7 +86,7 @@ impl Stream {
             .batch
             .as_slice()
             .iter()
-            .find_map(|record| if let Record::Tick(time) = record { Some(*time) } else { None });
+            .find_map(Record::tick);
         Some(tick.or(self.span.map(|(_, latest)| latest)).unwrap_or_default())
     }
 }
@@ -118,7 +118,7 @@ impl Playback {
         {
             watch(node, &record, cluster);
             stream.events += u64::from(record.is_event());
-            let tick = if let Record::Tick(time) = record { Some(time) } else { None };
+            let tick = record.tick();
             cluster.apply(node, record);
             if let Some(time) = tick {
                 stream.span = Some((stream.span.map_or(time, |(first, _)| first), time));

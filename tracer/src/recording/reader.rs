@@ -90,7 +90,7 @@ impl Recording {
         let file = Arc::new(file);
         let open_part = |(part, header)| {
             let mut reader = Reader::new(FromStart(file.clone(), 0), part)?;
-            let first_tick = reader.find_map(|record| if let Record::Tick(time) = record { Some(time) } else { None });
+            let first_tick = reader.find_map(|record| record.tick());
             Ok(Self {
                 first_tick: first_tick.ok_or(reader.ending.unwrap_or(Ending::Cut))?,
                 header,

@@ -40,10 +40,6 @@ pub struct Feed {
     stop: watch::Sender<()>,
 }
 
-fn tick(record: &Record) -> Option<Time> {
-    if let Record::Tick(time) = record { Some(*time) } else { None }
-}
-
 impl Feed {
     /// Returns once podpath traces there. The arguments must make it write a recording to stdout.
     pub fn start(outpost: Outpost, arguments: &[String]) -> Result<Self> {
@@ -54,7 +50,7 @@ impl Feed {
         let (mut first, mut ticks) = (Vec::new(), None);
         while ticks.is_none() || !reader.is_between_blocks() {
             let Some(record) = reader.next() else { return Err(anyhow!(complain())) };
-            ticks = tick(&record).map(|time| (ticks.map_or(time, |(first, _)| first), time)).or(ticks);
+            ticks = record.tick().map(|time| (ticks.map_or(time, |(first, _)| first), time)).or(ticks);
             first.push(record);
         }
         // podpath started after it was launched, and at least this long ago. That needs no clock of the node's.
@@ -68,7 +64,7 @@ impl Feed {
         thread::spawn(move || {
             let mut batch = Vec::new();
             for record in first.into_iter().chain(&mut reader) {
-                if tick(batch.push_mut(record)).is_some() {
+                if batch.push_mut(record).tick().is_some() {
                     sender.send(Message::Batch(std::mem::take(&mut batch))).ok()?;
                 }
             }
@@ -132,7 +128,7 @@ impl Feed {
             }
             self.last_heard = Instant::now();
         }
-        self.latest = self.next.last().and_then(tick).unwrap_or(self.latest);
+        self.latest = self.next.last().and_then(Record::tick).unwrap_or(self.latest);
         Some(self.latest)
     }
 

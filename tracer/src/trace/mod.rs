@@ -78,6 +78,10 @@ pub enum Record {
 }
 
 impl Record {
+    pub fn tick(&self) -> Option<Time> {
+        if let Self::Tick(time) = self { Some(*time) } else { None }
+    }
+
     /// Whether a probe made it.
     pub fn is_event(&self) -> bool {
         matches!(self, Self::Sighting(_) | Self::Verdict(_) | Self::RuleActed { .. } | Self::Route(_) | Self::Tally(_))

@@ -64,11 +64,10 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
             }
         },
     };
-    let basics = [("kube-system/kube-dns:53", Protocol::Udp)]
-        .map(|(name, protocol)| (name.parse().expect("it is a target"), protocol));
-    let targets = target.clone().map_or(basics, |target| [(target, protocol)]);
-    let backends: Vec<_> =
-        targets.iter().flat_map(|(target, protocol)| directory.backends(target, &home, *protocol)).collect();
+    let backends = match &target {
+        Some(target) => directory.backends(target, &home, protocol),
+        None => directory.backends(&"kube-system/kube-dns:53".parse()?, &home, Protocol::Udp),
+    };
     let involved = if common.cluster.node.is_empty() {
         backends.iter().map(|(_, node)| node.clone()).collect()
     } else {

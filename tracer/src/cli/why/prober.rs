@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Asker, Minutes};
 use crate::{
-    capture,
+    capture::{self, Capacity, Capture},
     diagnose::Verdict,
     kube::Resolver,
     live::{Connection, Interest, Live, dns},
@@ -33,9 +33,10 @@ impl Prober {
         let header = Minutes::header(&survey, output);
         // No port has the number 1 until the first connection has its own.
         let mut live = Live::start(
+Capture::start(Capacity::ONE_CONNECTION)?,
             survey,
             Interest::Connection(Selection { addresses: own, ports: vec![1], protocols: Vec::new(), follow_all: true }),
-        )?;
+        );
         let mut minutes = Minutes::new(header)?;
         live.read(|record| minutes.apply(record));
         Ok(Self { live, minutes, netns, source: label, timeout, reachable: addresses })

@@ -1,0 +1,78 @@
+//! Whether the filter admits a packet's flow. Both answers are remembered, since working one out takes several lookups.
+
+use aya_ebpf::{
+    bindings::{BPF_ANY, BPF_F_NO_PREALLOC},
+    macros::map,
+    maps::{Array, LpmTrie, LruHashMap, lpm_trie::Key},
+};
+use podpath_ebpf::{
+    event::{PacketEvent, flag, hook},
+    headers::{Address, Tuple, tcp},
+    key::Ends,
+    settings::Settings,
+};
+
+use crate::{kernel::Skb, maps::SIZED_BY_LOADER};
+
+const SLOT_BITS: u32 = 14;
+
+#[map]
+static ADDRESSES: LpmTrie<Address, u32> = LpmTrie::with_max_entries(16384, BPF_F_NO_PREALLOC);
+/// Flows in every form that NAT gave them, so that their replies and later packets are admitted before and after it.
+#[map]
+static ADMITTED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
+/// Flows outside the filter. A collision only means that the next packet is matched the slow way.
+#[map]
+static OUTSIDE: Array<u64> = Array::with_max_entries(1 << SLOT_BITS, 0);
+
+#[inline(always)]
+fn slot(flow: u64) -> Option<&'static mut u64> {
+    // SAFETY: array entries live as long as the program, and a word is written whole.
+    OUTSIDE.get_ptr_mut((flow >> (64 - SLOT_BITS)) as u32).map(|slot| unsafe { &mut *slot })
+}
+
+#[inline(always)]
+pub fn admits(event: &mut PacketEvent, flow: u64, settings: &Settings) -> bool {
+    if !settings.admits_protocol(event.headers.tuple.protocol) {
+        return false;
+    }
+    let Some(slot) = slot(flow).filter(|_| settings.filters()) else { return true };
+    let (outside, is_followed) = (flow ^ settings.filter_version, event.flags & flag::FOLLOWED != 0);
+    // Conntrack may know more about these than it did about the packet that was turned away.
+    let is_routine =
+        !is_followed && event.hook != hook::DROP && event.headers.tcp_flags & tcp::SYN == 0 && settings.follow_all == 0;
+    if *slot == outside && is_routine {
+        return false;
+    }
+    if *slot != outside && ADMITTED.get_ptr(flow).is_some() {
+        return true;
+    }
+    if !is_followed && !matches(&event.headers.tuple, settings) {
+        Skb(event.skb).read_conntrack(event);
+        let tracked = event.original.protocol != 0;
+        if !(tracked && (matches(&event.original, settings) || matches(&event.reply, settings))) {
+            *slot = outside;
+            return false;
+        }
+        remember(&event.original, settings);
+        remember(&event.reply, settings);
+    }
+    remember(&event.headers.tuple, settings);
+    true
+}
+
+#[inline(never)]
+fn matches(tuple: &Tuple, settings: &Settings) -> bool {
+    let listed = |address: Address| ADDRESSES.get(Key::new(128, address)).is_some();
+    settings.admits_ports(tuple) && (settings.by_address == 0 || listed(tuple.src) || listed(tuple.dst))
+}
+
+#[inline(never)]
+fn remember(tuple: &Tuple, settings: &Settings) {
+    let flow = Ends::of(tuple, settings.key_secret).flow();
+    // A failed insert only means that the next packet is matched the slow way.
+    let _ = ADMITTED.insert(flow, 1, BPF_ANY.into());
+    if let Some(slot) = slot(flow) {
+        *slot = 0;
+    }
+}
