@@ -5,7 +5,10 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use aya::{
     Ebpf, EbpfLoader,
-    programs::{CgroupAttachMode, CgroupSockAddr, LinkOrder, SchedClassifier, TcAttachType, tc::{TcAttachOptions, qdisc_add_clsact}},
+    programs::{
+        CgroupAttachMode, CgroupSockAddr, LinkOrder, SchedClassifier, TcAttachType,
+        tc::{TcAttachOptions, qdisc_add_clsact},
+    },
 };
 use nix::net::if_::if_nametoindex;
 use serde::Deserialize;

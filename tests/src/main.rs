@@ -122,6 +122,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
         }
     }
     let one_by_one = Arguments { test_threads: Some(1), ..arguments.clone() };
-    let conclusions = [(&one_by_one, first), (arguments, trials), (&one_by_one, last)].map(|(arguments, trials)| libtest_mimic::run(arguments, trials));
+    let conclusions = [(&one_by_one, first), (arguments, trials), (&one_by_one, last)]
+        .map(|(arguments, trials)| libtest_mimic::run(arguments, trials));
     Ok(if conclusions.iter().any(|conclusion| conclusion.has_failed()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

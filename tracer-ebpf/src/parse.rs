@@ -74,7 +74,8 @@ impl Snap {
     #[inline(always)]
     fn try_parse(&mut self, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
         (headers.outer.protocol, headers.outer_is_quoted) = (0, 0);
-        self.through_tunnel(0, settings, headers).then_some(())?;
+        // Most packets have only this layer, so it is parsed in line: a return is slow where the CPU must not predict it.
+        (self.network_layer(0, headers) && self.through_tunnel(settings, headers)).then_some(())?;
         (headers.seq, headers.ack, headers.digest, headers.tcp_flags) = (0, 0, 0, 0);
         match headers.tuple.protocol {
             protocol::TCP => self.tcp(self.transport(), headers),
@@ -84,17 +85,19 @@ impl Snap {
         }
     }
 
-    /// Parses the IP header at `start` and, if that packet is VXLAN, the one inside it.
-    #[inline(never)]
-    fn through_tunnel(&mut self, start: u32, settings: &ParseSettings, headers: &mut Headers) -> bool {
-        if !self.network_layer(start, headers) {
-            return false;
-        }
+    /// If the layer parsed last is VXLAN, parses the IP header inside it.
+    #[inline(always)]
+    fn through_tunnel(&mut self, settings: &ParseSettings, headers: &mut Headers) -> bool {
         let Some(vni) = self.vxlan_id(self.transport(), settings, &mut headers.tuple) else { return true };
         (headers.outer, headers.vni) = (headers.tuple, vni);
         let inner = self.transport() + (UdpHdr::LEN + VxlanHdr::LEN + EthHdr::LEN) as u32;
         let is_ip = self.at(inner - 2).is_some_and(|kind| matches!(u16::from_be_bytes(*kind), 0x0800 | 0x86dd));
-        is_ip && self.network_layer(inner, headers)
+        is_ip && self.inner_layer(inner, headers)
+    }
+
+    #[inline(never)]
+    fn inner_layer(&mut self, start: u32, headers: &mut Headers) -> bool {
+        self.network_layer(start, headers)
     }
 
     /// The offset goes through memory, where the verifier does not track it. In a register, each range that it can
@@ -105,8 +108,8 @@ impl Snap {
         unsafe { core::ptr::read_volatile(&raw const self.transport) }.into()
     }
 
-    /// Sets `transport`, and leaves the bytes from there on in `headers.payload`. One copy serves every layer.
-    #[inline(never)]
+    /// Sets `transport`, and leaves the bytes from there on in `headers.payload`.
+    #[inline(always)]
     fn network_layer(&mut self, start: u32, headers: &mut Headers) -> bool {
         let transport = match self.at::<[u8; 1]>(start).map(|[first]| first >> 4) {
             Some(4) => self.ipv4(start, headers),
@@ -236,7 +239,7 @@ impl Snap {
         headers.reporter = headers.tuple.src;
         let own = (headers.ip_id, headers.length, headers.payload, headers.ttl);
         let was_wrapped = headers.outer.protocol != 0;
-        self.through_tunnel(start, settings, headers).then_some(())?;
+        (self.inner_layer(start, headers) && self.through_tunnel(settings, headers)).then_some(())?;
         // An error about a tunnel's outer packet is an answer to the flow inside.
         if !was_wrapped {
             (headers.outer, headers.outer_is_quoted) = (headers.outer.reversed(), 1);

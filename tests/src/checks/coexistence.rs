@@ -1,6 +1,9 @@
 //! podpath and other people's tc programs get along, whoever comes first.
 
-use std::{net::{TcpListener, TcpStream}, time::Duration};
+use std::{
+    net::{TcpListener, TcpStream},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
@@ -24,14 +27,16 @@ fn must_see_both_ways(tracer: &mut Tracer, target: &str, device: &str) -> Result
 
 pub fn other_tc_programs() -> Result<()> {
     let _lab = Lab::build("eni")?;
-    
+
     let _server = Namespace("orders").enter(|| Ok(TcpListener::bind("0.0.0.0:5432")?))?;
     let is_reached = || {
         let target = "10.0.2.20:5432".parse()?;
         Namespace("cart").enter(|| Ok(TcpStream::connect_timeout(&target, Duration::from_secs(1)).is_ok()))
     };
     ensure!(is_reached()?, "only the program should block it");
-    for (position, comes_first) in Position::available().into_iter().flat_map(|position| [(position, true), (position, false)]) {
+    for (position, comes_first) in
+        Position::available().into_iter().flat_map(|position| [(position, true), (position, false)])
+    {
         let attach = || Namespace("n1").enter(|| datapath::police("eth1", position));
         let early = comes_first.then(attach).transpose()?;
         let mut tracer = Tracer::start("n1", "--all")?;

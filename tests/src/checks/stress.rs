@@ -97,7 +97,12 @@ pub fn loss_is_counted_exactly() -> Result<()> {
     let _lab = Lab::build("eni")?;
     Namespace("n1").shell("iptables-nft -t raw -A PREROUTING -p udp -j NOTRACK")?;
     let (server, path) = (loads::socket("web", 7000)?, recordings::new_path());
-    let send = |port| loads::socket("cart", port)?.send_to(b"x", "10.0.1.11:7000").and_then(|_| server.recv(&mut [0])).map_err(anyhow::Error::from);
+    let send = |port| {
+        loads::socket("cart", port)?
+            .send_to(b"x", "10.0.1.11:7000")
+            .and_then(|_| server.recv(&mut [0]))
+            .map_err(anyhow::Error::from)
+    };
     // Neighbours are resolved before podpath looks.
     send(9999)?;
     let tracer = Tracer::start("n1", &format!("record --port 7000 -o {}", path.display()))?;

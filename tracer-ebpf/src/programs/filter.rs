@@ -12,7 +12,7 @@ use podpath_ebpf::{
     settings::Settings,
 };
 
-use crate::{kernel::Skb, maps::SIZED_BY_LOADER};
+use crate::{details::SkbCopy, kernel::Skb, maps::SIZED_BY_LOADER};
 
 const SLOT_BITS: u32 = 14;
 
@@ -32,7 +32,7 @@ fn slot(flow: u64) -> Option<&'static mut u64> {
 }
 
 #[inline(always)]
-pub fn admits(event: &mut PacketEvent, flow: u64, settings: &Settings) -> bool {
+pub fn admits(event: &mut PacketEvent, skb: &mut SkbCopy, flow: u64, settings: &Settings) -> bool {
     if !settings.admits_protocol(event.headers.tuple.protocol) {
         return false;
     }
@@ -48,7 +48,8 @@ pub fn admits(event: &mut PacketEvent, flow: u64, settings: &Settings) -> bool {
         return true;
     }
     if !is_followed && !matches(&event.headers.tuple, settings) {
-        Skb(event.skb).read_conntrack(event);
+        skb.take(Skb(event.skb));
+        skb.read_conntrack(event);
         let tracked = event.original.protocol != 0;
         if !(tracked && (matches(&event.original, settings) || matches(&event.reply, settings))) {
             *slot = outside;

@@ -72,4 +72,3 @@ pub fn stop(skb: Skb) {
         slot.skb = 0;
     }
 }
-

@@ -4,6 +4,7 @@
 #![feature(asm_experimental_arch)]
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a map key passed by value is copied to the small stack")]
 
+mod details;
 mod filter;
 mod follow;
 mod handover;

@@ -12,7 +12,7 @@ use podpath_ebpf::{
     settings::Settings,
 };
 
-use crate::report;
+use crate::{details::SkbCopy, report};
 
 pub const SIZED_BY_LOADER: u32 = 0;
 
@@ -52,6 +52,8 @@ pub struct Scratch {
     pub event: PacketEvent,
     pub snap: Snap,
     busy: u64,
+    /// Last, so that the verifier refuses a kernel whose skb would not fit.
+    pub copy: SkbCopy,
 }
 
 #[inline(always)]
@@ -72,7 +74,7 @@ pub fn with_scratch(program: Program, fill: impl FnOnce(&mut Scratch) -> bool) -
             return false;
         }
         busy.write_volatile(1);
-        let reported = fill(&mut *scratch) && report::consider(program);
+        let reported = fill(&mut *scratch) && report::consider(program, scratch);
         busy.write_volatile(0);
         reported
     }

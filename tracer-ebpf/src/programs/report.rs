@@ -1,7 +1,7 @@
 //! What happens to a packet once its first bytes are in a program's scratch space: parse, filter, count, report.
 //!
-//! The three stages are global functions, which take no pointers. The verifier checks such a function once, but a
-//! static one again for every way to reach it, and that made podpath several times slower to start.
+//! The first and last stages are global functions, which take no pointers. The verifier checks such a function once,
+//! but a static one again for every way to reach it, and that would make podpath several times slower to start.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_ktime_get_ns};
 use aya_log_ebpf::debug;
@@ -32,9 +32,10 @@ pub fn now() -> u64 {
 
 /// Returns whether the packet was reported. It is counted if the event has the flag `COUNTED`.
 #[inline(always)]
-pub fn consider(program: Program) -> bool {
-    let program = program as u32;
-    pp_parse(program) != 0 && pp_select(program) != 0 && pp_report(program) != 0
+pub fn consider(program: Program, scratch: *mut Scratch) -> bool {
+    let Some(settings) = settings() else { return false };
+    // SAFETY: the caller holds this scratch space, and the borrow ends before the next stage takes its own.
+    pp_parse(program as u32) != 0 && select(unsafe { &mut *scratch }, settings) && pp_report(program as u32) != 0
 }
 
 #[inline(always)]
@@ -55,23 +56,19 @@ extern "C" fn pp_parse(program: u32) -> u32 {
     })
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn pp_select(program: u32) -> u32 {
-    stage(program, |scratch, settings| {
-        let event = &mut scratch.event;
-        if follow::is_followed(event) {
-            event.flags |= flag::FOLLOWED;
-        } else if event.netns == 0 || event.flags & flag::COUNTED == 0 && settings.follow_all == 0 {
-            return false;
-        }
-        let ends = Ends::of(&event.headers.tuple, settings.key_secret);
-        if !filter::admits(event, ends.flow(), settings) {
-            return false;
-        }
-        event.time = now();
-        event.flags & flag::COUNTED == 0 || count(event, ends, settings)
-    })
+#[inline(always)]
+fn select(Scratch { event, copy, .. }: &mut Scratch, settings: &Settings) -> bool {
+    if follow::is_followed(event) {
+        event.flags |= flag::FOLLOWED;
+    } else if event.netns == 0 || event.flags & flag::COUNTED == 0 && settings.follow_all == 0 {
+        return false;
+    }
+    let ends = Ends::of(&event.headers.tuple, settings.key_secret);
+    if !filter::admits(event, copy, ends.flow(), settings) {
+        return false;
+    }
+    event.time = now();
+    event.flags & flag::COUNTED == 0 || count(event, ends, settings)
 }
 
 /// Returns whether the packet is to be reported.
@@ -95,7 +92,8 @@ fn count(event: &mut PacketEvent, ends: Ends, settings: &Settings) -> bool {
         || event.hook == hook::DROP
         || !counter.was_followed_since(settings.follow_anew);
     let followed = event.flags & flag::FOLLOWED != 0;
-    let is_reported = (notable || followed) && counter.take_allowance(event.time) || followed || settings.follow_all != 0;
+    let is_reported =
+        (notable || followed) && counter.take_allowance(event.time) || followed || settings.follow_all != 0;
     if is_reported {
         event.counter = *counter;
     }
@@ -106,8 +104,8 @@ fn count(event: &mut PacketEvent, ends: Ends, settings: &Settings) -> bool {
 #[inline(never)]
 extern "C" fn pp_report(program: u32) -> u32 {
     stage(program, |scratch, settings| {
-        let event = &mut scratch.event;
-        let skb = Skb(event.skb);
+        let (event, skb) = (&mut scratch.event, &mut scratch.copy);
+        skb.take(Skb(event.skb));
         // A device takes its tc programs along to another namespace.
         if event.flags & flag::BY_TC != 0 && skb.device().namespace() != settings.node {
             return false;

@@ -66,7 +66,8 @@ pub struct Controls {
 impl Controls {
     pub fn new(programs: &mut Ebpf) -> Self {
         let mut settings = Settings::zeroed();
-        [settings.parse.digest_secret, settings.key_secret] = [(); 2].map(|()| getrandom::u64().expect("Linux has getrandom"));
+        [settings.parse.digest_secret, settings.key_secret] =
+            [(); 2].map(|()| getrandom::u64().expect("Linux has getrandom"));
         Self {
             settings,
             settings_map: take(programs, "SETTINGS"),

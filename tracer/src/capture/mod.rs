@@ -18,7 +18,10 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use nix::{
-    sys::{prctl, resource::{RLIM_INFINITY, Resource, setrlimit}},
+    sys::{
+        prctl,
+        resource::{RLIM_INFINITY, Resource, setrlimit},
+    },
     unistd::Pid,
 };
 use podpath_ebpf::layout::Layout;
@@ -82,13 +85,16 @@ impl Capture {
         // The allocator would keep what starting needs resident, in huge pages that are mostly empty.
         let _ = prctl::set_thp_disable(true);
         log::debug!("reading the kernel's types at {:?}", now());
-        let kernel_types = thread::spawn(aya::Btf::from_sys_fs);
         let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
         let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
         let has_drop_reasons = features::has_drop_reasons(&btf);
         let layout =
             Layout::resolve(|path| btf.bit_offset(path), has_drop_reasons).map_err(CaptureError::MissingField)?;
-        let has_tcx = features::has_tcx(&btf);
+        let (has_tcx, decoder) = (features::has_tcx(&btf), Decoder::new(&btf));
+        // aya reads the types twice more. Each copy is large, so it is given back before the next is made.
+        drop(btf);
+        drop(file);
+        mimalloc::collect(true);
 
         // Linux 5.10 charges maps to this limit. If it cannot be lifted, the load says so.
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
@@ -111,8 +117,10 @@ impl Capture {
         let controls = Controls::new(&mut programs);
         let tallies = Tallies::new(&mut programs);
         let logger = EbpfLogger::init(&mut programs).expect("the log map is built in");
-        let kernel_types = kernel_types.join().expect("it does not panic").map_err(|_| CaptureError::BadBtf)?;
+        mimalloc::collect(true);
+        let kernel_types = aya::Btf::from_sys_fs().map_err(|_| CaptureError::BadBtf)?;
         let mut probes = Probes::attach(programs, kernel_types, has_tcx, limits(has_drop_reasons))?;
+        mimalloc::collect(true);
         let loss = Loss::new(lost, probes.drop_program());
         thread::spawn(move || {
             for job in inbox {
@@ -120,17 +128,7 @@ impl Capture {
                 let _ = outbox.send(probes.coverage());
             }
         });
-        Ok(Self {
-            events,
-            loss,
-            controls,
-            decoder: Decoder::new(&btf),
-            tallies,
-            logger,
-            jobs,
-            unfinished_jobs: 0,
-            coverage,
-        })
+        Ok(Self { events, loss, controls, decoder, tallies, logger, jobs, unfinished_jobs: 0, coverage })
     }
 
     /// Points the programs at the node as it is now.

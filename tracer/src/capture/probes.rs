@@ -1,6 +1,9 @@
 //! Attaches and detaches the programs. Every attachment is a file descriptor, so it ends with the process.
 
-use std::{collections::BTreeMap, os::fd::{AsFd, AsRawFd, RawFd}};
+use std::{
+    collections::BTreeMap,
+    os::fd::{AsFd, AsRawFd, RawFd},
+};
 
 use aya::{
     Btf, Ebpf,
@@ -114,11 +117,16 @@ pub struct Probes {
 
 impl Probes {
     /// Attaches the basic probes. It fails only if none of them can be.
-    pub fn attach(mut programs: Ebpf, kernel_types: Btf, has_tcx: bool, missing: Vec<MissingProbe>) -> Result<Self, CaptureError> {
+    pub fn attach(
+        mut programs: Ebpf,
+        kernel_types: Btf,
+        has_tcx: bool,
+        missing: Vec<MissingProbe>,
+    ) -> Result<Self, CaptureError> {
         let mut probes = Self {
             kernel_types: Some(kernel_types),
- tc_slots: maps::take(&mut programs, "TC_DEVICES"),
- tunnels: maps::Set::new(&mut programs, "TUNNELS"),
+            tc_slots: maps::take(&mut programs, "TC_DEVICES"),
+            tunnels: maps::Set::new(&mut programs, "TUNNELS"),
             programs,
             has_tcx,
             has_kprobes: features::has_kprobes(),
@@ -147,8 +155,11 @@ impl Probes {
     }
 
     pub fn coverage(&self) -> Coverage {
-        Coverage { missing: self.missing.clone(), tc_devices: self.devices.values().map(|(name, _)| name.clone()).collect() }
-}
+        Coverage {
+            missing: self.missing.clone(),
+            tc_devices: self.devices.values().map(|(name, _)| name.clone()).collect(),
+        }
+    }
 
     pub fn set_deep(&mut self, deep: bool) {
         self.deep.drain(..).rev().for_each(drop);

@@ -32,7 +32,10 @@ impl Tallies {
     }
 
     pub fn note(&mut self, event: &PacketEvent) {
-        if event.flags & flag::COUNTED != 0 && event.hook != hook::DROP && let Some(tuple) = decode::tuple(&event.headers.tuple) {
+        if event.flags & flag::COUNTED != 0
+            && event.hook != hook::DROP
+            && let Some(tuple) = decode::tuple(&event.headers.tuple)
+        {
             let due = clock::from_kernel(event.time) + Duration::from_nanos(REFRESH_INTERVAL);
             self.due.push_back((due, event.counter_key, tuple, event.counter.packets));
         }
@@ -42,7 +45,6 @@ impl Tallies {
         while let Some((_, key, tuple, known)) = self.due.pop_front_if(|(due, ..)| *due <= now) {
             if let Ok(Plain(counter)) = self.counters.get(&key, 0)
                 && counter.packets != known
-                
             {
                 return Some(Tally {
                     time: clock::from_kernel(counter.last_packet),

@@ -60,7 +60,8 @@ impl Options {
             let mut survey = common.survey()?;
             let filter = self.filter.resolve(&common.namespace, &mut survey)?;
             let header = recording.iter().map(|_| session::header(&survey, filter.clone())).collect();
-            let live = Live::start(capture.join().expect("it does not panic")?, survey, Interest::Flows(filter.clone()));
+            let live =
+                Live::start(capture.join().expect("it does not panic")?, survey, Interest::Flows(filter.clone()));
             (Source::Node(live.into()), header, Analysis::new(filter).into())
         };
         let recorder = recording.map(|(output, room)| Recorder::new(&headers, output, room)).transpose()?;

@@ -1,8 +1,10 @@
 //! `podpath report`.
 
 use std::{
-    io::{self, BufWriter, IsTerminal, Seek, Write},
+    io::{self, BufWriter, IsTerminal, Read, Seek, Write},
     path::PathBuf,
+    sync::mpsc,
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +12,7 @@ use clap::Args;
 
 use super::{Common, Exit, Format, answer, notice, print};
 use crate::{
+    diagnose::FlowSummary,
     playback::{Report, Timeline},
     recording::{Ending, MAX_NODES, Recording},
     view,
@@ -47,20 +50,28 @@ impl Files {
     }
 }
 
+/// JSON lists the flows after the findings, which are known last.
+fn spool(batches: mpsc::Receiver<Vec<FlowSummary>>) -> io::Result<impl Read> {
+    let mut file = BufWriter::new(tempfile::spooled_tempfile(FLOWS_IN_MEMORY_BYTES));
+    for (index, flow) in batches.into_iter().flatten().enumerate() {
+        write!(file, "{}\n    {}", if index == 0 { "" } else { "," }, view::json::line(&flow))?;
+    }
+    file.rewind()?;
+    Ok(file.into_inner()?)
+}
+
 pub fn run(mut files: Files, common: &Common) -> Result<Exit> {
     ensure!(
         common.format != Format::Pcapng || !io::stdout().is_terminal(),
         "pcapng is binary. Send it to a file, or to `tshark -r -`"
     );
     let timeline = files.line_up()?;
-    let (mut flows, mut separator, mut spooled) =
-        (BufWriter::new(tempfile::spooled_tempfile(FLOWS_IN_MEMORY_BYTES)), "", Ok(()));
-    let report = Report::read(&timeline, |flow| {
-        if common.format == Format::Json && spooled.is_ok() {
-            spooled = write!(flows, "{}\n    {}", std::mem::replace(&mut separator, ","), view::json::line(flow));
-        }
-    })?;
-    spooled.and_then(|()| flows.rewind()).context("cannot keep the list of flows in a temporary file; set TMPDIR")?;
+    let (sender, batches) = mpsc::sync_channel(4);
+    let spooler = thread::spawn(|| spool(batches));
+    // If it has failed, its result says why.
+    let report = Report::read(&timeline, move |flows| _ = (common.format == Format::Json).then(|| sender.send(flows)))?;
+    let spooled = spooler.join().expect("it does not panic");
+    let mut flows = spooled.context("cannot keep the list of flows in a temporary file; set TMPDIR")?;
     for (path, about) in files.paths.iter().zip(&report.recordings) {
         view::about::ending_note(about.ending, about.seconds)
             .into_iter()
@@ -71,7 +82,7 @@ pub fn run(mut files: Files, common: &Common) -> Result<Exit> {
         Format::Text => print(&view::text::report(&report, answer::width(), common.verbose)).map(drop),
         Format::Markdown => print(&view::markdown::report(&report)).map(drop),
         Format::Json => {
-            view::json::report(&report, flows.get_mut(), &mut stdout).and_then(|()| stdout.flush()).map_err(Into::into)
+            view::json::report(&report, &mut flows, &mut stdout).and_then(|()| stdout.flush()).map_err(Into::into)
         }
         Format::Pcapng => view::pcapng::write(&timeline, &report, stdout),
     };

@@ -56,7 +56,7 @@ impl Analysis {
         self.state.apply(&record);
         match record {
             Record::Inquiry(InquiryStep::Done) => {
-let conclusions = self.inquiry.get_or_insert_default().conclusions.iter().cloned();
+                let conclusions = self.inquiry.get_or_insert_default().conclusions.iter().cloned();
                 self.outcomes
                     .extend(conclusions.map(|Conclusion { flow, finding }| Outcome::Found(flow, finding.into())));
             }
@@ -160,8 +160,8 @@ let conclusions = self.inquiry.get_or_insert_default().conclusions.iter().cloned
                 unready.push((due, id, revision));
             } else if let Some(finding) = self.explain(id).filter(|_| self.inquiry.is_none()) {
                 if finding.cause.is_general() && self.unexplained.len() < MAX_UNEXPLAINED {
- self.unexplained.push(sender);
-}
+                    self.unexplained.push(sender);
+                }
                 self.outcomes.push(Outcome::Found(Some(id), finding));
             }
         }

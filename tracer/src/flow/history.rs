@@ -426,14 +426,19 @@ impl Flow {
         for direction in [Direction::Reply, Direction::Request] {
             let Some(wait) = &self.side(direction).wait else { continue };
             let patience = if wait.path.end == End::InTransit { PATIENCE_IN_TRANSIT } else { PATIENCE };
-            let is_data = wait.path.first().packet.segment().is_some_and(|segment| !segment.syn);
+            let needed = wait.path.first().packet.segment().map_or(1, |segment| match segment {
+                _ if segment.opens() => 1,
+                // The last ACK of a handshake is only counted, and on a busy node its counter may be gone by now.
+                _ if segment.syn => 2,
+                _ => STALL_REPEATS,
+            });
             let is_news = self
                 .active_failure()
                 .is_none_or(|known| known.kind == FailureKind::Unanswered && known.direction == direction);
             let due = wait.since + patience;
             if now < due {
                 next = next.into_iter().chain([due]).min();
-            } else if (!is_data || wait.sent >= STALL_REPEATS) && is_news {
+            } else if wait.sent >= needed && is_news {
                 self.fail(FailureKind::of_silence(&wait.path), direction, wait.path.clone(), None);
             }
         }

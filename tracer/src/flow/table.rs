@@ -134,8 +134,11 @@ impl Flows {
         for path in self.tracker.settled(state) {
             self.add(Arc::new(path), state);
         }
-        for tally in std::mem::take(&mut self.tallies) {
-            if let Some((id, direction)) = self.find(tally.tuple)
+        // In passes, so that the CPU can wait for several of these cold entries at once.
+        let ends: Vec<_> = self.tallies.iter().map(|tally| self.ends(tally.tuple)).collect();
+        let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
+        for (tally, owner) in self.tallies.drain(..).zip(owners) {
+            if let Some((id, direction)) = owner
                 && let Some(flow) = self.flows.get_mut(&id).filter(|flow| tally.time >= flow.first_seen)
             {
                 flow.count(direction, Some(tally.counts), tally.time);

@@ -42,7 +42,12 @@ pub fn devices(state: &NodeState, pod_addresses: &BTreeSet<IpNet>) -> Vec<Watche
             Role::Uplink => link.up && link.kind != LinkKind::Other && in_use(link),
             _ => pod_devices.contains(&&link.index),
         };
-        wanted.then(|| Watched { index: link.index, name: link.name.clone(), is_tunnel: role == Role::Tunnel, is_ethernet: link.mac.is_some() })
+        wanted.then(|| Watched {
+            index: link.index,
+            name: link.name.clone(),
+            is_tunnel: role == Role::Tunnel,
+            is_ethernet: link.mac.is_some(),
+        })
     };
     node.links.iter().filter_map(watched).collect()
 }

@@ -71,15 +71,23 @@ impl Depth {
 #[cfg(test)]
 mod tests {
     use super::{Step::*, *};
-    use crate::{testing::*, trace::{Content, Protocol}};
+    use crate::{
+        testing::*,
+        trace::{Content, Protocol},
+    };
 
     /// From second 2 on, a failure is reported every second. `is_repeated` if its sender's drops go on too.
     fn steps(is_repeated: bool) -> Vec<(u64, Step)> {
-        let (mut depth, packet) = (Depth::default(), packet(tuple(Protocol::Udp, "10.0.0.1:5", "10.0.0.2:6"), Content::Udp, 8));
+        let (mut depth, packet) =
+            (Depth::default(), packet(tuple(Protocol::Udp, "10.0.0.1:5", "10.0.0.2:6"), Content::Udp, 8));
         let step = |second| {
             let now = Time::default() + Duration::from_secs(second);
             depth.ask_about([packet.tuple.src.address], now);
-            depth.note(&Sighting { time: now, followed: is_repeated, ..sighting(NODE, UPLINK, dropped(None, None), packet) });
+            depth.note(&Sighting {
+                time: now,
+                followed: is_repeated,
+                ..sighting(NODE, UPLINK, dropped(None, None), packet)
+            });
             Some((second, depth.next_step(true, now)?))
         };
         (2..64).filter_map(step).collect()
@@ -87,7 +95,10 @@ mod tests {
 
     #[test]
     fn the_probes_go_once_the_drop_has_been_seen_again_and_return_a_minute_later() {
-        assert_eq!(steps(true), [(2, Attach), (3, FollowAnew), (4, Detach), (59, Attach), (60, FollowAnew), (61, Detach)]);
+        assert_eq!(
+            steps(true),
+            [(2, Attach), (3, FollowAnew), (4, Detach), (59, Attach), (60, FollowAnew), (61, Detach)]
+        );
     }
 
     #[test]

@@ -82,11 +82,7 @@ impl Stream {
             let (batch, ending) = self.batches.recv().ok()?;
             (self.batch, self.ending) = (batch.into_iter(), ending);
         }
-        let tick = self
-            .batch
-            .as_slice()
-            .iter()
-            .find_map(Record::tick);
+        let tick = self.batch.as_slice().iter().find_map(Record::tick);
         Some(tick.or(self.span.map(|(_, latest)| latest)).unwrap_or_default())
     }
 }

@@ -16,6 +16,7 @@ use crate::{
 /// So that a port scan leaves room for the one failure that matters.
 const MAX_ALIKE_OF_SOURCE: usize = 100;
 const MAX_FINDINGS: usize = 5000;
+const BATCH_FLOWS: usize = 1024;
 
 #[derive(Default)]
 pub struct Report {
@@ -56,13 +57,17 @@ pub struct About {
 }
 
 impl Report {
-    /// Each flow is handed to `each_flow` once it has ended, or the recordings have.
-    pub fn read(timeline: &Timeline, mut each_flow: impl FnMut(&FlowSummary)) -> Result<Self, ReadError> {
+    /// Flows are handed to `take_flows` once they have ended, or the recordings have.
+    pub fn read(timeline: &Timeline, mut take_flows: impl FnMut(Vec<FlowSummary>)) -> Result<Self, ReadError> {
         let (mut playback, mut cluster) = timeline.play()?;
         let (mut report, mut index) = (Self::default(), Index::default());
+        let mut batch = Vec::new();
         let mut note = |flows: &mut BTreeMap<_, _>, flow: FlowSummary| {
             *flows.entry(flow.state).or_default() += 1;
-            each_flow(&flow);
+            batch.push(flow);
+            if batch.len() == BATCH_FLOWS {
+                take_flows(std::mem::take(&mut batch));
+            }
         };
         cluster.take_departed();
         let mut has_more = true;
@@ -72,6 +77,7 @@ impl Report {
             cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index, timeline, &cluster));
         }
         cluster.summaries().for_each(|flow| note(&mut report.flows, flow));
+        take_flows(batch);
         // `why` has put its own in order.
         if cluster.members.iter().all(|member| member.analysis.inquiry.is_none()) {
             report.findings.sort_by_key(|reported| diagnose::rank(&reported.finding));

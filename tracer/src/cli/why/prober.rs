@@ -33,7 +33,7 @@ impl Prober {
         let header = Minutes::header(&survey, output);
         // No port has the number 1 until the first connection has its own.
         let mut live = Live::start(
-Capture::start(Capacity::ONE_CONNECTION)?,
+            Capture::start(Capacity::ONE_CONNECTION)?,
             survey,
             Interest::Connection(Selection { addresses: own, ports: vec![1], protocols: Vec::new(), follow_all: true }),
         );

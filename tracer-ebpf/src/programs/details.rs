@@ -1,0 +1,107 @@
+//! What only a reported packet needs. One copy of its skb takes the place of a dozen reads.
+
+use bytemuck::{Pod, Zeroable};
+use podpath_ebpf::{
+    event::{PacketEvent, flag, hook},
+    headers::{Address, Tuple, protocol},
+    layout::ABSENT,
+};
+
+use crate::kernel::{AF_INET, AF_INET6, Device, ETHERNET_HEADER, Skb, layout, read, read_into};
+
+/// `struct nf_conntrack_tuple`, whose layout has not changed since Linux 2.6.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct ConntrackTuple {
+    src: [u32; 4],
+    src_port: u16,
+    family: u16,
+    dst: [u32; 4],
+    dst_port: u16,
+    protocol: u8,
+    direction: u8,
+}
+
+#[inline(never)]
+fn read_conntrack_tuple(address: u64, tuple: &mut Tuple) {
+    let raw: ConntrackTuple = read(address);
+    (tuple.src, tuple.dst) = match raw.family {
+        AF_INET => (Address::v4(raw.src[0].to_ne_bytes()), Address::v4(raw.dst[0].to_ne_bytes())),
+        AF_INET6 => (Address::v6(bytemuck::cast(raw.src)), Address::v6(bytemuck::cast(raw.dst))),
+        // A template, not a connection.
+        _ => return,
+    };
+    tuple.protocol = raw.protocol.into();
+    tuple.src_port = u16::from_be(raw.src_port);
+    let is_icmp = matches!(tuple.protocol, protocol::ICMP | protocol::ICMPV6);
+    tuple.dst_port = if is_icmp { tuple.src_port } else { u16::from_be(raw.dst_port) };
+}
+
+/// A `struct sk_buff`, as far as `data`, which comes after every other field that podpath reads.
+#[repr(C, align(8))]
+pub struct SkbCopy([u8; 512]);
+
+impl SkbCopy {
+    #[inline(always)]
+    pub fn take(&mut self, skb: Skb) {
+        if let Some(bytes) = self.0.get_mut(..layout!(skb_data) as usize + size_of::<u64>()) {
+            read_into(bytes, skb.0);
+        }
+    }
+
+    #[inline(always)]
+    fn field<T: Pod>(&self, offset: u64) -> T {
+        // SAFETY: the verifier knows the offset and checks it, and the copy is aligned like the original.
+        unsafe { self.0.as_ptr().add(offset as usize).cast::<T>().read() }
+    }
+
+    #[inline(always)]
+    pub fn device(&self) -> Device {
+        Device(self.field(layout!(skb_dev)))
+    }
+
+    #[inline(always)]
+    pub fn packet_type(&self) -> u8 {
+        self.field::<u8>(layout!(skb_pkt_type)) >> (layout!(skb_pkt_type_shift) & 7) & 7
+    }
+
+    #[inline(always)]
+    pub fn read_conntrack(&self, event: &mut PacketEvent) {
+        event.conntrack_info = 0;
+        // A wrapped packet's entry is the tunnel's, not the flow's.
+        if layout!(skb_nfct) == ABSENT.into()
+            || layout!(conntrack_original) == ABSENT.into()
+            || event.headers.outer.protocol != 0
+        {
+            return;
+        }
+        let tagged: u64 = self.field(layout!(skb_nfct));
+        let entry = tagged & !7;
+        event.conntrack_info = tagged as u16 & 7;
+        if entry != 0 {
+            read_conntrack_tuple(entry + layout!(conntrack_original), &mut event.original);
+            read_conntrack_tuple(entry + layout!(conntrack_reply), &mut event.reply);
+        }
+    }
+
+    #[inline(always)]
+    pub fn read_details(&self, event: &mut PacketEvent) {
+        let head: u64 = self.field(layout!(skb_head));
+        let header_at = |offset| head + u64::from(self.field::<u16>(offset));
+        event.mark = self.field(layout!(skb_mark));
+        event.ingress = self.field(layout!(skb_iif));
+        event.routed_to = Device::of_route(self.field(layout!(skb_dst))).ifindex();
+        let shared = head + u64::from(self.field::<u32>(layout!(skb_end)));
+        event.segment_size = read::<u16>(shared + layout!(shared_segment_size)).into();
+        event.tc_scratch = self.field(layout!(skb_control) + layout!(control_tc_scratch) + 8);
+        let is_arriving = event.hook == hook::RECEIVE && event.flags & flag::BY_TC == 0;
+        let ip_header =
+            if is_arriving { self.field(layout!(skb_data)) } else { header_at(layout!(skb_network_header)) };
+        let frame = header_at(layout!(skb_mac_header));
+        if frame + u64::from(ETHERNET_HEADER) == ip_header {
+            event.flags |= flag::HAS_MACS;
+            read_into(event.macs[..2].as_flattened_mut(), frame);
+            read_into(&mut event.macs[2], read(self.device().0 + layout!(device_address)));
+        }
+    }
+}
