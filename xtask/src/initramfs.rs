@@ -99,6 +99,7 @@ mkdir /dev/shm /dev/mqueue && mount -t tmpfs tmpfs /dev/shm
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t securityfs securityfs /sys/kernel/security
 modprobe br_netfilter
+ulimit -n 16384
 {{
     stty -onlcr <&1
     uname -r

@@ -17,14 +17,17 @@ pub use self::scale::soak;
 use crate::{lab::Lab, podpath::Tracer, process::Process, settings, usage::Usage};
 
 const TCPDUMP: &str = "tcpdump -i any -Z root -s 192 -w /dev/null";
+/// Measured once podpath has had its deep look at the failure.
+const LONG_FAILURE: &str = "Small packets while it goes on failing";
 /// Each with podpath's filter, which leaves the load out.
-const ROWS: [(&str, Load, &str); 6] = [
+const ROWS: [(&str, Load, &str); 7] = [
     ("Small packets outside a port filter", Load::SmallPackets, "--port 9"),
     ("Small packets outside a pod filter", Load::SmallPackets, "--pod shop/web"),
     ("Small packets", Load::SmallPackets, ""),
     ("Bulk TCP", Load::Bulk, ""),
     ("New connections", Load::Connections, ""),
-    ("Small packets beside a failing flow", Load::BesideFailure, ""),
+    ("Small packets as another flow begins to fail", Load::BesideFailure, ""),
+    (LONG_FAILURE, Load::BesideFailure, ""),
 ];
 
 #[derive(Args)]
@@ -80,6 +83,9 @@ pub fn run(options: &Options) -> Result<()> {
             let started = Instant::now();
             let tracer = Tracer::start("n1", filter)?;
             starts.push(started.elapsed().as_secs_f64());
+            if name == LONG_FAILURE {
+                load.run(3 * time)?;
+            }
             let (rate, stopped) = (load.run(time)?, Instant::now());
             let findings = tracer.finish()?;
             exits.push(stopped.elapsed().as_secs_f64());
