@@ -10,8 +10,12 @@ use crate::{
     view,
 };
 
+fn parts_of(name: &str) -> Vec<Recording> {
+    Recording::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name)).unwrap()
+}
+
 fn sample(name: &str) -> Recording {
-    Recording::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name)).unwrap().remove(0)
+    parts_of(name).remove(0)
 }
 
 fn file_of(records: impl IntoIterator<Item = Record>) -> Vec<u8> {
@@ -144,7 +148,7 @@ fn each_node_of_one_file_reads_back_alone() {
 #[test]
 fn version_1_opens_whole() {
     let report = |names: &[&str]| {
-        let timeline = Timeline::new(names.iter().map(|name| sample(name)).collect()).unwrap();
+        let timeline = Timeline::new(names.iter().flat_map(|name| parts_of(name)).collect()).unwrap();
         let report = Report::read(&timeline, |_| {}).unwrap();
         assert!(report.recordings.iter().all(|about| about.ending == Ending::Whole));
         report
@@ -154,4 +158,6 @@ fn version_1_opens_whole() {
     insta::assert_snapshot!("v1_joined", plain(&joined));
     insta::assert_snapshot!("v1_markdown", view::markdown::report(&joined));
     insta::assert_snapshot!("v1_why", plain(&report(&["v1-why.gz"])));
+    // Two nodes in one file, with names from the API.
+    insta::assert_snapshot!("v1_plugin", plain(&report(&["v1-plugin.gz"])));
 }
