@@ -58,6 +58,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("other-tc-programs", Needs::Extended, coexistence::other_tc_programs),
     ("a-new-device-takes-an-ifindex", Needs::Extended, coexistence::a_new_device_takes_an_ifindex),
     ("loss-is-counted-exactly", Needs::Alone, stress::loss_is_counted_exactly),
+    ("drops-are-counted-exactly", Needs::Alone, stress::drops_are_counted_exactly),
+    ("a-flood-of-connections", Needs::Alone, stress::a_flood_of_connections),
     ("one-drop-amid-noise", Needs::Alone, stress::one_drop_amid_noise),
     ("scan-and-a-million-flows", Needs::Alone, stress::scan_and_a_million_flows),
     ("stopped-reader", Needs::Alone, stress::stopped_reader),

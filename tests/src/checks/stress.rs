@@ -116,6 +116,31 @@ pub fn loss_is_counted_exactly() -> Result<()> {
     Ok(())
 }
 
+/// Two CPUs send one flow, of which the kernel reports a handful of drops.
+pub fn drops_are_counted_exactly() -> Result<()> {
+    const EACH: u32 = 50_000;
+    let _lab = Lab::build("eni")?;
+    loads::prepare()?;
+    let (tracer, noisy) = (Tracer::record("n1", "--port 7001")?, loads::socket("web", 0)?);
+    let flood = || (0..EACH).try_for_each(|_| noisy.send_to(b"noise", "10.0.2.20:7001").map(drop));
+    thread::scope(|scope| {
+        let other = scope.spawn(flood);
+        flood().and(other.join().expect("it does not panic"))
+    })?;
+    let report = recordings::report(&[&tracer.finish_recording()?])?;
+    expect(&report, json!({"flows": [{"cause": "firewall-rule", "packets": 2 * EACH, "dropped": 2 * EACH}]}))
+}
+
+/// Some of them reuse the ports of one that has only just ended.
+pub fn a_flood_of_connections() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    loads::prepare()?;
+    Namespace("cart").shell("echo 40000 40999 > /proc/sys/net/ipv4/ip_local_port_range")?;
+    let tracer = Tracer::start("n1", "")?;
+    Load::Connections.run(Duration::from_secs(3))?;
+    only_drops(tracer)
+}
+
 /// Each pod has the address and the device name of the one before, and a ruleset is loaded anew beside it.
 pub fn churn(lab: &mut Lab, rounds: u32) -> Result<()> {
     for round in 0..rounds {

@@ -10,7 +10,7 @@ mod maps;
 mod probes;
 mod tallies;
 
-use std::{fs, os::unix::fs::MetadataExt, sync::mpsc, thread};
+use std::{fs, os::unix::fs::MetadataExt, sync::mpsc, thread, time::Duration};
 
 use aya::{
     EbpfLoader,
@@ -153,6 +153,11 @@ impl Capture {
         self.controls.change(|settings| settings.follow_anew = clock::to_kernel(now()));
     }
 
+    /// From now on, a counter is read this soon after its sighting.
+    pub fn tally_after(&mut self, delay: Duration) {
+        self.tallies.delay = delay;
+    }
+
     pub fn is_settled(&self) -> bool {
         self.unfinished_jobs == 0
     }
@@ -194,10 +199,7 @@ impl Capture {
             }
             self.decoder.decode(&event).map(&mut *sink);
         }
-        while let Some(tally) = self.tallies.next_due(time) {
-            sink(Record::Tally(tally));
-        }
-        if let events @ 1.. = self.loss.take(time, is_quiet) {
+        if let events @ 1.. = self.tallies.read_due(time, sink) + self.loss.take(time, is_quiet) {
             sink(Record::Lost { time: now(), events });
         }
         self.logger.flush();

@@ -18,41 +18,60 @@ use super::{
     clock, decode,
     maps::{self, Plain},
 };
-use crate::trace::{Tally, Time, Tuple};
+use crate::trace::{DropTally, Record, Tally, Time, Tuple};
+
+/// A counter as a sighting gave it.
+struct Seen {
+    time: Time,
+    key: u64,
+    tuple: Tuple,
+    packets: u64,
+    is_drop: bool,
+}
 
 pub struct Tallies {
     counters: HashMap<MapData, u64, Plain<Counter>>,
-    /// When to read which counter, and the packets it had counted when last seen.
-    due: VecDeque<(Time, u64, Tuple, u64)>,
+    pub delay: Duration,
+    unread: VecDeque<Seen>,
 }
 
 impl Tallies {
     pub fn new(programs: &mut Ebpf) -> Self {
-        Self { counters: maps::take(programs, "COUNTERS"), due: VecDeque::new() }
+        let delay = Duration::from_nanos(REFRESH_INTERVAL);
+        Self { counters: maps::take(programs, "COUNTERS"), delay, unread: VecDeque::new() }
     }
 
     pub fn note(&mut self, event: &PacketEvent) {
-        if event.flags & flag::COUNTED != 0
-            && event.hook != hook::DROP
-            && let Some(tuple) = decode::tuple(&event.headers.tuple)
-        {
-            let due = clock::from_kernel(event.time) + Duration::from_nanos(REFRESH_INTERVAL);
-            self.due.push_back((due, event.counter_key, tuple, event.counter.packets));
+        if let Some(tuple) = decode::tuple(&event.headers.tuple).filter(|_| event.flags & flag::COUNTED != 0) {
+            self.unread.push_back(Seen {
+                time: clock::from_kernel(event.time),
+                key: event.counter_key,
+                tuple,
+                packets: event.counter.packets,
+                is_drop: event.hook == hook::DROP,
+            });
         }
     }
 
-    pub fn next_due(&mut self, now: Time) -> Option<Tally> {
-        while let Some((_, key, tuple, known)) = self.due.pop_front_if(|(due, ..)| *due <= now) {
-            if let Ok(Plain(counter)) = self.counters.get(&key, 0)
-                && counter.packets != known
-            {
-                return Some(Tally {
+    /// Returns how many of the counters had been pushed out by others.
+    pub fn read_due(&mut self, now: Time, sink: &mut impl FnMut(Record)) -> u64 {
+        let mut gone = 0;
+        while let Some(Seen { time, key, tuple, packets, is_drop }) =
+            self.unread.pop_front_if(|seen| seen.time + self.delay <= now)
+        {
+            match self.counters.get(&key, 0) {
+                Err(_) => gone += 1,
+                Ok(Plain(counter)) if counter.packets == packets => {}
+                Ok(Plain(counter)) if is_drop => {
+                    sink(Record::DropTally(DropTally { after: time, tuple, packets: counter.packets }))
+                }
+                Ok(Plain(counter)) => sink(Record::Tally(Tally {
                     time: clock::from_kernel(counter.last_packet),
                     tuple,
                     counts: decode::counts(&counter),
-                });
+                })),
             }
         }
-        None
+        gone
     }
 }

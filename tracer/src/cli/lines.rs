@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{
     Format, notice, print,
-    session::Session,
+    session::{Session, Source},
     ticker::{Ticker, stop_if},
 };
 use crate::{
@@ -70,6 +70,9 @@ impl Lines {
     }
 
     pub fn finish(&mut self, ticker: &mut Ticker) -> Result<()> {
+        if let Source::Node(live) = &mut self.session.source {
+            live.hurry();
+        }
         ticker.run(Some(LAST_PACKETS), || self.poll().and_then(|()| stop_if(false)))?;
         ticker
             .run(Some(LAST_FINDINGS), || self.poll().and_then(|()| stop_if(self.session.wind_down(&self.cluster))))?;

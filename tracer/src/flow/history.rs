@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{Activity, End, Path, drops};
+use super::{Activity, End, Path, drops, losses::DropCount};
 use crate::trace::{Content, Counts, Endpoint, NodeState, ObjectName, Point, Time, Tuple};
 
 /// Silence for this long is a failure.
@@ -128,8 +128,8 @@ pub struct Flow {
     pub revision: u32,
     /// The SYN's, if it was seen.
     pub first_seq: Option<u32>,
-    /// How many of its drops have been added to the node's.
-    pub(super) dropped: u64,
+    /// The drops that it failed by, which have been added to the node's.
+    pub dropped: DropCount,
     /// False while an idle flow has given its paths up to save memory.
     pub has_paths: bool,
     /// The table's own notes: the keys that lead here, and when it looks at the flow again.
@@ -156,7 +156,7 @@ impl Flow {
             activity: Activity::default(),
             handshake: None,
             first_seq: None,
-            dropped: 0,
+            dropped: DropCount::default(),
             has_paths: false,
             forms: SmallVec::new(),
             next_review: None,
@@ -428,7 +428,7 @@ impl Flow {
             let patience = if wait.path.end == End::InTransit { PATIENCE_IN_TRANSIT } else { PATIENCE };
             let needed = wait.path.first().packet.segment().map_or(1, |segment| match segment {
                 _ if segment.opens() => 1,
-                // The last ACK of a handshake is only counted, and on a busy node its counter may be gone by now.
+                // The last ACK of a handshake is only counted, and a new connection on those ports clears the count.
                 _ if segment.syn => 2,
                 _ => STALL_REPEATS,
             });

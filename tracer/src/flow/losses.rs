@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::{End, FailureKind, Flow, Path, drops};
-use crate::trace::{IfIndex, NetnsId, Point, Time};
+use crate::trace::{DropTally, IfIndex, NetnsId, Point, Time};
 
 const KEEP: Duration = Duration::from_secs(3600);
 const MAX_PLACES: usize = 10_000;
@@ -24,6 +24,12 @@ pub struct DropCount {
     pub last: Time,
 }
 
+impl DropCount {
+    fn add(&mut self, more: Self) {
+        *self = Self { packets: self.packets.saturating_add(more.packets), last: self.last.max(more.last) };
+    }
+}
+
 #[derive(Default)]
 pub struct Losses(HashMap<DropPlace, DropCount>);
 
@@ -31,23 +37,36 @@ impl Losses {
     /// `flow` has taken the path in.
     pub(super) fn note(&mut self, flow: &mut Flow, path: &Path) {
         let last = path.last();
-        let Point::Drop(site) = &last.point else { return };
         let is_its_failure = flow
             .active_failure()
             .is_some_and(|failure| failure.kind == FailureKind::Dropped && failure.path.last().point == last.point);
-        if path.end != End::Dropped || !is_its_failure || self.0.len() >= MAX_PLACES {
-            return;
+        if path.end == End::Dropped && is_its_failure {
+            // The kernel reports only some of a flow's drops, each with the total so far.
+            self.raise(
+                &mut flow.dropped,
+                path,
+                DropCount { packets: last.counts.map_or(1, |counts| counts.packets), last: last.time },
+            );
         }
-        // The kernel reports only some of a flow's drops, each with the total so far.
-        let total = last.counts.map_or(1, |counts| counts.packets).max(flow.dropped);
+    }
+
+    /// Adds the drops that came after the last one reported.
+    pub(super) fn complete(&mut self, flow: &mut Flow, DropTally { after, packets, .. }: DropTally) {
+        if let Some(failure) = flow.failure.as_ref().filter(|_| flow.dropped.last == after) {
+            self.raise(&mut flow.dropped, &failure.path, DropCount { packets, last: after });
+        }
+    }
+
+    fn raise(&mut self, of_flow: &mut DropCount, path: &Path, total: DropCount) {
+        let Point::Drop(site) = &path.last().point else { return };
+        let added = DropCount { packets: total.packets.saturating_sub(of_flow.packets), ..total };
+        of_flow.add(added);
         let reason =
             drops::reason(site).map(|reason| reason.name).or(site.function.as_deref()).unwrap_or("no reason given");
-        let count = self
-            .0
-            .entry(DropPlace { netns: path.last_netns(), device: last.device, reason: reason.to_owned() })
-            .or_default();
-        count.packets = count.packets.saturating_add(total - std::mem::replace(&mut flow.dropped, total));
-        count.last = count.last.max(last.time);
+        if self.0.len() < MAX_PLACES {
+            let place = DropPlace { netns: path.last_netns(), device: path.last().device, reason: reason.to_owned() };
+            self.0.entry(place).or_default().add(added);
+        }
     }
 
     pub(super) fn forget_old(&mut self, now: Time) {

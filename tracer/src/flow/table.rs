@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::{
     Direction, Flow, FlowId, Path, Score, backends::Backends, losses::Losses, serial::SerialMap, tracker::Tracker,
 };
-use crate::trace::{CatalogChange, Content, NodeState, Record, Segment, Tally, Time, Tuple};
+use crate::trace::{CatalogChange, Content, DropTally, NodeState, Record, Segment, Tally, Time, Tuple};
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
 const KEEP_HEALTHY: Duration = Duration::from_secs(60);
@@ -53,6 +53,7 @@ pub struct Flows {
     departed: VecDeque<Box<Flow>>,
     /// They wait for the tick, since after a stall they come together with the packets that start their flows.
     tallies: Vec<Tally>,
+    drop_tallies: Vec<DropTally>,
     /// When a reply last came through a tunnel from each peer.
     tunnel_replies: HashMap<IpAddr, Time>,
     last_sweep: Time,
@@ -71,6 +72,7 @@ impl Flows {
             Record::RuleActed { buffer, handle } => self.tracker.note_rule(buffer, handle),
             Record::Route(step) => self.tracker.route(&step),
             Record::Tally(tally) if self.tallies.len() < MAX_TALLIES => self.tallies.push(tally),
+            Record::DropTally(tally) if self.drop_tallies.len() < MAX_TALLIES => self.drop_tallies.push(tally),
             // The API answers after the first packets.
             Record::Catalog(changes) if changes.contains(&CatalogChange::Settled) => {
                 self.flows.values_mut().for_each(|flow| flow.name_parties(state));
@@ -134,6 +136,13 @@ impl Flows {
         for path in self.tracker.settled(state) {
             self.add(Arc::new(path), state);
         }
+        self.apply_tallies();
+        self.review(state.now);
+        self.shed_paths(state.now);
+        self.expire(state.now);
+    }
+
+    fn apply_tallies(&mut self) {
         // In passes, so that the CPU can wait for several of these cold entries at once.
         let ends: Vec<_> = self.tallies.iter().map(|tally| self.ends(tally.tuple)).collect();
         let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
@@ -145,9 +154,11 @@ impl Flows {
                 self.changed.push(id);
             }
         }
-        self.review(state.now);
-        self.shed_paths(state.now);
-        self.expire(state.now);
+        for tally in std::mem::take(&mut self.drop_tallies) {
+            if let Some(flow) = self.find(tally.tuple).and_then(|(id, _)| self.flows.get_mut(&id)) {
+                self.losses.complete(flow, tally);
+            }
+        }
     }
 
     fn add(&mut self, path: Arc<Path>, state: &NodeState) {

@@ -19,7 +19,7 @@ pub use survey::Survey;
 use self::depth::{Depth, Step};
 use crate::{
     capture::{self, Capture},
-    flow::Filter,
+    flow::{Filter, SETTLE},
     kube::api::ApiFeed,
     trace::{NetnsId, NodeState, Protocol, Record, Selection},
 };
@@ -77,6 +77,11 @@ impl Live {
             Some(Step::Detach) => self.capture.set_deep(false),
             None => {}
         }
+    }
+
+    /// The trace is about to end, so the counts of its last second cannot wait their turn.
+    pub fn hurry(&mut self) {
+        self.capture.tally_after(SETTLE);
     }
 
     /// Moves the interest in one connection to this one.

@@ -33,6 +33,7 @@ enum Entry<'a> {
     Route(RouteStep),
     /// It starts each block of any node but the file's first.
     Part(u32),
+    DropTally(DropTally),
 }
 
 /// Which of the file's nodes the block is from, and its records.
@@ -158,6 +159,7 @@ impl Encoder {
                 counts,
             },
             &Record::Tick(time) => Entry::Tick(step_to(&mut block.last_tick, time)),
+            &Record::DropTally(tally) => Entry::DropTally(tally),
             &Record::Verdict(verdict) => Entry::Verdict(verdict),
             &Record::RuleActed { buffer, handle } => Entry::RuleActed(buffer, handle),
             Record::Route(step) => Entry::Route(step.clone()),
@@ -267,6 +269,7 @@ impl Decoder {
                 counts,
             }),
             Entry::Tick(after) => Record::Tick(step_by(&mut block.last_tick, after)),
+            Entry::DropTally(tally) => Record::DropTally(tally),
             Entry::Verdict(verdict) => Record::Verdict(verdict),
             Entry::RuleActed(buffer, handle) => Record::RuleActed { buffer, handle },
             Entry::Route(step) => Record::Route(step),

@@ -13,7 +13,7 @@ use super::{
 use crate::trace::{Record, Time};
 
 pub const MAGIC: &str = "podpath recording ";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const MAX_BLOCK_BYTES: u32 = 256 << 20;
 
 /// A block is closed when it has this much, or at the first tick that makes it this old.

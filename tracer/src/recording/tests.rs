@@ -144,6 +144,15 @@ fn each_node_of_one_file_reads_back_alone() {
     assert!(Recording::open(&path).unwrap().iter().map(texts).eq(names.map(|name| texts(&sample(name)))));
 }
 
+#[test]
+fn version_2_opens_whole() {
+    let mut dropped = Vec::new();
+    let report = Report::read(&Timeline::new(parts_of("v2-flood.gz")).unwrap(), |flows| {
+        dropped.extend(flows.iter().map(|flow| flow.dropped))
+    });
+    assert_eq!((report.unwrap().recordings[0].ending, dropped), (Ending::Whole, vec![500]));
+}
+
 /// These files must never change. Their reports may, as the diagnosis improves.
 #[test]
 fn version_1_opens_whole() {

@@ -120,6 +120,7 @@ impl Redactor {
             }
             Record::Inquiry(step) => Record::Inquiry(self.inquiry(step)),
             Record::Sighting(sighting) => Record::Sighting(self.sighting(Arc::unwrap_or_clone(sighting)).into()),
+            Record::DropTally(tally) => Record::DropTally(DropTally { tuple: self.tuple(tally.tuple), ..tally }),
             Record::Tally(Tally { time, tuple, counts }) => {
                 Record::Tally(Tally { time, tuple: self.tuple(tuple), counts })
             }

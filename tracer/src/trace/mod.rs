@@ -61,6 +61,7 @@ pub enum Record {
     Sighting(Arc<Sighting>),
     #[serde(skip)]
     Tally(Tally),
+    DropTally(DropTally),
     Verdict(HookVerdict),
     /// An nftables rule matched the packet in this buffer.
     RuleActed {
@@ -84,6 +85,14 @@ impl Record {
 
     /// Whether a probe made it.
     pub fn is_event(&self) -> bool {
-        matches!(self, Self::Sighting(_) | Self::Verdict(_) | Self::RuleActed { .. } | Self::Route(_) | Self::Tally(_))
+        matches!(
+            self,
+            Self::Sighting(_)
+                | Self::Verdict(_)
+                | Self::RuleActed { .. }
+                | Self::Route(_)
+                | Self::Tally(_)
+                | Self::DropTally(_)
+        )
     }
 }

@@ -171,3 +171,12 @@ pub struct Tally {
     pub tuple: Tuple,
     pub counts: Counts,
 }
+
+/// The total at a drop site, after drops that were counted but not reported.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DropTally {
+    /// The time of the sighting that it continues.
+    pub after: Time,
+    pub tuple: Tuple,
+    pub packets: u64,
+}

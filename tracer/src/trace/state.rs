@@ -153,6 +153,7 @@ impl NodeState {
             | Record::RuleActed { .. }
             | Record::Route(_)
             | Record::Tally(_)
+            | Record::DropTally(_)
             | Record::Inquiry(_) => {}
         }
     }

@@ -24,6 +24,7 @@ pub struct FlowSummary {
     pub packets: u64,
     pub bytes: u64,
     pub retransmissions: u32,
+    pub dropped: u64,
     pub handshake_microseconds: Option<u64>,
     pub nodes: Vec<String>,
 }
@@ -58,6 +59,7 @@ impl Cluster {
 
     pub(super) fn summarise(&self, place: FlowRef, flow: &Flow, finding: Option<&Finding>) -> FlowSummary {
         let state_of = |place: FlowRef| &self.members[place.node].analysis.state;
+        let chain = self.links.chain(place, self.members.len());
         FlowSummary {
             source: source_label(state_of(place), flow),
             destination: destination_label(flow),
@@ -70,13 +72,13 @@ impl Cluster {
             packets: flow.packets(),
             bytes: flow.bytes(),
             retransmissions: flow.retransmissions(),
+            dropped: chain
+                .iter()
+                .filter(|&&other| other != place)
+                .filter_map(|&other| self.flow(other))
+                .fold(flow.dropped.packets, |sum, other| sum.saturating_add(other.dropped.packets)),
             handshake_microseconds: flow.handshake.map(|time| time.as_micros() as u64),
-            nodes: self
-                .links
-                .chain(place, self.members.len())
-                .into_iter()
-                .map(|place| state_of(place).name.clone())
-                .collect(),
+            nodes: chain.into_iter().map(|place| state_of(place).name.clone()).collect(),
         }
     }
 }
