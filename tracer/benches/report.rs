@@ -27,15 +27,19 @@ fn main() -> anyhow::Result<()> {
         file.write_all(&[chunker.flush().unwrap_or_default(), end_mark()].concat())?;
         let each = file.as_file().metadata()?.len() as f64 / events as f64;
         for format in ["text", "json"] {
-            let started = Instant::now();
-            let status = Command::new(env!("CARGO_BIN_EXE_podpath"))
-                .args(["report", "--format", format])
-                .arg(file.path())
-                .stdout(Stdio::null())
-                .status()?;
-            anyhow::ensure!(status.code() == Some(1), "it should have found the drops, and ended with {status}");
-            let (seconds, mebibytes) =
-                (started.elapsed().as_secs_f64(), getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() / 1024);
+            let mut seconds = f64::INFINITY;
+            // Other machines' use of the cache only ever slows it, so the best run counts.
+            for _ in 0..3 {
+                let started = Instant::now();
+                let status = Command::new(env!("CARGO_BIN_EXE_podpath"))
+                    .args(["report", "--format", format])
+                    .arg(file.path())
+                    .stdout(Stdio::null())
+                    .status()?;
+                anyhow::ensure!(status.code() == Some(1), "it should have found the drops, and ended with {status}");
+                seconds = seconds.min(started.elapsed().as_secs_f64());
+            }
+            let mebibytes = getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() / 1024;
             println!(
                 "{events:<11} {each:<11.1} {format:<7} {seconds:<8.2} {:<16.0} {mebibytes} MiB",
                 events as f64 / seconds

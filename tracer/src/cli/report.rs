@@ -69,7 +69,9 @@ pub fn run(mut files: Files, common: &Common) -> Result<Exit> {
     let (sender, batches) = mpsc::sync_channel(4);
     let spooler = thread::spawn(|| spool(batches));
     // If it has failed, its result says why.
-    let report = Report::read(&timeline, move |flows| _ = (common.format == Format::Json).then(|| sender.send(flows)))?;
+    let mut send = |flows| _ = sender.send(flows);
+    let report = Report::read(&timeline, if common.format == Format::Json { Some(&mut send) } else { None })?;
+    drop(sender);
     let spooled = spooler.join().expect("it does not panic");
     let mut flows = spooled.context("cannot keep the list of flows in a temporary file; set TMPDIR")?;
     for (path, about) in files.paths.iter().zip(&report.recordings) {

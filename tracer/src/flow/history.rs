@@ -436,9 +436,12 @@ impl Flow {
                 .active_failure()
                 .is_none_or(|known| known.kind == FailureKind::Unanswered && known.direction == direction);
             let due = wait.since + patience;
+            if wait.sent < needed {
+                continue;
+            }
             if now < due {
                 next = next.into_iter().chain([due]).min();
-            } else if wait.sent >= needed && is_news {
+            } else if is_news {
                 self.fail(FailureKind::of_silence(&wait.path), direction, wait.path.clone(), None);
             }
         }

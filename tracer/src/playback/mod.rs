@@ -4,7 +4,10 @@ mod alignment;
 mod player;
 mod report;
 
-use std::{sync::mpsc, thread};
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+};
 
 pub use alignment::line_up_live;
 pub use player::{Move, Player, Position};
@@ -80,10 +83,25 @@ impl Stream {
     fn next_time(&mut self) -> Option<Time> {
         while self.batch.len() == 0 {
             let (batch, ending) = self.batches.recv().ok()?;
+            batch.iter().for_each(warm);
             (self.batch, self.ending) = (batch.into_iter(), ending);
         }
         let tick = self.batch.as_slice().iter().find_map(Record::tick);
         Some(tick.or(self.span.map(|(_, latest)| latest)).unwrap_or_default())
+    }
+}
+
+/// Another CPU has written it. Fetched one after another, with no work between, the records' cache misses overlap.
+fn warm(record: &Record) {
+    if let Record::Sighting(seen) = record {
+        std::hint::black_box((
+            seen.time,
+            seen.packet,
+            seen.conntrack,
+            seen.counts,
+            seen.frame,
+            Arc::strong_count(seen),
+        ));
     }
 }
 

@@ -57,27 +57,31 @@ pub struct About {
 }
 
 impl Report {
-    /// Flows are handed to `take_flows` once they have ended, or the recordings have.
-    pub fn read(timeline: &Timeline, mut take_flows: impl FnMut(Vec<FlowSummary>)) -> Result<Self, ReadError> {
+    /// Flows are handed to `take_flows` in batches, once they have ended or the recordings have.
+    pub fn read(
+        timeline: &Timeline,
+        mut take_flows: Option<&mut dyn FnMut(Vec<FlowSummary>)>,
+    ) -> Result<Self, ReadError> {
         let (mut playback, mut cluster) = timeline.play()?;
-        let (mut report, mut index) = (Self::default(), Index::default());
-        let mut batch = Vec::new();
-        let mut note = |flows: &mut BTreeMap<_, _>, flow: FlowSummary| {
-            *flows.entry(flow.state).or_default() += 1;
-            batch.push(flow);
-            if batch.len() == BATCH_FLOWS {
-                take_flows(std::mem::take(&mut batch));
-            }
-        };
-        cluster.take_departed();
+        let (mut report, mut index, mut batch) = (Self::default(), Index::default(), Vec::new());
         let mut has_more = true;
         while has_more {
+            if let Some(take_flows) = &mut take_flows {
+                batch.extend(cluster.take_departed());
+                if batch.len() >= BATCH_FLOWS {
+                    take_flows(std::mem::take(&mut batch));
+                }
+            }
             has_more = playback.step(&mut cluster, Time(u64::MAX), |_, _, _| {});
-            cluster.take_departed().into_iter().for_each(|flow| note(&mut report.flows, flow));
             cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index, timeline, &cluster));
         }
-        cluster.summaries().for_each(|flow| note(&mut report.flows, flow));
-        take_flows(batch);
+        if let Some(take_flows) = take_flows {
+            let mut rest = batch.into_iter().chain(cluster.take_departed()).chain(cluster.summaries()).peekable();
+            while rest.peek().is_some() {
+                take_flows(rest.by_ref().take(BATCH_FLOWS).collect());
+            }
+        }
+        report.flows = cluster.census();
         // `why` has put its own in order.
         if cluster.members.iter().all(|member| member.analysis.inquiry.is_none()) {
             report.findings.sort_by_key(|reported| diagnose::rank(&reported.finding));

@@ -4,6 +4,7 @@ use proptest::{collection::vec, prelude::*};
 
 use super::*;
 use crate::{
+    diagnose::FlowSummary,
     playback::{Report, Timeline},
     testing::*,
     trace::*,
@@ -147,9 +148,8 @@ fn each_node_of_one_file_reads_back_alone() {
 #[test]
 fn version_2_opens_whole() {
     let mut dropped = Vec::new();
-    let report = Report::read(&Timeline::new(parts_of("v2-flood.gz")).unwrap(), |flows| {
-        dropped.extend(flows.iter().map(|flow| flow.dropped))
-    });
+    let mut note = |flows: Vec<FlowSummary>| dropped.extend(flows.iter().map(|flow| flow.dropped));
+    let report = Report::read(&Timeline::new(parts_of("v2-flood.gz")).unwrap(), Some(&mut note));
     assert_eq!((report.unwrap().recordings[0].ending, dropped), (Ending::Whole, vec![500]));
 }
 
@@ -158,7 +158,7 @@ fn version_2_opens_whole() {
 fn version_1_opens_whole() {
     let report = |names: &[&str]| {
         let timeline = Timeline::new(names.iter().flat_map(|name| parts_of(name)).collect()).unwrap();
-        let report = Report::read(&timeline, |_| {}).unwrap();
+        let report = Report::read(&timeline, None).unwrap();
         assert!(report.recordings.iter().all(|about| about.ending == Ending::Whole));
         report
     };

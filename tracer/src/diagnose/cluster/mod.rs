@@ -6,7 +6,11 @@ mod links;
 mod placement;
 mod summary;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use foldhash::{HashMap, HashSet};
 
@@ -17,7 +21,7 @@ pub use self::{
 };
 use super::{Analysis, Finding, analysis::Outcome};
 use crate::{
-    flow::{Flow, FlowId},
+    flow::{Flow, FlowId, Health},
     trace::{Record, Time},
 };
 
@@ -46,6 +50,8 @@ pub struct Cluster {
     /// The joined finding of each connection that has failed, by its first flow.
     joined: HashMap<FlowRef, Arc<Finding>>,
     news: Vec<Arc<Finding>>,
+    /// How many listed flows have expired in each state.
+    expired: BTreeMap<Health, u64>,
     /// These two are kept only once they have been asked for.
     touched: Option<HashSet<FlowRef>>,
     departed: Option<Vec<FlowSummary>>,
@@ -69,6 +75,7 @@ impl Cluster {
             pending: VecDeque::new(),
             joined: HashMap::default(),
             news: Vec::new(),
+            expired: BTreeMap::new(),
             touched: None,
             departed: None,
         }
@@ -115,9 +122,11 @@ impl Cluster {
             Outcome::Departed(flow, finding) => {
                 let place = FlowRef { node, id: flow.id };
                 let finding = self.joined.remove(&place).or(finding);
-                let summary = (self.departed.is_some() && self.is_listed(place, &flow))
-                    .then(|| self.summarise(place, &flow, finding.as_deref()));
-                self.departed.iter_mut().zip(summary).for_each(|(departed, summary)| departed.push(summary));
+                if self.is_listed(place, &flow) {
+                    *self.expired.entry(self.health(place, &flow)).or_default() += 1;
+                    let summary = self.departed.is_some().then(|| self.summarise(place, &flow, finding.as_deref()));
+                    self.departed.iter_mut().zip(summary).for_each(|(departed, summary)| departed.push(summary));
+                }
                 self.links.forget(place, &flow);
                 self.touch([place]);
             }
@@ -166,6 +175,13 @@ impl Cluster {
     /// The listed flows that have expired since the last call.
     pub fn take_departed(&mut self) -> Vec<FlowSummary> {
         self.departed.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// How many listed flows there have been in each state.
+    pub fn census(&self) -> BTreeMap<Health, u64> {
+        let mut counts = self.expired.clone();
+        self.listed_flows().for_each(|(place, flow)| *counts.entry(self.health(place, flow)).or_default() += 1);
+        counts
     }
 
     pub fn flow(&self, place: FlowRef) -> Option<&Flow> {
