@@ -92,8 +92,8 @@ fn count(event: &mut PacketEvent, ends: Ends, settings: &Settings) -> bool {
         || event.hook == hook::DROP
         || !counter.was_followed_since(settings.follow_anew);
     let followed = event.flags & flag::FOLLOWED != 0;
-    let is_reported =
-        (notable || followed) && counter.take_allowance(event.time) || followed || settings.follow_all != 0;
+    let allowed = (notable || followed) && counter.take_allowance(event.time);
+    let is_reported = allowed || followed || settings.follow_all != 0;
     if is_reported {
         event.counter = *counter;
     }

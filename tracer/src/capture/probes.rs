@@ -44,7 +44,7 @@ const fn attachment(probe: Probe, program: &'static str, site: Site, optional: b
     Attachment { probe, program, site, optional }
 }
 
-/// Nearly free, so always attached.
+/// Every path needs these, so they are always attached.
 const BASIC: [Attachment; 3] = [
     attachment(Probe::Drops, "pp_drop", Site::Tracepoint("kfree_skb"), false),
     attachment(Probe::Devices, "pp_receive", Site::TypedTracepoint("netif_receive_skb"), false),
