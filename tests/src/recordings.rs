@@ -90,7 +90,11 @@ pub fn must_survive_redaction(files: &[&Path], before: &Value) -> Result<()> {
     for bytes in copies.iter().map(|copy| unpack(copy)) {
         let bytes = bytes?;
         for secret in SECRETS {
-            let found = bytes.windows(secret.len()).position(|window| window == secret);
+            // A random address can begin with a real one's digits.
+            let is_longer = |next: u8| next.is_ascii_digit() && secret.starts_with(b"10.");
+            let found = bytes
+                .windows(secret.len() + 1)
+                .position(|window| window.starts_with(secret) && !is_longer(window[secret.len()]));
             let around =
                 found.map(|at| String::from_utf8_lossy(&bytes[at.saturating_sub(80)..bytes.len().min(at + 40)]));
             ensure!(around.is_none(), "{} is left in {around:?}", secret.escape_ascii());
