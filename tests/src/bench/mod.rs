@@ -70,6 +70,10 @@ fn with_rival(command: &str, is_filtered: bool, work: impl FnOnce() -> Result<f6
 pub fn run(options: &Options) -> Result<()> {
     let lab = Lab::build("eni")?;
     loads::prepare()?;
+    if settings().in_vm && !options.rival.is_empty() {
+        // They look the kernel's functions up there.
+        crate::namespace::feed(&["mount", "-t", "debugfs", "debugfs", "/sys/kernel/debug"], "")?;
+    }
     let rivals: Vec<_> = [TCPDUMP].into_iter().chain(options.rival.iter().map(String::as_str)).collect();
     let names: Vec<_> = rivals.iter().filter_map(|rival| rival.split(' ').next()).collect();
     println!("| Rate kept | Untraced, a second | podpath | {} |", names.join(" | "));
