@@ -66,6 +66,8 @@ pub enum Machine {
     },
     /// For a whole cluster.
     Large,
+    /// Its two CPUs take turns. Run at once, one can execute stale code while the other patches the kernel for a probe.
+    Bench,
     /// It has one serial port, for the kernel and the results alike.
     Arm,
 }
@@ -81,6 +83,7 @@ pub fn boot(label: &str, machine: Machine, image: &Path, initramfs: &Path, log: 
         }
         // QEMU 7.2 now and then garbles the flags after cmpxchg16b with two CPUs, and the kernel panics.
         Machine::Large => (format!("{X86},-cx16 -m 6G -smp 2"), "console=ttyS0 results=ttyS1"),
+        Machine::Bench => (format!("{X86} -m 4G -smp 2 -accel tcg,thread=single"), "console=ttyS0 results=ttyS1"),
         Machine::Arm => (
             "qemu-system-aarch64 -M virt -cpu cortex-a72 -m 2G".to_owned(),
             "console=ttyAMA0 loglevel=2 results=ttyAMA0 lab_options=--basic",
