@@ -53,7 +53,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         shell,
         &binaries,
         "bench",
-        (Architecture::X86_64, Machine::Bench),
+        (Architecture::X86_64, Machine::large(shell)?),
         &initramfs::pack(shell, &root, &arguments.join("\n"))?,
     )
 }

@@ -113,12 +113,17 @@ impl<'a> Archive<'a> {
     }
 }
 
-/// A folder in the cache that has these packages of Debian 12, with all that they need.
-pub fn tree(shell: &Shell, name: &str, architecture: Architecture, packages: &[&str]) -> Result<PathBuf> {
+/// A folder in the cache that has these packages of that suite, with all that they need.
+pub fn tree(
+    shell: &Shell,
+    (name, suite): (&str, &str),
+    architecture: Architecture,
+    packages: &[&str],
+) -> Result<PathBuf> {
     let folder = setup::cache(shell)?.join(format!("{name}-{architecture}"));
     if !folder.exists() {
         let scratch = tempfile::tempdir_in(setup::cache(shell)?)?;
-        Archive::open(shell, ("Debian", "bookworm"), architecture)?
+        Archive::open(shell, ("Debian", suite), architecture)?
             .unpack_with_dependencies(packages, &scratch.path().join("tree"))?;
         std::fs::rename(scratch.path().join("tree"), &folder)?;
     }

@@ -27,7 +27,8 @@ pub fn root(
     more: &[&str],
     [podpath, lab]: [&Path; 2],
 ) -> Result<PathBuf> {
-    let (tree, root) = (debian::tree(shell, name, architecture, &[&LAB_TOOLS, more].concat())?, scratch.join("root"));
+    let (tree, root) =
+        (debian::tree(shell, (name, "bookworm"), architecture, &[&LAB_TOOLS, more].concat())?, scratch.join("root"));
     cmd!(shell, "cp -a {tree} {root}").quiet().run()?;
     cmd!(shell, "rm -rf {root}/usr/share/doc {root}/usr/share/man {root}/usr/share/locale").quiet().run()?;
     cmd!(shell, "cp {podpath} {lab} {root}/bin").quiet().run()?;
@@ -44,6 +45,6 @@ pub fn boot(
     let kernel = Series::V6_12.fetch(shell, architecture)?;
     fs::write(files, [fs::read(files)?, fs::read(&kernel.modules)?].concat())?;
     let log = shell.create_dir(binaries.target_dir.join("vm"))?.join(format!("{label}.log"));
-    ensure!(vm::boot(label, machine, &kernel.image, files, &log)?, "the {label} VM reports a failure");
+    ensure!(vm::boot(label, &machine, &kernel.image, files, &log)?, "the {label} VM reports a failure");
     Ok(())
 }

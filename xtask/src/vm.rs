@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
     thread,
 };
@@ -13,7 +13,7 @@ use xshell::Shell;
 
 use crate::{
     Binaries,
-    debian::Architecture,
+    debian::{self, Architecture},
     initramfs::{self, STATUS_MARK},
     kernel::{Kernel, Series},
     setup,
@@ -44,7 +44,7 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         fs::write(&initramfs, [&files[..], &fs::read(&kernel.modules)?].concat())?;
         let log = logs.join(format!("{series}.log"));
         let is_basic = is_routine && matches!(series, Series::V5_10 | Series::V6_18);
-        let passed = boot(&series.to_string(), Machine::Small { is_basic }, &kernel.image, &initramfs, &log)?;
+        let passed = boot(&series.to_string(), &Machine::Small { is_basic }, &kernel.image, &initramfs, &log)?;
         anyhow::Ok((!passed).then(|| format!("{series} (kernel log: {})", log.display())))
     };
     let mut failed = Vec::new();
@@ -59,41 +59,55 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
     Ok(())
 }
 
-#[derive(Clone, Copy)]
 pub enum Machine {
     Small {
         is_basic: bool,
     },
-    /// For a whole cluster.
-    Large,
-    /// Its two CPUs take turns. Run at once, one can execute stale code while the other patches the kernel for a probe.
-    Bench,
+    /// It has two CPUs, and is run by the QEMU in this tree.
+    Large(PathBuf),
     /// It has one serial port, for the kernel and the results alike.
     Arm,
 }
 
+impl Machine {
+    /// Before QEMU 8.1, one CPU can run stale code while another patches the kernel for a probe, and the guest panics.
+    /// So this takes Debian 13's, whatever the host has.
+    pub fn large(shell: &Shell) -> Result<Self> {
+        debian::tree(shell, ("qemu", "trixie"), Architecture::X86_64, &["qemu-system-x86"]).map(Self::Large)
+    }
+}
+
 /// Returns whether the tests passed.
-pub fn boot(label: &str, machine: Machine, image: &Path, initramfs: &Path, log: &Path) -> Result<bool> {
-    const X86: &str = "qemu-system-x86_64 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand";
+pub fn boot(label: &str, machine: &Machine, image: &Path, initramfs: &Path, log: &Path) -> Result<bool> {
+    const X86: &str = "-cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand";
     // The kernel hands an option that it does not know to init, as a variable.
     let (hardware, options) = match machine {
         Machine::Small { is_basic: false } => (format!("{X86} -m 2G"), "console=ttyS0 results=ttyS1"),
         Machine::Small { is_basic: true } => {
             (format!("{X86} -m 2G"), "console=ttyS0 results=ttyS1 lab_options=--basic")
         }
-        // QEMU 7.2 now and then garbles the flags after cmpxchg16b with two CPUs, and the kernel panics.
-        Machine::Large => (format!("{X86},-cx16 -m 6G -smp 2"), "console=ttyS0 results=ttyS1"),
-        Machine::Bench => (format!("{X86} -m 4G -smp 2 -accel tcg,thread=single"), "console=ttyS0 results=ttyS1"),
+        Machine::Large(_) => (format!("{X86} -m 6G -smp 2"), "console=ttyS0 results=ttyS1"),
         Machine::Arm => (
-            "qemu-system-aarch64 -M virt -cpu cortex-a72 -m 2G".to_owned(),
+            "-M virt -cpu cortex-a72 -m 2G".to_owned(),
             "console=ttyAMA0 loglevel=2 results=ttyAMA0 lab_options=--basic",
         ),
+    };
+    let program: Vec<PathBuf> = match machine {
+        Machine::Small { .. } => vec!["qemu-system-x86_64".into()],
+        Machine::Large(tree) => {
+            let (libraries, usr) = (tree.join("usr/lib/x86_64-linux-gnu"), |path| tree.join("usr").join(path));
+            let loader = [libraries.join("ld-linux-x86-64.so.2"), "--library-path".into(), libraries];
+            let firmware = ["-L".into(), usr("share/qemu"), "-L".into(), usr("share/seabios")];
+            loader.into_iter().chain([usr("bin/qemu-system-x86_64")]).chain(firmware).collect()
+        }
+        Machine::Arm => vec!["qemu-system-aarch64".into()],
     };
     let log = ["-serial".to_owned(), format!("file:{}", log.display())]
         .into_iter()
         .filter(|_| !matches!(machine, Machine::Arm));
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT])
+        .args(program)
         .args(format!("{hardware} -nodefaults -no-reboot -display none -nic none -accel tcg").split(' '))
         .args(["-append", &format!("{KERNEL_OPTIONS} {options}")])
         .args(log)

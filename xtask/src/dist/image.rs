@@ -29,7 +29,7 @@ pub fn write(shell: &Shell, archive: &Path, binaries: Option<&Path>, command: &[
     let mut manifests = Vec::new();
     for architecture in Architecture::ALL {
         let (tree, root) = (
-            debian::tree(shell, "busybox", architecture, &["busybox-static"])?,
+            debian::tree(shell, ("busybox", "bookworm"), architecture, &["busybox-static"])?,
             shell.create_dir(architecture.platform())?,
         );
         cmd!(shell, "mkdir -p {root}/bin {root}/licenses").quiet().run()?;

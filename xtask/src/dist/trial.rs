@@ -85,7 +85,7 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
                     &root,
                     &format!("--kubernetes=/kubernetes\n--images=/images\n{}", initramfs::tests("real-kubelets")),
                 )?;
-                guest::boot(shell, &binaries, "cluster", (Architecture::X86_64, Machine::Large), &files)?;
+                guest::boot(shell, &binaries, "cluster", (Architecture::X86_64, Machine::large(shell)?), &files)?;
             }
             Way::Arm64 => {
                 setup::packages(shell, &[("qemu-system-arm", "qemu-system-aarch64")])?;
