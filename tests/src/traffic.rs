@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read, Write},
-    net::{IpAddr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket},
+    net::{IpAddr, Ipv6Addr, Shutdown, SocketAddr, TcpStream, UdpSocket},
     str::FromStr,
     thread,
     time::Duration,
@@ -97,7 +97,13 @@ impl Traffic {
     fn send(&self, timeout: Duration) -> Result<()> {
         let target = self.target;
         Namespace(&self.from).enter(|| match self.kind {
-            Kind::Tcp => echo(&connect(target, timeout)?),
+            Kind::Tcp => {
+                let mut stream = connect(target, timeout)?;
+                echo(&stream)?;
+                // Otherwise its last packets could meet the next fault.
+                stream.shutdown(Shutdown::Write)?;
+                Ok(stream.read_to_end(&mut Vec::new()).map(drop)?)
+            }
             Kind::TcpReset => {
                 let stream = connect(target, timeout)?;
                 echo(&stream)?;
