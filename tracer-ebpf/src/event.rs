@@ -55,6 +55,8 @@ pub struct PacketEvent {
     pub reply: Tuple,
     pub counter: Counter,
     pub counter_key: u64,
+    /// The id of the cgroup whose socket sent it, if that is in the node's own namespace; else 0.
+    pub cgroup: u64,
     /// The namespace's inode; 0 if a dropped packet no longer tells.
     pub netns: u32,
     pub ifindex: u32,

@@ -116,6 +116,7 @@ pub fn sighting(netns: NetnsId, device: u32, point: Point, packet: Packet) -> Si
         frame: None,
         counts: None,
         repeat: false,
+        sender: None,
     }
 }
 

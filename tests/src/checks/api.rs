@@ -92,7 +92,20 @@ pub fn names_and_findings() -> Result<()> {
     why("-n shop stuck shop/orders", json!({"verdict": "no-path", "summary": ["failed to assign an IP address"]}))?;
     podpath::run("n1", &mut podpath::command("n1", "why shop/orders 10.0.0.1:80"))?.must_complain(&["runs on n2"])?;
     services()?;
-    policies_and_reuse()
+    policies_and_reuse()?;
+    host_network()
+}
+
+/// No cgroup says whose the flow is, so it may be the pod's.
+fn host_network() -> Result<()> {
+    let spec = json!({"nodeName": "n1", "hostNetwork": true, "containers": [{"name": "main", "image": "none"}]});
+    create("shop", [object("v1", "Pod", "agent", json!({"spec": spec}))])?;
+    let status = json!({"status": {"podIP": "192.168.50.1", "podIPs": [{"ip": "192.168.50.1"}]}});
+    kubectl(&format!("patch pod -n shop agent --subresource status --type merge --patch {status}"), "")?;
+    let mut tracer = Tracer::record("n1", "--pod shop/agent")?;
+    "n1 tcp 10.244.2.7:8080".parse::<Traffic>()?.must_fail()?;
+    tracer.await_finding(&json!({"source": "n1", "verdict": "lost"}))?;
+    tracer.finish().map(drop)
 }
 
 fn services() -> Result<()> {

@@ -77,14 +77,17 @@ fn start_pods() -> Result<()> {
     let labels = |app| json!({"labels": {"app": app}});
     let pod = |name, app, node| object("v1", "Pod", name, json!({"metadata": labels(app), "spec": spec(node)}));
     let workload = json!({"spec": {"selector": {"matchLabels": {"app": "cart"}}, "template": {"metadata": labels("cart"), "spec": spec("n1")}}});
+    let mut agent = pod("agent", "agent", "n1");
+    agent["spec"]["hostNetwork"] = true.into();
     let shop = [
         object("v1", "Namespace", "shop", json!({})),
         object("apps/v1", "Deployment", "cart", workload),
         pod("cart-1", "cart", "n1"),
         pod("orders-1", "orders", "n2"),
+        agent,
     ];
     create("shop", shop.into_iter().chain(service("orders", 20, json!({}), &[("10.244.2.7", "n2")])))?;
-    ["cart-1", "orders-1"].into_iter().try_for_each(|name| await_pod("shop", name, "Running"))
+    ["cart-1", "orders-1", "agent"].into_iter().try_for_each(|name| await_pod("shop", name, "Running"))
 }
 
 fn blocked_on(node: &str) -> Result<Value> {
@@ -118,8 +121,11 @@ fn why() -> Result<()> {
     no_pods_remain()
 }
 
-fn knock() -> Result<()> {
-    kubectl("exec -n shop cart-1 -- nc -w 2 10.96.0.20 80", "").err().context("it should have been blocked").map(drop)
+fn knock(pod: &str) -> Result<()> {
+    kubectl(&format!("exec -n shop {pod} -- nc -w 2 10.96.0.20 80"), "")
+        .err()
+        .context("it should have been blocked")
+        .map(drop)
 }
 
 fn live() -> Result<()> {
@@ -128,7 +134,8 @@ fn live() -> Result<()> {
         "n1",
         plugin(&format!("record -n shop --image {BUSYBOX} {PATIENCE} --format json -o")).arg(&path),
     )?;
-    tracer.repeat_until(&expected, knock)?;
+    tracer.repeat_until(&expected, || knock("cart-1"))?;
+    tracer.repeat_until(&json!({"cause": "firewall-rule", "source": "shop/agent"}), || knock("agent"))?;
     tracer.finish()?;
     expect(
         &recordings::report(&[&path])?,
@@ -144,7 +151,8 @@ fn screen() -> Result<()> {
             .shell(&format!("KUBECONFIG={KUBECONFIG} LANG=C.UTF-8 SHELL=/bin/sh tmux -S {WORK}/tmux {arguments}"))
     };
     tmux(&format!("new-session -d -x 140 -y 40 'kubectl-podpath -n shop --image {BUSYBOX} {PATIENCE}'"))?;
-    let shown = eventually("the finding", || knock().and_then(|()| Ok(tmux("capture-pane -p")?.contains("audit"))));
+    let shown =
+        eventually("the finding", || knock("cart-1").and_then(|()| Ok(tmux("capture-pane -p")?.contains("audit"))));
     let screen = tmux("capture-pane -p")?;
     tmux("send-keys q")?;
     shown.context(screen.clone())?;

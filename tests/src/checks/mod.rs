@@ -6,6 +6,7 @@ mod cluster;
 mod coexistence;
 mod conntrack;
 mod harm;
+mod host_network;
 mod identity;
 mod limits;
 mod messages;
@@ -101,7 +102,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("socket-load-balancer", Needs::WholeVm, places::socket_load_balancer),
     ("conntrack-table-full", Needs::WholeVm, limits::conntrack_table_full),
     ("neighbour-table-full", Needs::WholeVm, limits::neighbour_table_full),
-    ("host-network-pod", Needs::WholeVm, places::host_network_pod),
+    ("host-network-pods", Needs::WholeVm, host_network::pods),
     ("names-from-cgroups", Needs::WholeVm, places::names_from_cgroups),
     ("hidden-symbols", Needs::WholeVm, messages::hidden_symbols),
     ("lockdown", Needs::WholeVm, messages::lockdown),

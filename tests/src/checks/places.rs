@@ -85,21 +85,6 @@ pub fn pods_without_records() -> Result<()> {
     )
 }
 
-/// It has a log folder and no CNI result, like a pod that got no address. Its process tells them apart.
-pub fn host_network_pod() -> Result<()> {
-    let _lab = Lab::build("eni")?;
-    fs::create_dir_all(lab::root_of("n1").join("var/log/pods/kube-system_aws-node-x7_12ab-34cd"))?;
-    let cgroup = Path::new("/sys/fs/cgroup/kubepods.slice/kubepods-pod12ab_34cd.slice/cri-containerd-1.scope");
-    fs::create_dir_all(cgroup)?;
-    let pause = Process::pause("n1")?;
-    fs::write(cgroup.join("cgroup.procs"), pause.id().to_string())?;
-    let finding = podpath::why("n1", "kube-system/aws-node shop/orders:80")?;
-    expect(
-        &finding,
-        json!({"verdict": "delivered", "source": "kube-system/aws-node-x7", "hops": [{"step": "out", "device": "eth0"}]}),
-    )
-}
-
 /// With no CNI result, live flows are still named.
 pub fn names_from_cgroups() -> Result<()> {
     let _lab = Scenario::load("eni-missing-rule")?.stage()?;

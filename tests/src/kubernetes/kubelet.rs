@@ -35,14 +35,16 @@ pub fn start(number: u8, address: &str) -> Result<Process> {
         plugins.display()
     );
     fs::write(var.join("containerd.toml"), runtime)?;
-    // The nodes share a cgroup tree, so neither may tidy it.
+    // The nodes share a cgroup tree, and a kubelet removes the pods that it does not know from its part.
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +cpuset +hugetlb +memory +pids")?;
+    fs::create_dir(Path::new("/sys/fs/cgroup").join(&node))?;
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///var/containerd.sock",
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
-        "cgroupsPerQOS": false,
+        "cgroupRoot": format!("/{node}"),
         "enforceNodeAllocatable": [],
         "localStorageCapacityIsolation": false,
         "makeIPTablesUtilChains": false,

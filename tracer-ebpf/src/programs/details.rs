@@ -84,6 +84,31 @@ impl SkbCopy {
         }
     }
 
+    /// The id of the cgroup that made the packet's socket, or 0.
+    #[inline(always)]
+    pub fn cgroup(&self) -> u64 {
+        const TCP_TIME_WAIT: u8 = 6;
+        const TCP_NEW_SYN_RECV: u8 = 12;
+        /// Before Linux 5.15 the pointer's low bits are flags, and this one says that it is cgroup v1's data instead.
+        const IS_DATA: u64 = 1;
+
+        let socket: u64 = self.field(layout!(skb_sk));
+        if socket == 0 || layout!(sock_cgroup) == ABSENT.into() {
+            return 0;
+        }
+        // In these two states it is only the first part of a socket.
+        let whole = match read(socket + layout!(sock_state)) {
+            TCP_TIME_WAIT => return 0,
+            TCP_NEW_SYN_RECV => read(socket + layout!(sock_listener)),
+            _ => socket,
+        };
+        let tagged: u64 = read(whole + layout!(sock_cgroup));
+        if tagged & IS_DATA != 0 {
+            return 0;
+        }
+        read(read::<u64>((tagged & !3) + layout!(cgroup_file)) + layout!(file_id))
+    }
+
     #[inline(always)]
     pub fn read_details(&self, event: &mut PacketEvent) {
         let head: u64 = self.field(layout!(skb_head));

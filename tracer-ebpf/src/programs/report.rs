@@ -125,6 +125,7 @@ extern "C" fn pp_report(program: u32) -> u32 {
         }
         skb.read_conntrack(event);
         skb.read_details(event);
+        event.cgroup = if event.netns == settings.node && event.ingress == 0 { skb.cgroup() } else { 0 };
         submit(event);
         true
     })

@@ -12,7 +12,7 @@ use podpath_ebpf::{
 };
 
 use super::{btf::Btf, clock};
-use crate::{node::Symbols, trace::*};
+use crate::{kube::Cgroups, node::Symbols, trace::*};
 
 pub enum Event {
     Packet(Box<PacketEvent>),
@@ -73,9 +73,9 @@ impl Decoder {
         Self { reasons, functions: HashMap::default(), buffers: Numbering::default(), calls: Numbering::default() }
     }
 
-    pub fn decode(&mut self, event: &Event) -> Option<Record> {
+    pub fn decode(&mut self, event: &Event, cgroups: &mut Cgroups) -> Option<Record> {
         Some(match event {
-            Event::Packet(event) => Record::Sighting(Arc::new(self.sighting(event)?)),
+            Event::Packet(event) => Record::Sighting(Arc::new(self.sighting(event, cgroups)?)),
             Event::Verdict(event) => Record::Verdict(HookVerdict {
                 call: HookCall(self.calls.numbers.remove(&event.call)?),
                 result: match event.result {
@@ -91,7 +91,7 @@ impl Decoder {
         })
     }
 
-    fn sighting(&mut self, event: &PacketEvent) -> Option<Sighting> {
+    fn sighting(&mut self, event: &PacketEvent, cgroups: &mut Cgroups) -> Option<Sighting> {
         let has = |flag| event.flags & flag != 0;
         let observer = if has(flag::BY_TC) { Observer::Tc } else { Observer::Tracepoint };
         let [dst, src, device] = event.macs.map(Mac);
@@ -131,6 +131,7 @@ impl Decoder {
             frame: has(flag::HAS_MACS).then_some(Frame { dst, src, device }),
             counts: has(flag::COUNTED).then(|| counts(&event.counter)),
             repeat: has(flag::COUNTED) && event.counter.last_was_repeat != 0,
+            sender: (event.cgroup != 0).then(|| cgroups.pod(event.cgroup)).flatten(),
         })
     }
 

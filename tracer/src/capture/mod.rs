@@ -42,6 +42,7 @@ pub use self::{
     probes::{Watched, tcx_programs},
 };
 use crate::{
+    kube::Cgroups,
     node::Symbols,
     trace::{Coverage, LinkKind, MissingProbe, NodeState, Probe, Record, Selection, Time},
 };
@@ -184,7 +185,7 @@ impl Capture {
     }
 
     /// Hands over what has happened since the last call, ending with a tick.
-    pub fn read(&mut self, sink: &mut impl FnMut(Record)) {
+    pub fn read(&mut self, cgroups: &mut Cgroups, sink: &mut impl FnMut(Record)) {
         let time = now();
         for coverage in self.coverage.try_iter() {
             self.unfinished_jobs -= 1;
@@ -197,7 +198,7 @@ impl Capture {
             if let Event::Packet(packet) = &event {
                 self.tallies.note(packet);
             }
-            self.decoder.decode(&event).map(&mut *sink);
+            self.decoder.decode(&event, cgroups).map(&mut *sink);
         }
         if let events @ 1.. = self.tallies.read_due(time, sink) + self.loss.take(time, is_quiet) {
             sink(Record::Lost { time: now(), events });

@@ -75,14 +75,19 @@ fn selector(survey: &mut Survey, text: &str) -> Result<PodSelector> {
     if let PodSpec::Name(pattern) = &spec
         && survey.state().all_pods().any(|(name, _)| pattern.matches(name))
     {
-        return Ok(PodSelector::Name(pattern.clone()));
+        return Ok(PodSelector::by_name(pattern.clone(), survey.state()));
     }
     Ok(match live::locate(survey, &spec)? {
-        Origin::Namespace { netns, .. } => PodSelector::Addresses(
-            survey.state().netns(netns.id).iter().flat_map(|netns| netns.reachable_addresses()).collect(),
-        ),
+        Origin::Namespace { netns, .. } => {
+            let state = survey.state();
+            let addresses = state.netns(netns.id).iter().flat_map(|netns| netns.reachable_addresses()).collect();
+            match spec {
+                PodSpec::Name(pattern) if netns.id == state.node.id => PodSelector::HostNetwork(pattern, addresses),
+                _ => PodSelector::Addresses(addresses),
+            }
+        }
         // Its traffic is shown once it has a sandbox.
-        Origin::NoSandbox { name } => PodSelector::Name((&name).into()),
+        Origin::NoSandbox { name } => PodSelector::by_name((&name).into(), survey.state()),
     })
 }
 

@@ -16,6 +16,25 @@ pub enum PodSelector {
     /// Every pod whose name starts so, including those to come.
     Name(NamePattern),
     Addresses(Vec<IpAddr>),
+    /// Like `Name`, for pods that have these addresses of their nodes. A flow that may be theirs is taken too: one with
+    /// an end there that no pod is known to own.
+    HostNetwork(NamePattern, Vec<IpAddr>),
+}
+
+impl PodSelector {
+    pub fn by_name(pattern: NamePattern, state: &NodeState) -> Self {
+        let pods = state.catalog.pods(None).filter(|(name, pod)| pod.is_on_host_network && pattern.matches(name));
+        let mut addresses: BTreeSet<_> = pods.flat_map(|(_, pod)| &pod.addresses).copied().collect();
+        // The API gives only a node's first address of each family.
+        if addresses.iter().any(|&address| state.node.owns(address)) {
+            addresses.extend(state.node.reachable_addresses());
+        }
+        if addresses.is_empty() { Self::Name(pattern) } else { Self::HostNetwork(pattern, Vec::from_iter(addresses)) }
+    }
+
+    pub fn names(&self, pod: &ObjectName) -> bool {
+        matches!(self, Self::Name(pattern) | Self::HostNetwork(pattern, _) if pattern.matches(pod))
+    }
 }
 
 /// A flow must match one value of each list that is not empty.
@@ -54,6 +73,12 @@ impl Filter {
             && any_or_empty(&self.pods, |selector| match selector {
                 PodSelector::Name(pattern) => pods().any(|name| pattern.matches(name)),
                 PodSelector::Addresses(addresses) => ends().any(|end| addresses.contains(&end.address)),
+                PodSelector::HostNetwork(pattern, addresses) => {
+                    let sides = [(&flow.parties.source, flow.tuple.src), (&flow.parties.backend, flow.destination())];
+                    sides.into_iter().any(|(pod, end)| {
+                        pod.as_ref().map_or_else(|| addresses.contains(&end.address), |pod| pattern.matches(pod))
+                    })
+                }
             })
     }
 
@@ -79,6 +104,9 @@ impl Filter {
             let of_selector = |selector: &PodSelector| match selector {
                 PodSelector::Name(pattern) => of_pods(&|name| pattern.matches(name)),
                 PodSelector::Addresses(addresses) => addresses.clone(),
+                PodSelector::HostNetwork(pattern, addresses) => {
+                    [&of_pods(&|name| pattern.matches(name))[..], addresses].concat()
+                }
             };
             self.pods.iter().flat_map(of_selector).collect()
         } else if !self.services.is_empty() {
@@ -100,7 +128,7 @@ impl fmt::Display for Filter {
             values.iter().map(|value| value.to_string().to_lowercase()).collect()
         }
         let pods = self.pods.iter().flat_map(|selector| match selector {
-            PodSelector::Name(pattern) => vec![pattern.to_string()],
+            PodSelector::Name(pattern) | PodSelector::HostNetwork(pattern, _) => vec![pattern.to_string()],
             PodSelector::Addresses(addresses) => texts(addresses),
         });
         let lists = [

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{Activity, End, Path, drops, losses::DropCount};
-use crate::trace::{Content, Counts, Endpoint, NodeState, ObjectName, Point, Time, Tuple};
+use super::{Activity, End, Parties, Path, drops, losses::DropCount};
+use crate::trace::{Content, Counts, Endpoint, NodeState, Point, Time, Tuple};
 
 /// Silence for this long is a failure.
 pub const PATIENCE: Duration = Duration::from_secs(3);
@@ -77,14 +77,6 @@ impl FailureKind {
     pub fn of_silence(path: &Path) -> Self {
         if path.end == End::Dropped { Self::Dropped } else { Self::Unanswered }
     }
-}
-
-/// Who the ends are, as far as this node knows. Names are kept after their owners are gone.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Parties {
-    pub source: Option<ObjectName>,
-    pub service: Option<ObjectName>,
-    pub backend: Option<ObjectName>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -281,14 +273,6 @@ impl Flow {
         let seen = if direction == Direction::Request { path.last().packet.tuple.dst } else { path.first_tuple().src };
         let tracked = path.sightings().filter_map(|sighting| sighting.conntrack).map(|entry| entry.reply.src);
         self.backend = [seen].into_iter().chain(tracked).find(|&endpoint| endpoint != self.tuple.dst).or(self.backend);
-    }
-
-    pub(super) fn name_parties(&mut self, state: &NodeState) {
-        let (pod, destination) = (|endpoint: Endpoint| state.pod_name(endpoint.address).cloned(), self.destination());
-        let Parties { source, service, backend } = &mut self.parties;
-        *source = source.take().or_else(|| pod(self.tuple.src));
-        *service = service.take().or_else(|| Some(state.service_at(self.tuple.protocol, self.tuple.dst)?.name.clone()));
-        *backend = backend.take().or_else(|| pod(destination));
     }
 
     pub fn packets(&self) -> u64 {

@@ -194,6 +194,7 @@ impl Flows {
         }
         flow.record(direction, &path, state);
         flow.name_parties(state);
+        flow.name_sender(direction, &path, state);
         self.losses.note(flow, &path);
         self.changed.push(id);
     }

@@ -30,15 +30,21 @@ pub fn logged_pods(host: &Host) -> Vec<Sandbox> {
     folders.iter().filter_map(|(folder, _)| pod(folder.to_str()?)).collect()
 }
 
-/// The uid of the pod whose cgroup the process is in.
-fn pod_uid(process: &Path) -> Option<String> {
+/// The uid of the pod that a container's cgroup belongs to.
+pub(super) fn uid_in(cgroup: &str) -> Option<String> {
     // CRI-O keeps its monitor in the pod's cgroup and the node's network namespace.
-    let cgroups = fs::read_to_string(process.join("cgroup")).ok().filter(|cgroups| !cgroups.contains("conmon"))?;
+    if cgroup.contains("conmon") {
+        return None;
+    }
     // The systemd cgroup driver writes `kubepods-QOS-podUID.slice`, with the uid's dashes as underscores.
-    cgroups.rsplit('/').skip(1).find_map(|part| match part.strip_suffix(".slice") {
+    cgroup.rsplit('/').skip(1).find_map(|part| match part.strip_suffix(".slice") {
         Some(slice) => Some(slice.rsplit_once("-pod")?.1.replace('_', "-")),
         None => Some(part.strip_prefix("pod")?.to_owned()),
     })
+}
+
+fn pod_uid(process: &Path) -> Option<String> {
+    uid_in(&fs::read_to_string(process.join("cgroup")).ok()?)
 }
 
 /// The `/proc` folder of a process in the pod's cgroup.

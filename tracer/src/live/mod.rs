@@ -10,7 +10,12 @@ mod origin;
 mod survey;
 mod watch;
 
-use std::{collections::BTreeSet, net::IpAddr, sync::mpsc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 pub use connection::Connection;
 pub use origin::{Origin, locate};
@@ -20,7 +25,7 @@ use self::depth::{Depth, Step};
 use crate::{
     capture::{self, Capture},
     flow::{Filter, SETTLE},
-    kube::api::ApiFeed,
+    kube::{Cgroups, api::ApiFeed},
     trace::{NetnsId, NodeState, Protocol, Record, Selection},
 };
 
@@ -37,6 +42,7 @@ pub struct Live {
     interest: Interest,
     depth: Depth,
     api: Option<ApiFeed>,
+    cgroups: Cgroups,
     state: NodeState,
     /// Records that the consumer has yet to see.
     backlog: Vec<Record>,
@@ -48,10 +54,11 @@ impl Live {
     /// Returns once every probe is attached.
     pub fn start(capture: Capture, mut survey: Survey, interest: Interest) -> Self {
         let (state, backlog, api) = (survey.state().clone(), survey.take_records(), survey.api.take());
-        let (sender, updates) = mpsc::channel();
+        let (cgroups, (sender, updates)) = (Cgroups::new(survey.host.clone()), mpsc::channel());
         let requests = survey.inspector().spawn(sender.clone());
         watch::spawn(survey, sender);
-        let mut live = Self { capture, interest, depth: Depth::default(), api, state, backlog, updates, requests };
+        let mut live =
+            Self { capture, interest, depth: Depth::default(), api, cgroups, state, backlog, updates, requests };
         live.aim();
         if let Interest::Connection(_) = live.interest {
             live.capture.observe_thread(nix::unistd::gettid());
@@ -115,9 +122,13 @@ impl Live {
         if changed {
             self.aim();
         }
-        self.capture.read(&mut |record| {
-            if let Record::Sighting(sighting) = &record {
+        self.capture.read(&mut self.cgroups, &mut |mut record| {
+            if let Record::Sighting(sighting) = &mut record {
                 self.depth.note(sighting);
+                // podpath connects on another's behalf, so its own pod is not the sender.
+                if matches!(&self.interest, Interest::Connection(own) if own.ports.contains(&sighting.packet.tuple.src.port)) {
+                    Arc::make_mut(sighting).sender = None;
+                }
             }
             sink(record);
         });

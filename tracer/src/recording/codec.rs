@@ -14,7 +14,6 @@ use crate::trace::*;
 const MAX_STATE_BYTES: usize = 512 << 20;
 
 #[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "most entries are sightings, and none is stored")]
 enum Entry<'a> {
     /// Any record that has no entry of its own.
     Json(&'a str),
@@ -34,6 +33,8 @@ enum Entry<'a> {
     /// It starts each block of any node but the file's first.
     Part(u32),
     DropTally(DropTally),
+    /// A sighting with its sender.
+    Sent(Shared<Arc<ObjectName>>, PackedSighting),
 }
 
 /// Which of the file's nodes the block is from, and its records.
@@ -129,6 +130,7 @@ struct EncoderBlock {
     sites: HashMap<Site, u32>,
     tuples: HashMap<Tuple, u32>,
     tunnels: HashMap<Tunnel, u32>,
+    senders: HashMap<Arc<ObjectName>, u32>,
     last_event: Time,
     last_tick: Time,
 }
@@ -152,7 +154,10 @@ impl Encoder {
         let to_json = |record: &Record| serde_json::to_string(record).expect("state has only text keys");
         let (block, json) = (&mut self.block, &mut String::new());
         let entry = match record {
-            Record::Sighting(sighting) => Entry::Sighting(block.pack(sighting)),
+            Record::Sighting(sighting) => match &sighting.sender {
+                Some(pod) => Entry::Sent(share(&mut block.senders, pod.clone()), block.pack(sighting)),
+                None => Entry::Sighting(block.pack(sighting)),
+            },
             &Record::Tally(Tally { time, tuple, counts }) => Entry::Tally {
                 after: step_to(&mut block.last_event, time),
                 tuple: share(&mut block.tuples, tuple),
@@ -205,6 +210,7 @@ impl EncoderBlock {
             frame,
             counts,
             repeat,
+            sender: _,
         } = sighting;
         let Packet { tuple, content, ip_id, ttl, length, payload, segment_size, digest, tunnel } = packet;
         let (point, call) = match *point {
@@ -239,6 +245,7 @@ struct DecoderBlock {
     sites: Vec<Site>,
     tuples: Vec<Tuple>,
     tunnels: Vec<Tunnel>,
+    senders: Vec<Arc<ObjectName>>,
     last_event: Time,
     last_tick: Time,
 }
@@ -263,6 +270,10 @@ impl Decoder {
         let block = &mut self.block;
         Some(match entry {
             Entry::Sighting(packed) => Record::Sighting(block.unpack(packed)?.into()),
+            Entry::Sent(pod, packed) => {
+                let sender = Some(resolve(&mut block.senders, pod)?);
+                Record::Sighting(Sighting { sender, ..block.unpack(packed)? }.into())
+            }
             Entry::Tally { after, tuple, counts } => Record::Tally(Tally {
                 time: step_by(&mut block.last_event, after),
                 tuple: resolve(&mut block.tuples, tuple)?,
@@ -359,6 +370,7 @@ impl DecoderBlock {
             frame,
             counts,
             repeat,
+            sender: None,
         })
     }
 }

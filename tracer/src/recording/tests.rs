@@ -63,6 +63,7 @@ fn sightings() -> impl Strategy<Value = Record> {
                 time: Time(time),
                 buffer: BufferId(numbers[4].into()),
                 followed: flags[3],
+                sender: flags[1].then(|| ObjectName::new("shop", (numbers[5] % 3).to_string()).into()),
                 conntrack: flags[4].then_some(Conntrack { original: tuple(1), reply: tuple(2), is_reply: flags[5] }),
                 ..sighting(
                     NODE,

@@ -8,7 +8,7 @@ mod firewall;
 mod state;
 mod words;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use self::{addresses::Addresses, words::Words};
 use crate::{
@@ -50,6 +50,7 @@ impl Redactor {
                     };
                 }
             }
+            Record::Sighting(sighting) => self.pods.extend(sighting.sender.as_deref().cloned()),
             Record::Netns(netns) => self.devices.extend(netns.links.iter().map(|link| link.name.clone())),
             _ => {}
         }
@@ -59,8 +60,10 @@ impl Redactor {
         let Filter { pods, namespaces, services, hosts, ports, protocols } = filter;
         let selectors = |selector| match selector {
             PodSelector::Name(pattern) => self.patterns(&pattern, true).into_iter().map(PodSelector::Name).collect(),
-            PodSelector::Addresses(addresses) => {
-                vec![PodSelector::Addresses(addresses.into_iter().map(|address| self.addresses.ip(address)).collect())]
+            PodSelector::Addresses(addresses) => vec![PodSelector::Addresses(self.ips(addresses))],
+            PodSelector::HostNetwork(pattern, addresses) => {
+                let (patterns, addresses) = (self.patterns(&pattern, true), self.ips(addresses));
+                patterns.into_iter().map(|pattern| PodSelector::HostNetwork(pattern, addresses.clone())).collect()
             }
         };
         let filter = Filter {
@@ -189,6 +192,7 @@ impl Redactor {
             packet,
             conntrack,
             frame,
+            sender,
             time: _,
             buffer: _,
             followed: _,
@@ -205,6 +209,7 @@ impl Redactor {
         let Packet { tuple, content, tunnel, ip_id: _, ttl: _, length: _, payload: _, segment_size: _, digest: _ } =
             packet;
         *tuple = self.tuple(*tuple);
+        *sender = sender.as_ref().map(|pod| self.name(pod).into());
         if let Content::IcmpError(error) = content {
             error.reporter = self.addresses.ip(error.reporter);
         }
@@ -219,6 +224,10 @@ impl Redactor {
             Frame { dst, src, device }
         });
         sighting
+    }
+
+    fn ips(&mut self, addresses: Vec<IpAddr>) -> Vec<IpAddr> {
+        addresses.into_iter().map(|address| self.addresses.ip(address)).collect()
     }
 
     fn tuple(&mut self, Tuple { protocol, src, dst }: Tuple) -> Tuple {

@@ -115,16 +115,13 @@ impl Directory {
     }
 
     pub fn selector(&self, question: &Question) -> Result<PodSelector> {
-        Ok(match question {
-            Question::Pod(pattern) if self.state.all_pods().any(|(name, _)| pattern.matches(name)) => {
-                PodSelector::Name(pattern.clone())
-            }
+        let pattern = match question {
+            Question::Pod(pattern) if self.state.all_pods().any(|(name, _)| pattern.matches(name)) => pattern.clone(),
             // Its pods to come are called so too.
-            Question::Workload(_, name) => {
-                self.pod(question).and_then(|_| Ok(PodSelector::Name(format!("{name}-").parse()?)))?
-            }
-            _ => PodSelector::Name(self.pod(question)?.0.into()),
-        })
+            Question::Workload(_, name) => self.pod(question).and_then(|_| Ok(format!("{name}-").parse()?))?,
+            _ => self.pod(question)?.0.into(),
+        };
+        Ok(PodSelector::by_name(pattern, &self.state))
     }
 
     /// The addresses that a connection to the target can end at, each with its node.
@@ -195,7 +192,7 @@ impl Directory {
             .collect();
         let is_selected = |name: &ObjectName| match &filter.pods[..] {
             [] => namespaces.contains(&&*name.namespace),
-            pods => pods.iter().any(|selector| matches!(selector, PodSelector::Name(pattern) if pattern.matches(name))),
+            pods => pods.iter().any(|selector| selector.names(name)),
         };
         let nodes: BTreeSet<_> =
             catalog.pods(None).filter(|(name, _)| is_selected(name)).filter_map(|(_, pod)| pod.node.clone()).collect();

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{IfIndex, Mac, NetnsId, Packet, Time, Tuple};
+use super::{IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
 
 /// Stands for an skb's address without revealing it. The kernel reuses addresses at once, so it names no packet alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -35,6 +35,8 @@ pub struct Sighting {
     pub counts: Option<Counts>,
     /// It repeats TCP sequence numbers that this point has seen.
     pub repeat: bool,
+    /// The pod on the host network whose socket sent it.
+    pub sender: Option<Arc<ObjectName>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
