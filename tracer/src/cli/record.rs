@@ -67,8 +67,10 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
         .and_then(|()| recorder.finish())
         .context("the recording has stopped, and holds all but its last second")?;
     if recorder.is_full {
+        // The plugin applies the other filters after it has recorded.
+        let filter = if common.is_plugin { "--host, --port" } else { "A filter" };
         notice(format_args!(
-            "stopped at the size limit of {}. A filter, --ring or --max-size makes it last",
+            "stopped at the size limit of {}. {filter}, --ring or --max-size makes it last",
             ByteSize(room.bytes).display().si()
         ));
     }
