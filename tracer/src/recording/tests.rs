@@ -148,10 +148,14 @@ fn each_node_of_one_file_reads_back_alone() {
 
 #[test]
 fn version_2_opens_whole() {
-    let mut dropped = Vec::new();
-    let mut note = |flows: Vec<FlowSummary>| dropped.extend(flows.iter().map(|flow| flow.dropped));
-    let report = Report::read(&Timeline::new(parts_of("v2-flood.gz")).unwrap(), Some(&mut note));
-    assert_eq!((report.unwrap().recordings[0].ending, dropped), (Ending::Whole, vec![500]));
+    for (name, source, dropped) in
+        [("v2-flood.gz", "shop/web", 500), ("v2-host-network.gz", "kube-system/aws-node-x7", 0)]
+    {
+        let mut seen = Vec::new();
+        let mut note = |flows: Vec<FlowSummary>| seen.extend(flows.into_iter().map(|flow| (flow.source, flow.dropped)));
+        let report = Report::read(&Timeline::new(parts_of(name)).unwrap(), Some(&mut note));
+        assert_eq!((report.unwrap().recordings[0].ending, seen), (Ending::Whole, vec![(source.to_owned(), dropped)]));
+    }
 }
 
 /// These files must never change. Their reports may, as the diagnosis improves.
