@@ -21,14 +21,13 @@ impl Redactor {
 
     fn object(&mut self, object: Object) -> Object {
         match object {
-            Object::Node(ApiNode { addresses, is_linux }) => Object::Node(ApiNode {
-                addresses: addresses.into_iter().map(|address| self.addresses.ip(address)).collect(),
-                is_linux,
-            }),
+            Object::Node(ApiNode { addresses, is_linux }) => {
+                Object::Node(ApiNode { addresses: self.ips(addresses), is_linux })
+            }
             Object::Pod(ApiPod { node, addresses, is_on_host_network, is_ready, waiting, labels }) => {
                 Object::Pod(ApiPod {
                     node: node.map(|node| self.text(&node)),
-                    addresses: addresses.into_iter().map(|address| self.addresses.ip(address)).collect(),
+                    addresses: self.ips(addresses),
                     labels: labels.iter().map(|(key, value)| (self.text(key), self.text(value))).collect(),
                     is_on_host_network,
                     is_ready,

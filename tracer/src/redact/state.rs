@@ -65,7 +65,7 @@ impl Redactor {
     }
 
     pub(super) fn pod(&mut self, Pod { name, netns, devices, addresses, eni }: Pod) -> Pod {
-        let addresses = addresses.into_iter().map(|address| self.addresses.ip(address)).collect();
+        let addresses = self.ips(addresses);
         Pod { name: name.map(|name| self.name(&name)), netns, devices, addresses, eni }
     }
 
