@@ -54,7 +54,8 @@ impl Live {
     /// Returns once every probe is attached.
     pub fn start(capture: Capture, mut survey: Survey, interest: Interest) -> Self {
         let (state, backlog, api) = (survey.state().clone(), survey.take_records(), survey.api.take());
-        let (cgroups, (sender, updates)) = (Cgroups::new(survey.host.clone()), mpsc::channel());
+        let cgroups = Cgroups::new(survey.host.clone());
+        let (sender, updates) = mpsc::channel();
         let requests = survey.inspector().spawn(sender.clone());
         watch::spawn(survey, sender);
         let mut live =
