@@ -9,7 +9,8 @@ use std::{
 };
 
 use nix::sys::resource::{UsageWho, getrusage};
-use podpath::recording::{Chunker, Header, end_mark, preamble};
+use podpath_model::Header;
+use podpath_recording::{Chunker, end_mark, preamble};
 use traffic::Traffic;
 
 fn main() -> anyhow::Result<()> {

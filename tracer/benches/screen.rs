@@ -4,10 +4,8 @@ mod traffic;
 
 use std::time::Instant;
 
-use podpath::{
-    diagnose::Analysis,
-    view::tui::{Desk, Screen, Theme},
-};
+use podpath_analysis::Analysis;
+use podpath_view::tui::{Screen, SharedState, Theme};
 use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 use traffic::Traffic;
 
@@ -26,9 +24,10 @@ fn main() -> anyhow::Result<()> {
     ];
     println!("view                       flows   median   slowest");
     for (name, is_scattered, keys) in views {
-        let (mut desk, mut traffic) = (Desk::new(Analysis::default().into(), None), Traffic::new(2000, is_scattered));
+        let (mut desk, mut traffic) =
+            (SharedState::new(Analysis::default().into(), None), Traffic::new(2000, is_scattered));
         Traffic::state().into_iter().for_each(|record| desk.cluster.apply(0, record));
-        let mut pass = |desk: &mut Desk, ticks| {
+        let mut pass = |desk: &mut SharedState, ticks| {
             (0..ticks).flat_map(|_| traffic.tick()).for_each(|record| desk.cluster.apply(0, record));
             desk.cluster.take_news();
         };

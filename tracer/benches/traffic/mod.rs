@@ -2,7 +2,8 @@
 
 use std::{collections::VecDeque, net::IpAddr, time::Duration};
 
-use podpath::{testing::*, trace::*};
+use podpath_analysis::testing::*;
+use podpath_model::*;
 
 const PODS: u32 = 30;
 const SERVICES: u32 = 200;
@@ -15,7 +16,7 @@ pub struct Traffic {
     /// Each connection goes to a port of its own, so that no two share a row.
     is_scattered: bool,
     connections: u32,
-    tallies: VecDeque<Tally>,
+    tallies: VecDeque<FlowCounters>,
 }
 
 fn pod_address(pod: u32) -> IpAddr {
@@ -84,12 +85,13 @@ impl Traffic {
         (0..self.per_tick).for_each(|_| self.connection(&mut records));
         records.extend(
             std::iter::from_fn(|| self.tallies.pop_front_if(|tally| end.since(tally.time) > Duration::from_secs(1)))
-                .map(Record::Tally),
+                .map(Record::FlowCounters),
         );
         self.now = end.max(self.now);
         if self.now.0 % 1_000_000_000 < 20_000_000 {
-            records
-                .push(Record::Inspection(Inspection { netns: NODE, time: self.now, ..Inspection::default() }.into()));
+            records.push(Record::Snapshot(
+                NetnsSnapshot { netns: NODE, time: self.now, ..NetnsSnapshot::default() }.into(),
+            ));
         }
         records.push(Record::Tick(self.now));
         records
@@ -140,7 +142,7 @@ impl Traffic {
                 ack: packet.segment().and_then(|segment| segment.ack),
                 ..Counts::default()
             };
-            let seen = Sighting {
+            let seen = PacketEvent {
                 time: self.now,
                 buffer: BufferId(buffers[usize::from(is_reply)]),
                 followed: is_forwarded || index == 4,
@@ -149,13 +151,13 @@ impl Traffic {
                 routed_to: is_forwarded.then_some(IfIndex(device)),
                 frame: Some(Frame { dst: mac(device), src: mac(100 + device), device: mac(device) }),
                 counts: (netns == NODE).then_some(counts),
-                ..sighting(netns, device, point, packet)
+                ..event(netns, device, point, packet)
             };
-            records.push(Record::Sighting(seen.into()));
+            records.push(Record::Packet(seen.into()));
             if netns == NODE && !is_dropped {
                 let ack = Some(if is_reply { seq } else { own }.wrapping_add(700));
                 let counts = Counts { packets: 5, bytes: 900 + u64::from(seq % 4000), ack, closed: true, ..counts };
-                self.tallies.push_back(Tally {
+                self.tallies.push_back(FlowCounters {
                     time: self.now + Duration::from_micros(random.u64(200..900)),
                     tuple: packet.tuple,
                     counts,

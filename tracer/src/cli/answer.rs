@@ -3,14 +3,12 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
+use podpath_analysis::{Finding, Verdict};
+use podpath_model::Feature;
+use podpath_view as view;
 use ratatui::crossterm::terminal;
 
 use super::{Common, Exit, Format, print};
-use crate::{
-    diagnose::{Finding, Verdict},
-    trace::Feature,
-    view,
-};
 
 /// Prose is hard to read in longer lines.
 const MAX_WIDTH: u16 = 110;

@@ -1,22 +1,20 @@
 //! `podpath doctor`.
 
 use anyhow::Result;
+use podpath_model::{ProbeStep, Record};
+use podpath_node::capture;
 
-use super::{Common, Exit, minutes::Minutes, session::Saving};
-use crate::{
-    capture,
-    trace::{InquiryStep, Record},
-};
+use super::{Common, Exit, minutes::ProbeSession, session::Saving};
 
 pub fn run(saving: &Saving, common: &Common) -> Result<Exit> {
-    let (output, survey) = (saving.prepare()?, common.local_survey()?);
-    let mut minutes = Minutes::new(Minutes::header(&survey, output))?;
-    survey
+    let (output, watcher) = (saving.prepare()?, common.local_watcher()?);
+    let mut minutes = ProbeSession::new(ProbeSession::header(&watcher, output))?;
+    watcher
         .inspected_state()
         .records()
         .into_iter()
         .chain([Record::Tick(capture::now())])
         .for_each(|record| minutes.apply(record));
-    [InquiryStep::Examination, InquiryStep::Done].into_iter().for_each(|step| minutes.note(step));
+    [ProbeStep::Examination, ProbeStep::Done].into_iter().for_each(|step| minutes.note(step));
     minutes.close(|findings| common.answer_all(findings, Some(&capture::features())))
 }

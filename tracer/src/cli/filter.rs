@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use ipnet::IpNet;
-
-use crate::{
-    flow::{Filter, PodSelector},
-    live::{self, Origin, Survey},
+use podpath_model::{
+    Filter, NodeState, PodSelector, Protocol,
     spec::{NamePattern, PodSpec},
-    trace::{NodeState, Protocol},
+};
+use podpath_node::{
+    live,
+    live::{NodeWatcher, Origin},
 };
 
 /// Each can be repeated, or take a list with commas. A flow must match one value of each that is given.
@@ -36,16 +37,16 @@ pub struct FilterOptions {
 
 impl FilterOptions {
     /// Names that match nothing are errors, since an empty screen would look like a quiet node.
-    pub fn resolve(&self, namespaces: &[String], survey: &mut Survey) -> Result<Filter> {
-        self.resolve_now(namespaces, survey).or_else(|_| {
-            survey.await_api();
-            self.resolve_now(namespaces, survey)
+    pub fn resolve(&self, namespaces: &[String], watcher: &mut NodeWatcher) -> Result<Filter> {
+        self.resolve_now(namespaces, watcher).or_else(|_| {
+            watcher.await_api();
+            self.resolve_now(namespaces, watcher)
         })
     }
 
-    fn resolve_now(&self, namespaces: &[String], survey: &mut Survey) -> Result<Filter> {
-        let pods = self.pod.iter().map(|pod| selector(survey, pod)).collect::<Result<_>>()?;
-        self.with_pods(pods, namespaces, survey.state())
+    fn resolve_now(&self, namespaces: &[String], watcher: &mut NodeWatcher) -> Result<Filter> {
+        let pods = self.pod.iter().map(|pod| selector(watcher, pod)).collect::<Result<_>>()?;
+        self.with_pods(pods, namespaces, watcher.state())
     }
 
     pub fn with_pods(&self, pods: Vec<PodSelector>, namespaces: &[String], state: &NodeState) -> Result<Filter> {
@@ -70,16 +71,16 @@ impl FilterOptions {
     }
 }
 
-fn selector(survey: &mut Survey, text: &str) -> Result<PodSelector> {
+fn selector(watcher: &mut NodeWatcher, text: &str) -> Result<PodSelector> {
     let spec: PodSpec = text.parse().with_context(|| format!("bad pod {text:.80}"))?;
     if let PodSpec::Name(pattern) = &spec
-        && survey.state().all_pods().any(|(name, _)| pattern.matches(name))
+        && watcher.state().all_pods().any(|(name, _)| pattern.matches(name))
     {
-        return Ok(PodSelector::by_name(pattern.clone(), survey.state()));
+        return Ok(PodSelector::by_name(pattern.clone(), watcher.state()));
     }
-    Ok(match live::locate(survey, &spec)? {
+    Ok(match live::locate(watcher, &spec)? {
         Origin::Namespace { netns, .. } => {
-            let state = survey.state();
+            let state = watcher.state();
             let addresses = state.netns(netns.id).iter().flat_map(|netns| netns.reachable_addresses()).collect();
             match spec {
                 PodSpec::Name(pattern) if netns.id == state.node.id => PodSelector::HostNetwork(pattern, addresses),
@@ -87,7 +88,7 @@ fn selector(survey: &mut Survey, text: &str) -> Result<PodSelector> {
             }
         }
         // Its traffic is shown once it has a sandbox.
-        Origin::NoSandbox { name } => PodSelector::by_name((&name).into(), survey.state()),
+        Origin::NoSandbox { name } => PodSelector::by_name((&name).into(), watcher.state()),
     })
 }
 

@@ -9,6 +9,13 @@ use std::{
 
 use anyhow::Result;
 use clap::Args;
+use podpath_analysis::{Analysis, Cluster};
+use podpath_node::{
+    capture::{Capacity, Capture},
+    live::{Interest, Live},
+};
+use podpath_recording::{Limits, Output, Recorder};
+use podpath_view::tui::{Reply, Request, SharedState};
 
 use super::{
     Common, Exit, Format,
@@ -19,16 +26,9 @@ use super::{
     ticker::{Ticker, stop_if},
     why,
 };
-use crate::{
-    capture::{Capacity, Capture},
-    diagnose::{Analysis, Cluster},
-    live::{Interest, Live},
-    recording::{Output, Recorder, Room},
-    view::tui::{Desk, Reply, Request},
-};
 
 /// What the key that saves can reach back to. It outlasts a crashing pod's back-off.
-const RECENT_PAST: Room = Room { bytes: 8_000_000, window: Some(Duration::from_secs(6 * 60)) };
+const RECENT_PAST: Limits = Limits { bytes: 8_000_000, window: Some(Duration::from_secs(6 * 60)) };
 
 #[derive(Args, Default, PartialEq)]
 pub struct Options {
@@ -47,7 +47,7 @@ impl Options {
     pub fn start(
         &self,
         common: &Common,
-        recording: Option<(Option<Output>, Room)>,
+        recording: Option<(Option<Output>, Limits)>,
         has_screen: bool,
     ) -> Result<(Session, Cluster, Ticker)> {
         let mut ticker = Ticker::new()?;
@@ -57,12 +57,13 @@ impl Options {
             (Source::Cluster(remote, fleet), headers, cluster)
         } else {
             let capture = thread::spawn(|| Capture::start(Capacity::WHOLE_NODE));
-            let mut survey = common.survey()?;
-            let filter = self.filter.resolve(&common.namespace, &mut survey)?;
-            let header = recording.iter().map(|_| session::header(&survey, filter.clone())).collect();
+            let mut watcher = common.watcher()?;
+            let filter = self.filter.resolve(&common.namespace, &mut watcher)?;
+            let header = session::header(&watcher, filter.clone());
+            let cluster = Analysis::new(&header).into();
             let live =
-                Live::start(capture.join().expect("it does not panic")?, survey, Interest::Flows(filter.clone()));
-            (Source::Node(live.into()), header, Analysis::new(filter).into())
+                Live::start(capture.join().expect("it does not panic")?, watcher, Interest::Flows(filter.clone()));
+            (Source::Node(live.into()), vec![header], cluster)
         };
         let recorder = recording.map(|(output, room)| Recorder::new(&headers, output, room)).transpose()?;
         let mut session = Session { source, recorder };
@@ -96,7 +97,7 @@ fn show(options: &Options, common: &Common) -> Result<()> {
     // Its pods are deleted once the terminal is back.
     let _fleet = if let Source::Cluster(_, fleet) = &session.source { Some(fleet.clone()) } else { None };
     let saved_names = &mut saved;
-    let beat = move |shared_desk: &Arc<Mutex<Desk>>| {
+    let beat = move |shared_desk: &Arc<Mutex<SharedState>>| {
         let mut desk = shared_desk.lock().expect("the screen did not panic");
         session.poll(&mut desk.cluster);
         let requests = std::mem::take(&mut desk.requests);
@@ -125,7 +126,7 @@ fn show(options: &Options, common: &Common) -> Result<()> {
         }
         Ok(())
     };
-    let shown = screen::run(Desk::new(cluster, None), ticker, options.duration, beat);
+    let shown = screen::run(SharedState::new(cluster, None), ticker, options.duration, beat);
     saved.iter().for_each(|name| notice(format_args!("wrote {name}")));
     shown
 }

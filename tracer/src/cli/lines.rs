@@ -3,15 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
+use podpath_analysis::{Cluster, Finding};
+use podpath_view as view;
+use podpath_view::Repeats;
 
 use super::{
     Format, notice, print,
     session::{Session, Source},
     ticker::{Ticker, stop_if},
-};
-use crate::{
-    diagnose::{Cluster, Finding},
-    view::{self, Repeats},
 };
 
 /// After the order to stop, packets already seen get the first time to become failures, and the second to be explained.

@@ -1,27 +1,21 @@
 //! Everything that `why` or `doctor` does and sees goes through here, to the analysis and to the recording.
 
 use anyhow::Result;
+use podpath_analysis::{Analysis, Cluster, Finding};
+use podpath_model::{Filter, Header, ProbeStep, Record};
+use podpath_node::live::NodeWatcher;
+use podpath_recording::{Limits, Output, Recorder};
 
-use crate::{
-    cli::{
-        Common, Exit, answer,
-        session::{self, ATTACHMENT_BYTES},
-    },
-    diagnose::{Analysis, Cluster, Finding},
-    flow::Filter,
-    live::Survey,
-    recording::{Header, Output, Recorder, Room},
-    trace::{InquiryStep, Record},
-};
+use crate::cli::{Common, Exit, answer, session, session::ATTACHMENT_BYTES};
 
-pub struct Minutes {
+pub struct ProbeSession {
     pub cluster: Cluster,
     recorder: Option<Recorder>,
 }
 
-impl Minutes {
-    pub fn header(survey: &Survey, output: Option<Output>) -> Option<(Vec<Header>, Output)> {
-        output.map(|output| (vec![session::header(survey, Filter::default())], output))
+impl ProbeSession {
+    pub fn header(watcher: &NodeWatcher, output: Option<Output>) -> Option<(Vec<Header>, Output)> {
+        output.map(|output| (vec![session::header(watcher, Filter::default())], output))
     }
 
     pub fn new(recording: Option<(Vec<Header>, Output)>) -> Result<Self> {
@@ -29,7 +23,7 @@ impl Minutes {
     }
 
     pub fn of_cluster(cluster: Cluster, recording: Option<(Vec<Header>, Output)>) -> Result<Self> {
-        let room = Room { bytes: ATTACHMENT_BYTES, window: None };
+        let room = Limits { bytes: ATTACHMENT_BYTES, window: None };
         let recorder = recording.map(|(headers, output)| Recorder::new(&headers, Some(output), room)).transpose()?;
         Ok(Self { cluster, recorder })
     }
@@ -42,8 +36,8 @@ impl Minutes {
         session::apply(&mut self.recorder, &mut self.cluster, node, record);
     }
 
-    pub fn note(&mut self, step: InquiryStep) {
-        self.apply(Record::Inquiry(step));
+    pub fn note(&mut self, step: ProbeStep) {
+        self.apply(Record::Probe(step));
     }
 
     pub fn write(&mut self) -> Result<()> {
@@ -52,12 +46,13 @@ impl Minutes {
 
     /// The finding about the latest attempt, once there is one.
     pub fn concluded(&self) -> Option<&Finding> {
-        let inquiry = self.cluster.members[0].analysis.inquiry.as_ref().filter(|inquiry| !inquiry.is_waiting())?;
-        Some(&inquiry.conclusions.last()?.finding)
+        let probe_run =
+            self.cluster.members[0].analysis.probe_run.as_ref().filter(|probe_run| !probe_run.is_waiting())?;
+        Some(&probe_run.conclusions.last()?.finding)
     }
 
     pub fn answer(&mut self, common: &Common, is_list: bool) -> Result<Exit> {
-        self.note(InquiryStep::Done);
+        self.note(ProbeStep::Done);
         self.close(|findings| common.answer_why(findings, is_list))
     }
 

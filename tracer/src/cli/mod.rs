@@ -27,14 +27,9 @@ use std::{
 use anyhow::{Context, Result};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use kube::config::{Kubeconfig, KubeconfigError};
-
-use crate::{
-    capture::CaptureError,
-    kube::api::{ApiFeed, Credentials},
-    live::Survey,
-    node::{self, Host},
-    view::clean,
-};
+use podpath_cluster::api::{ApiFeed, Credentials};
+use podpath_node::{capture::CaptureError, kernel, kernel::Host, live::NodeWatcher};
+use podpath_view::clean;
 
 /// Says where a Kubernetes pod's traffic dies, why, and what to change.
 ///
@@ -173,16 +168,17 @@ impl Common {
         self.kubeconfig.as_ref().map(read).transpose()
     }
 
-    fn survey(&self) -> Result<Survey> {
-        let (given, mut survey) = (self.kubeconfig()?.map(Box::new).map(Credentials::File), self.local_survey()?);
+    fn watcher(&self) -> Result<NodeWatcher> {
+        let (given, mut watcher) = (self.kubeconfig()?.map(Box::new).map(Credentials::File), self.local_watcher()?);
         if !self.no_api {
-            survey.api = ApiFeed::on_node(&survey.host, given, survey.state().node.reachable_addresses().collect());
+            let candidates = given.map_or_else(|| podpath_node::kube::credentials(&watcher.host), |given| vec![given]);
+            watcher.api = ApiFeed::on_node(candidates, watcher.state().node.reachable_addresses().collect());
         }
-        Ok(survey)
+        Ok(watcher)
     }
 
-    fn local_survey(&self) -> Result<Survey> {
-        if !node::is_privileged() {
+    fn local_watcher(&self) -> Result<NodeWatcher> {
+        if !kernel::is_privileged() {
             return Err(CaptureError::NoPrivilege.into());
         }
         let root = self.host_root.as_deref();
@@ -192,7 +188,7 @@ impl Common {
         let given = env::var("NODE_NAME").ok().filter(|name| !name.is_empty());
         let name =
             given.unwrap_or_else(|| nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned());
-        Survey::take(host, name).map_err(|error| match error.kind() {
+        NodeWatcher::take(host, name).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => CaptureError::NoPrivilege.into(),
             _ => anyhow::Error::new(error).context("cannot read the node's network state"),
         })

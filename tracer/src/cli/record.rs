@@ -8,6 +8,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
+use podpath_analysis::counted;
+use podpath_recording::Limits;
 
 use super::{
     Common, Exit, flows,
@@ -16,7 +18,6 @@ use super::{
     session::{self, Saving},
     ticker::stop_if,
 };
-use crate::{diagnose::counted, recording::Room};
 
 /// With `--until-finding`, what follows the failure is recorded for this long.
 const AFTERMATH: Duration = Duration::from_secs(2);
@@ -50,7 +51,7 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     let output = options.saving.prepare()?.context("give -o FILE")?;
     ensure!(options.ring.is_none() || !output.is_stream, "--ring rewrites its file, so -o must name one");
     let format = (!output.is_stdout()).then_some(common.format);
-    let room = Room { bytes: options.max_size, window: options.ring };
+    let room = Limits { bytes: options.max_size, window: options.ring };
     let (session, cluster, mut ticker) = options.flows.start(common, Some((Some(output), room)), false)?;
     let (mut lines, mut progress, mut first_failure) = (Lines::new(session, cluster, format), Progress::new(), None);
     let recorded = ticker.run(options.flows.duration, || {

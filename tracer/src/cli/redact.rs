@@ -4,12 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use podpath_recording::{Chunker, Ending, Output, end_mark, preamble, redact::Redactor};
 
 use super::{Exit, notice, report::Files, session::say_written};
-use crate::{
-    recording::{Chunker, Ending, Output, end_mark, preamble},
-    redact::Redactor,
-};
 
 #[derive(Args)]
 pub struct Options {

@@ -9,14 +9,14 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use podpath_analysis::{
+    FlowSummary,
+    playback::{Report, Timeline},
+};
+use podpath_recording::{Ending, MAX_NODES, Recording};
+use podpath_view as view;
 
 use super::{Common, Exit, Format, answer, notice, print};
-use crate::{
-    diagnose::FlowSummary,
-    playback::{Report, Timeline},
-    recording::{Ending, MAX_NODES, Recording},
-    view,
-};
 
 const FLOWS_IN_MEMORY_BYTES: usize = 8 << 20;
 

@@ -10,10 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use podpath_view::{tui, tui::SharedState};
 use ratatui::crossterm::terminal::disable_raw_mode;
 
 use super::ticker::{Ticker, stop_if};
-use crate::view::tui::{self, Desk};
 
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
@@ -23,10 +23,10 @@ pub fn is_available() -> bool {
 
 /// `beat` feeds the desk. It is dropped before the screen is waited for, which a stalled terminal can make slow.
 pub fn run(
-    desk: Desk,
+    desk: SharedState,
     mut ticker: Ticker,
     duration: Option<Duration>,
-    mut beat: impl FnMut(&Arc<Mutex<Desk>>) -> Result<()>,
+    mut beat: impl FnMut(&Arc<Mutex<SharedState>>) -> Result<()>,
 ) -> Result<()> {
     let desk = Arc::new(Mutex::new(desk));
     let screen = thread::spawn({

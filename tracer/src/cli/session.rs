@@ -5,19 +5,18 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-
-use super::{notice, plugin::Fleet};
-use crate::{
+use podpath_analysis::{Cluster, Finding, counted};
+use podpath_cluster::remote::Remote;
+use podpath_model::{Filter, Header, NodeState, Record, Versions};
+use podpath_node::{
     capture,
-    diagnose::{Cluster, Finding, counted},
-    flow::Filter,
-    live::{Live, Survey},
-    node::versions,
-    recording::{Header, Output, Recorder, Versions},
-    remote::Remote,
-    trace::{NodeState, Record},
-    view,
+    kernel::versions,
+    live::{Live, NodeWatcher},
 };
+use podpath_recording::{Output, Recorder};
+use podpath_view as view;
+
+use super::{notice, plugin::AgentPods};
 
 /// What GitHub takes as an attachment.
 pub const ATTACHMENT_BYTES: u64 = 25_000_000;
@@ -40,17 +39,17 @@ impl Saving {
     }
 }
 
-pub fn header(survey: &Survey, filter: Filter) -> Header {
+pub fn header(watcher: &NodeWatcher, filter: Filter) -> Header {
     let kernel = nix::sys::utsname::uname().map(|names| names.release().to_string_lossy().into_owned());
     let versions = Versions {
         podpath: env!("CARGO_PKG_VERSION").to_owned(),
         kernel: kernel.unwrap_or_default(),
         architecture: std::env::consts::ARCH.to_owned(),
-        os_image: versions::os_image(&survey.host),
-        systemd: versions::systemd(&survey.host),
-        cni: versions::cni(&survey.host),
+        os_image: versions::os_image(&watcher.host),
+        systemd: versions::systemd(&watcher.host),
+        cni: versions::cni(&watcher.host),
     };
-    Header { node: survey.state().name.clone(), versions, clock: capture::clock(), filter, redacted: false }
+    Header { node: watcher.state().name.clone(), versions, clock: capture::clock(), filter, redacted: false }
 }
 
 /// Says what has been written, and what else people need to know to pass it on.
@@ -68,7 +67,7 @@ pub fn say_written(output: &Output, what: &str) {
 pub enum Source {
     Node(Box<Live>),
     /// The fleet's pods go when it is dropped.
-    Cluster(Remote, Arc<Fleet>),
+    Cluster(Remote, Arc<AgentPods>),
 }
 
 pub struct Session {
@@ -96,8 +95,7 @@ impl Session {
         match &mut self.source {
             Source::Node(live) => {
                 live.read(|record| apply(&mut self.recorder, cluster, 0, record));
-                live.inspect(cluster.members[0].analysis.take_requests());
-                live.look_deeper(cluster.members[0].analysis.take_unexplained());
+                live.serve(cluster.members[0].analysis.take_demands());
             }
             Source::Cluster(remote, _) => remote.read(|node, record| apply(&mut self.recorder, cluster, node, record)),
         }

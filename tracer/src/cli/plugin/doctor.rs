@@ -1,15 +1,16 @@
 //! `kubectl podpath doctor`: which nodes are broken.
 
 use anyhow::{Result, ensure};
-
-use super::fleet::{self, Fleet, SHORT_DEADLINE};
-use crate::{
-    cli::{Common, Exit, Format, answer, minutes::Minutes, print, session::Saving, ticker::Ticker},
-    diagnose::{Analysis, Cluster, Finding, Placement},
-    recording::MAX_NODES,
-    remote::{Directory, Feed},
-    view::nodes::{self, Checkup, Condition},
+use podpath_analysis::{Analysis, ClockOffset, Cluster, Finding};
+use podpath_cluster::remote::{Directory, Feed};
+use podpath_recording::MAX_NODES;
+use podpath_view::{
+    nodes,
+    nodes::{Checkup, Condition},
 };
+
+use super::fleet::{self, AgentPods, SHORT_DEADLINE};
+use crate::cli::{Common, Exit, Format, answer, minutes::ProbeSession, print, session::Saving, ticker::Ticker};
 
 pub fn run(saving: &Saving, common: &Common) -> Result<Exit> {
     let (output, (client, home)) = (saving.prepare()?, fleet::connect(common)?);
@@ -23,7 +24,7 @@ pub fn run(saving: &Saving, common: &Common) -> Result<Exit> {
         output.is_none() || names.len() <= MAX_NODES,
         "a recording holds at most {MAX_NODES} nodes. Name some with --node"
     );
-    let (mut ticker, fleet) = (Ticker::new()?, Fleet::new(directory.client, &home, common, SHORT_DEADLINE));
+    let (mut ticker, fleet) = (Ticker::new()?, AgentPods::new(directory.client, &home, common, SHORT_DEADLINE));
     let examined = fleet.deploy(&names, &mut ticker, |_, outpost| {
         let drained = Feed::start(outpost.clone(), &fleet::arguments("doctor", [])).and_then(Feed::drain);
         outpost.dismiss();
@@ -32,9 +33,9 @@ pub fn run(saving: &Saving, common: &Common) -> Result<Exit> {
     let errors: Vec<_> =
         examined.iter().map(|result| result.as_ref().err().map(|error| format!("{error:#}"))).collect();
     let (headers, records): (Vec<_>, Vec<_>) = examined.into_iter().flatten().unzip();
-    let cluster = Cluster::new(headers.iter().map(|_| (Analysis::default(), Placement::default())));
+    let cluster = Cluster::new(headers.iter().map(|_| (Analysis::default(), ClockOffset::default())));
     let mut minutes =
-        Minutes::of_cluster(cluster, output.filter(|_| !headers.is_empty()).map(|output| (headers, output)))?;
+        ProbeSession::of_cluster(cluster, output.filter(|_| !headers.is_empty()).map(|output| (headers, output)))?;
     for (node, records) in records.into_iter().enumerate() {
         records.into_iter().for_each(|record| minutes.apply_at(node, record));
     }

@@ -13,15 +13,14 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-
-use crate::{
-    cli::{Common, notice, ticker::Ticker},
-    diagnose::shell_word,
-    kube::{
-        api::{self, RUNTIME},
-        launch::{DEFAULT_IMAGE, Launcher, Outpost},
-    },
+use podpath_analysis::shell_word;
+use podpath_cluster::{
+    api,
+    api::RUNTIME,
+    launch::{AgentPod, DEFAULT_IMAGE, Launcher},
 };
+
+use crate::cli::{Common, notice, ticker::Ticker};
 
 pub const NODES_WITHOUT_ASKING: usize = 5;
 /// For the pods of a command that ends by itself.
@@ -47,13 +46,13 @@ pub fn connect(common: &Common) -> Result<(Client, String)> {
     })
 }
 
-pub struct Fleet {
+pub struct AgentPods {
     launcher: Arc<Launcher>,
     namespace: String,
     is_confirmed: bool,
 }
 
-impl Fleet {
+impl AgentPods {
     pub fn new(client: Client, namespace: &str, common: &Common, deadline: Duration) -> Self {
         let options = common.cluster.clone();
         let (namespace, image) = (
@@ -70,7 +69,7 @@ impl Fleet {
         &self,
         nodes: &[String],
         ticker: &mut Ticker,
-        work: impl Fn(&str, Outpost) -> Result<T> + Send + Sync + 'static,
+        work: impl Fn(&str, AgentPod) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Vec<Result<T>>> {
         ensure!(!nodes.is_empty(), "no node is involved. Name some with --node");
         let count = nodes.len();
@@ -105,7 +104,7 @@ impl Fleet {
     }
 }
 
-impl Drop for Fleet {
+impl Drop for AgentPods {
     fn drop(&mut self) {
         let remaining = self.launcher.clean_up();
         if !remaining.is_empty() {

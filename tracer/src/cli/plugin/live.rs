@@ -3,28 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use podpath_cluster::remote::{Directory, Feed, PodRef, Remote, in_cluster};
+use podpath_model::{Filter, Record};
+use podpath_recording::MAX_NODES;
 
-use super::fleet::{self, Fleet, NODES_WITHOUT_ASKING, SHORT_DEADLINE};
-use crate::{
-    cli::{Common, flows, notice, ticker::Ticker},
-    flow::Filter,
-    recording::MAX_NODES,
-    remote::{Directory, Feed, Question, Remote, in_cluster},
-    trace::Record,
-};
+use super::fleet::{self, AgentPods, NODES_WITHOUT_ASKING, SHORT_DEADLINE};
+use crate::cli::{Common, flows, notice, ticker::Ticker};
 
 const LONG_DEADLINE: Duration = Duration::from_secs(24 * 3600);
 
 /// Returns once the nodes that can be reached are tracing.
-pub fn trace(options: &flows::Options, common: &Common, ticker: &mut Ticker) -> Result<(Remote, Arc<Fleet>)> {
+pub fn trace(options: &flows::Options, common: &Common, ticker: &mut Ticker) -> Result<(Remote, Arc<AgentPods>)> {
     let asking = common.clone();
     let (directory, api, home) = ticker.wait_for(move || {
         let (client, home) = fleet::connect(&asking)?;
         Directory::read(client, Vec::new(), &home).map(|(directory, api)| (directory, api, home))
     })??;
-    let select = |text: &String| {
-        directory.selector(&Question::parse(text, &home).with_context(|| format!("bad pod {text:.80}"))?)
-    };
+    let select =
+        |text: &String| directory.selector(&PodRef::parse(text, &home).with_context(|| format!("bad pod {text:.80}"))?);
     let pods = options.filter.pod.iter().map(select).collect::<Result<Vec<_>>>()?;
     // Beside --pod, -n says where that pod is.
     let namespaces = if pods.is_empty() { &common.namespace[..] } else { &[] };
@@ -42,7 +38,7 @@ pub fn trace(options: &flows::Options, common: &Common, ticker: &mut Ticker) -> 
 
     let deadline = options.duration.map_or(LONG_DEADLINE, |duration| duration + SHORT_DEADLINE);
     let (fleet, arguments) =
-        (Fleet::new(directory.client.clone(), &home, common, deadline), recording_arguments(&filter));
+        (AgentPods::new(directory.client.clone(), &home, common, deadline), recording_arguments(&filter));
     let started = fleet.deploy(&nodes, ticker, move |_, outpost| Feed::start(outpost, &arguments))?;
     let (mut feeds, mut complaints) = (Vec::new(), Vec::new());
     for (node, feed) in nodes.iter().zip(started) {
@@ -55,7 +51,7 @@ pub fn trace(options: &flows::Options, common: &Common, ticker: &mut Ticker) -> 
         bail!("{}", complaints[0]);
     }
     complaints.iter().for_each(|complaint| notice(format_args!("going on without {complaint}")));
-    Ok((Remote::new(feeds, &Record::Catalog(directory.state.catalog.changes()), Some(api)), fleet.into()))
+    Ok((Remote::new(feeds, &Record::Api(directory.state.api_cache.changes()), Some(api)), fleet.into()))
 }
 
 /// A node does not know the names of other nodes' pods, so those parts of a filter are applied at this end.

@@ -11,7 +11,7 @@ use clap::{Arg, Args, Command};
 
 pub use self::{
     doctor::run as doctor,
-    fleet::Fleet,
+    fleet::AgentPods,
     live::trace,
     why::{again, run as why},
 };

@@ -8,35 +8,33 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
+use podpath_analysis::{Cluster, Finding};
+use podpath_cluster::{
+    launch::AgentPod,
+    remote::{Directory, Feed, PodRef, Remote, in_cluster},
+};
+use podpath_model::{Filter, Header, Kind, ProbeStep, Protocol, Record, Tuple, spec::TargetSpec};
+use podpath_recording::Output;
 
 use super::{
-    fleet::{self, Fleet, NODES_WITHOUT_ASKING, SHORT_DEADLINE},
+    fleet::{self, AgentPods, NODES_WITHOUT_ASKING, SHORT_DEADLINE},
     live::recording_arguments,
 };
-use crate::{
-    cli::{Common, Exit, minutes::Minutes, notice, session::POLL_INTERVAL, ticker::Ticker, why::Options},
-    diagnose::{Cluster, Finding},
-    flow::Filter,
-    kube::launch::Outpost,
-    recording::{Header, Output},
-    remote::{Directory, Feed, Question, Remote, in_cluster},
-    spec::TargetSpec,
-    trace::{InquiryStep, Kind, Protocol, Record, Tuple},
-};
+use crate::cli::{Common, Exit, minutes::ProbeSession, notice, session::POLL_INTERVAL, ticker::Ticker, why::Options};
 
 /// A node that is told to stop still has its last findings to make.
 const LAST_RECORDS: Duration = Duration::from_secs(10);
 
 pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     let (output, (client, home)) = (options.saving.prepare()?, fleet::connect(common)?);
-    let question = Question::parse(&options.pod, &home).with_context(|| format!("bad pod {:.80}", options.pod))?;
+    let question = PodRef::parse(&options.pod, &home).with_context(|| format!("bad pod {:.80}", options.pod))?;
     let (home, protocol) = (question.namespace().unwrap_or(home), options.protocol());
     let target = options.target()?.map(|target| target.within(&home));
     let (directory, api) = Directory::read(client, namespaces(&question, target.as_ref()), &home)?;
-    let catalog = Record::Catalog(directory.state.catalog.changes());
+    let api_cache = Record::Api(directory.state.api_cache.changes());
 
     let (source, near, own) = match &question {
-        Question::Node(name) => {
+        PodRef::Node(name) => {
             ("node".to_owned(), directory.known_nodes(std::slice::from_ref(name))?.remove(0), &[][..])
         }
         _ => match directory.pod(&question)? {
@@ -45,7 +43,7 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
             }
             (name, pod) => {
                 let node = pod.node.clone().unwrap_or("no node".to_owned());
-                let mut minutes = Minutes::new(
+                let mut minutes = ProbeSession::new(
                     output.map(|output| (vec![Header { node: node.clone(), ..Header::default() }], output)),
                 )?;
                 [Record::Node { name: node, netns: Default::default() }, Record::Tick(Default::default())]
@@ -53,7 +51,7 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
                     .for_each(|record| minutes.apply(record));
                 let (source, destination) =
                     (name.to_string(), target.as_ref().map_or("any".to_owned(), ToString::to_string));
-                minutes.note(InquiryStep::NoAddress {
+                minutes.note(ProbeStep::NoAddress {
                     source,
                     destination,
                     protocol,
@@ -85,9 +83,9 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     let asking = fleet::arguments("why", flags.chain(["--".to_owned(), source]).chain(spelt));
     let watching = watch(backends.iter().map(|(address, _)| *address).chain(own.iter().copied()));
 
-    let (mut ticker, fleet) = (Ticker::new()?, Fleet::new(directory.client.clone(), &home, common, SHORT_DEADLINE));
+    let (mut ticker, fleet) = (Ticker::new()?, AgentPods::new(directory.client.clone(), &home, common, SHORT_DEADLINE));
     let asker = near.clone();
-    let start = move |node: &str, outpost: Outpost| {
+    let start = move |node: &str, outpost: AgentPod| {
         Ok((outpost.clone(), (node != asker).then(|| Feed::start(outpost, &watching)).transpose()?))
     };
     let mut started = nodes.iter().zip(fleet.deploy(&nodes, &mut ticker, start)?);
@@ -97,13 +95,13 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     };
     let witnesses = started.filter_map(witness).collect();
     let (mut minutes, complaints) =
-        ticker.wait_for(move || inquire(outpost, &asking, witnesses, &catalog, output))??;
+        ticker.wait_for(move || inquire(outpost, &asking, witnesses, &api_cache, output))??;
     complaints.into_iter().for_each(notice);
     minutes.close(|findings| common.answer_why(findings, target.is_none()))
 }
 
 /// Those that the answer can need. None stands for all.
-fn namespaces(question: &Question, target: Option<&TargetSpec>) -> Vec<String> {
+fn namespaces(question: &PodRef, target: Option<&TargetSpec>) -> Vec<String> {
     let of_target = match target {
         Some(TargetSpec::Address(_)) => return Vec::new(),
         Some(TargetSpec::Service { name, .. } | TargetSpec::Pod { name, .. }) => name.namespace(),
@@ -122,16 +120,16 @@ fn namespaces(question: &Question, target: Option<&TargetSpec>) -> Vec<String> {
 
 /// As the pod's node can take it without the API.
 fn spell(target: &TargetSpec, directory: &Directory, protocol: Protocol, own: &[IpAddr]) -> Result<String> {
-    let catalog = &directory.state.catalog;
+    let api_cache = &directory.state.api_cache;
     match (target, target.resolve(&directory.state, protocol, own)) {
         (TargetSpec::Host { .. }, _) => Ok(target.to_string()),
         (_, Ok(endpoint)) => Ok(endpoint.to_string()),
         // It is headless, or may not be listed; the node asks DNS.
         (TargetSpec::Service { name, .. }, _)
-            if !catalog.is_listed(Kind::Service, name.namespace().unwrap_or_default())
-                || catalog
-                    .all(Kind::Service, None)
-                    .any(|(found, _)| name.matches(found) && catalog.services().all(|entry| entry.name != *found)) =>
+            if !api_cache.is_listed(Kind::Service, name.namespace().unwrap_or_default())
+                || api_cache.all(Kind::Service, None).any(|(found, _)| {
+                    name.matches(found) && api_cache.services().all(|entry| entry.name != *found)
+                }) =>
         {
             Ok(target.to_string())
         }
@@ -150,17 +148,17 @@ fn watch(addresses: impl Iterator<Item = IpAddr>) -> Vec<String> {
 
 /// Also returns why any witness stopped early.
 fn inquire(
-    asker: Outpost,
+    asker: AgentPod,
     arguments: &[String],
     mut witnesses: Vec<Feed>,
-    catalog: &Record,
+    api_cache: &Record,
     output: Option<Output>,
-) -> Result<(Minutes, Vec<String>)> {
+) -> Result<(ProbeSession, Vec<String>)> {
     // Their own findings are not the answer.
-    witnesses.iter_mut().for_each(|witness| witness.add_to_state(Record::Inquiry(InquiryStep::Done)));
+    witnesses.iter_mut().for_each(|witness| witness.add_to_state(Record::Probe(ProbeStep::Done)));
     witnesses.insert(0, Feed::start(asker, arguments)?);
-    let mut remote = Remote::new(witnesses, catalog, None);
-    let mut minutes = Minutes::of_cluster(remote.cluster(), output.map(|output| (remote.headers(), output)))?;
+    let mut remote = Remote::new(witnesses, api_cache, None);
+    let mut minutes = ProbeSession::of_cluster(remote.cluster(), output.map(|output| (remote.headers(), output)))?;
     let mut stopped: Option<Instant> = None;
     while !remote.has_ended() && stopped.is_none_or(|time| time.elapsed() < LAST_RECORDS) {
         remote.read(|node, record| minutes.apply_at(node, record));
@@ -189,7 +187,7 @@ pub fn again(
         .iter()
         .position(|member| member.analysis.state.hosts(src.address))
         .map(|node| outposts.remove(node));
-    let catalog = Record::Catalog(cluster.members[0].analysis.state.catalog.changes());
+    let api_cache = Record::Api(cluster.members[0].analysis.state.api_cache.changes());
     move || {
         let asker = asker.ok_or(anyhow!("{} is on none of the nodes that are traced", src.address))?;
         let watching = watch([src.address].into_iter());
@@ -201,7 +199,7 @@ pub fn again(
         let rest = [src.address.to_string(), dst.to_string()]
             .into_iter()
             .chain((protocol == Protocol::Udp).then(|| "--udp".to_owned()));
-        let (mut minutes, _) = inquire(asker, &fleet::arguments("why", rest), witnesses, &catalog, None)?;
+        let (mut minutes, _) = inquire(asker, &fleet::arguments("why", rest), witnesses, &api_cache, None)?;
         minutes.cluster.finish();
         minutes.cluster.take_news().into_iter().next().context("it came to no conclusion")
     }

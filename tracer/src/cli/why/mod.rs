@@ -6,19 +6,23 @@ use std::{net::IpAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use podpath_analysis as diagnose;
+use podpath_analysis::Finding;
+use podpath_model::{
+    Endpoint, ObjectName, ProbeStep, Protocol, Record, Tuple,
+    spec::{PodSpec, SpecError, TargetSpec},
+};
+use podpath_node::{
+    capture,
+    kernel::NetnsHandle,
+    kube::Resolver,
+    live,
+    live::{NodeWatcher, Origin, dns},
+};
+use podpath_recording::Output;
 
 use self::prober::Prober;
-use super::{Common, Exit, minutes::Minutes, notice, parse_duration, session::Saving};
-use crate::{
-    capture,
-    diagnose::{self, Finding},
-    kube::Resolver,
-    live::{self, Origin, Survey, dns},
-    node::NetnsHandle,
-    recording::Output,
-    spec::{PodSpec, SpecError, TargetSpec},
-    trace::{Endpoint, InquiryStep, ObjectName, Protocol, Record, Tuple},
-};
+use super::{Common, Exit, minutes::ProbeSession, notice, parse_duration, session::Saving};
 
 #[derive(Args)]
 pub struct Options {
@@ -38,8 +42,8 @@ pub struct Options {
 }
 
 /// The pod that asks.
-struct Asker {
-    survey: Survey,
+struct ProbeSource {
+    watcher: NodeWatcher,
     label: String,
     netns: NetnsHandle,
     addresses: Vec<IpAddr>,
@@ -70,30 +74,30 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
         (pod, _) => pod,
     };
     let (target, protocol) = (options.target()?, options.protocol());
-    let (output, mut survey) = (options.saving.prepare()?, common.survey()?);
-    let (source, netns) = match live::locate(&mut survey, &pod)? {
+    let (output, mut watcher) = (options.saving.prepare()?, common.watcher()?);
+    let (source, netns) = match live::locate(&mut watcher, &pod)? {
         Origin::Namespace { label, netns } => (label, Some(netns)),
         Origin::NoSandbox { name } => (name.to_string(), None),
     };
-    let own = netns.as_ref().map(|netns| survey.state().netns(netns.id).context("the pod went away")).transpose()?;
+    let own = netns.as_ref().map(|netns| watcher.state().netns(netns.id).context("the pod went away")).transpose()?;
     let addresses: Vec<_> = own.iter().flat_map(|own| own.reachable_addresses()).collect();
     let (has_namespace, is_loopback) =
         (netns.is_some(), matches!(target, Some(TargetSpec::Address(endpoint)) if endpoint.address.is_loopback()));
     let Some(netns) = netns.filter(|_| !addresses.is_empty() || is_loopback) else {
-        survey.await_api();
+        watcher.await_api();
         let name = source.split_once('/').map(|(namespace, name)| ObjectName::new(namespace, name));
-        let reason = survey.api.as_ref().zip(name).and_then(|(api, name)| api.last_warning(&name));
-        let mut minutes = Minutes::new(Minutes::header(&survey, output))?;
-        survey
+        let reason = watcher.api.as_ref().zip(name).and_then(|(api, name)| api.last_warning(&name));
+        let mut minutes = ProbeSession::new(ProbeSession::header(&watcher, output))?;
+        watcher
             .take_records()
             .into_iter()
             .chain([Record::Tick(capture::now())])
             .for_each(|record| minutes.apply(record));
         let destination = target.as_ref().map_or("any".to_owned(), ToString::to_string);
-        minutes.note(InquiryStep::NoAddress { source, destination, protocol, has_namespace, reason });
+        minutes.note(ProbeStep::NoAddress { source, destination, protocol, has_namespace, reason });
         return minutes.answer(common, target.is_none());
     };
-    let asker = Asker { survey, label: source, netns, addresses, timeout: options.timeout, output };
+    let asker = ProbeSource { watcher, label: source, netns, addresses, timeout: options.timeout, output };
     let mut prober = match &target {
         Some(target) => asker.ask(target, protocol)?,
         None => asker.check_basics()?,
@@ -104,17 +108,23 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
 
 /// For a flow that was seen live. It prints nothing.
 pub fn again(Tuple { protocol, src, dst }: Tuple, common: &Common) -> Result<Arc<Finding>> {
-    let mut survey = common.survey()?;
-    let Origin::Namespace { label, netns } = live::locate(&mut survey, &PodSpec::Address(src.address))? else {
+    let mut watcher = common.watcher()?;
+    let Origin::Namespace { label, netns } = live::locate(&mut watcher, &PodSpec::Address(src.address))? else {
         bail!("its pod is gone")
     };
-    let mut prober =
-        Prober::start(Asker { survey, label, netns, addresses: vec![src.address], timeout: None, output: None })?;
+    let mut prober = Prober::start(ProbeSource {
+        watcher,
+        label,
+        netns,
+        addresses: vec![src.address],
+        timeout: None,
+        output: None,
+    })?;
     prober.connect(protocol, dst)?;
     Ok(prober.minutes.concluded().context("it came to no conclusion")?.clone().into())
 }
 
-impl Asker {
+impl ProbeSource {
     fn ask(mut self, target: &TargetSpec, protocol: Protocol) -> Result<Prober> {
         if let TargetSpec::Host { name, port } = target
             && let Some(resolver) = self.resolver()
@@ -122,10 +132,10 @@ impl Asker {
             let mut prober = self.start(&format!("{target} ({protocol})"))?;
             return prober.connect_by_name(&resolver, name, protocol, *port).map(|()| prober);
         }
-        if target.resolve(self.survey.state(), protocol, &self.addresses).is_err() {
-            self.survey.await_api();
+        if target.resolve(self.watcher.state(), protocol, &self.addresses).is_err() {
+            self.watcher.await_api();
         }
-        let endpoint = match target.resolve(self.survey.state(), protocol, &self.addresses) {
+        let endpoint = match target.resolve(self.watcher.state(), protocol, &self.addresses) {
             Ok(endpoint) => endpoint,
             Err(error) => return self.ask_unlisted(target, protocol, error),
         };
@@ -140,7 +150,7 @@ impl Asker {
 
     /// No rule names a headless Service, or any Service under IPVS or Cilium, but DNS does.
     fn ask_unlisted(self, target: &TargetSpec, protocol: Protocol, error: SpecError) -> Result<Prober> {
-        let Some(((name, port), resolver)) = target.in_dns(self.survey.state()).zip(self.resolver()) else {
+        let Some(((name, port), resolver)) = target.in_dns(self.watcher.state()).zip(self.resolver()) else {
             return Err(error.into());
         };
         let mut prober = self.start(&format!("{target} ({protocol}, by DNS)"))?;
@@ -148,17 +158,17 @@ impl Asker {
         if prober.minutes.concluded().is_some_and(|finding| finding.cause == diagnose::NO_SUCH_NAME) {
             bail!("{error} (DNS has no address for {name} either)");
         }
-        prober.minutes.note(InquiryStep::Service { label: target.to_string(), protocol, port });
+        prober.minutes.note(ProbeStep::Service { label: target.to_string(), protocol, port });
         Ok(prober)
     }
 
     /// The gateway is checked from state, since most CNIs' gateways answer nothing, and by the packets that cross it.
     fn check_basics(mut self) -> Result<Prober> {
-        if self.survey.state().services.is_empty() {
-            self.survey.await_api();
+        if self.watcher.state().services.is_empty() {
+            self.watcher.await_api();
         }
         let service = |name: &str, protocol| {
-            name.parse::<TargetSpec>().ok()?.resolve(self.survey.state(), protocol, &self.addresses).ok()
+            name.parse::<TargetSpec>().ok()?.resolve(self.watcher.state(), protocol, &self.addresses).ok()
         };
         let own_server = self.resolver().map(|resolver| Endpoint { address: resolver.servers[0], port: dns::PORT });
         let checks = [
@@ -177,25 +187,25 @@ impl Asker {
                 None => notice(format_args!("not checked: {what}, whose address is not on record here")),
             }
         }
-        prober.minutes.note(InquiryStep::Checkup { pod });
+        prober.minutes.note(ProbeStep::Checkup { pod });
         Ok(prober)
     }
 
     fn resolver(&self) -> Option<Resolver> {
-        let (survey, netns) = (&self.survey, self.netns.id);
-        if netns == survey.state().node.id {
-            return Resolver::read(&survey.host, Path::new("/etc"));
+        let (watcher, netns) = (&self.watcher, self.netns.id);
+        if netns == watcher.state().node.id {
+            return Resolver::read(&watcher.host, Path::new("/etc"));
         }
-        let name = survey.state().pod_in(netns).and_then(|pod| pod.name.as_ref());
-        let sandbox = survey
+        let name = watcher.state().pod_in(netns).and_then(|pod| pod.name.as_ref());
+        let sandbox = watcher
             .sandboxes()
             .map(|(sandbox, _)| sandbox)
             .find(|sandbox| name.is_some() && sandbox.pod.as_ref() == name);
-        Resolver::of(&survey.host, netns, sandbox.map(|sandbox| &*sandbox.id))
+        Resolver::of(&watcher.host, netns, sandbox.map(|sandbox| &*sandbox.id))
     }
 
     fn start(self, target: &str) -> Result<Prober> {
-        let announcement = format!("tracing {} -> {target} on {}", self.label, self.survey.state().name);
+        let announcement = format!("tracing {} -> {target} on {}", self.label, self.watcher.state().name);
         let prober = Prober::start(self)?;
         notice(announcement);
         Ok(prober)

@@ -3,22 +3,23 @@
 use std::{net::IpAddr, thread, time::Duration};
 
 use anyhow::{Context, Result};
-
-use super::{Asker, Minutes};
-use crate::{
-    capture::{self, Capacity, Capture},
-    diagnose::Verdict,
+use podpath_analysis::Verdict;
+use podpath_model::{AttemptStart, Endpoint, Lookup, ProbeStep, Protocol, Record, Selection, SocketOutcome};
+use podpath_node::{
+    capture,
+    capture::{Capacity, Capture},
+    kernel::NetnsHandle,
     kube::Resolver,
     live::{Connection, Interest, Live, dns},
-    node::NetnsHandle,
-    trace::{Attempt, Endpoint, InquiryStep, Lookup, Protocol, Record, Selection, SocketOutcome},
 };
+
+use super::{ProbeSession, ProbeSource};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Prober {
     live: Live,
-    pub minutes: Minutes,
+    pub minutes: ProbeSession,
     netns: NetnsHandle,
     source: String,
     timeout: Option<Duration>,
@@ -27,17 +28,17 @@ pub struct Prober {
 }
 
 impl Prober {
-    pub fn start(Asker { survey, label, netns, addresses, timeout, output }: Asker) -> Result<Self> {
-        let own = survey.state().netns(netns.id).context("the pod went away")?;
+    pub fn start(ProbeSource { watcher, label, netns, addresses, timeout, output }: ProbeSource) -> Result<Self> {
+        let own = watcher.state().netns(netns.id).context("the pod went away")?;
         let own = Some(own.addresses.iter().map(|held| held.address.addr().into()).collect());
-        let header = Minutes::header(&survey, output);
+        let header = ProbeSession::header(&watcher, output);
         // No port has the number 1 until the first connection has its own.
         let mut live = Live::start(
             Capture::start(Capacity::ONE_CONNECTION)?,
-            survey,
+            watcher,
             Interest::Connection(Selection { addresses: own, ports: vec![1], protocols: Vec::new(), follow_all: true }),
         );
-        let mut minutes = Minutes::new(header)?;
+        let mut minutes = ProbeSession::new(header)?;
         live.read(|record| minutes.apply(record));
         Ok(Self { live, minutes, netns, source: label, timeout, reachable: addresses })
     }
@@ -55,7 +56,7 @@ impl Prober {
         let (local_port, mut outcome) = (connection.local_port, SocketOutcome::Waiting);
         self.live.follow(protocol, local_port);
         let (source, netns, timeout) = (self.source.clone(), self.netns.id, self.timeout);
-        self.minutes.note(InquiryStep::Attempt(Attempt {
+        self.minutes.note(ProbeStep::Attempt(AttemptStart {
             source,
             netns,
             protocol,
@@ -68,14 +69,14 @@ impl Prober {
         loop {
             if *connection.outcome() != outcome {
                 outcome = connection.outcome().clone();
-                self.minutes.note(InquiryStep::Outcome(outcome.clone()));
+                self.minutes.note(ProbeStep::Outcome(outcome.clone()));
             }
             self.live.read(|record| self.minutes.apply(record));
             self.minutes.write()?;
             if let Some(finding) = self.minutes.concluded() {
                 return Ok((finding.verdict == Verdict::Delivered).then_some(connection.reply));
             }
-            self.live.inspect(self.minutes.cluster.members[0].analysis.take_requests());
+            self.live.serve(self.minutes.cluster.members[0].analysis.take_demands());
             thread::sleep(POLL_INTERVAL);
         }
     }
@@ -87,7 +88,7 @@ impl Prober {
         while !is_inspected {
             thread::sleep(POLL_INTERVAL);
             self.live.read(|record| {
-                is_inspected |= matches!(record, Record::Inspection(_));
+                is_inspected |= matches!(record, Record::Snapshot(_));
                 self.minutes.apply(record);
             });
         }
@@ -115,7 +116,7 @@ impl Prober {
             break;
         }
         let server = Endpoint { address: servers[0], port: dns::PORT };
-        self.minutes.note(InquiryStep::Lookup { name: name.to_owned(), server, result: result.clone() });
+        self.minutes.note(ProbeStep::Lookup { name: name.to_owned(), server, result: result.clone() });
         if let Lookup::Resolved { address, .. } = result {
             self.connect(protocol, Endpoint { address, port })
         } else {

@@ -1,0 +1,176 @@
+//! Keeps one node's state, flows and findings current as records come in.
+
+use std::{collections::VecDeque, net::IpAddr, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+use podpath_model::{Clock, Demand, Filter, Header, NodeState, ProbeStep, Record, SETTLE, Time};
+
+use super::{Conclusion, Finding, case::Case, causes, probe_run::ProbeRun, snapshots::SnapshotRequests};
+use crate::flow::{Flow, FlowId, Flows, Health};
+
+const MAX_UNEXPLAINED: usize = 64;
+
+/// What a record has led to.
+pub(super) enum Outcome {
+    Changed(FlowId),
+    Found(Option<FlowId>, Arc<Finding>),
+    Departed(Box<Flow>, Option<Arc<Finding>>),
+}
+
+#[derive(Default)]
+pub struct Analysis {
+    pub state: NodeState,
+    pub flows: Flows,
+    pub filter: Filter,
+    pub clock: Clock,
+    /// If the records are `why`'s or `doctor`'s, or only support another node's. Then an answer is the only news.
+    pub probe_run: Option<ProbeRun>,
+    pub(super) snapshots: SnapshotRequests,
+    pub(super) outcomes: Vec<Outcome>,
+    /// Each failure is explained once, from the state of its own time.
+    findings: HashMap<FlowId, Explained>,
+    /// Failures wait a moment, since a drop and the reset about it arrive as separate packets.
+    due: VecDeque<(Time, FlowId, u32)>,
+    unexplained: Vec<IpAddr>,
+    /// The healthy flows that have been announced, if they are to be.
+    announced: Option<HashSet<FlowId>>,
+}
+
+struct Explained {
+    revision: u32,
+    finding: Option<Arc<Finding>>,
+}
+
+impl Analysis {
+    pub fn new(header: &Header) -> Self {
+        Self { filter: header.filter.clone(), clock: header.clock.clone(), ..Self::default() }
+    }
+
+    /// Makes each flow that is answered news too.
+    pub fn announce_healthy_flows(&mut self) {
+        self.announced.get_or_insert_default();
+    }
+
+    pub(super) fn apply(&mut self, record: Record) {
+        self.state.apply(&record);
+        match record {
+            Record::Probe(ProbeStep::Done) => {
+                let conclusions = self.probe_run.get_or_insert_default().conclusions.iter().cloned();
+                self.outcomes
+                    .extend(conclusions.map(|Conclusion { flow, finding }| Outcome::Found(flow, finding.into())));
+            }
+            Record::Probe(step) => self.probe_run.get_or_insert_default().take(step, &self.state),
+            Record::Tick(_) => {
+                self.flows.apply(record, &self.state);
+                self.take_changes();
+                self.explain_due();
+                self.forget_departed();
+                if let Some(mut probe_run) = self.probe_run.take() {
+                    probe_run.review(self);
+                    self.probe_run = Some(probe_run);
+                }
+            }
+            _ => self.flows.apply(record, &self.state),
+        }
+    }
+
+    /// Explains the failures that still wait, from whatever state there is.
+    pub(super) fn finish(&mut self) {
+        let mut waiting: Vec<_> = std::mem::take(&mut self.due).into_iter().map(|(_, id, _)| id).collect();
+        waiting.retain(|&id| self.probe_run.is_none() && self.failure_of(id).is_none());
+        waiting.sort_unstable();
+        waiting.dedup();
+        for id in waiting {
+            let found = self.explain(id).map(|finding| Outcome::Found(Some(id), finding));
+            self.outcomes.extend(found);
+        }
+    }
+
+    /// Whether a failure has been seen whose finding is still to come.
+    pub fn is_explaining(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    /// What the node has been asked for since the last call.
+    pub fn take_demands(&mut self) -> Vec<Demand> {
+        let snapshots = self.snapshots.take_requests().into_iter().map(Demand::Snapshot);
+        snapshots.chain(self.unexplained.drain(..).map(Demand::DeepProbes)).collect()
+    }
+
+    /// The finding about the flow's latest failure.
+    pub(super) fn failure_of(&self, id: FlowId) -> Option<&Arc<Finding>> {
+        self.findings.get(&id)?.finding.as_ref()
+    }
+
+    /// A finding for any flow, failing or not.
+    pub(super) fn describe(&self, flow: &Flow) -> Arc<Finding> {
+        let afresh = || match &flow.failure {
+            Some(failure) => Case::new(&self.state, &self.flows, flow, failure).finding(),
+            None => causes::healthy::finding(&self.state, flow, false),
+        };
+        self.failure_of(flow.id).cloned().unwrap_or_else(|| afresh().into())
+    }
+
+    /// Explains the flow's failure from the state as it is now.
+    pub(super) fn explain(&mut self, id: FlowId) -> Option<Arc<Finding>> {
+        let flow = self.flows.get(id)?;
+        let finding = Arc::new(Case::new(&self.state, &self.flows, flow, flow.failure.as_ref()?).finding());
+        let explained = self.findings.entry(id).or_insert(Explained { revision: flow.revision, finding: None });
+        self.outcomes.push(Outcome::Changed(id));
+        Some(explained.finding.insert(finding).clone())
+    }
+
+    fn take_changes(&mut self) {
+        for id in self.flows.take_changed() {
+            self.outcomes.push(Outcome::Changed(id));
+            let Some(flow) = self.flows.get(id).filter(|flow| flow.matches(&self.filter)) else { continue };
+            if flow.failure.is_some() {
+                let explained = self.findings.entry(id).or_insert(Explained { revision: 0, finding: None });
+                if std::mem::replace(&mut explained.revision, flow.revision) != flow.revision {
+                    self.due.push_back((self.state.now + SETTLE, id, flow.revision));
+                }
+            } else if let Some(announced) = &mut self.announced
+                && matches!(flow.health(), Health::Answered | Health::Closed)
+                && flow.request.path.is_some()
+                && flow.reply.path.is_some()
+                && announced.insert(id)
+            {
+                self.outcomes.push(Outcome::Found(Some(id), causes::healthy::finding(&self.state, flow, false).into()));
+            }
+        }
+    }
+
+    fn explain_due(&mut self) {
+        let mut unready = Vec::new();
+        while let Some((due, id, revision)) = self.due.pop_front_if(|(time, ..)| *time <= self.state.now) {
+            let Some((flow, failure)) = self.flows.get(id).and_then(|flow| Some((flow, flow.failure.as_ref()?))) else {
+                continue;
+            };
+            // A flow whose failure keeps changing still gets a first finding.
+            if flow.revision != revision && self.failure_of(id).is_some() {
+                continue;
+            }
+            let sender = failure.path.last().packet.tuple.src.address;
+            if !self.snapshots.are_ready(&self.state, &failure.path, due) {
+                unready.push((due, id, revision));
+            } else if let Some(finding) = self.explain(id).filter(|_| self.probe_run.is_none()) {
+                if finding.cause.is_general() && self.unexplained.len() < MAX_UNEXPLAINED {
+                    self.unexplained.push(sender);
+                }
+                self.outcomes.push(Outcome::Found(Some(id), finding));
+            }
+        }
+        unready.into_iter().rev().for_each(|waiting| self.due.push_front(waiting));
+    }
+
+    fn forget_departed(&mut self) {
+        for flow in self.flows.take_departed() {
+            let finding = self.findings.remove(&flow.id).and_then(|explained| explained.finding);
+            self.announced.iter_mut().for_each(|announced| _ = announced.remove(&flow.id));
+            self.outcomes.push(Outcome::Departed(flow, finding));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,160 @@
+//! From packets to verdicts, without a kernel.
+
+use podpath_model::*;
+
+use crate::{Verdict, flow::Health, testing::*};
+
+fn flow() -> Tuple {
+    tuple(Protocol::Tcp, "10.0.1.21:40000", "10.0.2.7:80")
+}
+
+fn news(stage: &mut Stage) -> Vec<(Verdict, &'static str)> {
+    stage.cluster.take_news().iter().map(|finding| (finding.verdict, finding.cause.0)).collect()
+}
+
+fn health(stage: &Stage) -> Vec<Health> {
+    stage.analysis().flows.iter().map(|flow| flow.health()).collect()
+}
+
+fn established() -> Stage {
+    let mut stage = Stage::new("cart");
+    for packet in [syn(flow()), syn_ack(flow()), segment(flow(), 1001, 5001, 0)] {
+        stage.send(packet, false, None);
+    }
+    stage.wait(100);
+    stage
+}
+
+#[test]
+fn silence_is_a_loss_after_three_seconds_until_an_answer_comes() {
+    let mut stage = Stage::new("cart");
+    stage.send(syn(flow()), false, None);
+    stage.wait(2900);
+    assert_eq!((news(&mut stage), health(&stage)), (vec![], vec![Health::Waiting]));
+    stage.wait(400);
+    assert_eq!(news(&mut stage), [(Verdict::Lost, "no-reply")]);
+    stage.send(syn_ack(flow()), false, None);
+    stage.wait(100);
+    assert_eq!((news(&mut stage), health(&stage)), (vec![], vec![Health::Recovered]));
+}
+
+#[test]
+fn lost_events_turn_silence_into_unknown() {
+    let mut stage = Stage::new("cart");
+    stage.send(syn(flow()), false, None);
+    stage.lose_events();
+    stage.wait(4000);
+    assert_eq!(news(&mut stage), [(Verdict::Unknown, "incomplete-trace")]);
+}
+
+#[test]
+fn an_allowance_is_named_only_if_it_rose_meanwhile_and_can_have_hit_the_packet() {
+    let cases = [
+        ("conntrack_allowance_exceeded", 1000, "ena-allowance-exceeded"),
+        ("pps_allowance_exceeded", 1000, "ena-allowance-exceeded"),
+        ("pps_allowance_exceeded", 0, "no-reply"),
+        ("linklocal_allowance_exceeded", 1000, "no-reply"),
+    ];
+    for (counter, milliseconds, cause) in cases {
+        let mut stage = Stage::new("cart");
+        stage.send(syn(flow()), false, None);
+        stage.wait(milliseconds);
+        let excess = EnaAllowanceRise {
+            time: stage.analysis().state.now,
+            device: IfIndex(UPLINK),
+            counter: counter.into(),
+            packets: 9,
+        };
+        stage.apply(Record::EnaAllowanceRise(excess));
+        stage.wait(4000);
+        let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
+        assert_eq!((finding.cause.0, finding.summary.contains(counter)), (cause, cause != "no-reply"), "{counter}");
+    }
+}
+
+#[test]
+fn a_handshake_whose_replies_bypass_the_node_is_not_lost() {
+    let mut stage = Stage::new("cart");
+    stage.send(syn(flow()), false, None);
+    stage.send(segment(flow(), 1001, 5001, 0), false, None);
+    stage.wait(6000);
+    assert_eq!(news(&mut stage), []);
+}
+
+#[test]
+fn a_connection_stalls_only_when_data_is_repeated_and_never_acknowledged() {
+    for (repeats, acknowledged, expected) in [(1, false, 0), (4, true, 0), (4, false, 1)] {
+        let mut stage = established();
+        for _ in 0..repeats {
+            stage.send(segment(flow(), 1001, 5001, 100), true, None);
+            stage.wait(400);
+        }
+        if acknowledged {
+            stage.send(segment(flow().reversed(), 5001, 1101, 0), false, None);
+        }
+        stage.wait(6000);
+        assert_eq!(news(&mut stage), vec![(Verdict::Lost, "no-reply"); expected], "{repeats} repeats");
+    }
+}
+
+#[test]
+fn a_free_without_a_reason_counts_only_if_the_data_is_sent_again() {
+    let mut stage = established();
+    stage.send(segment(flow(), 1001, 5001, 100), false, Some(dropped(None, Some("ip_forward"))));
+    stage.wait(500);
+    assert_eq!(news(&mut stage), []);
+    stage.send(segment(flow(), 1001, 5001, 100), true, None);
+    stage.wait(100);
+    assert_eq!((news(&mut stage), health(&stage)), (vec![(Verdict::Dropped, "kernel-drop")], vec![Health::Recovered]));
+}
+
+#[test]
+fn a_dropped_reply_is_the_cause_and_the_repeated_request_is_not() {
+    let mut stage = Stage::new("cart");
+    for attempt in 0..4 {
+        stage.send(syn(flow()), attempt > 0, None);
+        stage.send(syn_ack(flow()), attempt > 0, Some(dropped(Some("IP_RPFILTER"), None)));
+        stage.wait(2000);
+    }
+    let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
+    assert!(finding.summary.contains("dropped the reply (SYN-ACK)"), "{}", finding.summary);
+}
+
+#[test]
+fn a_failing_flow_outlasts_a_crash_back_off_and_a_healthy_one_does_not() {
+    let mut stage = established();
+    stage.send(
+        syn(tuple(Protocol::Tcp, "10.0.1.21:40001", "10.0.2.7:81")),
+        false,
+        Some(dropped(Some("NETFILTER_DROP"), None)),
+    );
+    stage.wait(5 * 60_000);
+    assert_eq!(health(&stage), [Health::Failing]);
+    stage.wait(2 * 60_000);
+    assert!(health(&stage).is_empty() && stage.analysis().findings.is_empty());
+}
+
+#[test]
+fn a_port_scan_does_not_push_out_an_older_failure() {
+    let mut stage = Stage::new("cart");
+    let drop = || Some(dropped(Some("NETFILTER_DROP"), None));
+    stage.send(syn(flow()), false, drop());
+    for port in 1..=10_500 {
+        stage.send(syn(tuple(Protocol::Tcp, "10.0.2.66:40000", &format!("10.0.1.21:{port}"))), false, drop());
+    }
+    stage.wait(3000);
+    assert_eq!(stage.analysis().flows.iter().count(), 9_000);
+    assert!(stage.analysis().flows.iter().any(|kept| kept.tuple == flow()));
+}
+
+#[test]
+fn the_docs_list_every_cause() {
+    let docs = include_str!("../../../../docs/causes.md");
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/causes")).unwrap();
+    let source: String = folder.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let mut defined: Vec<_> = source.split("Cause(\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+    let mut listed: Vec<_> = docs.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    defined.sort_unstable();
+    listed.sort_unstable();
+    assert_eq!(defined, listed);
+}

@@ -1,0 +1,240 @@
+//! One finding, with one path from pod to pod, from what each node saw of a connection.
+
+use std::time::Duration;
+
+use podpath_model::{KernelProbe, NetnsId, Packet, Protocol, Time, Tuple};
+
+use super::{ClockSync, Cluster, FlowRef, Member};
+use crate::{
+    Basis, Evidence, Finding, Hop, HopStep, Verdict,
+    case::Case,
+    causes::{between, between::Gap, tunnel},
+    flow::{Direction, End, Failure, FailureKind, Flow},
+    hops::hops_with_actors,
+    words::{backend_label, destination_label, source_label},
+};
+
+/// Packets that arrived this long before a loss still show what the path carries.
+const RECENT: Duration = Duration::from_secs(5);
+
+/// A connection on one node.
+#[derive(Clone, Copy)]
+struct Leg<'a> {
+    node: usize,
+    member: &'a Member,
+    flow: &'a Flow,
+}
+
+impl Cluster {
+    /// `own` is what the flow's own node has found.
+    pub(super) fn join(&self, place: FlowRef, own: &Finding) -> Finding {
+        let leg = |(place, flow): (FlowRef, _)| Leg { node: place.node, member: &self.members[place.node], flow };
+        let legs: Vec<_> = self.chain(place).into_iter().map(leg).collect();
+        let Some(asking) = legs.iter().position(|leg| leg.node == place.node) else { return own.clone() };
+        // `why` got through, or never needed to.
+        let is_settled = own.verdict == Verdict::NoPath
+            || own.verdict == Verdict::Delivered && legs[asking].member.analysis.probe_run.is_some();
+        let (culprit, failure) = culprit(&legs, asking)
+            .filter(|_| !is_settled)
+            .map_or((asking, None), |(index, failure)| (index, Some(failure)));
+        let Leg { member, flow, .. } = legs[culprit];
+        let case =
+            failure.as_ref().map(|failure| Case::new(&member.analysis.state, &member.analysis.flows, flow, failure));
+        let mut finding = match &failure {
+            _ if culprit == asking => own.clone(),
+            Some(failure) if flow.failure.is_none() => {
+                Case::new(&member.analysis.state, &member.analysis.flows, flow, failure).finding()
+            }
+            _ => Finding::clone(&member.analysis.describe(flow)),
+        };
+        let unreached =
+            case.filter(Case::vanished).and_then(|case| self.explain_gap(&legs, culprit, &case, &mut finding));
+        let direction = failure.map(|failure| failure.direction);
+        finding.hops = hops(&legs, culprit, direction, std::mem::take(&mut finding.hops));
+        if let Some((receiver, direction)) = unreached.zip(direction) {
+            finding.hops.push(crossing(direction, member, receiver, false));
+        }
+        let (first, last) = (legs[0], legs[legs.len() - 1]);
+        if asking > 0 || culprit > 0 {
+            let asked = (asking == 0).then(|| (own.source.clone(), own.destination.clone()));
+            (finding.source, finding.destination) = asked.unwrap_or_else(|| {
+                (source_label(&first.member.analysis.state, first.flow), destination_label(first.flow))
+            });
+        }
+        if legs.len() > 1 {
+            finding.backend = Some(backend_label(last.flow));
+            finding.backends = first.member.analysis.flows.scores(first.flow);
+        }
+        finding.lost_events =
+            legs.iter().fold(0, |lost, leg| lost.saturating_add(leg.member.analysis.state.lost_events));
+        finding
+    }
+
+    /// Returns the node that the packet never reached, if its recording proves that.
+    fn explain_gap<'a>(
+        &'a self,
+        legs: &[Leg<'a>],
+        sender: usize,
+        case: &Case,
+        finding: &mut Finding,
+    ) -> Option<&'a Member> {
+        let (from, packet, direction) = (legs[sender], &case.last().packet, case.failure.direction);
+        let next = if direction == Direction::Request { legs.get(sender + 1) } else { legs[..sender].last() };
+        let (_, destination) = packet.wire_ends();
+        let by_address = || self.members.iter().position(|member| member.analysis.state.hosts(destination));
+        let node = next.map(|next| next.node).or_else(by_address).filter(|&node| node != from.node)?;
+        let (to, state) = (&self.members[node], &self.members[node].analysis.state);
+        if next.is_some_and(|next| has_received(next.flow, direction, packet)) {
+            return None;
+        }
+        // A node does not look inside packets to a port that it has no tunnel on.
+        if let Some(outer) = packet.tunnel
+            && to.analysis.flows.find(Tuple { protocol: Protocol::Udp, src: outer.src, dst: outer.dst }).is_some()
+        {
+            tunnel::mismatch(state, outer, &case.packet()).into_iter().for_each(|mismatch| finding.adopt(mismatch));
+            return None;
+        }
+        let wait = from.flow.side(direction).wait.as_ref();
+        let first_sent = case.failure.path.first().time;
+        let sent = wait
+            .map_or([first_sent; 2], |wait| [wait.since, wait.latest])
+            .map(|time| to.offset.own(from.member.offset.common(time)));
+        let name = &state.name;
+        let tie = match coverage(from.member, (node, to), sent, packet) {
+            Ok(tie) => tie,
+            Err(gap) => {
+                let text = format!("the recording of {name} has no such packet, which proves nothing: {gap}");
+                finding.evidence.push(Evidence { basis: Basis::Inferred, text });
+                return None;
+            }
+        };
+        let before = Time(sent[0].0.saturating_sub(RECENT.as_nanos() as u64));
+        let passed = |since| to.arrivals.largest_since(since, from.node, packet);
+        if between::SUSPICIONS.contains(&finding.cause) {
+            let gap =
+                Gap { case, receiver: name, largest_passed: passed(before), others_pass: passed(sent[0]).is_some() };
+            finding.adopt(between::explain(&gap));
+        }
+        finding.headline = format!("{} never reached {name}", case.last().packet.noun());
+        let (basis, clocks) = match tie {
+            ClockSync::Packets => (Basis::Observed, "packets that both nodes saw line the recordings up".to_owned()),
+            ClockSync::SameKernel => (Basis::Observed, "the nodes share a kernel, and so a clock".to_owned()),
+            ClockSync::Synchronised(error) => {
+                (Basis::Inferred, format!("their clocks are known to agree to within {error:.0?}"))
+            }
+        };
+        let text = format!("{name} was recording this traffic then, lost no events and saw no such packet; {clocks}");
+        finding.evidence.push(Evidence { basis, text });
+        Some(to)
+    }
+}
+
+/// A drop comes before silence, and silence counts where the packet was seen last.
+fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
+    let failure = |index: usize| {
+        if index == asking { legs[index].flow.failure.as_ref() } else { legs[index].flow.active_failure() }
+    };
+    let dropped = [asking]
+        .into_iter()
+        .chain(0..legs.len())
+        .find(|&index| failure(index).is_some_and(|failure| failure.kind == FailureKind::Dropped));
+    let index = dropped.or_else(|| (0..legs.len()).rfind(|&index| failure(index).is_some()))?;
+    let found = failure(index)?;
+    // Nothing is owed for a DNS reply or an acknowledgement, so the node that sent one cannot know it lost.
+    let is_unanswered =
+        (found.kind, found.direction, found.is_over) == (FailureKind::Unanswered, Direction::Request, false);
+    let next = legs
+        .get(index + 1)
+        .filter(|next| is_unanswered && has_received(next.flow, Direction::Request, &found.path.last().packet));
+    match next
+        .and_then(|next| next.flow.reply.path.clone())
+        .filter(|reply| reply.end == End::Left && reply.last().packet.segment().is_none())
+    {
+        Some(path) => Some((
+            index + 1,
+            Failure { kind: FailureKind::Unanswered, direction: Direction::Reply, path, answer: None, is_over: false },
+        )),
+        None => Some((index, found.clone())),
+    }
+}
+
+/// Offloads cut data up differently on each node, so it is known by its sequence numbers.
+fn has_received(flow: &Flow, direction: Direction, packet: &Packet) -> bool {
+    let side = flow.side(direction);
+    let Some(segment) = packet.segment().filter(|segment| !segment.syn) else { return side.last_packet.is_some() };
+    let is_acknowledged =
+        flow.side(direction.opposite()).counts.ack.is_some_and(|ack| ack.wrapping_sub(segment.seq) as i32 > 0);
+    let seen = side
+        .wait
+        .iter()
+        .map(|wait| &wait.path)
+        .chain(&side.path)
+        .chain(flow.failure.iter().map(|failure| &failure.path));
+    is_acknowledged || seen.into_iter().any(|path| path.first().packet.resends(packet))
+}
+
+/// What lines the recordings up, if the receiver would have seen a packet sent at either of these times; else why not.
+fn coverage(
+    sender: &Member,
+    (node, receiver): (usize, &Member),
+    sent: [Time; 2],
+    packet: &Packet,
+) -> Result<ClockSync, &'static str> {
+    let tie = sender.offset.ties.get(node).copied().flatten();
+    let tie = tie.ok_or("it shares no packet with this one, and the nodes' clocks are not known to agree")?;
+    let (state, span, margin) = (&receiver.analysis.state, &receiver.offset.span, tie.margin());
+    let selected = state.selection.as_ref().filter(|(_, selection)| selection.admits(packet.tuple));
+    let (selected_since, _) = selected.ok_or("its filter leaves this traffic out")?;
+    let is_covered =
+        |time: &Time| span.start.max(*selected_since) + margin <= *time && *time + margin <= span.end.min(state.now);
+    // Data that is sent again is reported only if it has been seen before.
+    let is_data = packet.segment().is_some_and(|segment| !segment.syn);
+    let covered = sent.into_iter().find(is_covered).filter(|_| !is_data || sent.iter().all(is_covered));
+    let time = covered.ok_or("it does not cover that time")?;
+    if state.last_loss.is_some_and(|loss| loss + margin >= time) {
+        return Err("it lost events then");
+    }
+    if state.coverage.lacks(KernelProbe::Devices) { Err("it could not see its devices") } else { Ok(tie) }
+}
+
+fn crossing(direction: Direction, from: &Member, to: &Member, arrived: bool) -> Hop {
+    let [from, to] = [from, to].map(|member| member.analysis.state.name.clone());
+    Hop {
+        direction,
+        place: "network",
+        name: String::new(),
+        step: HopStep::Network { from, to, arrived },
+        basis: Basis::Observed,
+        seen_by: None,
+        microseconds: None,
+        link: None,
+        by: None,
+        netns: NetnsId::default(),
+        is_minor: false,
+    }
+}
+
+/// The request's through every leg and the reply's back, as far as the culprit, whose own hops are given.
+fn hops(legs: &[Leg], culprit: usize, failed: Option<Direction>, own: Vec<Hop>) -> Vec<Hop> {
+    let last = if failed == Some(Direction::Request) { culprit } else { legs.len() - 1 };
+    let first = if failed.is_some() { culprit } else { 0 };
+    let stages = (0..=last)
+        .map(|index| (Direction::Request, index))
+        .chain((first..=last).rev().map(|index| (Direction::Reply, index)));
+    let (mut all, mut previous) = (Vec::new(), None);
+    for (direction, index) in stages {
+        let Leg { member, flow, .. } = legs[index];
+        let told: Vec<_> = match &flow.side(direction).path {
+            _ if index == culprit => own.iter().filter(|hop| hop.direction == direction).cloned().collect(),
+            Some(path) => hops_with_actors(&member.analysis.state, flow, direction, path),
+            None => Vec::new(),
+        };
+        if !told.is_empty()
+            && let Some((_, from)) = previous.replace((direction, member)).filter(|(earlier, _)| *earlier == direction)
+        {
+            all.push(crossing(direction, from, member, true));
+        }
+        all.extend(told);
+    }
+    all
+}

@@ -1,0 +1,225 @@
+//! The analyses of one or more nodes, with each connection told once however many of them it crossed.
+
+mod arrivals;
+mod join;
+mod links;
+mod offset;
+mod summary;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::{HashMap, HashSet};
+use podpath_model::{Record, Time};
+
+use self::{arrivals::Arrivals, links::Links};
+pub use self::{
+    offset::{ClockOffset, ClockSync},
+    summary::FlowSummary,
+};
+use super::{Analysis, Finding, analysis::Outcome};
+use crate::flow::{Flow, FlowId, Health};
+
+/// A finding waits this long for what the other nodes make of the same packet.
+const JOIN_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FlowRef {
+    pub id: FlowId,
+    pub node: usize,
+}
+
+pub struct Member {
+    pub analysis: Analysis,
+    pub offset: ClockOffset,
+    arrivals: Arrivals,
+}
+
+pub struct Cluster {
+    pub members: Vec<Member>,
+    /// On the common clock.
+    pub now: Time,
+    links: Links,
+    /// Findings that wait to be joined, each with its node.
+    pending: VecDeque<(Time, usize, Option<FlowId>, Arc<Finding>)>,
+    /// The joined finding of each connection that has failed, by its first flow.
+    joined: HashMap<FlowRef, Arc<Finding>>,
+    news: Vec<Arc<Finding>>,
+    /// How many listed flows have expired in each state.
+    expired: BTreeMap<Health, u64>,
+    /// These two are kept only once they have been asked for.
+    touched: Option<HashSet<FlowRef>>,
+    departed: Option<Vec<FlowSummary>>,
+}
+
+impl From<Analysis> for Cluster {
+    fn from(analysis: Analysis) -> Self {
+        Self::new([(analysis, ClockOffset::default())])
+    }
+}
+
+impl Cluster {
+    pub fn new(nodes: impl IntoIterator<Item = (Analysis, ClockOffset)>) -> Self {
+        Self {
+            members: nodes
+                .into_iter()
+                .map(|(analysis, offset)| Member { analysis, offset, arrivals: Arrivals::default() })
+                .collect(),
+            now: Time::default(),
+            links: Links::default(),
+            pending: VecDeque::new(),
+            joined: HashMap::default(),
+            news: Vec::new(),
+            expired: BTreeMap::new(),
+            touched: None,
+            departed: None,
+        }
+    }
+
+    /// Several nodes' records must come in the order of their ticks on the common clock.
+    pub fn apply(&mut self, node: usize, record: Record) {
+        match &record {
+            Record::Packet(event) if self.members.len() > 1 => arrivals::note(&mut self.members, node, event),
+            Record::Tick(time) => self.now = self.now.max(self.members[node].offset.common(*time)),
+            _ => {}
+        }
+        let is_event = record.is_event();
+        self.members[node].analysis.apply(record);
+        if !is_event {
+            self.take_outcomes(node);
+            self.join_until(self.now);
+        }
+    }
+
+    /// There are no more records to wait for.
+    pub fn finish(&mut self) {
+        for node in 0..self.members.len() {
+            self.members[node].analysis.finish();
+            self.take_outcomes(node);
+        }
+        self.join_until(Time(u64::MAX));
+    }
+
+    fn take_outcomes(&mut self, node: usize) {
+        std::mem::take(&mut self.members[node].analysis.outcomes)
+            .into_iter()
+            .for_each(|outcome| self.take(node, outcome));
+    }
+
+    fn take(&mut self, node: usize, outcome: Outcome) {
+        match outcome {
+            Outcome::Changed(id) => {
+                let partners = self.links.update(&self.members, FlowRef { node, id });
+                self.touch([FlowRef { node, id }].into_iter().chain(partners.into_iter().flatten()));
+            }
+            Outcome::Found(_, finding) if self.members.len() == 1 => self.news.push(finding),
+            Outcome::Found(id, finding) => self.pending.push_back((self.now + JOIN_WAIT, node, id, finding)),
+            Outcome::Departed(flow, finding) => {
+                let place = FlowRef { node, id: flow.id };
+                let finding = self.joined.remove(&place).or(finding);
+                if self.is_listed(place, &flow) {
+                    *self.expired.entry(self.health(place, &flow)).or_default() += 1;
+                    let summary = self.departed.is_some().then(|| self.summarise(place, &flow, finding.as_deref()));
+                    self.departed.iter_mut().zip(summary).for_each(|(departed, summary)| departed.push(summary));
+                }
+                self.links.forget(place, &flow);
+                self.touch([place]);
+            }
+        }
+    }
+
+    fn touch(&mut self, flows: impl IntoIterator<Item = FlowRef>) {
+        // A screen that has fallen this far behind is quicker to start over.
+        const MAX_TOUCHED: usize = 300_000;
+        self.touched.take_if(|touched| {
+            touched.extend(flows);
+            touched.len() > MAX_TOUCHED
+        });
+    }
+
+    fn join_until(&mut self, time: Time) {
+        while let Some((_, node, id, own)) = self.pending.pop_front_if(|(due, ..)| *due <= time) {
+            let Some(place) = id.map(|id| FlowRef { node, id }).filter(|&place| self.flow(place).is_some()) else {
+                self.news.push(own);
+                continue;
+            };
+            let (finding, first) = (Arc::new(self.join(place, &own)), self.chain(place)[0].0);
+            let known = finding.verdict.is_failure().then(|| self.joined.insert(first, finding.clone())).flatten();
+            if known.is_none_or(|known| known.summary != finding.summary) {
+                self.touch([first]);
+                self.news.push(finding);
+            }
+        }
+    }
+
+    /// The findings made since the last call.
+    pub fn take_news(&mut self) -> Vec<Arc<Finding>> {
+        std::mem::take(&mut self.news)
+    }
+
+    /// The flows that have changed or gone since the last call. `None` if any may have.
+    pub fn take_touched(&mut self) -> Option<HashSet<FlowRef>> {
+        self.touched.replace(HashSet::default())
+    }
+
+    /// Makes the next call of [`Self::take_touched`] return `None`.
+    pub fn forget_touched(&mut self) {
+        self.touched = None;
+    }
+
+    /// The listed flows that have expired since the last call.
+    pub fn take_departed(&mut self) -> Vec<FlowSummary> {
+        self.departed.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// How many listed flows there have been in each state.
+    pub fn census(&self) -> BTreeMap<Health, u64> {
+        let mut counts = self.expired.clone();
+        self.listed_flows().for_each(|(place, flow)| *counts.entry(self.health(place, flow)).or_default() += 1);
+        counts
+    }
+
+    pub fn flow(&self, place: FlowRef) -> Option<&Flow> {
+        self.members.get(place.node)?.analysis.flows.get(place.id)
+    }
+
+    /// Whether its node's filter admits it, and it does not just continue another node's flow.
+    pub fn is_listed(&self, place: FlowRef, flow: &Flow) -> bool {
+        self.links.of(place).upstream.is_none() && flow.matches(&self.members[place.node].analysis.filter)
+    }
+
+    pub fn listed_flows(&self) -> impl Iterator<Item = (FlowRef, &Flow)> {
+        let members = self.members.iter().enumerate();
+        let all = members.flat_map(|(node, member)| {
+            member.analysis.flows.iter().map(move |flow| (FlowRef { node, id: flow.id }, flow))
+        });
+        all.filter(|(place, flow)| self.is_listed(*place, flow))
+    }
+
+    /// The finding about the connection's latest failure.
+    pub fn failure_of(&self, place: FlowRef) -> Option<&Arc<Finding>> {
+        self.joined.get(&place).or_else(|| self.members[place.node].analysis.failure_of(place.id))
+    }
+
+    /// A finding for any flow, failing or not.
+    pub fn describe(&self, place: FlowRef) -> Option<Arc<Finding>> {
+        let own = self.members.get(place.node)?.analysis.describe(self.flow(place)?);
+        let joined = || if self.members.len() > 1 { self.join(place, &own).into() } else { own.clone() };
+        Some(self.joined.get(&place).cloned().unwrap_or_else(joined))
+    }
+
+    /// The connection's flows that are still kept, from the client's node to the server's.
+    fn chain(&self, place: FlowRef) -> Vec<(FlowRef, &Flow)> {
+        self.links
+            .chain(place, self.members.len())
+            .into_iter()
+            .filter_map(|place| Some((place, self.flow(place)?)))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,85 @@
+//! A connection in a report's list of flows.
+
+use podpath_model::{Endpoint, Protocol};
+use serde::Serialize;
+
+use super::{Cluster, FlowRef};
+use crate::{
+    Cause, Finding, destination_label,
+    flow::{Flow, Health},
+    source_label,
+};
+
+#[derive(Debug, Serialize)]
+pub struct FlowSummary {
+    pub source: String,
+    pub destination: String,
+    pub protocol: Protocol,
+    #[serde(serialize_with = "as_text")]
+    pub src: Endpoint,
+    #[serde(serialize_with = "as_text")]
+    pub dst: Endpoint,
+    pub backend: Option<String>,
+    pub state: Health,
+    pub cause: Option<Cause>,
+    pub packets: u64,
+    pub bytes: u64,
+    pub retransmissions: u32,
+    pub dropped: u64,
+    pub handshake_microseconds: Option<u64>,
+    pub nodes: Vec<String>,
+}
+
+fn as_text<S: serde::Serializer>(endpoint: &Endpoint, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(endpoint)
+}
+
+impl Cluster {
+    /// Those that have not expired, oldest first.
+    pub fn summaries(&self) -> impl Iterator<Item = FlowSummary> {
+        let mut flows: Vec<_> = self.listed_flows().collect();
+        flows.sort_unstable_by_key(|(place, _)| *place);
+        flows
+            .into_iter()
+            .map(|(place, flow)| self.summarise(place, flow, self.failure_of(place).map(|finding| &**finding)))
+    }
+
+    /// A flow that is well on its own node has failed if the next one's has.
+    pub fn health(&self, place: FlowRef, flow: &Flow) -> Health {
+        let onward =
+            self.links.of(place).downstream.and_then(|next| self.flow(next)).filter(|next| next.failure.is_some());
+        onward.map_or(flow.health(), |next| next.health().min(flow.health()))
+    }
+
+    /// The pod that the request goes to in the end, or else the address that NAT gave it.
+    pub fn backend(&self, place: FlowRef, flow: &Flow) -> Option<String> {
+        let last = self.links.of(place).downstream.and_then(|next| self.flow(next)).unwrap_or(flow);
+        let name = last.parties.backend.as_ref().filter(|_| flow.backend.is_some() || flow.parties.backend.is_none());
+        name.map(ToString::to_string).or_else(|| Some(last.backend.or(flow.backend)?.label(flow.tuple.protocol)))
+    }
+
+    pub(super) fn summarise(&self, place: FlowRef, flow: &Flow, finding: Option<&Finding>) -> FlowSummary {
+        let state_of = |place: FlowRef| &self.members[place.node].analysis.state;
+        let chain = self.links.chain(place, self.members.len());
+        FlowSummary {
+            source: source_label(state_of(place), flow),
+            destination: destination_label(flow),
+            protocol: flow.tuple.protocol,
+            src: flow.tuple.src,
+            dst: flow.tuple.dst,
+            backend: self.backend(place, flow),
+            state: self.health(place, flow),
+            cause: finding.map(|finding| finding.cause),
+            packets: flow.packets(),
+            bytes: flow.bytes(),
+            retransmissions: flow.retransmissions(),
+            dropped: chain
+                .iter()
+                .filter(|&&other| other != place)
+                .filter_map(|&other| self.flow(other))
+                .fold(flow.dropped.packets, |sum, other| sum.saturating_add(other.dropped.packets)),
+            handshake_microseconds: flow.handshake.map(|time| time.as_micros() as u64),
+            nodes: chain.into_iter().map(|place| state_of(place).name.clone()).collect(),
+        }
+    }
+}

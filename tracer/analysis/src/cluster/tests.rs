@@ -1,0 +1,75 @@
+//! When a recording proves that a packet never arrived.
+
+use std::time::Duration;
+
+use podpath_model::*;
+
+use super::*;
+use crate::testing::*;
+
+/// n1's pod sends a SYN to n2's after one second. `far` gives what n2 records at each tick.
+fn cause(
+    tie: Option<ClockSync>,
+    far_span: std::ops::Range<u64>,
+    far: impl Fn(u64) -> Option<Record>,
+) -> Vec<&'static str> {
+    const SKEW: Duration = Duration::from_secs(300);
+    let mut near = Stage::new("cart");
+    near.wait(1000);
+    near.send(syn(tuple(Protocol::Tcp, "10.0.1.21:4000", "10.0.2.7:80")), false, None);
+    near.wait(7000);
+    let far_time = |milliseconds| Time::default() + SKEW + Duration::from_millis(milliseconds);
+    let offsets = [
+        ClockOffset { shift: SKEW.as_nanos() as i64, ties: vec![None, tie], ..ClockOffset::default() },
+        ClockOffset { shift: 0, span: far_time(far_span.start)..far_time(far_span.end), ties: vec![tie, None] },
+    ];
+    let mut cluster = Cluster::new(offsets.map(|offset| (Analysis::default(), offset)));
+    let pod = Pod { addresses: vec![ip("10.0.2.7")], ..Pod::default() };
+    let state = [
+        Record::Node { name: "n2".to_owned(), netns: NODE },
+        Record::Pods([pod].into()),
+        Record::Selection(Selection::default()),
+    ];
+    state.into_iter().for_each(|record| cluster.apply(1, record));
+    for record in near.tape.unwrap() {
+        if let Record::Tick(time) = record
+            && let milliseconds = time.0 / 1_000_000
+            && far_span.contains(&milliseconds)
+        {
+            far(milliseconds)
+                .into_iter()
+                .chain([Record::Tick(far_time(milliseconds))])
+                .for_each(|record| cluster.apply(1, record));
+        }
+        cluster.apply(0, record);
+    }
+    cluster.finish();
+    cluster.take_news().iter().map(|finding| finding.cause.0).collect()
+}
+
+#[test]
+fn a_packet_never_arrived_only_if_the_far_node_would_have_seen_it() {
+    let (packets, nothing) = (Some(ClockSync::Packets), |_| None);
+    let lost_at = |when| {
+        move |now| {
+            (now == when)
+                .then(|| Record::Lost { time: Time::default() + Duration::from_millis(300_000 + now), events: 1 })
+        }
+    };
+    let filtered = |now| (now == 20).then(|| Record::Selection(Selection { ports: vec![53], ..Selection::default() }));
+    let loosely = Some(ClockSync::Synchronised(Duration::from_millis(600)));
+    for proof in
+        [cause(packets, 0..2000, nothing), cause(packets, 0..8000, lost_at(500)), cause(loosely, 0..2000, nothing)]
+    {
+        assert_eq!(proof, ["lost-between-nodes"]);
+    }
+    let doubts = [
+        cause(None, 0..8000, nothing),
+        cause(packets, 1500..8000, nothing),
+        cause(packets, 0..1040, nothing),
+        cause(loosely, 500..8000, nothing),
+        cause(packets, 0..8000, lost_at(1020)),
+        cause(packets, 0..8000, filtered),
+    ];
+    assert_eq!(doubts, [["no-reply"]; 6]);
+}

@@ -1,0 +1,434 @@
+//! One flow: what it has sent, what came back, and whether it is failing.
+
+use std::{sync::Arc, time::Duration};
+
+use podpath_model::{Content, Counts, Endpoint, NodeState, Point, Time, Tuple};
+use serde::Serialize;
+use smallvec::SmallVec;
+
+use super::{Activity, End, Parties, Path, drops, losses::DropCount};
+
+/// Silence for this long is a failure.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
+/// The kernel gives up on a neighbour after just over three seconds, and its drop says more than silence.
+pub const REPLY_TIMEOUT_IN_TRANSIT: Duration = Duration::from_secs(5);
+/// Data is often sent twice for no reason. An established connection has stalled only after this many repeats.
+const STALL_REPEATS: u32 = 3;
+/// A drop and the reset or ICMP error about it are one event if they are this close.
+const ANSWER_WINDOW: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FlowId(pub(super) u64);
+
+impl FlowId {
+    /// Later flows have higher ones.
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Request,
+    Reply,
+}
+
+impl Direction {
+    pub fn opposite(self) -> Self {
+        if self == Self::Request { Self::Reply } else { Self::Request }
+    }
+}
+
+/// The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    Failing,
+    /// It failed, and has got through since.
+    Recovered,
+    Waiting,
+    Answered,
+    /// Nothing came back, and nothing had to.
+    OneWay,
+    Closed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub direction: Direction,
+    /// The packet that failed.
+    pub path: Arc<Path>,
+    /// The reset or ICMP error that came back.
+    pub answer: Option<Arc<Path>>,
+    pub is_over: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    Dropped,
+    Refused,
+    Unanswered,
+}
+
+impl FailureKind {
+    /// Silence confirms a drop that was in doubt.
+    pub fn of_silence(path: &Path) -> Self {
+        if path.end == End::Dropped { Self::Dropped } else { Self::Unanswered }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Side {
+    pub path: Option<Arc<Path>>,
+    pub counts: Counts,
+    pub last_packet: Option<Time>,
+    pub wait: Option<Wait>,
+    /// A segment that the kernel freed without saying why.
+    doubtful: Option<Arc<Path>>,
+}
+
+/// A packet that calls for an answer.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub since: Time,
+    /// When it was last sent.
+    pub latest: Time,
+    pub path: Arc<Path>,
+    sent: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Flow {
+    pub id: FlowId,
+    /// As the client sent it.
+    pub tuple: Tuple,
+    /// Where NAT sent it instead.
+    pub backend: Option<Endpoint>,
+    pub parties: Parties,
+    pub first_seen: Time,
+    pub last_seen: Time,
+    pub request: Side,
+    pub reply: Side,
+    pub activity: Activity,
+    /// From the first SYN, DNS query or ping to its answer.
+    pub handshake: Option<Duration>,
+    /// The latest one.
+    pub failure: Option<Failure>,
+    /// Rises whenever `failure` becomes a different one.
+    pub revision: u32,
+    /// The SYN's, if it was seen.
+    pub first_seq: Option<u32>,
+    /// The drops that it failed by, which have been added to the node's.
+    pub dropped: DropCount,
+    /// False while an idle flow has given its paths up to save memory.
+    pub has_paths: bool,
+    /// The table's own notes: the keys that lead here, and when it looks at the flow again.
+    pub(super) forms: SmallVec<[u64; 2]>,
+    pub(super) next_review: Option<Time>,
+    accepted: bool,
+    /// Whether its backend has been credited with an answer, and charged with a failure.
+    pub(super) scored: (bool, bool),
+}
+
+impl Flow {
+    pub(super) fn new(id: FlowId, tuple: Tuple, time: Time) -> Self {
+        Self {
+            id,
+            tuple,
+            backend: None,
+            parties: Parties::default(),
+            first_seen: time,
+            last_seen: time,
+            request: Side::default(),
+            reply: Side::default(),
+            failure: None,
+            revision: 0,
+            activity: Activity::default(),
+            handshake: None,
+            first_seq: None,
+            dropped: DropCount::default(),
+            has_paths: false,
+            forms: SmallVec::new(),
+            next_review: None,
+            accepted: false,
+            scored: (false, false),
+        }
+    }
+
+    pub fn side(&self, direction: Direction) -> &Side {
+        if direction == Direction::Request { &self.request } else { &self.reply }
+    }
+
+    fn side_mut(&mut self, direction: Direction) -> &mut Side {
+        if direction == Direction::Request { &mut self.request } else { &mut self.reply }
+    }
+
+    /// Where the request goes in the end.
+    pub fn destination(&self) -> Endpoint {
+        self.backend.unwrap_or(self.tuple.dst)
+    }
+
+    pub fn active_failure(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|failure| !failure.is_over)
+    }
+
+    pub fn health(&self) -> Health {
+        match &self.failure {
+            Some(failure) if !failure.is_over => Health::Failing,
+            Some(_) => Health::Recovered,
+            None if self.request.counts.closed || self.reply.counts.closed => Health::Closed,
+            None if self.request.last_packet.is_some() && self.reply.last_packet.is_some() => Health::Answered,
+            None if self.is_waiting() => Health::Waiting,
+            None => Health::OneWay,
+        }
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.request.wait.is_some() || self.reply.wait.is_some()
+    }
+
+    /// How often the packet that awaits an answer has been sent.
+    pub fn tries(&self, direction: Direction) -> u32 {
+        self.side(direction).wait.as_ref().map_or(1, |wait| wait.sent)
+    }
+
+    pub(super) fn count(&mut self, direction: Direction, counts: Option<Counts>, time: Time) {
+        self.last_seen = self.last_seen.max(time);
+        let side = self.side_mut(direction);
+        let is_latest = Some(time) >= side.last_packet;
+        side.last_packet = side.last_packet.max(Some(time));
+        // Each point counts every packet that reaches it, so the flow's total is the largest.
+        let Some(new) = counts else { return };
+        let old = &mut side.counts;
+        let added = new.packets.saturating_sub(old.packets);
+        old.packets += added;
+        old.bytes = old.bytes.max(new.bytes);
+        old.retransmissions = old.retransmissions.max(new.retransmissions);
+        old.closed |= new.closed;
+        old.ack = if is_latest { new.ack.or(old.ack) } else { old.ack.or(new.ack) };
+        self.activity.add(time, added);
+    }
+
+    pub(super) fn record(&mut self, direction: Direction, path: &Arc<Path>, state: &NodeState) {
+        let packet = path.first().packet;
+        if !matches!(packet.content, Content::IcmpError(_)) {
+            path.events().for_each(|event| self.count(direction, event.counts, event.time));
+        }
+        self.note_backend(direction, path);
+        let is_reply = direction == Direction::Reply;
+        match packet.content {
+            // Path MTU discovery at work.
+            Content::IcmpError(error) if error.mtu().is_some() => return,
+            Content::IcmpError(_) if is_reply => return self.refuse(path),
+            Content::IcmpError(_) => return,
+            Content::Tcp(segment) if segment.rst && is_reply && self.first_seq.is_some() && !self.accepted => {
+                return self.refuse(path);
+            }
+            Content::Tcp(segment) if segment.opens() => self.first_seq = Some(segment.seq),
+            Content::Tcp(segment) if segment.rst => (self.request.wait, self.reply.wait) = (None, None),
+            Content::Tcp(_) => self.accepted = true,
+            _ => {}
+        }
+        let is_first_answer =
+            is_reply && self.handshake.is_none() && self.reply.path.is_none() && self.request.wait.is_some();
+        if is_first_answer && packet.segment().is_none_or(|segment| segment.syn) {
+            self.handshake = self.request.wait.as_ref().map(|wait| path.first().time.since(wait.since));
+        }
+        let side = self.side_mut(direction);
+        let is_stray_free = path.steps.len() == 1 && drops::is_unexplained(path.last());
+        if side.path.as_ref().is_none_or(|shown| !is_stray_free && path.supersedes(shown)) {
+            side.path = Some(path.clone());
+        }
+        let last = path.last();
+        // A socket layer resets what was not translated for it, and that ends a connection that was alive.
+        let is_alive = !(self.request.counts.closed || self.reply.counts.closed);
+        let is_syn_ack = is_reply && packet.segment().is_some_and(|segment| segment.syn);
+        let is_untranslated = matches!(last.point, Point::Drop(_))
+            && (is_syn_ack || packet.payload > 0 && is_alive && drops::found_no_tcp_socket(last))
+            && if is_reply {
+                last.packet.tuple != self.tuple.reversed()
+            } else {
+                path.last_netns() == Some(state.node.id) && state.is_ipvs_address(last.packet.tuple.dst.address)
+            };
+        let is_resent = |freed: &mut Arc<Path>| {
+            freed.journey != path.journey && path.is_repeat() && packet.resends(&freed.last().packet)
+        };
+        if let Some(freed) = self.side_mut(direction).doubtful.take_if(is_resent) {
+            self.lose(direction, &freed);
+        }
+        if path.end != End::Dropped && !is_untranslated {
+            self.pass(direction, path);
+        } else if drops::is_doubtful(last) {
+            // Any sniffer frees packets like that, and data is often sent again for no reason.
+            self.side_mut(direction).doubtful = (!is_stray_free).then(|| path.clone());
+            self.pass(direction, path);
+        } else if !drops::is_dispensable(last, is_reply) {
+            self.lose(direction, path);
+        }
+    }
+
+    fn note_backend(&mut self, direction: Direction, path: &Path) {
+        let seen = if direction == Direction::Request { path.last().packet.tuple.dst } else { path.first_tuple().src };
+        let tracked = path.events().filter_map(|event| event.conntrack).map(|entry| entry.reply.src);
+        self.backend = [seen].into_iter().chain(tracked).find(|&endpoint| endpoint != self.tuple.dst).or(self.backend);
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.request.counts.packets.saturating_add(self.reply.counts.packets)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.request.counts.bytes.saturating_add(self.reply.counts.bytes)
+    }
+
+    pub fn retransmissions(&self) -> u32 {
+        self.request.counts.retransmissions.saturating_add(self.reply.counts.retransmissions)
+    }
+
+    /// Stops waiting for an answer to this packet, however little time has passed.
+    pub(super) fn give_up(&mut self, direction: Direction, path: Arc<Path>) {
+        self.failure =
+            Some(Failure { kind: FailureKind::of_silence(&path), direction, path, answer: None, is_over: false });
+        self.revision += 1;
+    }
+
+    fn fail(&mut self, kind: FailureKind, direction: Direction, path: Arc<Path>, answer: Option<Arc<Path>>) {
+        let place = |path: &Path| (path.last().netns, path.last().device, path.last().point.clone());
+        let is_known = self.active_failure().is_some_and(|known| {
+            (known.kind, known.direction) == (kind, direction)
+                && place(&known.path) == place(&path)
+                && (answer.is_none() || known.answer.is_some())
+                && path.steps.len() <= known.path.steps.len()
+        });
+        if !is_known {
+            self.failure = Some(Failure { kind, direction, path, answer, is_over: false });
+            self.revision += 1;
+        }
+    }
+
+    fn lose(&mut self, direction: Direction, path: &Arc<Path>) {
+        self.side_mut(direction).wait = None;
+        let answer = self.active_failure().and_then(|known| known.answer.clone());
+        let is_about_it = |answer: &Arc<Path>| {
+            direction == Direction::Request && path.last().time.since(answer.first().time) < ANSWER_WINDOW
+        };
+        self.fail(FailureKind::Dropped, direction, path.clone(), answer.filter(is_about_it));
+    }
+
+    fn refuse(&mut self, answer: &Arc<Path>) {
+        self.request.wait = None;
+        let is_about_drop =
+            |known: &&Failure| (known.kind, known.direction) == (FailureKind::Dropped, Direction::Request);
+        match (self.active_failure().filter(is_about_drop), &self.request.path) {
+            (Some(dropped), _) => {
+                self.fail(FailureKind::Dropped, Direction::Request, dropped.path.clone(), Some(answer.clone()))
+            }
+            (None, Some(request)) => {
+                self.fail(FailureKind::Refused, Direction::Request, request.clone(), Some(answer.clone()))
+            }
+            // Its request was sent before the trace began.
+            (None, None) => {}
+        }
+    }
+
+    /// Takes in a packet that is not known to be lost.
+    fn pass(&mut self, direction: Direction, path: &Arc<Path>) {
+        let (first, packet) = (path.first(), path.first().packet);
+        if let Some(failure) = &mut self.failure
+            && matches!(path.end, End::Left | End::Arrived)
+            && first.time > failure.path.first().time
+        {
+            let lost = failure.path.last().packet;
+            failure.is_over |= match failure.kind {
+                FailureKind::Dropped => {
+                    direction == failure.direction
+                        && (lost.payload == 0 || lost.segment().is_none() || packet.resends(&lost))
+                }
+                FailureKind::Refused => direction == Direction::Reply,
+                FailureKind::Unanswered => false,
+            };
+        }
+        let calls_for_answer = match packet.content {
+            // Keep-alives and window probes have at most one byte.
+            Content::Tcp(segment) => segment.syn || packet.payload > 1 && path.is_repeat(),
+            Content::Udp => direction == Direction::Request && self.tuple.is_dns(),
+            content => matches!(content, Content::EchoRequest { .. }),
+        };
+        if !calls_for_answer {
+            return;
+        }
+        self.end_answered_waits();
+        let seq = |path: &Path| path.first().packet.segment().map(|segment| segment.seq);
+        match &mut self.side_mut(direction).wait {
+            Some(wait) if seq(&wait.path) == seq(path) => {
+                wait.sent += u32::from(wait.latest < first.time);
+                wait.latest = wait.latest.max(first.time);
+                if path.supersedes(&wait.path) {
+                    wait.path = path.clone();
+                }
+            }
+            other => *other = Some(Wait { since: first.time, latest: first.time, path: path.clone(), sent: 1 }),
+        }
+    }
+
+    /// Whether the other side has shown that it got this packet, or at least that this side's packets reach it.
+    fn is_answered(&self, direction: Direction, path: &Path) -> bool {
+        let (own, other, sent) = (self.side(direction), self.side(direction.opposite()), path.first());
+        let other_spoke = other.last_packet >= Some(sent.time);
+        match sent.packet.segment().zip(sent.packet.seq_end()) {
+            // Replies can bypass the node. Then the client's next packet is the proof.
+            Some((segment, _)) if segment.opens() => other_spoke || own.counts.ack.is_some(),
+            Some((_, end)) => other.counts.ack.is_some_and(|ack| ack.wrapping_sub(end) as i32 >= 0),
+            None => other_spoke,
+        }
+    }
+
+    fn end_answered_waits(&mut self) {
+        for direction in [Direction::Request, Direction::Reply] {
+            if self.side(direction).wait.as_ref().is_some_and(|wait| self.is_answered(direction, &wait.path)) {
+                self.side_mut(direction).wait = None;
+            }
+        }
+    }
+
+    /// Draws the conclusions that time and the latest counts allow, and says when time alone will allow more.
+    pub(super) fn review(&mut self, now: Time) -> Option<Time> {
+        self.end_answered_waits();
+        let is_mended = |failure: &Failure| {
+            let is_data = failure.path.last().packet.segment().is_some() && failure.path.last().packet.payload > 0;
+            (failure.kind == FailureKind::Unanswered || is_data) && self.is_answered(failure.direction, &failure.path)
+        };
+        if self.active_failure().is_some_and(is_mended)
+            && let Some(failure) = &mut self.failure
+        {
+            failure.is_over = true;
+        }
+        let mut next = None;
+        // A lost reply explains a repeated request, so it is looked at first.
+        for direction in [Direction::Reply, Direction::Request] {
+            let Some(wait) = &self.side(direction).wait else { continue };
+            let patience = if wait.path.end == End::InTransit { REPLY_TIMEOUT_IN_TRANSIT } else { REPLY_TIMEOUT };
+            let needed = wait.path.first().packet.segment().map_or(1, |segment| match segment {
+                _ if segment.opens() => 1,
+                // The last ACK of a handshake is only counted, and a new connection on those ports clears the count.
+                _ if segment.syn => 2,
+                _ => STALL_REPEATS,
+            });
+            let is_news = self
+                .active_failure()
+                .is_none_or(|known| known.kind == FailureKind::Unanswered && known.direction == direction);
+            let due = wait.since + patience;
+            if wait.sent < needed {
+                continue;
+            }
+            if now < due {
+                next = next.into_iter().chain([due]).min();
+            } else if is_news {
+                self.fail(FailureKind::of_silence(&wait.path), direction, wait.path.clone(), None);
+            }
+        }
+        next
+    }
+}

@@ -1,0 +1,119 @@
+//! When two events can be one packet.
+//!
+//! No single sign is enough. The kernel reuses a buffer at once, NAT rewrites the tuple, offloads cut and join
+//! segments, and over IPv6 two datagrams can be alike to the last bit. So the fields that survive forwarding must
+//! agree, and any change between two events needs an explanation.
+
+use podpath_model::{Content, IfIndex, NetfilterHook, NetnsId, Packet, PacketEvent, Point, Segment, Tuple};
+
+/// A GSO packet's segments take consecutive IPv4 identifications, and it has at most this many.
+const MAX_DATAGRAM_SEGMENTS: u16 = 128;
+
+/// The fields that NAT, forwarding, tunnels and cloning leave alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    ip_id: u32,
+    content: StampedContent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum StampedContent {
+    Tcp(Segment),
+    Udp,
+    Echo { seq: u16, is_reply: bool },
+    IcmpError { kind: u8, code: u8 },
+}
+
+impl Stamp {
+    pub fn of(packet: &Packet) -> Self {
+        let content = match packet.content {
+            // Segmentation moves the FIN to the last piece.
+            Content::Tcp(segment) => StampedContent::Tcp(Segment { fin: false, ..segment }),
+            Content::Udp => StampedContent::Udp,
+            Content::EchoRequest { seq } => StampedContent::Echo { seq, is_reply: false },
+            Content::EchoReply { seq } => StampedContent::Echo { seq, is_reply: true },
+            Content::IcmpError(error) => StampedContent::IcmpError { kind: error.kind, code: error.code },
+        };
+        Self { ip_id: packet.ip_id, content }
+    }
+}
+
+/// Whether its stamp tells it from the other packets of its flow. A flow label is the same for all of them.
+pub fn is_distinct(packet: &Packet) -> bool {
+    let has_own_id = packet.tuple.src.address.is_ipv4() && packet.ip_id != 0;
+    has_own_id || packet.segment().is_some_and(|segment| segment.syn)
+}
+
+/// Whether `later` is `earlier` further on, or a copy of it.
+pub fn same_packet(earlier: &PacketEvent, later: &PacketEvent) -> bool {
+    let (before, after) = (&earlier.packet, &later.packet);
+    Stamp::of(before) == Stamp::of(after)
+        && before.digest.zip(after.digest).is_none_or(|(a, b)| a == b)
+        && after.ttl <= before.ttl
+        && (before.tuple == after.tuple || is_translation(earlier, later))
+}
+
+fn is_translation(earlier: &PacketEvent, later: &PacketEvent) -> bool {
+    let (before, after) = (earlier.packet.tuple, later.packet.tuple);
+    let by_conntrack =
+        later.conntrack.is_some_and(|entry| entry.untranslated() == before || Some(entry) == earlier.conntrack);
+    // IPVS and tc programs translate without it. Then the kernel must have followed the buffer a single hop.
+    let is_next_hop = match (&earlier.point, &later.point) {
+        (Point::Transmit(_), Point::Receive(_)) => before.src == after.src || before.dst == after.dst,
+        (_, Point::Receive(_)) => false,
+        (Point::Receive(_), _) => earlier.netns == later.netns && later.ingress == earlier.device,
+        _ => earlier.netns == later.netns && later.ingress == earlier.ingress,
+    };
+    by_conntrack || is_next_hop && later.followed && later.buffer == earlier.buffer
+}
+
+/// Whether segmentation could have cut `part` from `whole`, or GRO have merged it into `whole`.
+pub fn contains(whole: &Packet, part: &Packet) -> bool {
+    let fits = whole.tuple == part.tuple && part.payload > 0 && part.payload < whole.payload;
+    fits && match (whole.content, part.content) {
+        (Content::Tcp(outer), Content::Tcp(inner)) => inner.seq.wrapping_sub(outer.seq) <= whole.payload - part.payload,
+        (Content::Udp, Content::Udp) => (part.ip_id.wrapping_sub(whole.ip_id) as u16) < MAX_DATAGRAM_SEGMENTS,
+        _ => false,
+    }
+}
+
+/// A point on a packet's way, in the form the packet has there. One packet passes each at most once: if it loops, its
+/// TTL has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    netns: Option<NetnsId>,
+    gate: Gate,
+    tuple: Tuple,
+    ttl: u8,
+    wrapped: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Gate {
+    In(Option<IfIndex>),
+    Out(Option<IfIndex>),
+    Hook(NetfilterHook),
+    Wrap,
+    Unwrap,
+    Drop,
+}
+
+impl Checkpoint {
+    pub fn of(event: &PacketEvent) -> Self {
+        let gate = match event.point {
+            Point::Receive(_) => Gate::In(event.device),
+            Point::Transmit(_) => Gate::Out(event.device),
+            Point::Netfilter { hook, .. } => Gate::Hook(hook),
+            Point::Encapsulate => Gate::Wrap,
+            Point::Decapsulate => Gate::Unwrap,
+            Point::Drop(_) => Gate::Drop,
+        };
+        let Packet { tuple, ttl, tunnel, .. } = event.packet;
+        Self { netns: event.netns, gate, tuple, ttl, wrapped: tunnel.is_some() }
+    }
+
+    /// Where a packet that was first seen further on came in.
+    pub fn entry_of(event: &PacketEvent) -> Self {
+        Self { gate: Gate::In(event.ingress), ..Self::of(event) }
+    }
+}

@@ -1,0 +1,34 @@
+//! Names a flow's ends.
+
+use podpath_model::{Endpoint, NodeState, ObjectName};
+
+use super::{Direction, Flow, Path};
+
+/// Who the ends are, as far as this node knows. Names are kept after their owners are gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parties {
+    pub source: Option<ObjectName>,
+    pub service: Option<ObjectName>,
+    pub backend: Option<ObjectName>,
+}
+
+impl Flow {
+    pub(super) fn name_parties(&mut self, state: &NodeState) {
+        let (pod, destination) = (|endpoint: Endpoint| state.pod_name(endpoint.address).cloned(), self.destination());
+        let Parties { source, service, backend } = &mut self.parties;
+        *source = source.take().or_else(|| pod(self.tuple.src));
+        *service = service.take().or_else(|| Some(state.service_at(self.tuple.protocol, self.tuple.dst)?.name.clone()));
+        *backend = backend.take().or_else(|| pod(destination));
+    }
+
+    /// A proxy's socket can send from any address, so it names only one of the node's.
+    pub(super) fn name_sender(&mut self, direction: Direction, path: &Path, state: &NodeState) {
+        let party = if direction == Direction::Request { &mut self.parties.source } else { &mut self.parties.backend };
+        if party.is_none()
+            && let Some(pod) = &path.first().sender
+            && state.node.owns(path.first_tuple().src.address)
+        {
+            *party = Some(ObjectName::clone(pod));
+        }
+    }
+}

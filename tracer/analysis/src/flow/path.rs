@@ -1,0 +1,158 @@
+//! The one line through a journey that tells what became of the packet.
+
+use podpath_model::{Conntrack, IfIndex, Link, NetnsId, NodeState, Packet, PacketEvent, Point, Role, Tuple};
+use smallvec::SmallVec;
+
+use super::{
+    PathStep, drops,
+    journey::{Journey, JourneyId},
+};
+
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub(super) journey: JourneyId,
+    /// Never empty.
+    pub steps: Box<[PathStep]>,
+    pub end: End,
+}
+
+/// Later variants say more about a packet of which there were several copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    Dropped,
+    /// Last seen on its way: queued for a neighbour, or taken by something that podpath cannot see.
+    InTransit,
+    /// Sent out of sight.
+    Left,
+    /// It reached the namespace that has its destination address.
+    Arrived,
+}
+
+impl Path {
+    /// `None` for a frame that was flooded here and never meant for this node.
+    pub(super) fn of(id: JourneyId, journey: &Journey, state: &NodeState) -> Option<Self> {
+        let event = |index: usize| &*journey.steps[index].event;
+        let ends: SmallVec<[_; 2]> = journey.ends().map(|index| (index, end_at(journey, index, state))).collect();
+        // A copy's drop does not matter if a copy of the same bytes got further.
+        let is_excused = |dropped: &Packet| {
+            let same_bytes = |other: &Packet| {
+                other.seq_end() == dropped.seq_end() && other.payload == dropped.payload && other.ip_id == dropped.ip_id
+            };
+            ends.iter().any(|&(index, end)| end != End::Dropped && same_bytes(&event(index).packet))
+        };
+        let &(last, end) = ends.iter().max_by_key(|&&(index, end)| {
+            let is_loss = end == End::Dropped && !is_excused(&event(index).packet);
+            (is_loss, end, !is_stray(event(index), state), std::cmp::Reverse(index))
+        })?;
+        if is_stray(event(last), state) && !is_undeliverable(event(last), state) {
+            return None;
+        }
+        let line: SmallVec<[_; 16]> = journey.ancestry(last).collect();
+        let steps = line.iter().rev().map(|&index| journey.steps[index].clone()).collect();
+        Some(Self { journey: id, steps, end })
+    }
+
+    pub fn first(&self) -> &PacketEvent {
+        &self.steps[0].event
+    }
+
+    pub fn last(&self) -> &PacketEvent {
+        &self.steps[self.steps.len() - 1].event
+    }
+
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = &PacketEvent> {
+        self.steps.iter().map(|step| &*step.event)
+    }
+
+    pub fn last_netns(&self) -> Option<NetnsId> {
+        self.events().rev().find_map(|event| event.netns)
+    }
+
+    pub fn conntrack(&self) -> Option<Conntrack> {
+        self.events().find_map(|event| event.conntrack)
+    }
+
+    /// Its tuple when it was sent or came in, even if it was first seen after NAT.
+    pub fn first_tuple(&self) -> Tuple {
+        self.first().conntrack.map_or(self.first().packet.tuple, |entry| entry.untranslated())
+    }
+
+    pub(super) fn is_repeat(&self) -> bool {
+        self.events().any(|event| event.repeat)
+    }
+
+    /// Whether it was seen from where it entered the node or was made.
+    pub(super) fn is_whole(&self) -> bool {
+        matches!(self.first().point, Point::Receive(_)) || self.first().ingress.is_none()
+    }
+
+    /// Whether it is worth showing in place of `other`: the same packet seen further, a new way, or more detail.
+    pub(super) fn supersedes(&self, other: &Self) -> bool {
+        let depth =
+            |path: &Self| path.steps.len() + path.steps.iter().filter(|step| step.route_after.is_some()).count();
+        let is_news = self.end != other.end || !self.exits().eq(other.exits()) || depth(self) > depth(other);
+        self.journey == other.journey || !other.is_whole() || self.is_whole() && is_news
+    }
+
+    fn exits(&self) -> impl Iterator<Item = Option<IfIndex>> {
+        self.events().filter(|event| matches!(event.point, Point::Transmit(_))).map(|event| event.device)
+    }
+}
+
+fn role_at(event: &PacketEvent, state: &NodeState) -> Option<Role> {
+    state.role(event.netns?, event.device?)
+}
+
+fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
+    let step = &journey.steps[index];
+    let event = &step.event;
+    match event.point {
+        Point::Drop(_) if drops::was_consumed(event) => End::Arrived,
+        Point::Drop(_) => End::Dropped,
+        Point::Transmit(_) => match role_at(event, state) {
+            Some(Role::Uplink) => End::Left,
+            // The pod's own side may be out of reach.
+            Some(Role::PodLink)
+                if state.pod_at(event.packet.tuple.dst.address).is_some_and(|pod| pod.netns.is_none()) =>
+            {
+                End::Arrived
+            }
+            _ => End::InTransit,
+        },
+        _ => {
+            let dst = step.route_after.as_ref().map_or(event.packet.tuple.dst.address, |decision| decision.key.dst);
+            let netns = event.netns.and_then(|netns| state.netns(netns));
+            let is_home = event.packet.tunnel.is_none() && netns.is_some_and(|netns| netns.owns(dst));
+            if is_home { End::Arrived } else { End::InTransit }
+        }
+    }
+}
+
+/// A frame for another MAC, turned away by a device that switches and bridges send such frames to as a matter of course.
+fn is_stray(event: &PacketEvent, state: &NodeState) -> bool {
+    let netns = event.netns.filter(|_| drops::has_reason(event, "OTHERHOST"));
+    let Some(netns) = netns.and_then(|netns| state.netns(netns)) else { return false };
+    let dst = event.packet.tunnel.map_or(event.packet.tuple.dst, |tunnel| tunnel.dst).address;
+    let is_for_us = netns.owns(dst)
+        || netns.id == state.node.id
+            && match role_at(event, state) {
+                Some(Role::PodLink) => true,
+                Some(Role::Bridge) => false,
+                _ => state.pod_at(dst).is_some(),
+            };
+    !is_for_us
+}
+
+/// Whether a flooded frame was made here for a MAC that nothing here has. The copy that matters may have gone unreported,
+/// so the state has to tell.
+fn is_undeliverable(event: &PacketEvent, state: &NodeState) -> bool {
+    let (node, sender) = (&state.node, event.packet.sender());
+    let namespaces = || state.pod_namespaces().filter_map(|id| state.netns(id)).chain([&**node]);
+    let is_owned = |mac| namespaces().flat_map(|netns| &netns.links).any(|link| link.mac == Some(mac));
+    let leads_out_of_sight = |port: &Link| state.pod_behind(port.index).is_none_or(|pod| pod.netns.is_none());
+    let is_bridge_port =
+        |link: &&Link| link.master.and_then(|master| state.role(node.id, master)) == Some(Role::Bridge);
+    (node.owns(sender) || state.pod_at(sender).is_some())
+        && event.frame.is_some_and(|frame| !is_owned(frame.dst))
+        && !node.links.iter().filter(is_bridge_port).any(leads_out_of_sight)
+}

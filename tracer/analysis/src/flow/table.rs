@@ -1,0 +1,327 @@
+//! All flows, and which of them each packet belongs to.
+//!
+//! A busy node has a hundred thousand, so nothing here looks at them all: each waits in a queue for its next deadline.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque, hash_map::Entry},
+    hash::BuildHasher,
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::{HashMap, HashSet, quality::RandomState};
+use podpath_model::{ApiChange, Content, DropCounter, FlowCounters, NodeState, Record, Segment, Time, Tuple};
+use smallvec::SmallVec;
+
+use super::{
+    Direction, Flow, FlowId, Path, Score, backends::Backends, losses::Losses, serial::SerialMap, tracker::Tracker,
+};
+
+/// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
+const KEEP_HEALTHY: Duration = Duration::from_secs(60);
+const KEEP_FAILED: Duration = Duration::from_secs(6 * 60);
+const MAX_FLOWS: usize = 100_000;
+/// Failures take more memory. Beyond this many, the sources that have the most lose a tenth, their oldest.
+const MAX_FAILED_FLOWS: usize = 10_000;
+/// Paths are most of a flow's memory. Beyond this many, healthy flows that have been idle this long give theirs up.
+const MAX_WITH_PATHS: usize = 5_000;
+const KEEP_PATHS: Duration = Duration::from_secs(2);
+/// More than one tick can bring.
+const MAX_TALLIES: usize = 500_000;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+type Deadlines = BinaryHeap<Reverse<(Time, FlowId)>>;
+
+#[derive(Default)]
+pub struct Flows {
+    tracker: Tracker,
+    next_id: u64,
+    flows: SerialMap<FlowId, Box<Flow>>,
+    /// By a hash of each form that NAT has given the two ends; with whether the lower end is the client.
+    by_ends: HashMap<u64, (FlowId, bool)>,
+    hasher: RandomState,
+    backends: Backends,
+    pub losses: Losses,
+    /// When silence becomes a failure, and when a flow expires unless it has been seen since.
+    reviews: Deadlines,
+    expiries: Deadlines,
+    with_paths: VecDeque<FlowId>,
+    failed: HashSet<FlowId>,
+    changed: Vec<FlowId>,
+    departed: VecDeque<Box<Flow>>,
+    /// They wait for the tick, since after a stall they come together with the packets that start their flows.
+    tallies: Vec<FlowCounters>,
+    drop_tallies: Vec<DropCounter>,
+    /// When a reply last came through a tunnel from each peer.
+    tunnel_replies: HashMap<IpAddr, Time>,
+    last_sweep: Time,
+}
+
+fn expiry(flow: &Flow) -> Time {
+    flow.last_seen + if flow.failure.is_some() { KEEP_FAILED } else { KEEP_HEALTHY }
+}
+
+impl Flows {
+    /// `state` has had the record applied already.
+    pub fn apply(&mut self, record: Record, state: &NodeState) {
+        match record {
+            Record::Packet(event) => self.tracker.sight(event),
+            Record::HookVerdict(verdict) => self.tracker.judge(verdict),
+            Record::RuleActed { buffer, handle } => self.tracker.note_rule(buffer, handle),
+            Record::Route(step) => self.tracker.route(&step),
+            Record::FlowCounters(tally) if self.tallies.len() < MAX_TALLIES => self.tallies.push(tally),
+            Record::DropCounter(tally) if self.drop_tallies.len() < MAX_TALLIES => self.drop_tallies.push(tally),
+            // The API answers after the first packets.
+            Record::Api(changes) if changes.contains(&ApiChange::Settled) => {
+                self.flows.values_mut().for_each(|flow| flow.name_parties(state));
+                self.changed.extend(self.flows.keys());
+            }
+            Record::Tick(_) => self.tick(state),
+            _ => {}
+        }
+    }
+
+    pub fn get(&self, id: FlowId) -> Option<&Flow> {
+        self.flows.get(&id).map(Box::as_ref)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Flow> {
+        self.flows.values().map(Box::as_ref)
+    }
+
+    /// The flows that have changed since the last call, oldest first.
+    pub fn take_changed(&mut self) -> Vec<FlowId> {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// The flows that have expired since the last call.
+    pub fn take_departed(&mut self) -> impl Iterator<Item = Box<Flow>> {
+        self.departed.drain(..)
+    }
+
+    pub fn give_up(&mut self, id: FlowId, direction: Direction, path: Arc<Path>) {
+        if let Some(flow) = self.flows.get_mut(&id) {
+            flow.give_up(direction, path);
+        }
+    }
+
+    /// How each backend of the flow's Service has fared.
+    pub fn scores(&self, flow: &Flow) -> Vec<Score> {
+        self.backends.scores(flow)
+    }
+
+    pub fn last_reply_through(&self, tunnel_peer: IpAddr) -> Option<Time> {
+        self.tunnel_replies.get(&tunnel_peer).copied()
+    }
+
+    /// The same for both directions, with whether the lower end is the sender.
+    fn ends(&self, Tuple { protocol, src, dst }: Tuple) -> (u64, bool) {
+        let [from, to] = [src, dst].map(|end| self.hasher.hash_one((protocol, end)));
+        (from.wrapping_add(to), from <= to)
+    }
+
+    /// The flow that has had this tuple in any of its forms.
+    pub fn find(&self, tuple: Tuple) -> Option<(FlowId, Direction)> {
+        self.find_by(self.ends(tuple))
+    }
+
+    fn find_by(&self, (hash, is_from_lower): (u64, bool)) -> Option<(FlowId, Direction)> {
+        let &(id, lower_is_client) = self.by_ends.get(&hash)?;
+        Some((id, if lower_is_client == is_from_lower { Direction::Request } else { Direction::Reply }))
+    }
+
+    fn tick(&mut self, state: &NodeState) {
+        for path in self.tracker.settled(state) {
+            self.add(Arc::new(path), state);
+        }
+        self.apply_tallies();
+        self.review(state.now);
+        self.shed_paths(state.now);
+        self.expire(state.now);
+    }
+
+    fn apply_tallies(&mut self) {
+        // In passes, so that the CPU can wait for several of these cold entries at once.
+        let ends: Vec<_> = self.tallies.iter().map(|tally| self.ends(tally.tuple)).collect();
+        let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
+        for (tally, owner) in self.tallies.drain(..).zip(owners) {
+            if let Some((id, direction)) = owner
+                && let Some(flow) = self.flows.get_mut(&id).filter(|flow| tally.time >= flow.first_seen)
+            {
+                flow.count(direction, Some(tally.counts), tally.time);
+                self.changed.push(id);
+            }
+        }
+        for tally in std::mem::take(&mut self.drop_tallies) {
+            if let Some(flow) = self.find(tally.tuple).and_then(|(id, _)| self.flows.get_mut(&id)) {
+                self.losses.complete(flow, tally);
+            }
+        }
+    }
+
+    fn add(&mut self, path: Arc<Path>, state: &NodeState) {
+        let mut tuples: SmallVec<[_; 4]> = SmallVec::from_elem(path.first_tuple(), 1);
+        for event in path.events() {
+            if tuples.last() != Some(&event.packet.tuple) {
+                tuples.push(event.packet.tuple);
+            }
+        }
+        let forms: SmallVec<[_; 4]> = tuples.into_iter().map(|tuple| self.ends(tuple)).collect();
+        let opening = path.first().packet.segment().filter(|segment| segment.opens());
+        let is_same_connection = |&(id, direction): &(FlowId, Direction)| {
+            opening.is_none_or(|syn| direction == Direction::Request && self.flows[&id].first_seq == Some(syn.seq))
+        };
+        let (id, direction) = forms
+            .iter()
+            .find_map(|&form| self.find_by(form))
+            .filter(is_same_connection)
+            .unwrap_or_else(|| self.open(&path));
+        let Some(flow) = self.flows.get_mut(&id) else { return };
+        for (hash, is_from_lower) in forms {
+            let known = self.by_ends.insert(hash, (id, is_from_lower == (direction == Direction::Request)));
+            if known.is_none_or(|(owner, _)| owner != id) && !flow.forms.contains(&hash) {
+                flow.forms.push(hash);
+            }
+        }
+        let first = path.first();
+        if let Some(tunnel) = first.packet.tunnel.filter(|tunnel| direction == Direction::Reply && !tunnel.is_quoted) {
+            self.tunnel_replies.insert(tunnel.src.address, first.time);
+        }
+        if !std::mem::replace(&mut flow.has_paths, true) {
+            self.with_paths.push_back(id);
+        }
+        flow.record(direction, &path, state);
+        flow.name_parties(state);
+        flow.name_sender(direction, &path, state);
+        self.losses.note(flow, &path);
+        self.changed.push(id);
+    }
+
+    fn open(&mut self, path: &Path) -> (FlowId, Direction) {
+        self.next_id += 1;
+        let (id, direction) = (FlowId(self.next_id), direction_of(path));
+        let tuple =
+            if direction == Direction::Request { path.first_tuple() } else { path.last().packet.tuple.reversed() };
+        let tuple = path.conntrack().filter(|entry| entry.is_reply).map_or(tuple, |entry| entry.original);
+        let flow = Box::new(Flow::new(id, tuple, path.first().time));
+        self.expiries.push(Reverse((expiry(&flow), id)));
+        self.flows.insert(id, flow);
+        (id, direction)
+    }
+
+    fn review(&mut self, now: Time) {
+        while let Some(&Reverse((due, id))) = self.reviews.peek()
+            && due <= now
+        {
+            self.reviews.pop();
+            if let Some(flow) = self.flows.get_mut(&id) {
+                flow.next_review = None;
+                self.changed.extend(flow.is_waiting().then_some(id));
+            }
+        }
+        self.changed.sort_unstable();
+        self.changed.dedup();
+        for &id in &self.changed {
+            let Some(flow) = self.flows.get_mut(&id) else { continue };
+            if let Some(due) = flow.review(now).filter(|&due| flow.next_review.is_none_or(|planned| due < planned)) {
+                flow.next_review = Some(due);
+                self.reviews.push(Reverse((due, id)));
+            }
+            self.backends.note(flow);
+            if flow.failure.is_some() {
+                self.failed.insert(id);
+            }
+        }
+    }
+
+    fn shed_paths(&mut self, now: Time) {
+        /// Busy flows go to the back of the queue, and a few of them end the round.
+        const MAX_PASSED_OVER: usize = 16;
+        let mut passed_over = 0;
+        while self.with_paths.len() > MAX_WITH_PATHS
+            && passed_over < MAX_PASSED_OVER
+            && let Some(id) = self.with_paths.pop_front()
+        {
+            match self.flows.get_mut(&id).filter(|flow| flow.failure.is_none()) {
+                Some(flow) if flow.is_waiting() || now.since(flow.last_seen) < KEEP_PATHS => {
+                    passed_over += 1;
+                    self.with_paths.push_back(id);
+                }
+                Some(flow) => {
+                    (flow.request.path, flow.reply.path, flow.has_paths) = (None, None, false);
+                    self.changed.push(id);
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn expire(&mut self, now: Time) {
+        while let Some(&Reverse((due, id))) = self.expiries.peek()
+            && (due <= now || self.flows.len() > MAX_FLOWS)
+        {
+            self.expiries.pop();
+            match self.get(id).map(expiry) {
+                Some(later) if later > due.max(now) => self.expiries.push(Reverse((later, id))),
+                _ => self.remove(id),
+            }
+        }
+        if self.failed.len() > MAX_FAILED_FLOWS {
+            self.thin_out_failures();
+        }
+        if now.since(self.last_sweep) >= SWEEP_INTERVAL {
+            self.last_sweep = now;
+            self.backends.forget_idle(now, KEEP_FAILED);
+            self.losses.forget_old(now);
+            self.tunnel_replies.retain(|_, time| now.since(*time) < KEEP_HEALTHY);
+        }
+    }
+
+    fn remove(&mut self, id: FlowId) {
+        let Some(flow) = self.flows.remove(&id) else { return };
+        for &hash in &flow.forms {
+            // A newer flow may have taken the ports over.
+            if let Entry::Occupied(entry) = self.by_ends.entry(hash)
+                && entry.get().0 == id
+            {
+                entry.remove();
+            }
+        }
+        if flow.failure.is_some() {
+            self.failed.remove(&id);
+        }
+        self.departed.push_back(flow);
+    }
+
+    /// So that a port scan does not push out the one failure that matters.
+    fn thin_out_failures(&mut self) {
+        let age = |flow: &Flow| (flow.tuple.src.address, Reverse(flow.last_seen), flow.id);
+        let mut failed: Vec<_> = self.failed.iter().filter_map(|&id| self.get(id)).map(age).collect();
+        failed.sort_unstable();
+        let by_source = failed.chunk_by(|a, b| a.0 == b.0);
+        let mut ranked: Vec<_> =
+            by_source.flat_map(|flows| flows.iter().enumerate().map(|(rank, &(_, age, id))| (rank, age, id))).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().skip(MAX_FAILED_FLOWS * 9 / 10).for_each(|(.., id)| self.remove(id));
+        // A scan would otherwise leave six minutes of these behind.
+        self.expiries.retain(|Reverse((_, id))| self.flows.contains_key(id));
+    }
+}
+
+/// For the first packet seen of a flow, which may be any of its packets.
+fn direction_of(path: &Path) -> Direction {
+    let packet = &path.first().packet;
+    let is_reply = match (packet.content, path.conntrack()) {
+        (Content::Tcp(Segment { syn: true, ack, .. }), _) => ack.is_some(),
+        (Content::EchoRequest { .. }, _) => false,
+        (Content::EchoReply { .. }, _) => true,
+        (_, Some(entry)) => entry.is_reply,
+        (Content::IcmpError(_), None) => true,
+        (Content::Tcp(_), None) => packet.tuple.src.port < packet.tuple.dst.port,
+        // A datagram to a high port is as likely a request, unless it comes from a well-known one.
+        (Content::Udp, None) => packet.tuple.src.port < 1024 && packet.tuple.dst.port >= 1024,
+    };
+    if is_reply { Direction::Reply } else { Direction::Request }
+}

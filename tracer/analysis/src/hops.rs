@@ -1,0 +1,424 @@
+//! Tells a packet's path as hops: devices, translations, route decisions, tunnels and the drop.
+//!
+//! The path is cut into legs, in each of which the packet is routed at most once: one for every namespace it visits,
+//! and one more for the outer packet of a tunnel.
+
+use podpath_model::*;
+use serde::Serialize;
+
+use super::{
+    Basis,
+    actors::{self, AppliedBy},
+    route::{Query, RouteDecision, Router},
+    words::{backend_label, netns_label},
+};
+use crate::{
+    flow,
+    flow::{Direction, End, Flow, Path, PathStep},
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Hop {
+    pub direction: Direction,
+    /// `pod`, `node` or `network`.
+    pub place: &'static str,
+    pub name: String,
+    #[serde(flatten)]
+    pub step: HopStep,
+    pub basis: Basis,
+    /// The kind of program that saw it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen_by: Option<Observer>,
+    /// Since the packet was first seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub microseconds: Option<u64>,
+    /// At a device.
+    #[serde(flatten)]
+    pub link: Option<LinkFacts>,
+    /// The rule or program that did it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<AppliedBy>,
+    #[serde(skip)]
+    pub netns: NetnsId,
+    /// Nothing happened here that a short answer needs.
+    #[serde(skip)]
+    pub is_minor: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LinkFacts {
+    pub device_kind: Option<&'static str>,
+    pub src_mac: Option<String>,
+    pub dst_mac: Option<String>,
+    pub device_mac: Option<String>,
+    /// From the outermost IP header on.
+    pub length: u32,
+    pub ttl: u8,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "step", rename_all = "lowercase")]
+pub enum HopStep {
+    In {
+        device: String,
+        packet: String,
+    },
+    Out {
+        device: String,
+        packet: String,
+    },
+    Dnat {
+        from: String,
+        to: String,
+    },
+    Snat {
+        from: String,
+        to: String,
+    },
+    Route(RouteDecision),
+    /// Passed from port to port, without being routed.
+    Bridge {
+        device: String,
+    },
+    /// Sent to a device by a tc program, past routing.
+    Redirect {
+        device: String,
+    },
+    Netfilter {
+        hook: String,
+        verdict: Option<HookResult>,
+    },
+    #[serde(rename = "wrap")]
+    Encapsulate {
+        device: String,
+        tunnel: Option<Outer>,
+    },
+    #[serde(rename = "unwrap")]
+    Decapsulate {
+        tunnel: Option<Outer>,
+    },
+    /// Between two nodes that were both recorded.
+    Network {
+        from: String,
+        to: String,
+        arrived: bool,
+    },
+    Drop {
+        reason: Option<String>,
+        reason_basis: Basis,
+        function: Option<String>,
+        device: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Outer {
+    pub src: String,
+    pub dst: String,
+    pub vni: u32,
+}
+
+impl From<Tunnel> for Outer {
+    fn from(tunnel: Tunnel) -> Self {
+        Self { src: tunnel.src.address.to_string(), dst: tunnel.dst.to_string(), vni: tunnel.vni }
+    }
+}
+
+/// With the rules and programs that acted, which takes a search of the rules.
+pub fn hops_with_actors(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -> Vec<Hop> {
+    let mut hops = hops(state, flow, direction, path);
+    actors::name(state, path, &mut hops);
+    hops
+}
+
+pub fn hops(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -> Vec<Hop> {
+    let netns = path.first().netns.unwrap_or(state.node.id);
+    let mut builder = HopBuilder { state, flow, direction, path, netns, tuple: path.first_tuple(), hops: Vec::new() };
+    builder.unseen_start();
+    for leg in path.steps.chunk_by(|before, after| !starts_leg(state, &before.event, &after.event)) {
+        builder.leg(leg);
+    }
+    // Nothing need be seen inside the pod. Then only its answer shows that the packet got there.
+    if path.end == End::InTransit && flow.failure.is_none() && flow.reply.path.is_some() {
+        builder.redirect_into_pod(state.pod_at(builder.tuple.dst.address).and_then(|pod| pod.netns));
+    }
+    builder.hops
+}
+
+fn starts_leg(state: &NodeState, before: &PacketEvent, after: &PacketEvent) -> bool {
+    let is_at_tunnel = |event: &PacketEvent| {
+        event.netns.zip(event.device).and_then(|(netns, device)| state.role(netns, device)) == Some(Role::Tunnel)
+    };
+    match (&before.point, &after.point) {
+        (Point::Transmit(_), Point::Receive(_)) => true,
+        (Point::Transmit(_), _) if is_at_tunnel(before) => true,
+        // IPVS takes the packet as the node's own, and routes it anew.
+        (Point::Netfilter { hook, .. }, _)
+            if hook.is_ip()
+                && hook.number == NetfilterHook::INPUT
+                && before.packet.tuple.dst != after.packet.tuple.dst =>
+        {
+            true
+        }
+        (_, Point::Receive(_)) => before.netns != after.netns || before.packet.tunnel != after.packet.tunnel,
+        _ => after.netns.is_some_and(|netns| Some(netns) != before.netns),
+    }
+}
+
+/// Whether routing is behind a packet at this point.
+fn is_past_routing(event: &PacketEvent) -> bool {
+    match event.point {
+        Point::Receive(_) | Point::Encapsulate => false,
+        Point::Netfilter { hook, .. } => !hook.precedes_routing() && hook.is_ip(),
+        Point::Transmit(_) | Point::Decapsulate | Point::Drop(_) => true,
+    }
+}
+
+struct HopBuilder<'a> {
+    state: &'a NodeState,
+    flow: &'a Flow,
+    direction: Direction,
+    path: &'a Path,
+    netns: NetnsId,
+    /// As translated so far.
+    tuple: Tuple,
+    hops: Vec<Hop>,
+}
+
+impl<'a> HopBuilder<'a> {
+    fn push(&mut self, step: HopStep, basis: Basis) -> &mut Hop {
+        let place = if self.netns == self.state.node.id { "node" } else { "pod" };
+        let name = netns_label(self.state, self.netns);
+        self.hops.push_mut(Hop {
+            direction: self.direction,
+            place,
+            name,
+            step,
+            basis,
+            seen_by: None,
+            microseconds: None,
+            by: None,
+            link: None,
+            netns: self.netns,
+            is_minor: false,
+        })
+    }
+
+    fn device(&self, index: Option<IfIndex>) -> String {
+        index.map(|index| self.state.device_name(self.netns, index)).unwrap_or_default()
+    }
+
+    /// The hops before the first event, as far as the packet shows where it came from.
+    fn unseen_start(&mut self) {
+        let first = self.path.first();
+        let was_seen_entering = matches!(first.point, Point::Receive(_));
+        let Some(entry) = (if was_seen_entering { first.device } else { first.ingress }) else { return };
+        let on_bridge = || {
+            self.state
+                .pod_at(self.tuple.src.address)
+                .filter(|_| self.state.role(self.netns, entry) == Some(Role::Bridge))
+        };
+        let pod = self.state.pod_behind(entry).or_else(on_bridge).filter(|_| self.netns == self.state.node.id);
+        if let Some((inside, &veth)) = pod.and_then(|pod| pod.netns.zip(pod.devices.first())) {
+            let node = std::mem::replace(&mut self.netns, inside);
+            let device = self.device(self.state.link(node, veth).and_then(|link| link.peer).map(|peer| peer.index));
+            self.push(HopStep::Out { device, packet: self.tuple.to_string() }, Basis::Inferred);
+            self.netns = node;
+        }
+        if !was_seen_entering {
+            self.push(
+                HopStep::In { device: self.device(Some(entry)), packet: self.tuple.to_string() },
+                Basis::Observed,
+            );
+        }
+    }
+
+    /// A packet that gets from a device of the node into a pod without being sent was put there by `bpf_redirect_peer`.
+    fn redirect_into_pod(&mut self, netns: Option<NetnsId>) {
+        let last = self.hops.iter().rfind(|hop| !hop.is_minor);
+        let was_received =
+            last.is_some_and(|hop| matches!(hop.step, HopStep::In { .. }) && hop.netns == self.state.node.id);
+        let pod = netns.and_then(|netns| self.state.pod_in(netns)).filter(|_| was_received);
+        let inside = pod.and_then(|pod| self.state.far_end(self.netns, *pod.devices.first()?));
+        if let Some((inside, netns)) = inside.zip(netns) {
+            self.push(HopStep::Redirect { device: inside.name.clone() }, Basis::Inferred);
+            self.netns = netns;
+            self.push(HopStep::In { device: inside.name.clone(), packet: self.tuple.to_string() }, Basis::Inferred);
+        }
+    }
+
+    fn leg(&mut self, leg: &[PathStep]) {
+        let first = &leg[0].event;
+        if first.netns.is_some_and(|netns| netns != self.netns) && !matches!(first.point, Point::Receive(_)) {
+            self.redirect_into_pod(first.netns);
+        }
+        self.netns = first.netns.unwrap_or(self.netns);
+        let wraps = leg.iter().all(|step| step.event.point != Point::Encapsulate) && first.packet.tunnel.is_some();
+        if wraps && let Some(device) = self.tunnel_before(leg).map(|step| self.device(step.event.device)) {
+            self.push(HopStep::Encapsulate { device, tunnel: first.packet.tunnel.map(Outer::from) }, Basis::Observed);
+        }
+        let routing = leg.iter().position(|step| is_past_routing(&step.event)).unwrap_or(leg.len());
+        let source = if first.packet.sender() == first.packet.tuple.src.address {
+            self.tuple.src.address
+        } else {
+            first.packet.sender()
+        };
+        for (index, step) in leg.iter().enumerate() {
+            self.translate_destination(step.event.packet.tuple.dst);
+            if index == routing {
+                self.route(leg, routing, source);
+            }
+            self.translate_source(step.event.packet.tuple.src);
+            self.step(step, leg);
+        }
+        let is_last = std::ptr::eq(&*leg[leg.len() - 1].event, self.path.last());
+        if routing == leg.len() {
+            // Nothing after NAT was seen, but the reply has shown where the request went.
+            if is_last && self.direction == Direction::Request && first.packet.tunnel.is_none() {
+                self.translate_destination(self.flow.destination());
+            }
+            self.route(leg, routing, source);
+        }
+        let last = &leg[leg.len() - 1].event;
+        let unwraps = matches!(first.point, Point::Receive(_)) && !is_last && !matches!(last.point, Point::Transmit(_));
+        if unwraps && last.packet.tunnel.is_some() && leg.iter().all(|step| step.event.point != Point::Decapsulate) {
+            self.push(HopStep::Decapsulate { tunnel: last.packet.tunnel.map(Outer::from) }, Basis::Observed);
+        }
+    }
+
+    /// The transmission into a tunnel that this leg follows.
+    fn tunnel_before(&self, leg: &[PathStep]) -> Option<&'a PathStep> {
+        let before = self.path.steps.iter().take_while(|step| !std::ptr::eq(*step, &leg[0])).last()?;
+        (matches!(before.event.point, Point::Transmit(_))
+            && !matches!(leg[0].event.point, Point::Receive(_))
+            && before.event.netns == leg[0].event.netns)
+            .then_some(before)
+    }
+
+    fn translate_destination(&mut self, to: Endpoint) {
+        let from = std::mem::replace(&mut self.tuple.dst, to);
+        if from != to {
+            let protocol = self.tuple.protocol;
+            let to = if to == self.flow.destination() { backend_label(self.flow) } else { to.label(protocol) };
+            self.push(HopStep::Dnat { from: from.label(protocol), to }, Basis::Observed);
+        }
+    }
+
+    fn translate_source(&mut self, to: Endpoint) {
+        let from = std::mem::replace(&mut self.tuple.src, to);
+        if from != to {
+            let protocol = self.tuple.protocol;
+            self.push(HopStep::Snat { from: from.label(protocol), to: to.label(protocol) }, Basis::Observed);
+        }
+    }
+
+    /// `leg[routing]`, if there is one, is the first step after routing. `source` is the sender before SNAT.
+    fn route(&mut self, leg: &[PathStep], routing: usize, source: std::net::IpAddr) {
+        let Some(netns) = self.state.netns(self.netns) else { return };
+        let (before, after) = leg.split_at(routing);
+        let witness = after.first().or(before.last()).map_or(self.path.last(), |step| &*step.event);
+        let sent = after.iter().map(|step| &*step.event).find(|event| matches!(event.point, Point::Transmit(_)));
+        let tunnel = self.tunnel_before(leg);
+        let observed = (before.iter().rev().chain(tunnel).find_map(|step| step.route_after.as_deref()))
+            .or_else(|| after.iter().find_map(|step| step.route_before.as_deref()))
+            .filter(|decision| sent.is_none_or(|sent| sent.packet.wire_ends().1 == decision.key.dst));
+
+        let bridge = sent
+            .and_then(|sent| netns.link(sent.device?)?.master)
+            .filter(|&master| self.state.role(netns.id, master) == Some(Role::Bridge));
+        if let Some(bridge) = bridge {
+            self.push(HopStep::Bridge { device: self.device(Some(bridge)) }, Basis::Inferred);
+            return;
+        }
+        // Forwarding takes one off the TTL.
+        let entry = Some(&leg[0].event).filter(|entry| matches!(entry.point, Point::Receive(_)) && observed.is_none());
+        if let Some(sent) = sent.filter(|sent| entry.is_some_and(|entry| entry.packet.ttl == sent.packet.ttl)) {
+            self.push(HopStep::Redirect { device: self.device(sent.device) }, Basis::Inferred);
+            return;
+        }
+        let exit = sent.map_or(witness.routed_to, |sent| sent.device);
+        let outer = witness.packet.tunnel;
+        let query = Query {
+            key: observed.map_or_else(
+                || RouteKey {
+                    src: outer.map_or(source, |outer| outer.src.address),
+                    dst: outer.map_or(self.tuple.dst.address, |outer| outer.dst.address),
+                    mark: witness.mark,
+                    ingress: (if matches!(witness.point, Point::Receive(_)) {
+                        witness.device
+                    } else {
+                        witness.ingress
+                    })
+                    .filter(|_| tunnel.is_none())
+                    .unwrap_or(IfIndex::LOOPBACK),
+                },
+                |decision| decision.key,
+            ),
+            protocol: if outer.is_some() { Protocol::Udp } else { self.tuple.protocol },
+            ports: outer.map_or((self.tuple.src.port, self.tuple.dst.port), |outer| (outer.src.port, outer.dst.port)),
+        };
+        // Without kprobes or a reply, only the lookup shows that a queued packet was translated.
+        if outer.is_none() && query.key.dst != self.tuple.dst.address {
+            let (from, to) = (self.tuple.dst.label(self.tuple.protocol), query.key.dst.to_string());
+            self.push(HopStep::Dnat { from, to }, Basis::Observed);
+        }
+        let in_node = netns.id == self.state.node.id;
+        let is_delivery = netns.owns(query.key.dst) && sent.is_none();
+        let was_routed = exit.is_some() || is_delivery && self.path.end != End::Dropped;
+        let router = Router { netns, query, exit };
+        let decision = match observed {
+            Some(decision) => router.observed(decision),
+            None if in_node && was_routed => router.inferred(),
+            None => return,
+        };
+        // A pod's own routing, and the receipt of a tunnel's outer packet, are seldom news.
+        let is_minor = decision.device.is_some() && (!in_node || is_delivery && outer.is_some());
+        let basis = decision.basis;
+        self.push(HopStep::Route(decision), basis).is_minor = is_minor;
+    }
+
+    fn step(&mut self, step: &PathStep, leg: &[PathStep]) {
+        let event = &step.event;
+        let (device, packet) = (self.device(event.device), self.tuple.to_string());
+        let tunnel = leg.iter().find_map(|step| step.event.packet.tunnel).map(Outer::from);
+        let (told, seen_by) = match &event.point {
+            Point::Receive(observer) => (HopStep::In { device, packet }, *observer),
+            Point::Transmit(observer) => (HopStep::Out { device, packet }, *observer),
+            Point::Netfilter { hook, .. } => {
+                (HopStep::Netfilter { hook: hook.to_string(), verdict: step.verdict }, Observer::Kprobe)
+            }
+            Point::Encapsulate => (HopStep::Encapsulate { device, tunnel }, Observer::Kprobe),
+            Point::Decapsulate => (HopStep::Decapsulate { tunnel }, Observer::Kprobe),
+            // Its protocol had it, and had no use for it.
+            Point::Drop(_) if self.path.end != End::Dropped && self.flow.failure.is_none() => return,
+            Point::Drop(site) => {
+                let reason = flow::reason(site);
+                let told = HopStep::Drop {
+                    reason: reason.map(|reason| reason.name.to_owned()),
+                    reason_basis: if reason.is_some_and(|reason| reason.inferred) {
+                        Basis::Inferred
+                    } else {
+                        Basis::Observed
+                    },
+                    function: site.function.as_deref().map(str::to_owned),
+                    device: event.device.map(|_| device),
+                };
+                (told, Observer::Tracepoint)
+            }
+        };
+        let microseconds = event.time.since(self.path.first().time).as_micros() as u64;
+        let mac = |pick: fn(Frame) -> Mac| event.frame.map(|frame| pick(frame).to_string());
+        let is_at_device = matches!(told, HopStep::In { .. } | HopStep::Out { .. } | HopStep::Drop { .. });
+        let link = event.device.filter(|_| is_at_device).map(|device| LinkFacts {
+            device_kind: self.state.device_kind(self.netns, device),
+            src_mac: mac(|frame| frame.src),
+            dst_mac: mac(|frame| frame.dst),
+            device_mac: mac(|frame| frame.device),
+            length: event.packet.wire_length(),
+            ttl: event.packet.ttl,
+        });
+        let hop = self.push(told, Basis::Observed);
+        (hop.seen_by, hop.microseconds, hop.link) = (Some(seen_by), Some(microseconds), link);
+        hop.is_minor = matches!(hop.step, HopStep::Netfilter { verdict, .. } if verdict != Some(HookResult::Drop));
+    }
+}

@@ -1,0 +1,138 @@
+//! What recordings come to, in memory that does not grow with their length.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
+use podpath_model::{MissingProbe, Time, Versions};
+use podpath_recording::{Ending, ReadError};
+use serde::Serialize;
+
+use super::Timeline;
+use crate::{Cause, Cluster, Finding, FlowSummary, Verdict, flow::Health};
+
+/// So that a port scan leaves room for the one failure that matters.
+const MAX_ALIKE_OF_SOURCE: usize = 100;
+const MAX_FINDINGS: usize = 5000;
+const BATCH_FLOWS: usize = 1024;
+
+#[derive(Default)]
+pub struct Report {
+    pub recordings: Vec<About>,
+    /// Root causes first.
+    pub findings: Vec<Reported>,
+    /// The connections that `why` made and that got through.
+    pub passed: Vec<Arc<Finding>>,
+    /// Findings for which there was no room.
+    pub omitted: u64,
+    pub flows: BTreeMap<Health, u64>,
+    /// When each finding's packet was last seen, with its place in `findings`.
+    pub last_events: HashMap<Time, usize>,
+}
+
+#[derive(Serialize)]
+pub struct Reported {
+    #[serde(flatten)]
+    pub finding: Arc<Finding>,
+    /// How many failed alike.
+    pub connections: u64,
+    /// Of the first, by the clock of the finding's node.
+    pub time: String,
+}
+
+#[derive(Serialize)]
+pub struct About {
+    pub node: String,
+    pub started: String,
+    pub seconds: f64,
+    pub events: u64,
+    pub lost_events: u64,
+    pub filter: String,
+    pub versions: Versions,
+    pub missing_probes: Vec<MissingProbe>,
+    pub ending: Ending,
+    pub redacted: bool,
+}
+
+impl Report {
+    /// Flows are handed to `take_flows` in batches, once they have ended or the recordings have.
+    pub fn read(
+        timeline: &Timeline,
+        mut take_flows: Option<&mut dyn FnMut(Vec<FlowSummary>)>,
+    ) -> Result<Self, ReadError> {
+        let (mut playback, mut cluster) = timeline.play()?;
+        let (mut report, mut index, mut batch) = (Self::default(), Index::default(), Vec::new());
+        let mut has_more = true;
+        while has_more {
+            if let Some(take_flows) = &mut take_flows {
+                batch.extend(cluster.take_departed());
+                if batch.len() >= BATCH_FLOWS {
+                    take_flows(std::mem::take(&mut batch));
+                }
+            }
+            has_more = playback.step(&mut cluster, Time(u64::MAX), |_, _, _| {});
+            cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index, timeline, &cluster));
+        }
+        if let Some(take_flows) = take_flows {
+            let mut rest = batch.into_iter().chain(cluster.take_departed()).chain(cluster.summaries()).peekable();
+            while rest.peek().is_some() {
+                take_flows(rest.by_ref().take(BATCH_FLOWS).collect());
+            }
+        }
+        report.flows = cluster.census();
+        // `why` has put its own in order.
+        if cluster.members.iter().all(|member| member.analysis.probe_run.is_none()) {
+            report.findings.sort_by_key(|reported| crate::rank(&reported.finding));
+        }
+        report.last_events =
+            report.findings.iter().enumerate().map(|(index, reported)| (reported.finding.time, index)).collect();
+        for ((recording, stream), member) in timeline.recordings.iter().zip(&playback.streams).zip(&cluster.members) {
+            let (header, state, (first, last)) =
+                (&recording.header, &member.analysis.state, stream.span.unwrap_or_default());
+            report.recordings.push(About {
+                node: state.name.clone(),
+                started: humantime::format_rfc3339_seconds(header.clock.wall(first)).to_string(),
+                seconds: last.since(first).as_millis() as f64 / 1e3,
+                events: stream.events,
+                lost_events: state.lost_events,
+                filter: if member.analysis.probe_run.is_some() {
+                    "podpath why".to_owned()
+                } else {
+                    header.filter.to_string()
+                },
+                versions: header.versions.clone(),
+                missing_probes: state.coverage.missing.clone(),
+                ending: stream.ending.unwrap_or(Ending::Cut),
+                redacted: header.redacted,
+            });
+        }
+        Ok(report)
+    }
+
+    fn add(&mut self, finding: Arc<Finding>, index: &mut Index, timeline: &Timeline, cluster: &Cluster) {
+        if finding.verdict == Verdict::Delivered {
+            return self.passed.extend((self.passed.len() < MAX_FINDINGS).then_some(finding));
+        }
+        let likeness = finding.likeness();
+        if let Some(&known) = index.positions.get(&likeness) {
+            return self.findings[known].connections += 1;
+        }
+        // Once it is half full, there is room only for causes and sources that are new.
+        let allowed = if self.findings.len() < MAX_FINDINGS / 2 { MAX_ALIKE_OF_SOURCE } else { 1 };
+        let kin = (finding.cause, finding.source.clone());
+        if self.findings.len() >= MAX_FINDINGS || index.kin.get(&kin).is_some_and(|&count| count >= allowed) {
+            return self.omitted += 1;
+        }
+        *index.kin.entry(kin).or_default() += 1;
+        index.positions.insert(likeness, self.findings.len());
+        let node = cluster.members.iter().position(|member| member.analysis.state.name == finding.node);
+        let header = &timeline.recordings[node.unwrap_or(0)].header;
+        let time = humantime::format_rfc3339_millis(header.clock.wall(finding.time)).to_string();
+        self.findings.push(Reported { finding, connections: 1, time });
+    }
+}
+
+#[derive(Default)]
+struct Index {
+    positions: HashMap<String, usize>,
+    kin: HashMap<(Cause, String), usize>,
+}

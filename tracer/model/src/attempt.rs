@@ -1,0 +1,94 @@
+//! What `why` does, and what its own sockets see.
+
+use std::{io, net::IpAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, NetnsId, Protocol, Time};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ProbeStep {
+    /// The pod cannot send at all. `has_namespace` is false when even its sandbox is gone.
+    NoAddress {
+        source: String,
+        destination: String,
+        protocol: Protocol,
+        has_namespace: bool,
+        /// From its events.
+        #[serde(default)]
+        reason: Option<String>,
+    },
+    Attempt(AttemptStart),
+    /// News from the latest attempt's socket.
+    Outcome(SocketOutcome),
+    /// The attempts so far were queries for this name.
+    Lookup {
+        name: String,
+        server: Endpoint,
+        result: Lookup,
+    },
+    /// The latest attempt was for this Service, which only DNS knows.
+    Service {
+        label: String,
+        protocol: Protocol,
+        port: u16,
+    },
+    /// The attempts were this pod's basic checks, and the faults in the node's state go with them.
+    Checkup {
+        pod: String,
+    },
+    /// `doctor`: the faults in the node's state are the answer.
+    Examination,
+    Done,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Lookup {
+    Resolved {
+        whole_name: String,
+        address: IpAddr,
+    },
+    /// No server got the last query.
+    Undelivered,
+    /// For each of these names.
+    NoSuchName(Vec<String>),
+    /// With this response code.
+    Error(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptStart {
+    /// What to call the pod or node that it starts from.
+    pub source: String,
+    pub netns: NetnsId,
+    pub protocol: Protocol,
+    pub local_port: u16,
+    pub target: Endpoint,
+    pub started: Time,
+    /// How long the user wants silence waited out.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SocketOutcome {
+    Waiting,
+    Answered,
+    /// The call itself failed.
+    NotSent(SocketError),
+    Failed(SocketError),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SocketError {
+    pub was_refused: bool,
+    /// As the application would have printed it.
+    pub message: String,
+}
+
+impl From<io::Error> for SocketError {
+    fn from(error: io::Error) -> Self {
+        let text = error.to_string();
+        let message = text.split(" (os error").next().unwrap_or(&text).to_owned();
+        Self { was_refused: error.kind() == io::ErrorKind::ConnectionRefused, message }
+    }
+}

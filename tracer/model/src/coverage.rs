@@ -1,0 +1,89 @@
+//! What this kernel lets podpath see.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::{Protocol, Tuple};
+
+/// Something podpath observes with, which a kernel may lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum KernelProbe {
+    Devices,
+    Drops,
+    DropReasons,
+    DropPlaces,
+    RouteTables,
+    RouteRules,
+    Netfilter,
+    Vxlan,
+}
+
+impl KernelProbe {
+    /// As in JSON and the docs.
+    pub fn id(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
+    /// What goes unseen without it.
+    pub fn shows(self) -> &'static str {
+        match self {
+            Self::Devices => "packets at devices",
+            Self::Drops => "drops",
+            Self::DropReasons => "drop reasons",
+            Self::DropPlaces => "drop places",
+            Self::RouteTables => "route lookups",
+            Self::RouteRules => "routing rules",
+            Self::Netfilter => "netfilter verdicts",
+            Self::Vxlan => "VXLAN calls",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MissingProbe {
+    pub probe: KernelProbe,
+    pub why: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub missing: Vec<MissingProbe>,
+    /// The devices that have tc programs. Tracepoints watch the others.
+    pub tc_devices: Vec<String>,
+}
+
+/// Something that a kernel may offer.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Feature {
+    pub name: &'static str,
+    pub available: bool,
+    pub needed_for: &'static str,
+}
+
+impl Coverage {
+    pub fn lacks(&self, probe: KernelProbe) -> bool {
+        self.missing.iter().any(|missing| missing.probe == probe)
+    }
+}
+
+/// The packets that the kernel should bother with. Each part that is given must match.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    pub addresses: Option<BTreeSet<IpNet>>,
+    pub ports: Vec<u16>,
+    pub protocols: Vec<Protocol>,
+    /// Follow all of them, not only those that tell something new.
+    pub follow_all: bool,
+}
+
+impl Selection {
+    pub fn admits(&self, Tuple { protocol, src, dst }: Tuple) -> bool {
+        let has_an_end = |range: &IpNet| range.contains(&src.address) || range.contains(&dst.address);
+        (self.protocols.is_empty() || self.protocols.contains(&protocol))
+            && (self.ports.is_empty() || self.ports.contains(&src.port) || self.ports.contains(&dst.port))
+            && self.addresses.as_ref().is_none_or(|ranges| ranges.iter().any(has_an_end))
+    }
+}

@@ -1,0 +1,184 @@
+//! What probes report about packets.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
+
+/// Stands for an skb's address without revealing it. The kernel reuses addresses at once, so it names no packet alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BufferId(pub u64);
+
+/// One packet at one point.
+#[derive(Clone, Debug)]
+pub struct PacketEvent {
+    pub time: Time,
+    pub buffer: BufferId,
+    /// The kernel has followed this buffer here from an earlier event.
+    pub followed: bool,
+    pub point: Point,
+    /// `None` when a socket drops a packet that no longer tells.
+    pub netns: Option<NetnsId>,
+    pub device: Option<IfIndex>,
+    pub packet: Packet,
+    pub conntrack: Option<Conntrack>,
+    /// One of [`connection_state`](super::connection_state).
+    pub connection_state: u32,
+    /// The device it last came in by.
+    pub ingress: Option<IfIndex>,
+    /// The device of the route attached to it.
+    pub routed_to: Option<IfIndex>,
+    pub mark: u32,
+    pub frame: Option<Frame>,
+    /// The totals of its direction of its flow at this point, where the kernel counts.
+    pub counts: Option<Counts>,
+    /// It repeats TCP sequence numbers that this point has seen.
+    pub repeat: bool,
+    /// The pod on the host network whose socket sent it.
+    pub sender: Option<Arc<ObjectName>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Point {
+    Receive(Observer),
+    Transmit(Observer),
+    Netfilter { hook: NetfilterHook, call: HookCall },
+    Encapsulate,
+    Decapsulate,
+    Drop(DropSite),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Observer {
+    Tc,
+    Tracepoint,
+    Kprobe,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DropSite {
+    /// The kernel's name for the reason, less `SKB_DROP_REASON_`. `None` if it gave none.
+    pub reason: Option<Arc<str>>,
+    /// The kernel function that freed it.
+    pub function: Option<Arc<str>>,
+    /// The device had classed the frame as meant for another MAC.
+    pub other_host: bool,
+    /// It had left the device layer for a socket.
+    pub in_socket: bool,
+    /// The scratch byte in which Cilium leaves its reason. It means nothing unless Cilium dropped the packet.
+    pub tc_code: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NetfilterHook {
+    pub family: u8,
+    pub number: u8,
+}
+
+impl NetfilterHook {
+    const NETDEV: u8 = 5;
+    const BRIDGE: u8 = 7;
+
+    pub const PREROUTING: u8 = 0;
+    pub const INPUT: u8 = 1;
+    pub const FORWARD: u8 = 2;
+    pub const OUTPUT: u8 = 3;
+    pub const POSTROUTING: u8 = 4;
+
+    /// Of either IP family.
+    pub fn ip(number: u8) -> Self {
+        Self { family: 1, number }
+    }
+
+    pub fn precedes_routing(self) -> bool {
+        matches!(self.number, Self::PREROUTING | Self::OUTPUT)
+    }
+
+    pub fn is_ip(self) -> bool {
+        !matches!(self.family, Self::NETDEV | Self::BRIDGE)
+    }
+}
+
+impl fmt::Display for NetfilterHook {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let names = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING", "ingress"];
+        let name = names.get(usize::from(self.number)).unwrap_or(&"hook");
+        match self.family {
+            Self::NETDEV => f.write_str(if self.number == 0 { "netdev ingress" } else { "netdev egress" }),
+            Self::BRIDGE => write!(f, "bridge {name}"),
+            _ => f.write_str(name),
+        }
+    }
+}
+
+/// Names one run of a netfilter hook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HookCall(pub u64);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HookVerdict {
+    pub call: HookCall,
+    pub result: HookResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HookResult {
+    Accept,
+    Drop,
+    /// Queued, or carried on by the hook itself, as bridge netfilter and IPVS do.
+    Taken,
+}
+
+/// The connection that conntrack assigned the packet to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conntrack {
+    pub original: Tuple,
+    pub reply: Tuple,
+    pub is_reply: bool,
+}
+
+impl Conntrack {
+    /// The packet's tuple before this namespace translated it.
+    pub fn untranslated(&self) -> Tuple {
+        if self.is_reply { self.reply } else { self.original }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub dst: Mac,
+    pub src: Mac,
+    /// The address that the device had at that moment.
+    pub device: Mac,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub packets: u64,
+    pub bytes: u64,
+    pub retransmissions: u32,
+    /// The latest TCP acknowledgement.
+    pub ack: Option<u32>,
+    /// A FIN or a reset has passed.
+    pub closed: bool,
+}
+
+/// The totals at a device, after packets that were counted but not followed.
+#[derive(Clone, Copy, Debug)]
+pub struct FlowCounters {
+    pub time: Time,
+    pub tuple: Tuple,
+    pub counts: Counts,
+}
+
+/// The total at a drop site, after drops that were counted but not reported.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DropCounter {
+    /// The time of the event that it continues.
+    pub after: Time,
+    pub tuple: Tuple,
+    pub packets: u64,
+}

@@ -1,0 +1,228 @@
+//! A namespace's netfilter rules, in one form for nftables and both kinds of iptables.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ruleset {
+    pub tables: Vec<FirewallTable>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FirewallBackend {
+    Nftables,
+    IptablesNft,
+    IptablesLegacy,
+}
+
+impl fmt::Display for FirewallBackend {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nftables => "nftables",
+            Self::IptablesNft => "iptables-nft",
+            Self::IptablesLegacy => "iptables-legacy",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TableFamily {
+    Ip,
+    Ip6,
+    Inet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FirewallTable {
+    pub backend: FirewallBackend,
+    pub family: TableFamily,
+    pub name: String,
+    /// Sorted by name.
+    pub chains: Vec<Chain>,
+    pub sets: Vec<NamedSet>,
+}
+
+impl FirewallTable {
+    pub fn chain(&self, name: &str) -> Option<&Chain> {
+        self.chains.binary_search_by(|chain| (*chain.name).cmp(name)).ok().map(|index| &self.chains[index])
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chain {
+    pub name: String,
+    pub base: Option<BaseChain>,
+    pub rules: Vec<FirewallRule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BaseChain {
+    pub hook: u8,
+    pub priority: i32,
+    pub is_nat: bool,
+    pub policy_drops: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FirewallRule {
+    /// nftables' number for it.
+    pub handle: Option<u64>,
+    pub conditions: Vec<Condition>,
+    pub actions: Vec<Action>,
+    pub comment: Option<String>,
+}
+
+impl FirewallRule {
+    pub fn tests_connection_state(&self) -> bool {
+        self.conditions
+            .iter()
+            .any(|condition| matches!(condition, Condition::Compare { field: Field::ConnectionState, .. }))
+    }
+
+    /// The one value that it requires a field to have.
+    pub fn exact(&self, field: &Field) -> Option<&[u8]> {
+        self.conditions.iter().find_map(|condition| match condition {
+            Condition::Compare { field: found, mask: None, ranges, negated: false } if found == field => {
+                match &ranges[..] {
+                    [(from, to)] if from == to => Some(&from[..]),
+                    _ => None,
+                }
+            }
+            _ => None,
+        })
+    }
+}
+
+/// Values have the bytes that nftables would have in a register.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Field {
+    Network {
+        offset: usize,
+        length: usize,
+    },
+    Transport {
+        offset: usize,
+        length: usize,
+    },
+    Protocol,
+    Family,
+    Mark,
+    InName,
+    OutName,
+    InIndex,
+    OutIndex,
+    ConnectionState,
+    ConnectionMark,
+    /// Whether the source or the destination is local, as an `RTN_` number.
+    AddressType {
+        of_source: bool,
+    },
+    /// One that podpath has no value for.
+    Other(String),
+}
+
+impl Field {
+    pub const SRC_PORT: Self = Self::Transport { offset: 0, length: 2 };
+    pub const DST_PORT: Self = Self::Transport { offset: 2, length: 2 };
+    pub const TCP_FLAGS: Self = Self::Transport { offset: 13, length: 1 };
+
+    pub const fn src(is_ipv6: bool) -> Self {
+        if is_ipv6 { Self::Network { offset: 8, length: 16 } } else { Self::Network { offset: 12, length: 4 } }
+    }
+
+    pub const fn dst(is_ipv6: bool) -> Self {
+        if is_ipv6 { Self::Network { offset: 24, length: 16 } } else { Self::Network { offset: 16, length: 4 } }
+    }
+}
+
+/// Bits of [`Field::ConnectionState`].
+pub mod connection_state {
+    pub const INVALID: u32 = 1;
+    pub const ESTABLISHED: u32 = 2;
+    pub const RELATED: u32 = 4;
+    pub const NEW: u32 = 8;
+    pub const UNTRACKED: u32 = 64;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    /// The start of the masked field lies in one of the inclusive ranges.
+    Compare {
+        field: Field,
+        mask: Option<Vec<u8>>,
+        ranges: Vec<(Vec<u8>, Vec<u8>)>,
+        negated: bool,
+    },
+    InSet {
+        fields: Vec<Field>,
+        set: String,
+        negated: bool,
+    },
+    /// A match that podpath cannot work out, such as a rate limit or an ipset.
+    Unknown(String),
+}
+
+impl Condition {
+    pub fn equals(field: Field, value: &[u8], mask: Option<&[u8]>, negated: bool) -> Self {
+        let mask = mask.filter(|mask| mask.iter().any(|&byte| byte != 0xff)).map(<[u8]>::to_vec);
+        Self::Compare { field, mask, ranges: vec![(value.to_vec(), value.to_vec())], negated }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Accept,
+    Drop,
+    Reject,
+    Return,
+    Jump(String),
+    Goto(String),
+    VerdictMap {
+        fields: Vec<Field>,
+        set: String,
+    },
+    /// The mark becomes `mark & keep ^ flip`.
+    SetMark {
+        keep: u32,
+        flip: u32,
+    },
+    /// The same for the connection's mark.
+    SetConnectionMark {
+        keep: u32,
+        flip: u32,
+    },
+    /// The connection's mark is copied to the packet.
+    RestoreMark,
+    /// Each part is `None` unless the rule has one fixed value for it.
+    Dnat {
+        address: Option<IpAddr>,
+        port: Option<u16>,
+    },
+    /// It ends the chain in some other way without dropping, as SNAT does.
+    Final(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedSet {
+    pub name: String,
+    pub has_intervals: bool,
+    pub elements: Vec<SetElement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetElement {
+    /// The fields one after the other, each padded to four bytes if there are several.
+    pub key: Vec<u8>,
+    /// For ranges of several fields.
+    pub key_end: Option<Vec<u8>>,
+    /// It is the first value past an interval.
+    pub ends_interval: bool,
+    pub verdict: Option<Action>,
+    pub comment: Option<String>,
+}
+
+/// An address of either family, from its bytes.
+pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}

@@ -1,0 +1,119 @@
+//! The records that everything downstream is computed from, and the node state they add up to.
+
+mod api_cache;
+mod attempt;
+mod change;
+mod coverage;
+mod event;
+mod filter;
+mod firewall;
+mod header;
+mod names;
+mod netns;
+mod packet;
+mod reading;
+mod routing;
+mod snapshot;
+pub mod spec;
+mod state;
+pub mod testing;
+mod time;
+
+use std::sync::Arc;
+
+pub use api_cache::*;
+pub use attempt::*;
+pub use change::*;
+pub use coverage::*;
+pub use event::*;
+pub use filter::*;
+pub use firewall::*;
+pub use header::*;
+pub use names::*;
+pub use netns::*;
+pub use packet::*;
+pub use reading::*;
+pub use routing::*;
+use serde::{Deserialize, Serialize};
+pub use snapshot::*;
+pub use state::*;
+pub use time::*;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// Comes first.
+    Node {
+        name: String,
+        netns: NetnsId,
+    },
+    Coverage(Coverage),
+    /// The whole state of the node's or a pod's namespace, replacing the one before.
+    Netns(Arc<Netns>),
+    NetnsGone(NetnsId),
+    /// This process made the latest change to that entry of the node's.
+    #[serde(rename = "Author")]
+    ChangedBy {
+        entry: RoutingEntry,
+        process: String,
+    },
+    #[serde(rename = "Excess")]
+    EnaAllowanceRise(EnaAllowanceRise),
+    Pods(Arc<[Pod]>),
+    Services(Arc<[Service]>),
+    #[serde(rename = "Catalog")]
+    Api(Arc<[ApiChange]>),
+    #[serde(rename = "Inspection")]
+    Snapshot(Arc<NetnsSnapshot>),
+    /// What the kernel reports from now on.
+    Selection(Selection),
+    #[serde(rename = "Inquiry")]
+    Probe(ProbeStep),
+    // A recording has a compact form for these two.
+    #[serde(skip)]
+    Packet(Arc<PacketEvent>),
+    #[serde(skip)]
+    FlowCounters(FlowCounters),
+    DropCounter(DropCounter),
+    HookVerdict(HookVerdict),
+    /// An nftables rule matched the packet in this buffer.
+    RuleActed {
+        buffer: BufferId,
+        handle: u64,
+    },
+    Route(RouteStep),
+    /// This many more events were lost before `time`.
+    Lost {
+        time: Time,
+        events: u64,
+    },
+    /// Every event before this time has been delivered.
+    Tick(Time),
+}
+
+/// What the analysis asks a live node for. The answers come back as records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    /// A finding waits for this namespace's firewall rules, sysctls and sockets.
+    Snapshot(NetnsId),
+    /// Packets from this address fail, and the kprobes might say why.
+    DeepProbes(std::net::IpAddr),
+}
+
+impl Record {
+    pub fn tick(&self) -> Option<Time> {
+        if let Self::Tick(time) = self { Some(*time) } else { None }
+    }
+
+    /// Whether a probe made it.
+    pub fn is_event(&self) -> bool {
+        matches!(
+            self,
+            Self::Packet(_)
+                | Self::HookVerdict(_)
+                | Self::RuleActed { .. }
+                | Self::Route(_)
+                | Self::FlowCounters(_)
+                | Self::DropCounter(_)
+        )
+    }
+}

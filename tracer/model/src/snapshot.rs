@@ -1,0 +1,87 @@
+//! The state that is too costly to keep current, read when a failure calls for it.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Endpoint, IfIndex, NetnsId, Protocol, Reading, Ruleset, Time};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NetnsSnapshot {
+    pub netns: NetnsId,
+    /// When the reading began.
+    pub time: Time,
+    /// By their paths under `/proc/sys/net`.
+    pub sysctls: Reading<BTreeMap<String, i64>>,
+    pub listeners: Reading<Vec<Listener>>,
+    /// How often a full accept queue has turned a connection away.
+    pub listen_overflows: Reading<u64>,
+    /// The machine's, for IPv4 and for IPv6.
+    pub neighbour_tables: Reading<[Option<TableUse>; 2]>,
+    pub ruleset: Reading<Arc<Ruleset>>,
+    pub tc_programs: Reading<Vec<TcProgram>>,
+    /// Those that have dropped packets.
+    pub queues: Reading<Vec<Queue>>,
+    pub virtual_services: Reading<Vec<VirtualService>>,
+}
+
+impl NetnsSnapshot {
+    pub fn sysctl(&self, path: &str) -> Option<i64> {
+        self.sysctls.value()?.get(path).copied()
+    }
+
+    pub fn programs_at(&self, device: IfIndex, on_ingress: bool) -> Vec<&str> {
+        let attached =
+            self.tc_programs.items().filter(|program| (program.device, program.on_ingress) == (device, on_ingress));
+        attached.map(|program| &*program.name).collect()
+    }
+
+    pub fn virtual_service(&self, protocol: Protocol, endpoint: Endpoint) -> Option<&VirtualService> {
+        self.virtual_services.items().find(|service| (service.protocol, service.endpoint) == (protocol, endpoint))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableUse {
+    pub entries: i64,
+    pub limit: i64,
+}
+
+/// A qdisc.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Queue {
+    pub device: IfIndex,
+    /// Its kind and main setting, as `tc` prints them.
+    pub description: String,
+    pub drops: u32,
+}
+
+/// IPVS's name for one address and port of a Service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtualService {
+    pub protocol: Protocol,
+    pub endpoint: Endpoint,
+    /// Those that take new connections.
+    pub backends: Vec<Endpoint>,
+}
+
+impl fmt::Display for VirtualService {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.protocol, self.endpoint)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listener {
+    pub protocol: Protocol,
+    pub endpoint: Endpoint,
+    /// Connections that wait to be accepted.
+    pub queued: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TcProgram {
+    pub device: IfIndex,
+    pub on_ingress: bool,
+    pub name: String,
+}

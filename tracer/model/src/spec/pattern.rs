@@ -1,0 +1,146 @@
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{SpecError, tidy};
+use crate::ObjectName;
+
+const MAX_LISTED: usize = 5;
+/// How alike a name must be, from 0 to 1, to be offered as what was meant.
+const LIKENESS: f64 = 0.7;
+
+/// `NAMESPACE/NAME` or just `NAME`, where the start of the name will do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamePattern {
+    namespace: Option<String>,
+    prefix: String,
+}
+
+impl FromStr for NamePattern {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Self, SpecError> {
+        let text = tidy(text)?.to_lowercase();
+        match text.split('/').map(str::trim).collect::<Vec<_>>()[..] {
+            [prefix] if !prefix.is_empty() => Ok(Self { namespace: None, prefix: prefix.to_owned() }),
+            [namespace, prefix] if !namespace.is_empty() && !prefix.is_empty() => {
+                Ok(Self { namespace: Some(namespace.to_owned()), prefix: prefix.to_owned() })
+            }
+            _ => Err(SpecError("write a name as NAMESPACE/NAME".to_owned())),
+        }
+    }
+}
+
+impl From<&ObjectName> for NamePattern {
+    fn from(name: &ObjectName) -> Self {
+        Self { namespace: Some(name.namespace.to_string()), prefix: name.name.to_string() }
+    }
+}
+
+impl fmt::Display for NamePattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{namespace}/{}", self.prefix),
+            None => f.write_str(&self.prefix),
+        }
+    }
+}
+
+impl NamePattern {
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// Unless it has a namespace of its own.
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: self.namespace.or(Some(namespace.to_owned())), ..self }
+    }
+
+    pub fn matches(&self, name: &ObjectName) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| **namespace == *name.namespace)
+            && name.name.starts_with(&self.prefix)
+    }
+
+    pub fn matches_whole(&self, name: &ObjectName) -> bool {
+        self.matches(name) && *name.name == self.prefix
+    }
+
+    /// The one name that is meant. A whole name wins over longer ones that start with it.
+    pub fn pick<'a>(
+        &self,
+        kind: &str,
+        names: BTreeSet<&'a ObjectName>,
+        advice: &str,
+    ) -> Result<&'a ObjectName, SpecError> {
+        let mut matching: Vec<_> = names.iter().copied().filter(|name| self.matches(name)).collect();
+        if matching.iter().any(|name| self.matches_whole(name)) {
+            matching.retain(|name| self.matches_whole(name));
+        }
+        match matching[..] {
+            [only] => Ok(only),
+            [] => Err(self.not_found(kind, names, advice)),
+            _ => Err(SpecError(format!("{self} could be {}. Give more of the name", list(&matching)))),
+        }
+    }
+
+    /// As `pick`, where the start of a name could well be another object that this node has no record of.
+    pub fn pick_whole<'a>(
+        &self,
+        kind: &str,
+        names: BTreeSet<&'a ObjectName>,
+        advice: &str,
+    ) -> Result<&'a ObjectName, SpecError> {
+        if names.iter().any(|name| self.matches_whole(name)) {
+            self.pick(kind, names, advice)
+        } else {
+            Err(self.not_found(kind, names, advice))
+        }
+    }
+
+    pub fn not_found(&self, kind: &str, names: BTreeSet<&ObjectName>, advice: &str) -> SpecError {
+        let likeness = |name: &ObjectName| {
+            let start: String = name.name.chars().take(self.prefix.chars().count()).collect();
+            strsim::normalized_damerau_levenshtein(&start, &self.prefix)
+        };
+        let mut similar: Vec<_> = names.into_iter().filter(|name| likeness(name) >= LIKENESS).collect();
+        similar.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+        let hint = if similar.is_empty() { advice.to_owned() } else { format!("Did you mean {}?", list(&similar)) };
+        SpecError(format!("this node knows no {kind} {self}. {hint}"))
+    }
+}
+
+fn list(names: &[&ObjectName]) -> String {
+    let mut items: Vec<_> = names.iter().take(MAX_LISTED).map(ToString::to_string).collect();
+    if names.len() > MAX_LISTED {
+        items.push(format!("{} more", names.len() - MAX_LISTED));
+    }
+    items.join(" or ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pick(pattern: &str) -> Result<String, String> {
+        let names = [("shop", "cart"), ("shop", "cart-7d9f"), ("shop", "web-1"), ("shop", "web-2"), ("blog", "db-0")];
+        let names = names.map(|(namespace, name)| ObjectName::new(namespace, name));
+        let picked = pattern
+            .parse::<NamePattern>()
+            .and_then(|pattern| pattern.pick("pod", names.iter().collect(), "Look elsewhere"));
+        picked.map(ToString::to_string).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_whole_name_or_a_unique_start_is_enough() {
+        assert_eq!(pick("shop/cart").unwrap(), "shop/cart");
+        assert_eq!(pick(" Shop/CART-\r\n").unwrap(), "shop/cart-7d9f");
+        assert_eq!(pick("db").unwrap(), "blog/db-0");
+    }
+
+    #[test]
+    fn otherwise_the_message_offers_names() {
+        assert_eq!(pick("shop/web").unwrap_err(), "shop/web could be shop/web-1 or shop/web-2. Give more of the name");
+        assert_eq!(pick("shop/db").unwrap_err(), "this node knows no pod shop/db. Did you mean blog/db-0?");
+        assert_eq!(pick("shop/queue").unwrap_err(), "this node knows no pod shop/queue. Look elsewhere");
+    }
+}

@@ -1,0 +1,279 @@
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+};
+
+use url::Url;
+
+use super::{NamePattern, SpecError, after, tidy};
+use crate::{Endpoint, NodeState, Protocol, Service, ServiceEntry};
+
+const FORMS: &str = "Give ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT or a URL";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TargetSpec {
+    Address(Endpoint),
+    /// The port is a number or a name.
+    Service {
+        name: NamePattern,
+        port: Option<String>,
+    },
+    Pod {
+        name: NamePattern,
+        port: u16,
+    },
+    Host {
+        name: String,
+        port: u16,
+    },
+}
+
+impl FromStr for TargetSpec {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Self, SpecError> {
+        let text = tidy(text)?;
+        if text.contains("://") {
+            let url = Url::parse(text).map_err(|error| SpecError(format!("the URL is not valid: {error}")))?;
+            let host = url.host_str().ok_or_else(|| SpecError("the URL has no host".to_owned()))?;
+            let port = url.port_or_known_default().ok_or_else(|| needs_port(&format!("{}://{host}", url.scheme())))?;
+            return format!("{host}:{port}").parse();
+        }
+        if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return Err(needs_port(&if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }));
+        }
+        let (host, port) = text.rsplit_once(':').map_or((text, None), |(host, port)| (host.trim(), Some(port.trim())));
+        let number = || port_number(port.ok_or_else(|| needs_port(host))?);
+        if let Ok(address) = format!("{host}:1").parse::<SocketAddr>() {
+            return unicast(Endpoint { address: address.ip().to_canonical(), port: number()? });
+        }
+        let host = host.to_lowercase();
+        let is_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '/');
+        let looks_numeric = host.chars().all(|c| !c.is_ascii_alphabetic());
+        if !host.chars().all(is_name) || looks_numeric {
+            Err(SpecError(format!("it is neither an address nor a name. {FORMS}")))
+        } else if let Some(name) = after(&host, &["pod/", "pods/"]) {
+            Ok(Self::Pod { name: name.parse()?, port: number()? })
+        } else if host.contains('/') {
+            let name = after(&host, &["svc/", "service/", "services/"]).unwrap_or(&host).parse()?;
+            Ok(Self::Service { name, port: port.map(str::to_lowercase) })
+        } else {
+            Ok(Self::Host { port: number()?, name: host })
+        }
+    }
+}
+
+impl fmt::Display for TargetSpec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Address(endpoint) => endpoint.fmt(f),
+            Self::Service { name, port: None } => name.fmt(f),
+            Self::Service { name, port: Some(port) } => write!(f, "{name}:{port}"),
+            Self::Pod { name, port } => write!(f, "{name}:{port}"),
+            Self::Host { name, port } => write!(f, "{name}:{port}"),
+        }
+    }
+}
+
+fn needs_port(host: &str) -> SpecError {
+    SpecError(format!("it needs a port, as in {host}:80"))
+}
+
+fn port_number(text: &str) -> Result<u16, SpecError> {
+    text.parse()
+        .ok()
+        .filter(|&port| port != 0)
+        .ok_or_else(|| SpecError("its port must be a number from 1 to 65535".to_owned()))
+}
+
+fn unicast(endpoint: Endpoint) -> Result<TargetSpec, SpecError> {
+    let address = endpoint.address;
+    if address.is_unspecified() || address.is_multicast() || address == IpAddr::from([255; 4]) {
+        return Err(SpecError(format!("{address} is not one host's address")));
+    }
+    Ok(TargetSpec::Address(endpoint))
+}
+
+impl TargetSpec {
+    /// Unless it has a namespace of its own.
+    pub fn within(self, namespace: &str) -> Self {
+        match self {
+            Self::Service { name, port } => Self::Service { name: name.within(namespace), port },
+            Self::Pod { name, port } => Self::Pod { name: name.within(namespace), port },
+            Self::Address(_) | Self::Host { .. } => self,
+        }
+    }
+
+    /// Of several addresses, one in a family that `source` has is preferred.
+    pub fn resolve(&self, state: &NodeState, protocol: Protocol, source: &[IpAddr]) -> Result<Endpoint, SpecError> {
+        let candidates = match self {
+            Self::Address(endpoint) => vec![*endpoint],
+            Self::Service { name, port } => service_endpoints(state, name, port.as_deref(), protocol)?,
+            Self::Pod { name, port } => {
+                let names = state.all_pods().map(|(name, _)| name).collect();
+                let name =
+                    name.pick("pod", names, "For a pod on another node, give its address (kubectl get pod -o wide)")?;
+                let pods = state.all_pods().filter(|(other, _)| *other == name);
+                pods.flat_map(|(_, addresses)| addresses).map(|&address| Endpoint { address, port: *port }).collect()
+            }
+            Self::Host { name, port } => {
+                service_endpoints(state, &service_named_by(name)?, Some(&port.to_string()), protocol)?
+            }
+        };
+        let reachable = |endpoint: &&Endpoint| source.iter().any(|own| own.is_ipv4() == endpoint.address.is_ipv4());
+        let chosen = candidates.iter().find(reachable).or(candidates.first());
+        chosen
+            .copied()
+            .ok_or_else(|| SpecError("the target pod has no address. Ask why about that pod first".to_owned()))
+    }
+
+    /// The DNS name and the port of a Service that no rule names.
+    pub fn in_dns(&self, state: &NodeState) -> Option<(String, u16)> {
+        let Self::Service { name, port } = self else { return None };
+        let is_listed = state.all_services().any(|service| name.matches_whole(&service.name));
+        let text = Some(name.to_string()).filter(|_| !is_listed)?;
+        let (namespace, name) = text.split_once('/')?;
+        Some((format!("{name}.{namespace}.svc"), port_number(port.as_ref()?).ok()?))
+    }
+}
+
+/// The Service in `NAME.NAMESPACE.svc`, with or without the cluster's domain.
+fn service_named_by(host: &str) -> Result<NamePattern, SpecError> {
+    match host.split('.').collect::<Vec<_>>()[..] {
+        [name, namespace, "svc", ..] => format!("{namespace}/{name}").parse(),
+        _ => Err(SpecError(format!(
+            "the pod's DNS settings were not found, so {host} cannot be looked up. Give its address, or a Service as NAMESPACE/NAME:PORT"
+        ))),
+    }
+}
+
+fn service_endpoints(
+    state: &NodeState,
+    name: &NamePattern,
+    port: Option<&str>,
+    protocol: Protocol,
+) -> Result<Vec<Endpoint>, SpecError> {
+    let advice = if state.all_services().next().is_none() {
+        "It has no kube-proxy rules that name Services, so give the ClusterIP and port (kubectl get service)"
+    } else {
+        "kube-proxy has no rule for it here; a headless Service has none. Give an address and port instead"
+    };
+    let name = name.pick_whole("Service", state.all_services().map(|service| &service.name).collect(), advice)?;
+    let all: Vec<(&Service, IpAddr)> = state
+        .all_services()
+        .filter_map(|service| match service.entry {
+            ServiceEntry::ClusterIp(address) if service.name == *name => Some((service, address)),
+            _ => None,
+        })
+        .collect();
+    let is_asked_for = |service: &Service| {
+        service.protocol == protocol
+            && port.is_none_or(|port| port.parse() == Ok(service.port) || service.port_name.as_deref() == Some(port))
+    };
+    let asked_for = all.iter().filter(|(service, _)| is_asked_for(service));
+    let endpoints: Vec<_> = asked_for.map(|&(service, address)| Endpoint { address, port: service.port }).collect();
+    if endpoints.first().is_some_and(|first| endpoints.iter().all(|other| other.port == first.port)) {
+        return Ok(endpoints);
+    }
+    let mut ports: Vec<_> = all.iter().map(|(service, _)| describe_port(service)).collect();
+    ports.sort();
+    ports.dedup();
+    let problem = match port {
+        None if !endpoints.is_empty() => "has several ports".to_owned(),
+        None => format!("has no {protocol} port"),
+        Some(port) => format!("has no {protocol} port {port}"),
+    };
+    Err(SpecError(format!("Service {name} {problem}. Choose from: {}", ports.join(", "))))
+}
+
+fn describe_port(service: &Service) -> String {
+    let name = service.port_name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+    format!("{}{name}{}", service.port, if service.protocol == Protocol::Udp { " with --udp" } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{ObjectName, Record, testing::ip};
+
+    fn resolve(text: &str, protocol: Protocol, source: &str) -> Result<String, String> {
+        let service = |name: &str, port_name: &str, address, protocol, port| Service {
+            name: ObjectName::new("shop", name),
+            port_name: Some(port_name.to_owned()),
+            entry: ServiceEntry::ClusterIp(ip(address)),
+            protocol,
+            port,
+        };
+        let mut state = NodeState::default();
+        state.apply(&Record::Services(
+            [
+                service("orders", "http", "10.96.0.1", Protocol::Tcp, 80),
+                service("orders", "http", "fd00::1", Protocol::Tcp, 80),
+                service("dns", "dns", "10.96.0.2", Protocol::Udp, 53),
+                service("dns", "tcp", "10.96.0.2", Protocol::Tcp, 53),
+                service("dns", "metrics", "10.96.0.2", Protocol::Tcp, 9153),
+            ]
+            .into(),
+        ));
+        let endpoint = text.parse::<TargetSpec>().and_then(|target| target.resolve(&state, protocol, &[ip(source)]));
+        endpoint.map(|endpoint| endpoint.to_string()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn every_spelling_of_a_service_resolves() {
+        let spellings = [
+            "shop/orders",
+            " Shop/Orders:HTTP\r\n",
+            "svc/shop/orders:80",
+            "\"http://orders.shop.svc.cluster.local/api?x=1\",",
+            "orders.shop.svc.:80",
+            "HTTP://user:secret@10.96.0.1/",
+            "tcp://10.96.0.1:80",
+            "[::ffff:10.96.0.1]:80",
+        ];
+        for text in spellings {
+            assert_eq!(resolve(text, Protocol::Tcp, "10.0.0.1").as_deref(), Ok("10.96.0.1:80"), "{text}");
+        }
+        assert_eq!(resolve("shop/orders", Protocol::Tcp, "fd01::5").unwrap(), "[fd00::1]:80");
+        assert_eq!(resolve("shop/dns", Protocol::Udp, "10.0.0.1").unwrap(), "10.96.0.2:53");
+    }
+
+    #[test]
+    fn a_bad_target_is_told_what_to_give() {
+        let cases = [
+            ("10.0.0.1", "as in 10.0.0.1:80"),
+            ("fd00::1:80", "as in [fd00::1:80]:80"),
+            ("10.0.0.1:70000", "from 1 to 65535"),
+            ("10.0.0.300:80", "neither an address nor a name"),
+            ("224.0.0.1:80", "not one host's address"),
+            ("redis://cache", "as in redis://cache:80"),
+            ("shop/dns", "several ports. Choose from: 53 (dns) with --udp, 53 (tcp), 9153 (metrics)"),
+            ("shop/orders:81", "no TCP port 81"),
+            ("shop/order:80", "Did you mean shop/orders?"),
+        ];
+        for (text, message) in cases {
+            let error = resolve(text, Protocol::Tcp, "10.0.0.1").unwrap_err();
+            assert!(error.contains(message), "{text}: {error}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded!())]
+
+        #[test]
+        fn an_address_reads_back_bare_or_in_a_url(address: IpAddr, port in 1..=u16::MAX) {
+            let endpoint = Endpoint { address, port };
+            let expected = unicast(Endpoint { address: address.to_canonical(), port });
+            prop_assert_eq!(&endpoint.to_string().parse(), &expected);
+            prop_assert_eq!(&format!("https://{endpoint}/x").parse(), &expected);
+        }
+
+        #[test]
+        fn any_text_gives_a_target_or_a_message(text in "\\PC{0,30}|[a-z0-9:/.\\[\\]]{0,20}") {
+            prop_assert!(text.parse::<TargetSpec>().err().is_none_or(|error| !error.to_string().is_empty()));
+        }
+    }
+}

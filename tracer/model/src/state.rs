@@ -1,0 +1,301 @@
+//! The node as the records so far describe it.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use foldhash::HashMap;
+
+use super::{
+    ApiCache, Coverage, EnaAllowanceRise, Endpoint, IfIndex, Kind, Link, LinkKind, Netns, NetnsId, NetnsSnapshot,
+    ObjectName, PacketEvent, Pod, Protocol, Record, Selection, Service, ServiceEntry, StateChange, Subject, Time,
+    differences,
+};
+
+/// Links that are gone keep their names for packets still being explained, up to this many.
+const MAX_DEPARTED_LINKS: usize = 4096;
+const MAX_CHANGES: usize = 1000;
+const MAX_CLUSTER_IPS: usize = 1 << 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeState {
+    pub name: String,
+    pub node: Arc<Netns>,
+    pub coverage: Coverage,
+    pub pods: Arc<[Pod]>,
+    /// Those that kube-proxy's rules name.
+    pub services: Arc<[Service]>,
+    pub api_cache: ApiCache,
+    /// What the kernel reports, and since when.
+    pub selection: Option<(Time, Selection)>,
+    pub lost_events: u64,
+    pub last_loss: Option<Time>,
+    pub now: Time,
+    /// Every one that has been on record during the trace.
+    pub cluster_ips: BTreeSet<IpAddr>,
+    /// The latest, oldest first.
+    pub changes: VecDeque<StateChange>,
+    /// The latest of each counter.
+    pub allowance_rises: Vec<EnaAllowanceRise>,
+    snapshots: HashMap<NetnsId, Arc<NetnsSnapshot>>,
+    pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
+    departed_links: HashMap<(NetnsId, IfIndex), Link>,
+    pod_index: PodIndex,
+    service_index: HashMap<(Protocol, Option<IpAddr>, u16), usize>,
+}
+
+/// Places in the list of pods.
+#[derive(Clone, Debug, Default)]
+struct PodIndex {
+    by_netns: HashMap<NetnsId, usize>,
+    by_device: HashMap<IfIndex, usize>,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+/// What a device is to the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Loopback,
+    /// Either end of a pod's veth.
+    PodLink,
+    Bridge,
+    Tunnel,
+    /// Both of its ends are in the node's namespace.
+    Internal,
+    /// Whatever is sent through it is out of sight.
+    Uplink,
+}
+
+impl NodeState {
+    pub fn apply(&mut self, record: &Record) {
+        if let Record::Netns(new) = record
+            && let Some(old) = self.netns(new.id).filter(|old| !old.links.is_empty())
+        {
+            let changes = differences(old, new).into_iter();
+            self.changes.extend(changes.map(|(text, subject)| StateChange {
+                time: self.now,
+                netns: new.id,
+                text,
+                subject,
+                author: None,
+            }));
+            self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES));
+        }
+        match record {
+            Record::Node { name, netns } => {
+                self.name.clone_from(name);
+                self.node = Arc::new(Netns { id: *netns, ..Netns::default() });
+            }
+            Record::Coverage(coverage) => self.coverage = coverage.clone(),
+            Record::Netns(netns) if netns.id == self.node.id => {
+                let old = std::mem::replace(&mut self.node, netns.clone());
+                self.remember_links(&old);
+            }
+            Record::Netns(netns) => {
+                self.pod_namespaces.insert(netns.id, netns.clone());
+            }
+            Record::NetnsGone(id) => {
+                self.snapshots.remove(id);
+                if let Some(old) = self.pod_namespaces.remove(id) {
+                    self.remember_links(&old);
+                }
+            }
+            Record::ChangedBy { entry, process } => {
+                let subject = Subject::Routing(entry.clone());
+                let is_it = |change: &&mut StateChange| change.netns == self.node.id && change.subject == subject;
+                if let Some(change) = self.changes.iter_mut().rfind(is_it) {
+                    change.author = Some(process.clone());
+                }
+            }
+            Record::EnaAllowanceRise(excess) => {
+                self.allowance_rises.retain(|known| (known.device, &known.counter) != (excess.device, &excess.counter));
+                self.allowance_rises.drain(..self.allowance_rises.len().saturating_sub(MAX_CHANGES));
+                self.allowance_rises.push(excess.clone());
+            }
+            Record::Pods(pods) => {
+                (self.pods, self.pod_index) = (pods.clone(), PodIndex::default());
+                for (index, pod) in pods.iter().enumerate().rev() {
+                    self.pod_index.by_netns.extend(pod.netns.map(|netns| (netns, index)));
+                    self.pod_index.by_device.extend(pod.devices.iter().map(|&device| (device, index)));
+                    self.pod_index.by_address.extend(pod.addresses.iter().map(|&address| (address, index)));
+                }
+            }
+            Record::Services(services) => {
+                self.service_index =
+                    services.iter().enumerate().map(|(index, service)| (service.key(), index)).collect();
+                self.services = services.clone();
+                if self.cluster_ips.len() > MAX_CLUSTER_IPS {
+                    self.cluster_ips.clear();
+                }
+                let cluster_ips = services.iter().filter(|service| matches!(service.entry, ServiceEntry::ClusterIp(_)));
+                self.cluster_ips.extend(cluster_ips.filter_map(|service| service.entry.address()));
+            }
+            Record::Api(changes) => {
+                changes.iter().for_each(|change| self.api_cache.apply(change, self.now));
+                if let Some(own) =
+                    self.node.reachable_addresses().find_map(|address| self.api_cache.holder(Kind::Node, address))
+                {
+                    self.name = own.name.to_string();
+                }
+            }
+            Record::Snapshot(snapshot) => {
+                self.snapshots.insert(snapshot.netns, snapshot.clone());
+            }
+            Record::Lost { time, events } => {
+                self.lost_events = self.lost_events.saturating_add(*events);
+                self.last_loss = Some(*time);
+            }
+            Record::Selection(selection) => self.selection = Some((self.now, selection.clone())),
+            Record::Tick(time) => self.now = *time,
+            Record::Packet(_)
+            | Record::HookVerdict(_)
+            | Record::RuleActed { .. }
+            | Record::Route(_)
+            | Record::FlowCounters(_)
+            | Record::DropCounter(_)
+            | Record::Probe(_) => {}
+        }
+    }
+
+    /// Records that add up to this state, less its history.
+    pub fn records(&self) -> Vec<Record> {
+        let mut records = vec![Record::Node { name: self.name.clone(), netns: self.node.id }];
+        records.extend([&self.node].into_iter().chain(self.pod_namespaces.values()).cloned().map(Record::Netns));
+        records.extend([
+            Record::Pods(self.pods.clone()),
+            Record::Services(self.services.clone()),
+            Record::Coverage(self.coverage.clone()),
+        ]);
+        records.push(Record::Api(self.api_cache.changes()));
+        records.extend(self.selection.clone().map(|(_, selection)| Record::Selection(selection)));
+        records.extend(self.snapshots.values().cloned().map(Record::Snapshot));
+        records.extend(self.last_loss.map(|time| Record::Lost { time, events: self.lost_events }));
+        records.push(Record::Tick(self.now));
+        records
+    }
+
+    fn remember_links(&mut self, old: &Netns) {
+        if self.departed_links.len() > MAX_DEPARTED_LINKS {
+            self.departed_links.clear();
+        }
+        for link in &old.links {
+            if self.netns(old.id).and_then(|netns| netns.link(link.index)).is_none() {
+                self.departed_links.insert((old.id, link.index), link.clone());
+            }
+        }
+    }
+
+    pub fn netns(&self, id: NetnsId) -> Option<&Netns> {
+        if id == self.node.id { Some(&self.node) } else { self.pod_namespaces.get(&id).map(Arc::as_ref) }
+    }
+
+    pub fn pod_namespaces(&self) -> impl Iterator<Item = NetnsId> {
+        self.pod_namespaces.keys().copied()
+    }
+
+    pub fn link(&self, netns: NetnsId, index: IfIndex) -> Option<&Link> {
+        self.netns(netns).and_then(|netns| netns.link(index)).or_else(|| self.departed_links.get(&(netns, index)))
+    }
+
+    pub fn snapshot(&self, netns: NetnsId) -> Option<&NetnsSnapshot> {
+        self.snapshots.get(&netns).map(Arc::as_ref)
+    }
+
+    /// The other end of a veth between the node and a pod.
+    pub fn far_end(&self, netns: NetnsId, index: IfIndex) -> Option<&Link> {
+        let other = if netns == self.node.id { self.pod_behind(index)?.netns? } else { self.node.id };
+        self.link(other, self.link(netns, index)?.peer?.index)
+    }
+
+    pub fn device_name(&self, netns: NetnsId, index: IfIndex) -> String {
+        self.link(netns, index).map_or_else(|| format!("if{}", index.0), |link| link.name.clone())
+    }
+
+    /// `None` for a device that the state does not have yet.
+    pub fn role(&self, netns: NetnsId, index: IfIndex) -> Option<Role> {
+        let link = self.link(netns, index)?;
+        let joins_a_pod = || match self.pod_in(netns) {
+            Some(pod) => !pod.devices.is_empty(),
+            None => netns != self.node.id || self.pod_behind(index).is_some(),
+        };
+        Some(match link.kind {
+            LinkKind::Loopback => Role::Loopback,
+            LinkKind::Bridge => Role::Bridge,
+            LinkKind::Vxlan { .. } => Role::Tunnel,
+            LinkKind::Veth if link.peer.is_some_and(|peer| peer.nsid.is_none()) => Role::Internal,
+            LinkKind::Veth if joins_a_pod() => Role::PodLink,
+            LinkKind::Veth | LinkKind::Physical | LinkKind::Other => Role::Uplink,
+        })
+    }
+
+    /// `None` for a device that the state does not have yet.
+    pub fn device_kind(&self, netns: NetnsId, index: IfIndex) -> Option<&'static str> {
+        Some(match self.role(netns, index)? {
+            Role::Loopback => "loopback",
+            Role::PodLink | Role::Internal => "veth",
+            Role::Bridge => "bridge",
+            Role::Tunnel => "VXLAN",
+            Role::Uplink if self.link(netns, index)?.kind == LinkKind::Other => "device",
+            Role::Uplink if self.pods.iter().any(|pod| pod.eni.is_some()) => "ENI",
+            Role::Uplink => "uplink",
+        })
+    }
+
+    /// Whether the node or one of its pods has this address.
+    pub fn hosts(&self, address: IpAddr) -> bool {
+        self.node.holder_of(address).is_some() || self.pod_at(address).is_some()
+    }
+
+    /// Whether the event is at a device that leads out of sight.
+    pub fn is_at_uplink(&self, event: &PacketEvent) -> bool {
+        event.netns == Some(self.node.id)
+            && event.device.and_then(|device| self.role(self.node.id, device)) == Some(Role::Uplink)
+    }
+
+    pub fn pod_in(&self, netns: NetnsId) -> Option<&Pod> {
+        self.pods.get(*self.pod_index.by_netns.get(&netns)?)
+    }
+
+    pub fn pod_behind(&self, device: IfIndex) -> Option<&Pod> {
+        self.pods.get(*self.pod_index.by_device.get(&device)?)
+    }
+
+    pub fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
+        self.pods.get(*self.pod_index.by_address.get(&address)?)
+    }
+
+    /// The name of the pod that has this address, here or on another node.
+    pub fn pod_name(&self, address: IpAddr) -> Option<&ObjectName> {
+        self.pod_at(address).and_then(|pod| pod.name.as_ref()).or_else(|| self.api_cache.holder(Kind::Pod, address))
+    }
+
+    /// By the rules and by the API. One can come twice.
+    pub fn all_services(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().chain(self.api_cache.services())
+    }
+
+    /// The same for pods, each with its addresses.
+    pub fn all_pods(&self) -> impl Iterator<Item = (&ObjectName, &[IpAddr])> {
+        let local = self.pods.iter().filter_map(|pod| Some((pod.name.as_ref()?, &pod.addresses[..])));
+        local.chain(self.api_cache.pods(None).map(|(name, pod)| (name, &pod.addresses[..])))
+    }
+
+    /// Whether kube-proxy has given the node this Service address, for IPVS to translate.
+    pub fn is_ipvs_address(&self, address: IpAddr) -> bool {
+        self.node
+            .holder_of(address)
+            .and_then(|device| self.node.link(device))
+            .is_some_and(|link| link.name == "kube-ipvs0")
+    }
+
+    pub fn service_at(&self, protocol: Protocol, endpoint: Endpoint) -> Option<&Service> {
+        let by_rules =
+            |address| self.service_index.get(&(protocol, address, endpoint.port)).map(|&at| &self.services[at]);
+        let find = |address| by_rules(address).or_else(|| self.api_cache.entry(protocol, address, endpoint.port));
+        find(Some(endpoint.address)).or_else(|| {
+            find(None).filter(|service| service.entry == ServiceEntry::NodePort && self.node.owns(endpoint.address))
+        })
+    }
+}

@@ -1,0 +1,6 @@
+#[path = "../../tracer-ebpf/compile.rs"]
+mod compile;
+
+fn main() {
+    compile::programs("podpath-ebpf", "../../tracer-ebpf");
+}

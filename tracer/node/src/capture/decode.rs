@@ -1,0 +1,249 @@
+//! Turns the kernel's events into records.
+
+use std::{net::IpAddr, sync::Arc};
+
+use bytemuck::pod_read_unaligned;
+use foldhash::HashMap;
+use nix::libc;
+use podpath_ebpf::{
+    counter::Counter,
+    event::{FirewallRuleEvent, PacketEvent as RawPacketEvent, RouteEvent, VerdictEvent, flag, hook, kind},
+    headers::{self, Headers, content, tcp},
+};
+use podpath_model::*;
+
+use super::{btf::Btf, clock};
+use crate::{kernel::Symbols, kube::Cgroups};
+
+pub enum Event {
+    Packet(Box<RawPacketEvent>),
+    Verdict(VerdictEvent),
+    Route(RouteEvent),
+    FirewallRule(FirewallRuleEvent),
+}
+
+impl Event {
+    /// Panics if the two sides disagree about a layout, which one build cannot.
+    pub fn read(bytes: &[u8]) -> Self {
+        match pod_read_unaligned(&bytes[..4]) {
+            kind::PACKET => Self::Packet(Box::new(pod_read_unaligned(bytes))),
+            kind::VERDICT => Self::Verdict(pod_read_unaligned(bytes)),
+            kind::FIREWALL_RULE => Self::FirewallRule(pod_read_unaligned(bytes)),
+            _ => Self::Route(pod_read_unaligned(bytes)),
+        }
+    }
+}
+
+pub struct Decoder {
+    reasons: HashMap<u32, Arc<str>>,
+    functions: HashMap<u64, Option<Arc<str>>>,
+    buffers: Numbering,
+    calls: Numbering,
+}
+
+/// Counts kernel addresses off, which keeps them out of the records and the records short.
+#[derive(Default)]
+struct Numbering {
+    numbers: HashMap<u64, u64>,
+    last: u64,
+}
+
+impl Numbering {
+    /// Forgetting costs the packets that are then on their way their identity at worst.
+    const CAPACITY: usize = 100_000;
+
+    fn of(&mut self, address: u64) -> u64 {
+        if self.numbers.len() >= Self::CAPACITY {
+            self.numbers.clear();
+        }
+        *self.numbers.entry(address).or_insert_with(|| {
+            self.last += 1;
+            self.last
+        })
+    }
+}
+
+impl Decoder {
+    pub fn new(btf: &Btf) -> Self {
+        let core = btf
+            .enumerators("skb_drop_reason")
+            .filter_map(|(value, name)| Some((value, name.strip_prefix("SKB_DROP_REASON_")?)));
+        let qdisc =
+            btf.enumerators("qdisc_drop_reason").filter(|(value, name)| *value > 0xffff && !name.starts_with('_'));
+        let reasons = core.chain(qdisc).map(|(value, name)| (value, name.into())).collect();
+        Self { reasons, functions: HashMap::default(), buffers: Numbering::default(), calls: Numbering::default() }
+    }
+
+    pub fn decode(&mut self, event: &Event, cgroups: &mut Cgroups) -> Option<Record> {
+        Some(match event {
+            Event::Packet(event) => Record::Packet(Arc::new(self.event(event, cgroups)?)),
+            Event::Verdict(event) => Record::HookVerdict(HookVerdict {
+                call: HookCall(self.calls.numbers.remove(&event.call)?),
+                result: match event.result {
+                    ..0 => HookResult::Drop,
+                    0 => HookResult::Taken,
+                    1.. => HookResult::Accept,
+                },
+            }),
+            Event::FirewallRule(event) => {
+                Record::RuleActed { buffer: BufferId(self.buffers.of(event.skb)), handle: event.handle.into() }
+            }
+            Event::Route(event) => Record::Route(self.route_step(event)),
+        })
+    }
+
+    fn event(&mut self, event: &RawPacketEvent, cgroups: &mut Cgroups) -> Option<PacketEvent> {
+        let has = |flag| event.flags & flag != 0;
+        let observer = if has(flag::BY_TC) { Observer::Tc } else { Observer::Tracepoint };
+        let [dst, src, device] = event.macs.map(Mac);
+        Some(PacketEvent {
+            time: clock::from_kernel(event.time),
+            buffer: BufferId(self.buffers.of(event.skb)),
+            followed: has(flag::FOLLOWED),
+            point: match event.hook {
+                hook::RECEIVE => Point::Receive(observer),
+                hook::TRANSMIT => Point::Transmit(observer),
+                hook::WRAP => Point::Encapsulate,
+                hook::UNWRAP => Point::Decapsulate,
+                hook::NETFILTER => Point::Netfilter {
+                    hook: NetfilterHook { family: (event.detail >> 8) as u8, number: event.detail as u8 },
+                    call: HookCall(self.calls.of(event.location)),
+                },
+                _ => Point::Drop(self.drop_site(event)),
+            },
+            netns: netns(event.netns),
+            device: IfIndex::new(event.ifindex),
+            packet: packet(&event.headers, event.segment_size as u16)?,
+            conntrack: tuple(&event.original).zip(tuple(&event.reply)).map(|(original, reply)| Conntrack {
+                original,
+                reply,
+                is_reply: event.conntrack_info >= 3,
+            }),
+            connection_state: match (event.original.protocol, event.conntrack_info) {
+                (0, 7) => connection_state::UNTRACKED,
+                (0, _) => connection_state::INVALID,
+                (_, 0 | 3) => connection_state::ESTABLISHED,
+                (_, 2) => connection_state::NEW,
+                _ => connection_state::RELATED,
+            },
+            ingress: IfIndex::new(event.ingress),
+            routed_to: IfIndex::new(event.routed_to),
+            mark: event.mark,
+            frame: has(flag::HAS_MACS).then_some(Frame { dst, src, device }),
+            counts: has(flag::COUNTED).then(|| counts(&event.counter)),
+            repeat: has(flag::COUNTED) && event.counter.last_was_repeat != 0,
+            sender: (event.cgroup != 0).then(|| cgroups.pod(event.cgroup)).flatten(),
+        })
+    }
+
+    fn drop_site(&mut self, event: &RawPacketEvent) -> DropSite {
+        let reason = (event.flags & flag::HAS_REASON != 0).then(|| self.reason(event.detail)).flatten();
+        DropSite {
+            // Elsewhere that byte is whatever a protocol left there.
+            tc_code: if reason.as_deref().is_none_or(|reason| reason.starts_with("TC_")) {
+                event.tc_scratch as u8
+            } else {
+                0
+            },
+            reason,
+            function: self.function(event.location),
+            other_host: event.flags & flag::OTHER_HOST != 0,
+            in_socket: event.ifindex == 0,
+        }
+    }
+
+    fn reason(&mut self, value: u32) -> Option<Arc<str>> {
+        let name = self.reasons.entry(value).or_insert_with(|| format!("{value:#x}").into());
+        (&**name != "NOT_SPECIFIED").then(|| name.clone())
+    }
+
+    fn function(&mut self, address: u64) -> Option<Arc<str>> {
+        self.functions.entry(address).or_insert_with(|| Symbols::get().function_at(address).map(Arc::from)).clone()
+    }
+
+    fn route_step(&mut self, event: &RouteEvent) -> RouteStep {
+        let gateway = Some(IpAddr::from(event.gateway)).filter(|gateway| !gateway.is_unspecified());
+        let result = match -event.error {
+            0 => LookupResult::Found(NextHop { device: IfIndex(event.device), gateway }),
+            libc::EINVAL => LookupResult::Rejected(Rejection::Blackhole),
+            libc::EHOSTUNREACH => LookupResult::Rejected(Rejection::Unreachable),
+            libc::EACCES => LookupResult::Rejected(Rejection::Prohibit),
+            _ => LookupResult::Miss,
+        };
+        RouteStep {
+            buffer: (event.skb != 0).then(|| BufferId(self.buffers.of(event.skb))),
+            netns: netns(event.netns),
+            key: RouteKey {
+                src: event.src.into(),
+                dst: event.dst.into(),
+                mark: event.mark,
+                ingress: IfIndex(event.ingress),
+            },
+            action: match event.kind {
+                kind::RULE => RouteAction::Rule { priority: event.priority },
+                _ => RouteAction::Lookup { table: TableId(event.table), result },
+            },
+        }
+    }
+}
+
+fn netns(inode: u32) -> Option<NetnsId> {
+    (inode != 0).then_some(NetnsId(inode))
+}
+
+pub fn tuple(raw: &headers::Tuple) -> Option<Tuple> {
+    Some(Tuple {
+        protocol: Protocol::from_number(raw.protocol)?,
+        src: Endpoint { address: raw.src.into(), port: raw.src_port },
+        dst: Endpoint { address: raw.dst.into(), port: raw.dst_port },
+    })
+}
+
+pub fn counts(counter: &Counter) -> Counts {
+    let seen = |flags: u8| counter.tcp_flags & u32::from(flags) != 0;
+    Counts {
+        packets: counter.packets,
+        bytes: counter.bytes,
+        retransmissions: counter.retransmissions,
+        ack: seen(tcp::ACK).then_some(counter.ack),
+        closed: seen(tcp::FIN | tcp::RST),
+    }
+}
+
+fn packet(headers: &Headers, segment_size: u16) -> Option<Packet> {
+    let has = |flag| headers.tcp_flags & flag != 0;
+    let content = match headers.content {
+        content::TCP => Content::Tcp(Segment {
+            seq: headers.seq,
+            ack: has(tcp::ACK).then_some(headers.ack),
+            syn: has(tcp::SYN),
+            fin: has(tcp::FIN),
+            rst: has(tcp::RST),
+        }),
+        content::UDP => Content::Udp,
+        content::ECHO_REQUEST => Content::EchoRequest { seq: headers.seq as u16 },
+        content::ECHO_REPLY => Content::EchoReply { seq: headers.seq as u16 },
+        _ => Content::IcmpError(IcmpError {
+            reporter: headers.reporter.into(),
+            kind: headers.icmp_type,
+            code: headers.icmp_code,
+            info: headers.ack,
+        }),
+    };
+    Some(Packet {
+        tuple: tuple(&headers.tuple)?,
+        content,
+        ip_id: headers.ip_id,
+        ttl: headers.ttl,
+        length: headers.length,
+        payload: headers.payload,
+        segment_size,
+        digest: (headers.digest != 0).then_some(headers.digest),
+        tunnel: tuple(&headers.outer).map(|outer| Tunnel {
+            src: outer.src,
+            dst: outer.dst,
+            vni: headers.vni,
+            is_quoted: headers.outer_is_quoted != 0,
+        }),
+    })
+}

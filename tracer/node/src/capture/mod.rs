@@ -1,0 +1,220 @@
+//! Loads the kernel programs, attaches them and reads their events. The only user of aya.
+
+mod btf;
+mod clock;
+mod decode;
+mod error;
+mod features;
+mod loss;
+mod maps;
+mod probes;
+mod tallies;
+
+use std::{fs, os::unix::fs::MetadataExt, sync::mpsc, thread, time::Duration};
+
+use aya::{
+    EbpfLoader,
+    maps::{MapData, RingBuf},
+};
+use aya_log::EbpfLogger;
+use nix::{
+    sys::{
+        prctl,
+        resource::{RLIM_INFINITY, Resource, setrlimit},
+    },
+    unistd::Pid,
+};
+use podpath_ebpf::layout::Layout;
+use podpath_model::{Coverage, KernelProbe, LinkKind, MissingProbe, NodeState, Record, Selection, Time};
+
+use self::{
+    btf::Btf,
+    decode::{Decoder, Event},
+    error::BTF_PATH,
+    loss::Loss,
+    maps::{Controls, Plain},
+    probes::Probes,
+    tallies::Tallies,
+};
+pub use self::{
+    clock::{clock, now},
+    error::CaptureError,
+    features::features,
+    probes::{Watched, tcx_programs},
+};
+use crate::{kernel::Symbols, kube::Cgroups};
+
+static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("BPF_PROGRAMS"));
+
+/// More than the ring buffer holds, so that a flood cannot keep one read from ending.
+const MAX_EVENTS_PER_READ: usize = 100_000;
+
+/// The kernel allocates and clears the maps in advance, so their sizes are paid for at every start.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    event_bytes: u32,
+    counters: u32,
+}
+
+impl Capacity {
+    pub const WHOLE_NODE: Self = Self { event_bytes: 8 << 20, counters: 1 << 16 };
+    pub const ONE_CONNECTION: Self = Self { event_bytes: 1 << 20, counters: 1 << 12 };
+}
+
+/// Attaching blocks for tens of milliseconds, so another thread does it.
+type Job = Box<dyn FnOnce(&mut Probes) + Send>;
+
+pub struct Capture {
+    events: RingBuf<MapData>,
+    loss: Loss,
+    controls: Controls,
+    decoder: Decoder,
+    tallies: Tallies,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    jobs: mpsc::Sender<Job>,
+    unfinished_jobs: usize,
+    /// One after each job.
+    coverage: mpsc::Receiver<Coverage>,
+}
+
+impl Capture {
+    /// Loads the programs and attaches the basic probes. They report nothing until [`Self::aim`].
+    pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
+        // The allocator would keep what starting needs resident, in huge pages that are mostly empty.
+        let _ = prctl::set_thp_disable(true);
+        log::debug!("reading the kernel's types at {:?}", now());
+        let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
+        let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
+        let has_drop_reasons = features::has_drop_reasons(&btf);
+        let layout =
+            Layout::resolve(|path| btf.bit_offset(path), has_drop_reasons).map_err(CaptureError::MissingField)?;
+        let (has_tcx, decoder) = (features::has_tcx(&btf), Decoder::new(&btf));
+        // aya reads the types twice more. Each copy is large, so it is given back before the next is made.
+        drop(btf);
+        drop(file);
+        mimalloc::collect(true);
+
+        // Linux 5.10 charges maps to this limit. If it cannot be lifted, the load says so.
+        let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+        log::debug!("creating the maps");
+        let log_level = log::max_level() as u8;
+        let mut programs = EbpfLoader::new()
+            .btf(None)
+            .map_max_entries("EVENTS", capacity.event_bytes)
+            .map_max_entries("COUNTERS", capacity.counters)
+            .map_max_entries("ADMITTED", capacity.counters / 2)
+            .override_global("LAYOUT", &Plain(layout), true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .load(PROGRAMS)
+            .map_err(|error| CaptureError::from_aya(&error))?;
+
+        let (jobs, inbox) = mpsc::channel::<Job>();
+        let (outbox, coverage) = mpsc::channel();
+        let events = maps::take(&mut programs, "EVENTS");
+        let lost = maps::take(&mut programs, "LOST");
+        let controls = Controls::new(&mut programs);
+        let tallies = Tallies::new(&mut programs);
+        let logger = EbpfLogger::init(&mut programs).expect("the log map is built in");
+        mimalloc::collect(true);
+        let kernel_types = aya::Btf::from_sys_fs().map_err(|_| CaptureError::BadBtf)?;
+        let mut probes = Probes::attach(programs, kernel_types, has_tcx, limits(has_drop_reasons))?;
+        mimalloc::collect(true);
+        let loss = Loss::new(lost, probes.drop_program());
+        thread::spawn(move || {
+            for job in inbox {
+                job(&mut probes);
+                let _ = outbox.send(probes.coverage());
+            }
+        });
+        Ok(Self { events, loss, controls, decoder, tallies, logger, jobs, unfinished_jobs: 0, coverage })
+    }
+
+    /// Points the programs at the node as it is now.
+    pub fn aim(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
+        self.controls.select(selection);
+        self.controls.set_tunnel_ports(state.node.links.iter().filter_map(|link| match link.kind {
+            LinkKind::Vxlan { port, .. } => Some(port),
+            _ => None,
+        }));
+        self.controls.set_namespaces(state.node.id, state.pod_namespaces());
+        self.submit(move |probes| probes.watch(&devices));
+    }
+
+    /// Attaches or detaches the route, netfilter and VXLAN probes.
+    pub fn set_deep(&mut self, deep: bool) {
+        self.controls.change(|settings| settings.observe_routes = deep.into());
+        self.submit(move |probes| probes.set_deep(deep));
+    }
+
+    /// Has the next packet of every flow followed.
+    pub fn follow_anew(&mut self) {
+        self.controls.change(|settings| settings.follow_anew = clock::to_kernel(now()));
+    }
+
+    /// From now on, a counter is read this soon after its event.
+    pub fn tally_after(&mut self, delay: Duration) {
+        self.tallies.delay = delay;
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.unfinished_jobs == 0
+    }
+
+    /// Reports the route lookups that this thread's sockets make.
+    pub fn observe_thread(&mut self, thread: Pid) {
+        let Ok(namespace) = fs::metadata("/proc/self/ns/pid") else { return };
+        let (major, minor) = (nix::sys::stat::major(namespace.dev()), nix::sys::stat::minor(namespace.dev()));
+        self.controls.change(|settings| {
+            // The kernel's own encoding of a device number.
+            settings.pid_namespace = [major << 20 | minor, namespace.ino()];
+            settings.probing_thread = thread.as_raw().unsigned_abs();
+        });
+    }
+
+    fn submit(&mut self, job: impl FnOnce(&mut Probes) + Send + 'static) {
+        self.jobs.send(Box::new(job)).expect("the attacher outlives the capture");
+        self.unfinished_jobs += 1;
+    }
+
+    /// Waits until everything asked for is attached.
+    pub fn settle(&mut self) -> Option<Coverage> {
+        self.coverage.iter().take(std::mem::take(&mut self.unfinished_jobs)).last()
+    }
+
+    /// Hands over what has happened since the last call, ending with a tick.
+    pub fn read(&mut self, cgroups: &mut Cgroups, sink: &mut impl FnMut(Record)) {
+        let time = now();
+        for coverage in self.coverage.try_iter() {
+            self.unfinished_jobs -= 1;
+            sink(Record::Coverage(coverage));
+        }
+        let mut is_quiet = true;
+        for _ in 0..MAX_EVENTS_PER_READ {
+            let Some(event) = self.events.next().map(|bytes| Event::read(&bytes)) else { break };
+            is_quiet = false;
+            if let Event::Packet(packet) = &event {
+                self.tallies.note(packet);
+            }
+            self.decoder.decode(&event, cgroups).map(&mut *sink);
+        }
+        if let events @ 1.. = self.tallies.read_due(time, sink) + self.loss.take(time, is_quiet) {
+            sink(Record::Lost { time: now(), events });
+        }
+        self.logger.flush();
+        // Whole milliseconds take less room in a recording.
+        sink(Record::Tick(Time(time.0 - time.0 % 1_000_000)));
+    }
+}
+
+/// What the drop probe cannot tell on this kernel.
+fn limits(has_drop_reasons: bool) -> Vec<MissingProbe> {
+    let limits = [
+        (!has_drop_reasons, KernelProbe::DropReasons, "this kernel gives none, so they are inferred from the place"),
+        (!Symbols::addresses_are_visible(), KernelProbe::DropPlaces, "kernel.kptr_restrict hides the kernel's symbols"),
+    ];
+    limits
+        .into_iter()
+        .filter(|limit| limit.0)
+        .map(|(_, probe, why)| MissingProbe { probe, why: why.to_owned() })
+        .collect()
+}

@@ -1,0 +1,77 @@
+//! Collects the counts of packets that were not followed.
+//!
+//! The kernel follows a packet whenever a counter has been quiet for its refresh interval. So one read of the counter,
+//! an interval after its last event, misses nothing, and an idle node costs no reads at all.
+
+use std::{collections::VecDeque, time::Duration};
+
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData},
+};
+use podpath_ebpf::{
+    counter::{Counter, REFRESH_INTERVAL},
+    event::{PacketEvent, flag, hook},
+};
+use podpath_model::{DropCounter, FlowCounters, Record, Time, Tuple};
+
+use super::{
+    clock, decode,
+    maps::{self, Plain},
+};
+
+/// A counter as an event gave it.
+struct Seen {
+    time: Time,
+    key: u64,
+    tuple: Tuple,
+    packets: u64,
+    is_drop: bool,
+}
+
+pub struct Tallies {
+    counters: HashMap<MapData, u64, Plain<Counter>>,
+    pub delay: Duration,
+    unread: VecDeque<Seen>,
+}
+
+impl Tallies {
+    pub fn new(programs: &mut Ebpf) -> Self {
+        let delay = Duration::from_nanos(REFRESH_INTERVAL);
+        Self { counters: maps::take(programs, "COUNTERS"), delay, unread: VecDeque::new() }
+    }
+
+    pub fn note(&mut self, event: &PacketEvent) {
+        if let Some(tuple) = decode::tuple(&event.headers.tuple).filter(|_| event.flags & flag::COUNTED != 0) {
+            self.unread.push_back(Seen {
+                time: clock::from_kernel(event.time),
+                key: event.counter_key,
+                tuple,
+                packets: event.counter.packets,
+                is_drop: event.hook == hook::DROP,
+            });
+        }
+    }
+
+    /// Returns how many of the counters had been pushed out by others.
+    pub fn read_due(&mut self, now: Time, sink: &mut impl FnMut(Record)) -> u64 {
+        let mut gone = 0;
+        while let Some(Seen { time, key, tuple, packets, is_drop }) =
+            self.unread.pop_front_if(|seen| seen.time + self.delay <= now)
+        {
+            match self.counters.get(&key, 0) {
+                Err(_) => gone += 1,
+                Ok(Plain(counter)) if counter.packets == packets => {}
+                Ok(Plain(counter)) if is_drop => {
+                    sink(Record::DropCounter(DropCounter { after: time, tuple, packets: counter.packets }))
+                }
+                Ok(Plain(counter)) => sink(Record::FlowCounters(FlowCounters {
+                    time: clock::from_kernel(counter.last_packet),
+                    tuple,
+                    counts: decode::counts(&counter),
+                })),
+            }
+        }
+        gone
+    }
+}

@@ -1,0 +1,262 @@
+//! Reads a namespace's links, addresses, neighbours, rules and routes.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    os::fd::{AsFd, AsRawFd},
+};
+
+use ipnet::IpNet;
+use netlink_packet_core::Parseable;
+use netlink_packet_route::{
+    AddressFamily,
+    address::{AddressAttribute, AddressMessage},
+    link::{LinkFlags, LinkHeader},
+    neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
+    route::{RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia},
+    rule::{self, RuleAttribute, RuleFlags, RuleMessage},
+};
+use netlink_sys::protocols::NETLINK_ROUTE;
+use nix::libc;
+use podpath_model::*;
+
+use super::{
+    NetnsHandle,
+    netlink::{Attributes, Netlink, attribute},
+};
+
+/// A routing socket. It keeps its namespace alive, so one in a pod is closed after a single read.
+pub struct Routing(pub(super) Netlink);
+
+impl Routing {
+    /// In the calling thread's namespace.
+    pub fn open() -> io::Result<Self> {
+        Netlink::open(NETLINK_ROUTE).map(Self)
+    }
+
+    pub fn read(&self, id: NetnsId) -> io::Result<Netns> {
+        let mut netns = Netns {
+            id,
+            links: self.links()?,
+            addresses: self.0.dump(libc::RTM_GETADDR, &[0; 8], address)?,
+            neighbours: self.0.dump(libc::RTM_GETNEIGH, &[0; 12], |payload| neighbour(payload)?.entry)?,
+            rules: self.0.dump(libc::RTM_GETRULE, &[0; 12], rule)?,
+            routes: self.0.dump(libc::RTM_GETROUTE, &[0; 12], route)?,
+        };
+        // Hash order would make equal states differ.
+        netns.links.sort_by_key(|link| link.index);
+        netns.neighbours.sort_by_key(|neighbour| (neighbour.device, neighbour.address));
+        Ok(netns)
+    }
+
+    pub fn links(&self) -> io::Result<Vec<Link>> {
+        // Statistics can cost a call into a card's firmware.
+        const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
+        let links_request =
+            [&[0; 16], &attribute(libc::IFLA_EXT_MASK, &RTEXT_FILTER_SKIP_STATS.to_ne_bytes())[..]].concat();
+        self.0.dump(libc::RTM_GETLINK, &links_request, link)
+    }
+
+    /// The tables are the machine's. Unlike their sysctls, this shows them in any namespace.
+    pub fn neighbour_tables(&self) -> [Option<TableUse>; 2] {
+        const NDTA_THRESH3: u16 = 4;
+        const NDTA_CONFIG: u16 = 5;
+        let usage = |payload: &[u8]| {
+            let attributes = Attributes(payload.get(4..)?);
+            let entries = *attributes.bytes(NDTA_CONFIG)?.get(4..)?.first_chunk()?;
+            let [entries, limit] =
+                [entries, attributes.array(NDTA_THRESH3)?].map(|bytes| u32::from_ne_bytes(bytes).into());
+            Some(TableUse { entries, limit })
+        };
+        [libc::AF_INET, libc::AF_INET6]
+            .map(|family| self.0.dump(libc::RTM_GETNEIGHTBL, &[family as u8, 0, 0, 0], usage).ok()?.pop())
+    }
+
+    /// This namespace's number for another, if it has one. Asking assigns none.
+    pub fn nsid_of(&self, other: &NetnsHandle) -> Option<i32> {
+        const NETNSA_NSID: u16 = 1;
+        const NETNSA_FD: u16 = 3;
+        let request = [&[0; 4], &attribute(NETNSA_FD, &other.as_fd().as_raw_fd().to_ne_bytes())[..]].concat();
+        let parse = |payload: &[u8]| Attributes(payload.get(4..)?).array(NETNSA_NSID).map(i32::from_ne_bytes);
+        self.0.get(libc::RTM_GETNSID, &request, parse).ok()?.filter(|nsid| *nsid >= 0)
+    }
+}
+
+/// Picks its few attributes by hand: the crate rejects a whole link when a newer kernel extends one that is not needed.
+fn link(payload: &[u8]) -> Option<Link> {
+    const IFLA_BRPORT_MODE: u16 = 4;
+    const IFLA_VXLAN_ID: u16 = 1;
+    const IFLA_VXLAN_PORT: u16 = 15;
+    let header = LinkHeader::parse(payload).ok()?;
+    let attributes = Attributes(payload.get(16..)?);
+    let index = |kind| attributes.array(kind).map(u32::from_ne_bytes).and_then(IfIndex::new);
+    let info = attributes.nested(libc::IFLA_LINKINFO);
+    let kind = match info.text(libc::IFLA_INFO_KIND).as_deref() {
+        None if header.flags.contains(LinkFlags::Loopback) => LinkKind::Loopback,
+        None => LinkKind::Physical,
+        Some("veth" | "netkit") => LinkKind::Veth,
+        Some("bridge") => LinkKind::Bridge,
+        Some("vxlan") => LinkKind::Vxlan {
+            port: info.nested(libc::IFLA_INFO_DATA).array(IFLA_VXLAN_PORT).map_or(0, u16::from_be_bytes),
+            vni: info.nested(libc::IFLA_INFO_DATA).array(IFLA_VXLAN_ID).map(u32::from_ne_bytes).filter(|&vni| vni != 0),
+        },
+        Some(_) => LinkKind::Other,
+    };
+    let nsid = attributes.array(libc::IFLA_LINK_NETNSID).map(i32::from_ne_bytes);
+    // Old kernels leave the peer out when its index equals the link's own.
+    let peer = Peer { nsid, index: index(libc::IFLA_LINK).unwrap_or(IfIndex(header.index)) };
+    Some(Link {
+        index: IfIndex(header.index),
+        name: attributes.text(libc::IFLA_IFNAME)?,
+        kind,
+        mac: attributes.array(libc::IFLA_ADDRESS).map(Mac),
+        up: header.flags.contains(LinkFlags::Up),
+        mtu: attributes.array(libc::IFLA_MTU).map_or(0, u32::from_ne_bytes),
+        hairpin: info.nested(libc::IFLA_INFO_SLAVE_DATA).array(IFLA_BRPORT_MODE) == Some([1]),
+        master: index(libc::IFLA_MASTER),
+        peer: (kind == LinkKind::Veth).then_some(peer),
+    })
+}
+
+fn parse<T: Parseable<[u8]>>(payload: &[u8]) -> Option<T> {
+    T::parse(payload).inspect_err(|error| log::debug!("unreadable netlink message: {error}")).ok()
+}
+
+fn address(payload: &[u8]) -> Option<LinkAddress> {
+    let message: AddressMessage = parse(payload)?;
+    let (mut local, mut peer) = (None, None);
+    for attribute in message.attributes {
+        match attribute {
+            AddressAttribute::Local(address) => local = Some(address),
+            AddressAttribute::Address(address) => peer = Some(address),
+            _ => {}
+        }
+    }
+    let address = IpNet::new(local.or(peer)?, message.header.prefix_len).ok()?;
+    Some(LinkAddress { device: IfIndex(message.header.index), address })
+}
+
+pub struct NeighbourSlot {
+    pub device: IfIndex,
+    pub address: IpAddr,
+    /// `None` while it is unresolved.
+    pub entry: Option<Neighbour>,
+}
+
+pub(super) fn neighbour(payload: &[u8]) -> Option<NeighbourSlot> {
+    let message: NeighbourMessage = parse(payload)?;
+    let (mut address, mut mac) = (None, None);
+    for attribute in message.attributes {
+        match attribute {
+            NeighbourAttribute::Destination(NeighbourAddress::Inet(v4)) => address = Some(v4.into()),
+            NeighbourAttribute::Destination(NeighbourAddress::Inet6(v6)) => address = Some(v6.into()),
+            NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes.try_into().ok().map(Mac),
+            _ => {}
+        }
+    }
+    let (device, address, state) = (IfIndex(message.header.ifindex), address?, message.header.state);
+    let permanent = state == NeighbourState::Permanent;
+    let entry = mac.filter(|_| state != NeighbourState::Noarp).map(|mac| Neighbour { device, address, mac, permanent });
+    Some(NeighbourSlot { device, address, entry })
+}
+
+/// `None` for families other than IPv4 and IPv6.
+fn everything(family: AddressFamily) -> Option<IpNet> {
+    match family {
+        AddressFamily::Inet => IpNet::new(Ipv4Addr::UNSPECIFIED.into(), 0).ok(),
+        AddressFamily::Inet6 => IpNet::new(Ipv6Addr::UNSPECIFIED.into(), 0).ok(),
+        _ => None,
+    }
+}
+
+pub(super) fn rule(payload: &[u8]) -> Option<Rule> {
+    let RuleMessage { header, attributes, .. } = parse(payload)?;
+    let (mut table, mut target, mut mark, mut mask) = (u32::from(header.table), 0, None, None);
+    let mut rule = Rule::new(0, everything(header.family)?, RuleAction::Continue);
+    (rule.has_other_selectors, rule.inverted) = (header.tos != 0, header.flags.contains(RuleFlags::Invert));
+    for attribute in attributes {
+        match attribute {
+            RuleAttribute::Priority(priority) => rule.priority = priority,
+            RuleAttribute::Source(address) => rule.src = IpNet::new(address, header.src_len).ok()?,
+            RuleAttribute::Destination(address) => rule.dst = IpNet::new(address, header.dst_len).ok(),
+            RuleAttribute::FwMark(value) => mark = Some(value),
+            RuleAttribute::FwMask(value) => mask = Some(value),
+            RuleAttribute::Iifname(name) => rule.ingress = Some(name),
+            RuleAttribute::IpProtocol(protocol) => rule.protocol = Some(protocol.into()),
+            RuleAttribute::SourcePortRange(ports) => rule.src_ports = Some(ports.start..=ports.end),
+            RuleAttribute::DestinationPortRange(ports) => rule.dst_ports = Some(ports.start..=ports.end),
+            RuleAttribute::SuppressPrefixLen(length) => rule.suppress_prefix = length.try_into().ok(),
+            RuleAttribute::Table(id) => table = id,
+            RuleAttribute::Goto(priority) => target = priority,
+            RuleAttribute::Oifname(_)
+            | RuleAttribute::UidRange(_)
+            | RuleAttribute::TunId(_)
+            | RuleAttribute::L3MDev(true) => {
+                rule.has_other_selectors = true;
+            }
+            _ => {}
+        }
+    }
+    rule.mark = (mark.is_some() || mask.is_some()).then(|| (mark.unwrap_or(0), mask.unwrap_or(u32::MAX)));
+    rule.action = match header.action {
+        rule::RuleAction::ToTable => RuleAction::Lookup(TableId(table)),
+        rule::RuleAction::Goto => RuleAction::Goto(target),
+        rule::RuleAction::Blackhole => RuleAction::Reject(Rejection::Blackhole),
+        rule::RuleAction::Unreachable => RuleAction::Reject(Rejection::Unreachable),
+        rule::RuleAction::Prohibit => RuleAction::Reject(Rejection::Prohibit),
+        _ => RuleAction::Continue,
+    };
+    Some(rule)
+}
+
+pub(super) fn route(payload: &[u8]) -> Option<Route> {
+    let RouteMessage { header, attributes, .. } = parse(payload)?;
+    // Entries of the path MTU cache are not routes.
+    if header.flags.bits() & libc::RTM_F_CLONED != 0 {
+        return None;
+    }
+    let kind = match header.kind {
+        RouteType::Unicast => RouteKind::Unicast,
+        RouteType::Local => RouteKind::Local,
+        RouteType::Throw => RouteKind::Throw,
+        RouteType::BlackHole => RouteKind::Reject(Rejection::Blackhole),
+        RouteType::Unreachable => RouteKind::Reject(Rejection::Unreachable),
+        RouteType::Prohibit => RouteKind::Reject(Rejection::Prohibit),
+        _ => return None,
+    };
+    let (table, dst) = (TableId(header.table.into()), everything(header.address_family)?);
+    let mut route = Route { table, dst, metric: 0, kind, next_hops: Vec::new() };
+    let next_hop =
+        |device, attributes: &[_]| NextHop { device: IfIndex(device), gateway: attributes.iter().find_map(gateway) };
+    for attribute in &attributes {
+        match attribute {
+            RouteAttribute::Table(id) => route.table = TableId(*id),
+            RouteAttribute::Priority(metric) => route.metric = *metric,
+            RouteAttribute::Destination(dst) => {
+                route.dst = IpNet::new(ip(dst)?, header.destination_prefix_length).ok()?
+            }
+            RouteAttribute::Oif(device) => route.next_hops = vec![next_hop(*device, &attributes)],
+            RouteAttribute::MultiPath(hops) => {
+                route.next_hops = hops.iter().map(|hop| next_hop(hop.interface_index, &hop.attributes)).collect();
+            }
+            _ => {}
+        }
+    }
+    Some(route)
+}
+
+fn gateway(attribute: &RouteAttribute) -> Option<IpAddr> {
+    match attribute {
+        RouteAttribute::Gateway(address) => ip(address),
+        RouteAttribute::Via(RouteVia::Inet6(v6)) => Some((*v6).into()),
+        _ => None,
+    }
+}
+
+fn ip(address: &RouteAddress) -> Option<IpAddr> {
+    match address {
+        RouteAddress::Inet(v4) => Some((*v4).into()),
+        RouteAddress::Inet6(v6) => Some((*v6).into()),
+        _ => None,
+    }
+}

@@ -1,0 +1,202 @@
+//! The results that libcni caches for each pod it has wired. The CNI configuration in the same files is never kept.
+
+use std::{
+    ffi::OsString,
+    io::Read,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use ipnet::IpNet;
+use podpath_model::{Eni, ObjectName, TableId};
+use serde::Deserialize;
+
+use crate::kernel::Host;
+
+pub const RESULTS_FOLDER: &str = "/var/lib/cni/results";
+/// Real ones take a few kilobytes.
+const MAX_FILE_LENGTH: u64 = 4 << 20;
+
+/// What is on record about one sandbox of a pod. It may be long gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sandbox {
+    pub id: String,
+    pub pod: Option<ObjectName>,
+    pub pod_uid: Option<String>,
+    pub netns: Option<PathBuf>,
+    pub host_devices: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+    pub eni: Option<Eni>,
+}
+
+/// The folder's files, newest first. It differs whenever they do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ResultsVersion(Vec<(Option<SystemTime>, u64, OsString)>);
+
+impl ResultsVersion {
+    pub fn read(host: &Host) -> Self {
+        let files = host.list(RESULTS_FOLDER).into_iter();
+        let mut files: Vec<_> = files.map(|(name, about)| (about.modified().ok(), about.len(), name)).collect();
+        files.sort_by(|a, b| b.cmp(a));
+        Self(files)
+    }
+}
+
+/// Newest first. A sandbox has a file for each network, loopback included; they are merged.
+pub fn sandboxes(host: &Host, version: &ResultsVersion) -> Vec<Sandbox> {
+    let mut found: Vec<Sandbox> = Vec::new();
+    for (.., name) in &version.0 {
+        let mut text = Vec::new();
+        let file = host.file(&Path::new(RESULTS_FOLDER).join(name));
+        let read = file.and_then(|file| file.take(MAX_FILE_LENGTH).read_to_end(&mut text));
+        match read.and_then(|_| Ok(parse(&text)?)) {
+            Err(error) => log::debug!("CNI result {}: {error}", name.display()),
+            Ok(new) => match found.iter_mut().find(|known| known.id == new.id && known.pod == new.pod) {
+                Some(known) => known.merge(new),
+                None => found.push(new),
+            },
+        }
+    }
+    found
+}
+
+impl Sandbox {
+    fn merge(&mut self, other: Self) {
+        self.netns = self.netns.take().or(other.netns);
+        self.eni = self.eni.or(other.eni);
+        self.host_devices.extend(other.host_devices);
+        self.addresses.extend(other.addresses);
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CacheFile {
+    #[serde(default)]
+    container_id: String,
+    netns: Option<String>,
+    cni_args: Option<Vec<(String, String)>>,
+    result: Option<CniResult>,
+}
+
+#[derive(Default, Deserialize)]
+struct CniResult {
+    interfaces: Option<Vec<Interface>>,
+    ips: Option<Vec<IpConfig>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Interface {
+    name: String,
+    mac: String,
+    sandbox: String,
+}
+
+#[derive(Deserialize)]
+struct IpConfig {
+    address: IpNet,
+}
+
+fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
+    let file: CacheFile = serde_json::from_slice(text)?;
+    let arguments = file.cni_args.unwrap_or_default();
+    let argument = |key| arguments.iter().find(|(found, _)| found == key).map(|(_, value)| value.clone());
+    let result = file.result.unwrap_or_default();
+    let interfaces = result.interfaces.unwrap_or_default();
+    let inside = interfaces.iter().find(|interface| interface.sandbox.starts_with('/'));
+    let addresses = result.ips.into_iter().flatten().map(|ip| ip.address.addr());
+    Ok(Sandbox {
+        id: file.container_id,
+        pod: argument("K8S_POD_NAMESPACE")
+            .zip(argument("K8S_POD_NAME"))
+            .map(|(namespace, name)| ObjectName::new(namespace, name)),
+        pod_uid: argument("K8S_POD_UID"),
+        // libcni has recorded the path itself only since 1.2.
+        netns: file
+            .netns
+            .filter(|path| !path.is_empty())
+            .or(inside.map(|inside| inside.sandbox.clone()))
+            .map(PathBuf::from),
+        host_devices: interfaces
+            .iter()
+            .filter(|found| found.sandbox.is_empty())
+            .map(|found| found.name.clone())
+            .collect(),
+        addresses: addresses.filter(|address| !address.is_loopback()).collect(),
+        eni: eni(&interfaces, inside),
+    })
+}
+
+/// The AWS CNI adds a made-up interface whose `sandbox` is the ENI's device number. Since v1.20 the pod's interface
+/// also has its route table in place of a MAC, which differs from the usual one on further network cards.
+fn eni(interfaces: &[Interface], inside: Option<&Interface>) -> Option<Eni> {
+    let mut made_up = interfaces.iter().filter(|interface| interface.name.starts_with("dummy"));
+    let device_number: u32 = made_up.find_map(|interface| interface.sandbox.parse().ok())?;
+    let usual = if device_number == 0 { TableId::MAIN } else { TableId(device_number.checked_add(1)?) };
+    let stated = inside.and_then(|inside| inside.mac.parse().ok()).filter(|&table| table != 0).map(TableId);
+    Some(Eni { device_number, table: stated.unwrap_or(usual) })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn aws_result(device_number: &str, pod_mac: &str) -> Vec<u8> {
+        let interfaces = json!([
+            {"name": "eni1"},
+            {"name": "eth0", "mac": pod_mac, "sandbox": "/var/run/netns/cni-1"},
+            {"name": "dummy1", "mac": "0", "sandbox": device_number},
+        ]);
+        let arguments = [["K8S_POD_NAME", "cart"], ["K8S_POD_NAMESPACE", "shop"]];
+        let result = json!({"interfaces": interfaces, "ips": [{"address": "10.0.1.21/32"}]});
+        json!({"containerId": "abc", "cniArgs": arguments, "result": result}).to_string().into_bytes()
+    }
+
+    #[test]
+    fn finds_the_eni_table_in_old_and_new_aws_results() {
+        let table = |number, mac| parse(&aws_result(number, mac)).unwrap().eni.map(|eni| eni.table.0);
+        assert_eq!(table("0", ""), Some(254));
+        assert_eq!(table("1", "02:00:00:00:00:01"), Some(2));
+        assert_eq!(table("1", "10101"), Some(10101));
+        assert_eq!(table("", ""), None, "a pod with its own security groups has no device number");
+    }
+
+    #[test]
+    fn merges_a_sandboxs_networks_and_skips_what_is_not_a_result() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join(&RESULTS_FOLDER[1..]);
+        fs::create_dir_all(folder.join("a-folder")).unwrap();
+        let loopback = json!({
+            "containerId": "abc",
+            "cniArgs": [["K8S_POD_NAME", "cart"], ["K8S_POD_NAMESPACE", "shop"]],
+            "result": {"ips": [{"address": "127.0.0.1/8"}]},
+        });
+        fs::write(folder.join("aws-cni-abc-eth0"), aws_result("1", "")).unwrap();
+        fs::write(folder.join("cni-loopback-abc-lo"), loopback.to_string()).unwrap();
+        fs::write(folder.join("half-written"), "{\"kind\":").unwrap();
+
+        let host = Host::open(Some(root.path())).unwrap();
+        let [sandbox] = &sandboxes(&host, &ResultsVersion::read(&host))[..] else { panic!("not one sandbox") };
+        assert_eq!(sandbox.pod, Some(ObjectName::new("shop", "cart")));
+        assert_eq!(sandbox.netns.as_deref(), Some(Path::new("/var/run/netns/cni-1")));
+        assert_eq!(sandbox.host_devices, ["eni1"]);
+        assert_eq!(sandbox.addresses, [IpAddr::from([10, 0, 1, 21])]);
+    }
+
+    proptest! {
+        #![proptest_config(podpath_model::seeded!())]
+
+        #[test]
+        fn any_device_number_is_read_or_ignored(number in "[0-9]{1,12}|\\PC{0,6}") {
+            let eni = parse(&aws_result(&number, "")).unwrap().eni;
+            prop_assert!(eni.is_none_or(|eni| number.parse() == Ok(eni.device_number)));
+        }
+    }
+}

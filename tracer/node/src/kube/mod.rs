@@ -1,0 +1,17 @@
+//! Pod and Service names, from what the node itself holds.
+
+mod cgroups;
+mod cni;
+mod credentials;
+mod kubelet;
+mod pods;
+mod resolver;
+mod services;
+
+pub use cgroups::Cgroups;
+pub use cni::{RESULTS_FOLDER, ResultsVersion, Sandbox, sandboxes};
+pub use credentials::credentials;
+pub use kubelet::{LOGS_FOLDER, logged_pods, pods_by_namespace, process_of};
+pub use pods::{Neighbouring, identify};
+pub use resolver::Resolver;
+pub use services::services;

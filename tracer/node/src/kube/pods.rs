@@ -1,0 +1,140 @@
+//! Decides which namespaces are this node's pods, and what they are called.
+//!
+//! A namespace behind a veth is a pod when the CNI's records say so, or when its default route leads into this node.
+//! Any other veth is an uplink, and what lies beyond it is never looked at.
+
+use std::net::IpAddr;
+
+use podpath_model::{IfIndex, Link, Netns, NetnsId, NextHop, Pod};
+
+use super::Sandbox;
+
+/// A namespace that might be a pod.
+pub struct Neighbouring<'a> {
+    pub netns: &'a Netns,
+    /// The node's number for it. Those behind a veth have one.
+    pub nsid: Option<i32>,
+}
+
+/// `sandboxes` come newest first, each with the namespace that its path opens, if any.
+pub fn identify(node: &Netns, namespaces: &[Neighbouring], sandboxes: &[(Sandbox, Option<NetnsId>)]) -> Vec<Pod> {
+    let unlocated = || sandboxes.iter().filter(|(_, netns)| netns.is_none()).map(|(sandbox, _)| sandbox);
+    let mut pods = Vec::new();
+    for &Neighbouring { netns, nsid } in namespaces {
+        let veths: Vec<_> = node.links.iter().filter(|link| nsid.is_some() && peer_nsid(link) == nsid).collect();
+        let addresses: Vec<_> = netns.reachable_addresses().collect();
+        let mut located = sandboxes.iter().filter(|(_, found)| *found == Some(netns.id)).map(|(sandbox, _)| sandbox);
+        // A dead pod's record can linger after its address has gone to another, so the address comes last.
+        let sandbox = located
+            .next()
+            .or_else(|| unlocated().find(|sandbox| veths.iter().any(|veth| sandbox.host_devices.contains(&veth.name))))
+            .or_else(|| {
+                let has_address =
+                    |sandbox: &&Sandbox| addresses.iter().any(|address| sandbox.addresses.contains(address));
+                unlocated().filter(|sandbox| sandbox.host_devices.is_empty() && !veths.is_empty()).find(has_address)
+            });
+        let is_pod = match sandbox {
+            // One whose veth leads somewhere else belongs to another node.
+            Some(_) => !veths.is_empty() || netns.links.iter().all(|link| peer_nsid(link).is_none()),
+            None => veths.iter().any(|veth| default_route_leads_in(node, veth, netns)),
+        };
+        if is_pod {
+            pods.push(Pod {
+                name: sandbox.and_then(|sandbox| sandbox.pod.clone()),
+                netns: Some(netns.id),
+                devices: veths.iter().map(|veth| veth.index).collect(),
+                addresses,
+                eni: sandbox.and_then(|sandbox| sandbox.eni),
+            });
+        }
+    }
+    // Veths that the CNI names, into namespaces that cannot be opened from here.
+    for veth in node.links.iter().filter(|link| peer_nsid(link).is_some()) {
+        if namespaces.iter().all(|known| known.nsid != peer_nsid(veth))
+            && let Some(sandbox) = unlocated().find(|sandbox| sandbox.host_devices.contains(&veth.name))
+        {
+            let (name, addresses) = (sandbox.pod.clone(), sandbox.addresses.clone());
+            pods.push(Pod { name, netns: None, devices: vec![veth.index], addresses, eni: sandbox.eni });
+        }
+    }
+    pods
+}
+
+fn peer_nsid(link: &Link) -> Option<i32> {
+    link.peer?.nsid
+}
+
+fn default_hops(netns: &Netns) -> impl Iterator<Item = &NextHop> {
+    netns.routes.iter().filter(|route| route.is_default()).flat_map(|route| &route.next_hops)
+}
+
+fn default_route_leads_in(node: &Netns, veth: &Link, other: &Netns) -> bool {
+    let far_end: Option<IfIndex> = veth.peer.map(|peer| peer.index);
+    // Calico's and AWS's gateways are link-local addresses that nobody holds.
+    let is_the_node = |gateway: IpAddr| match gateway {
+        _ if node.owns(gateway) => true,
+        IpAddr::V4(v4) => v4.is_link_local() && veth.master.is_none(),
+        IpAddr::V6(v6) => v6.is_unicast_link_local() && veth.master.is_none(),
+    };
+    default_hops(node).all(|hop| hop.device != veth.index)
+        && default_hops(other).any(|hop| Some(hop.device) == far_end && hop.gateway.is_none_or(is_the_node))
+}
+
+#[cfg(test)]
+mod tests {
+    use podpath_model::{ObjectName, testing::*};
+
+    use super::*;
+
+    fn node() -> Netns {
+        Netns {
+            links: vec![veth(2, "eth0", 0), veth(3, "eth1", 1), veth(4, "eni1", 2)],
+            addresses: vec![address(2, "10.0.1.10/24")],
+            routes: vec![route(254, "0.0.0.0/0", 2, Some("10.0.1.1"))],
+            ..Netns::default()
+        }
+    }
+
+    fn behind(id: u32, own_address: &str, gateway: Option<&str>) -> Netns {
+        Netns {
+            id: NetnsId(id),
+            links: vec![veth(PEER_INDEX, "eth0", 0)],
+            addresses: vec![address(PEER_INDEX, own_address)],
+            routes: gateway.map(|gateway| route(254, "0.0.0.0/0", PEER_INDEX, Some(gateway))).into_iter().collect(),
+            ..Netns::default()
+        }
+    }
+
+    fn sandbox(name: &str, device: &str) -> Sandbox {
+        let (pod, addresses) = (Some(ObjectName::new("shop", name)), vec![ip("10.0.1.21")]);
+        Sandbox { pod, host_devices: vec![device.to_owned()], addresses, ..Sandbox::default() }
+    }
+
+    fn labels(namespaces: &[(&Netns, Option<i32>)], sandboxes: &[(Sandbox, Option<NetnsId>)]) -> Vec<String> {
+        let namespaces: Vec<_> = namespaces.iter().map(|&(netns, nsid)| Neighbouring { netns, nsid }).collect();
+        identify(&node(), &namespaces, sandboxes).iter().map(Pod::label).collect()
+    }
+
+    #[test]
+    fn only_a_default_route_into_the_node_makes_an_unrecorded_pod() {
+        let router = behind(10, "10.0.1.1/24", Some("10.0.1.10"));
+        let elsewhere = behind(11, "10.0.3.1/24", Some("10.0.3.254"));
+        let pod = behind(12, "10.0.1.21/32", Some("169.254.1.1"));
+        assert_eq!(labels(&[(&router, Some(0)), (&elsewhere, Some(1)), (&pod, Some(2))], &[]), ["10.0.1.21"]);
+    }
+
+    #[test]
+    fn a_dead_pod_does_not_lend_its_name_with_its_address() {
+        let pod = behind(12, "10.0.1.21/32", Some("169.254.1.1"));
+        let dead = (sandbox("old", "eni0"), None);
+        assert_eq!(labels(&[(&pod, Some(2))], &[dead.clone(), (sandbox("new", "eni1"), None)]), ["shop/new"]);
+        assert_eq!(labels(&[(&pod, Some(2))], &[dead]), ["10.0.1.21"]);
+    }
+
+    #[test]
+    fn a_recorded_pod_counts_without_its_namespace_but_not_on_another_node() {
+        assert_eq!(labels(&[], &[(sandbox("cart", "eni1"), None)]), ["shop/cart"]);
+        let foreign = behind(12, "10.0.1.21/32", None);
+        assert!(labels(&[(&foreign, None)], &[(sandbox("cart", "eni9"), Some(foreign.id))]).is_empty());
+    }
+}

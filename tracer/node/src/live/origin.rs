@@ -1,0 +1,145 @@
+//! Finds the network namespace that a POD argument means.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail};
+use podpath_model::{
+    NetnsId, ObjectName,
+    spec::{NamePattern, PodSpec},
+};
+
+use super::NodeWatcher;
+use crate::{
+    kernel::{Locator, NetnsHandle},
+    kube,
+    kube::{LOGS_FOLDER, RESULTS_FOLDER, Sandbox},
+};
+
+pub enum Origin {
+    /// The node's own namespace or a pod's, and what to call it.
+    Namespace { label: String, netns: NetnsHandle },
+    /// A pod that the node knows of, and that has no network namespace.
+    NoSandbox { name: ObjectName },
+}
+
+pub fn locate(watcher: &mut NodeWatcher, spec: &PodSpec) -> Result<Origin> {
+    match spec {
+        PodSpec::Node => node(watcher, None),
+        PodSpec::Name(pattern) => by_name(watcher, pattern),
+        PodSpec::Address(address) if watcher.state().node.owns(*address) => node(watcher, None),
+        PodSpec::Address(address) => {
+            if let Some(pod) = watcher.state().pod_at(*address) {
+                return pod_origin(watcher, pod.netns, pod.label());
+            }
+            let recorded = watcher.sandboxes().find(|(sandbox, _)| sandbox.addresses.contains(address));
+            let name = recorded.and_then(|(sandbox, _)| sandbox.pod.clone());
+            named(
+                watcher,
+                name.with_context(|| format!("no pod on this node has the address {address}. {RUN_ON_ITS_NODE}"))?,
+            )
+        }
+        PodSpec::Netns(path) => {
+            let [on_host, local] = Locator::named(path);
+            let locator = if on_host.open(&watcher.host).is_ok() { on_host } else { local };
+            adopt(watcher, Sandbox::default(), locator, format!("netns:{}", path.display()))
+        }
+        PodSpec::Pid(pid) => {
+            let locator = Locator::of_process(&watcher.host.proc().join(pid.to_string()));
+            adopt(watcher, Sandbox::default(), locator, format!("pid:{pid}"))
+        }
+    }
+}
+
+const RUN_ON_ITS_NODE: &str = "Run podpath on the pod's node (kubectl get pod -o wide)";
+
+fn node(watcher: &NodeWatcher, label: Option<String>) -> Result<Origin> {
+    let netns = Locator::own().open(&watcher.host)?;
+    Ok(Origin::Namespace { label: label.unwrap_or_else(|| watcher.state().name.clone()), netns })
+}
+
+fn by_name(watcher: &mut NodeWatcher, pattern: &NamePattern) -> Result<Origin> {
+    let logged = kube::logged_pods(&watcher.host);
+    let recorded = watcher.sandboxes().map(|(sandbox, _)| sandbox).chain(&logged);
+    let names: BTreeSet<_> = recorded.filter_map(|sandbox| sandbox.pod.as_ref()).collect();
+    if let Ok(name) = pattern.pick("pod", names.clone(), "").cloned() {
+        return named(watcher, name);
+    }
+    let mut names: Vec<_> = names.into_iter().cloned().collect();
+    // A pod that is stuck early has left nothing on the node yet.
+    watcher.await_api();
+    let state = watcher.state();
+    let (here, elsewhere): (Vec<_>, Vec<_>) =
+        state.api_cache.pods(None).partition(|(_, pod)| pod.node.as_ref().is_none_or(|node| *node == state.name));
+    names.extend(here.into_iter().map(|(name, _)| name.clone()));
+    if let Some((name, pod)) = elsewhere
+        .iter()
+        .find(|(name, _)| pattern.matches(name))
+        .filter(|_| !names.iter().any(|name| pattern.matches(name)))
+    {
+        bail!(
+            "{name} runs on {}. Run podpath there, or use `kubectl podpath why`",
+            pod.node.as_deref().unwrap_or_default()
+        );
+    }
+    if names.is_empty() {
+        bail!(
+            "no pod is on record in {} or {}. Run podpath on a node; in a pod, mount the node's files at /host or \
+             give --host-root. An address, netns:NAME or pid:N needs no records",
+            watcher.host.display(RESULTS_FOLDER),
+            watcher.host.display(LOGS_FOLDER),
+        );
+    }
+    let name = pattern.pick("pod", names.iter().collect(), RUN_ON_ITS_NODE)?.clone();
+    named(watcher, name)
+}
+
+fn named(watcher: &mut NodeWatcher, name: ObjectName) -> Result<Origin> {
+    let label = name.to_string();
+    // While a sandbox is being replaced there can be two. The one with an address is the one in use.
+    let pods = watcher.state().pods.iter().filter(|pod| pod.name.as_ref() == Some(&name));
+    if let Some(pod) = pods.max_by_key(|pod| !pod.addresses.is_empty()) {
+        return pod_origin(watcher, pod.netns, label);
+    }
+    let is_this_pod = |sandbox: &Sandbox| sandbox.pod.as_ref() == Some(&name);
+    let recorded: Vec<_> = watcher.sandboxes().filter(|(sandbox, _)| is_this_pod(sandbox)).cloned().collect();
+    if let Some(netns) = recorded.iter().find_map(|(_, netns)| *netns) {
+        return pod_origin(watcher, Some(netns), label);
+    }
+    let sandboxes = kube::logged_pods(&watcher.host).into_iter().filter(is_this_pod);
+    for sandbox in sandboxes.chain(recorded.into_iter().map(|(sandbox, _)| sandbox)) {
+        if let Some(process) = sandbox.pod_uid.as_deref().and_then(|uid| kube::process_of(&watcher.host, uid)) {
+            return adopt(watcher, sandbox, Locator::of_process(&process), label);
+        }
+    }
+    Ok(Origin::NoSandbox { name })
+}
+
+fn adopt(watcher: &mut NodeWatcher, sandbox: Sandbox, locator: Locator, label: String) -> Result<Origin> {
+    let netns = locator.open(&watcher.host).map_err(|error| {
+        anyhow!("cannot open the network namespace of {label}: {error}. `ip netns list` and `lsns -t net` show those that exist")
+    })?;
+    if watcher.state().netns(netns.id).is_none() {
+        watcher.adopt(sandbox, locator)?;
+    }
+    let name = watcher.state().pod_in(netns.id).and_then(|pod| pod.name.as_ref());
+    pod_origin(watcher, Some(netns.id), name.map_or(label, ObjectName::to_string))
+}
+
+fn pod_origin(watcher: &NodeWatcher, netns: Option<NetnsId>, label: String) -> Result<Origin> {
+    if netns == Some(watcher.state().node.id) {
+        return node(watcher, Some(label));
+    }
+    if netns.is_some_and(|id| watcher.state().pod_in(id).is_none()) {
+        bail!(
+            "{label} is not wired to the network namespace that podpath runs in. {RUN_ON_ITS_NODE}; \
+             in a pod, podpath needs hostNetwork: true"
+        );
+    }
+    match netns.and_then(|id| watcher.open(id)) {
+        Some(netns) => Ok(Origin::Namespace { label, netns }),
+        None => bail!(
+            "the network namespace of {label} cannot be opened from here. In a pod, podpath needs hostPID: true, \
+             or the node's files mounted at /host"
+        ),
+    }
+}

@@ -1,0 +1,19 @@
+//! The records as a file. docs/format.md describes it, and every version that has been released must stay readable.
+
+mod codec;
+mod container;
+mod output;
+mod reader;
+mod recorder;
+pub mod redact;
+mod ring;
+
+pub use container::{Chunker, end_mark, preamble};
+pub use output::Output;
+use podpath_model::Header;
+pub use reader::{Ending, MAX_NODES, ReadError, Reader, Recording};
+pub use recorder::{Limits, Recorder};
+pub use ring::Ring;
+
+#[cfg(test)]
+mod tests;

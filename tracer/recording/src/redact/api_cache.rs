@@ -1,0 +1,60 @@
+//! Redacts what the API has said. Labels and selectors change alike, so they still match.
+
+use std::sync::Arc;
+
+use podpath_model::*;
+
+use super::Redactor;
+
+impl Redactor {
+    pub(super) fn catalog_change(&mut self, change: ApiChange) -> ApiChange {
+        match change {
+            ApiChange::Put(name, object) => {
+                ApiChange::Put(self.name(&name), self.object(Arc::unwrap_or_clone(object)).into())
+            }
+            ApiChange::Gone(kind, name) => ApiChange::Gone(kind, self.name(&name)),
+            ApiChange::Listed(kind, namespace) => {
+                ApiChange::Listed(kind, namespace.map(|namespace| self.text(&namespace)))
+            }
+            ApiChange::Asked | ApiChange::Settled => change,
+        }
+    }
+
+    fn object(&mut self, object: Object) -> Object {
+        match object {
+            Object::Node(ApiNode { addresses, is_linux }) => {
+                Object::Node(ApiNode { addresses: self.ips(addresses), is_linux })
+            }
+            Object::Pod(ApiPod { node, addresses, is_on_host_network, is_ready, waiting, labels }) => {
+                Object::Pod(ApiPod {
+                    node: node.map(|node| self.text(&node)),
+                    addresses: self.ips(addresses),
+                    labels: labels.iter().map(|(key, value)| (self.text(key), self.text(value))).collect(),
+                    is_on_host_network,
+                    is_ready,
+                    waiting,
+                })
+            }
+            Object::Service(ApiService { entries, selector }) => Object::Service(ApiService {
+                entries: entries.into_iter().map(|entry| self.service(entry)).collect(),
+                selector: selector.map(|selector| self.selector(selector)),
+            }),
+            Object::EndpointSlice(ApiSlice { service, mut endpoints }) => {
+                for ApiEndpoint { address, node, is_ready: _ } in &mut endpoints {
+                    (*address, *node) = (self.addresses.ip(*address), node.as_deref().map(|node| self.text(node)));
+                }
+                Object::EndpointSlice(ApiSlice { service: self.text(&service), endpoints })
+            }
+            Object::NetworkPolicy(ApiPolicy { pods, limits_ingress, limits_egress }) => {
+                Object::NetworkPolicy(ApiPolicy { pods: self.selector(pods), limits_ingress, limits_egress })
+            }
+        }
+    }
+
+    fn selector(&mut self, mut selector: Selector) -> Selector {
+        for Requirement { key, values, negated: _ } in &mut selector.0 {
+            values.iter_mut().flatten().chain([key]).for_each(|text| *text = self.text(text));
+        }
+        selector
+    }
+}

@@ -1,0 +1,159 @@
+//! A report to paste into a GitHub issue, with each path drawn in Mermaid.
+
+use podpath_analysis::{
+    Finding,
+    flow::Direction,
+    playback::{Report, Reported},
+};
+
+use super::{
+    about, clean, sheet,
+    stations::{PathNode, stations},
+};
+
+/// An issue can have 65,536 characters.
+const MAX_BYTES: usize = 60_000;
+
+pub fn report(report: &Report) -> String {
+    let recording = |about: &podpath_analysis::playback::About| {
+        let details: String = [about::software(about)]
+            .into_iter()
+            .chain(about::notes(about))
+            .map(|note| format!("\n  - {}", text(&note)))
+            .collect();
+        format!("- **{}**: {}{details}", text(&about.node), text(&about::extent(about)))
+    };
+    let recordings: Vec<_> = report.recordings.iter().map(recording).collect();
+    let foot = format!("### Recordings\n\n{}\n\n{}", recordings.join("\n"), text(&about::totals(report)));
+    let failures =
+        sheet::by_fault(report, false).into_iter().map(|(first, alike)| section(&first.finding, Some(first), &alike));
+    let mut sections = failures.chain(report.passed.iter().map(|finding| section(finding, None, &[])));
+    let mut page = String::new();
+    while let Some(section) = sections.next() {
+        if page.len() + section.len() + foot.len() > MAX_BYTES {
+            page += &format!("{} more do not fit an issue; `podpath report` has them all.\n\n", sections.count() + 1);
+            break;
+        }
+        page += &section;
+    }
+    page + &foot
+}
+
+fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) -> String {
+    let ends = |finding: &Finding| format!("{} → {}", text(&finding.source), text(&finding.destination));
+    let occurrence = reported.map(about::occurrence).unwrap_or_default();
+    let mut blocks = vec![
+        format!("### {}: {}", finding.verdict, ends(finding)),
+        format!("`{}` on {}: {}. {}", finding.cause.0, text(&finding.node), text(&finding.headline), text(&occurrence))
+            .trim_end()
+            .to_owned(),
+        text(&finding.summary),
+    ];
+    blocks.extend(picture(&stations(finding)));
+    let labelled =
+        |label: &str, items: Vec<String>| (!items.is_empty()).then(|| format!("**{label}:** {}", items.join("; ")));
+    blocks.extend(labelled("Backends", finding.backends.iter().map(|score| text(&score.to_string())).collect()));
+    blocks.extend(labelled("Changed", finding.changes.iter().map(|change| text(change)).collect()));
+    blocks.extend((!finding.fix.now.is_empty()).then(|| "**Now:**".to_owned()));
+    // Nothing that a line holds can end an indented block.
+    blocks.extend(
+        finding
+            .fix
+            .now
+            .iter()
+            .map(|advice| if sheet::is_command(advice) { format!("    {}", clean(advice)) } else { text(advice) }),
+    );
+    blocks.extend(labelled("For good", finding.fix.for_good.iter().map(|advice| text(advice)).collect()));
+    let more = alike.len().checked_sub(sheet::MAX_ALIKE + 1).map(|rest| format!("and {} more", rest + 1));
+    blocks.extend(labelled(
+        "Also",
+        alike.iter().take(sheet::MAX_ALIKE).map(|other| ends(&other.finding)).chain(more).collect(),
+    ));
+
+    let evidence: Vec<_> =
+        finding.evidence.iter().map(|item| format!("- *{}*: {}", sheet::basis(item.basis), text(&item.text))).collect();
+    blocks.extend(
+        (!evidence.is_empty())
+            .then(|| format!("<details><summary>Evidence</summary>\n\n{}\n\n</details>", evidence.join("\n"))),
+    );
+    blocks.join("\n\n") + "\n\n"
+}
+
+/// A row for each node that the packet crosses in each direction, so that a long path stays readable.
+fn picture(stations: &[PathNode]) -> Option<String> {
+    const PER_ROW: usize = 6;
+    let legs = stations
+        .chunk_by(|before, after| before.direction == after.direction && (before.kind != "network" || before.is_death));
+    let mut lines = vec!["```mermaid".to_owned(), "flowchart TB".to_owned()];
+    let (mut number, mut rows) = (0, 0);
+    for leg in legs {
+        let node = leg.iter().find(|station| station.kind != "pod" && !station.place.is_empty()).unwrap_or(&leg[0]);
+        let direction = if node.direction == Direction::Request { "request" } else { "reply" };
+        for (part, row) in leg.chunks(leg.len().div_ceil(leg.len().div_ceil(PER_ROW))).enumerate() {
+            let title = if part == 0 { label(&format!("{direction} on {}", node.place)) } else { " ".to_owned() };
+            lines.extend([format!("  subgraph r{rows}[\"{title}\"]"), "    direction LR".to_owned()]);
+            for (index, station) in row.iter().enumerate() {
+                let parts = [&station.kind, &station.name].into_iter().chain(&station.address).map(|part| label(part));
+                let (arrow, class) = if station.is_death { ("--x", ":::death") } else { ("-->", "") };
+                let from = if index > 0 { format!("s{} {arrow} ", number - 1) } else { String::new() };
+                lines.push(format!("    {from}s{number}[\"{}\"]{class}", parts.collect::<Vec<_>>().join("<br>")));
+                number += 1;
+            }
+            lines.push("  end".to_owned());
+            lines.extend((rows > 0).then(|| format!("  r{} --> r{rows}", rows - 1)));
+            rows += 1;
+        }
+    }
+    lines.extend(["  classDef death fill:#cf222e,stroke:#82071e,color:#fff".to_owned(), "```".to_owned()]);
+    (rows > 0).then(|| lines.join("\n"))
+}
+
+/// Mermaid reads quotes, HTML, Markdown and directives in a label, but not in a character's number.
+fn label(text: &str) -> String {
+    let escape = |character: char| {
+        if character.is_ascii_alphanumeric() || " ./,-:".contains(character) {
+            character.to_string()
+        } else {
+            format!("#{};", u32::from(character))
+        }
+    };
+    text.chars().map(escape).collect()
+}
+
+/// It shows as it is, and makes no link, mention or reference.
+fn text(text: &str) -> String {
+    let escape = |(index, character): (usize, char)| match character {
+        '@' | '#' => format!("\\{character}<!---->"),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '$' | '!' => format!("\\{character}"),
+        ' ' | '-' | '+' | '=' if index == 0 => format!("&#{};", u32::from(character)),
+        _ => character.to_string(),
+    };
+    clean(text).char_indices().map(escape).collect::<String>().replace("://", "\\://").replace("www.", "www\\.")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(podpath_model::seeded!())]
+
+        #[test]
+        fn any_name_shows_as_itself(name in "[-+=a#@`*_<>&|~$!\\[\\]()\\\\:/\\n\"]{1,20}") {
+            let (markdown, mut shown) = (text(&name), String::new());
+            for event in Parser::new_ext(&markdown, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_MATH) {
+                match event {
+                    Event::Text(text) => shown += &text,
+                    Event::InlineHtml(comment) if &*comment == "<!---->" => {}
+                    Event::Start(Tag::Paragraph) | Event::End(TagEnd::Paragraph) => {}
+                    other => prop_assert!(false, "{other:?}"),
+                }
+            }
+            prop_assert_eq!(shown, clean(&name));
+            prop_assert!(!label(&name).contains(['"', '<', '`', '%', '\n']));
+        }
+    }
+}

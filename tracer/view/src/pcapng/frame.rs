@@ -1,0 +1,130 @@
+//! A packet's headers as bytes again. What was not recorded, such as checksums and TCP's window and options, is filler.
+
+use std::net::IpAddr;
+
+use etherparse::{EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6FlowLabel, Ipv6Header, TcpHeader, UdpHeader};
+use podpath_model::{Content, Frame, Packet, Protocol, Tunnel, Tuple};
+
+/// The start of a packet, and the length of all of it.
+pub struct Rebuilt {
+    pub bytes: Vec<u8>,
+    pub length: u32,
+}
+
+impl Rebuilt {
+    fn behind(mut self, header: &[u8]) -> Self {
+        self.bytes.splice(..0, header.iter().copied());
+        Self { length: self.length.saturating_add(header.len() as u32), ..self }
+    }
+
+    fn short_length(&self) -> u16 {
+        self.length.min(65_000) as u16
+    }
+
+    fn in_udp(self, src_port: u16, dst_port: u16) -> Self {
+        let header = UdpHeader {
+            source_port: src_port,
+            destination_port: dst_port,
+            length: self.short_length() + 8,
+            checksum: 0,
+        };
+        self.behind(&header.to_bytes())
+    }
+
+    fn in_ip(self, (src, dst): (IpAddr, IpAddr), protocol: Protocol, id: u32, ttl: u8) -> Self {
+        let numbers = protocol.numbers();
+        let header = match (src, dst) {
+            (IpAddr::V4(src), IpAddr::V4(dst)) => {
+                let header =
+                    Ipv4Header::new(self.short_length(), ttl, IpNumber(numbers[0] as u8), src.octets(), dst.octets());
+                let mut header = Ipv4Header { identification: id as u16, ..header.expect("the length is capped") };
+                header.header_checksum = header.calc_header_checksum();
+                header.to_bytes().to_vec()
+            }
+            _ => {
+                let [source, destination] = [src, dst].map(|address| match address {
+                    IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+                    IpAddr::V6(v6) => v6.octets(),
+                });
+                let flow_label = Ipv6FlowLabel::try_new(id).unwrap_or_default();
+                let next_header = IpNumber(numbers[numbers.len() - 1] as u8);
+                Ipv6Header {
+                    traffic_class: 0,
+                    flow_label,
+                    payload_length: self.short_length(),
+                    next_header,
+                    hop_limit: ttl,
+                    source,
+                    destination,
+                }
+                .to_bytes()
+                .to_vec()
+            }
+        };
+        self.behind(&header)
+    }
+
+    fn in_ethernet(self, frame: Option<Frame>) -> Self {
+        let ether_type = if self.bytes[0] >> 4 == 6 { EtherType::IPV6 } else { EtherType::IPV4 };
+        let (source, destination) = frame.map(|frame| (frame.src.0, frame.dst.0)).unwrap_or_default();
+        self.behind(&Ethernet2Header { source, destination, ether_type }.to_bytes())
+    }
+
+    fn in_tunnel(self, Tunnel { src, dst, vni, .. }: Tunnel) -> Self {
+        let vxlan = [[8, 0, 0, 0], (vni << 8).to_be_bytes()];
+        self.in_ethernet(None).behind(vxlan.as_flattened()).in_udp(src.port, dst.port).in_ip(
+            (src.address, dst.address),
+            Protocol::Udp,
+            0,
+            64,
+        )
+    }
+}
+
+pub fn rebuild(packet: &Packet, frame: Option<Frame>) -> Rebuilt {
+    let Packet { tuple, content, ip_id, ttl, payload, tunnel, .. } = *packet;
+    let inner = match content {
+        Content::IcmpError(error) => {
+            let asked = tuple.reversed();
+            let kind = match asked.protocol {
+                Protocol::Tcp => Content::Tcp(Default::default()),
+                Protocol::Udp => Content::Udp,
+                Protocol::Icmp => Content::EchoRequest { seq: 0 },
+            };
+            let mut quote =
+                transport(asked, kind, 0).in_ip((asked.src.address, asked.dst.address), asked.protocol, 0, 64);
+            if let Some(outer) = tunnel.filter(|outer| outer.is_quoted) {
+                quote = quote.in_tunnel(Tunnel { src: outer.dst, dst: outer.src, ..outer });
+            }
+            let to = if packet.rejects_tunnel() { packet.wire_ends().1 } else { tuple.dst.address };
+            quote.behind([[error.kind, error.code, 0, 0], error.info.to_be_bytes()].as_flattened()).in_ip(
+                (error.reporter, to),
+                Protocol::Icmp,
+                ip_id,
+                ttl,
+            )
+        }
+        _ => {
+            transport(tuple, content, payload).in_ip((tuple.src.address, tuple.dst.address), tuple.protocol, ip_id, ttl)
+        }
+    };
+    tunnel.into_iter().filter(|outer| !outer.is_quoted).fold(inner, Rebuilt::in_tunnel).in_ethernet(frame)
+}
+
+fn transport(Tuple { src, dst, .. }: Tuple, content: Content, payload: u32) -> Rebuilt {
+    let data = Rebuilt { bytes: Vec::new(), length: payload };
+    let echo = |[v4, v6]: [u8; 2], seq: u16| {
+        [[if src.address.is_ipv4() { v4 } else { v6 }, 0], [0, 0], src.port.to_be_bytes(), seq.to_be_bytes()].concat()
+    };
+    match content {
+        Content::Tcp(segment) => {
+            let mut header = TcpHeader::new(src.port, dst.port, segment.seq, u16::MAX);
+            (header.syn, header.fin, header.rst) = (segment.syn, segment.fin, segment.rst);
+            (header.ack, header.acknowledgment_number) = (segment.ack.is_some(), segment.ack.unwrap_or(0));
+            data.behind(&header.to_bytes())
+        }
+        Content::EchoRequest { seq } => data.behind(&echo([8, 128], seq)),
+        Content::EchoReply { seq } => data.behind(&echo([0, 129], seq)),
+        Content::Udp | Content::IcmpError(_) => data.in_udp(src.port, dst.port),
+    }
+}

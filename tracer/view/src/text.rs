@@ -1,0 +1,116 @@
+//! Findings as text. It carries colour codes, which the output stream strips where they are not wanted.
+
+use anstyle::{AnsiColor, Style};
+use podpath_analysis::{
+    Finding, Verdict,
+    playback::{About, Report},
+};
+use podpath_model::Feature;
+
+use super::{
+    about, clean,
+    sheet::{self, Line, Tone},
+};
+
+/// `verbose` adds every netfilter hook, the pod's own routing, and the evidence.
+pub fn page(finding: &Finding, width: usize, verbose: bool) -> String {
+    join([body(finding, width, verbose), vec![notes(finding, width)]].concat())
+}
+
+/// Checks that passed take a line each, and a cause that has been explained is not explained again.
+pub fn list(findings: &[Finding], kernel: Option<&[Feature]>, width: usize, verbose: bool) -> String {
+    let feature = |feature: &Feature| {
+        let (tone, mark) = if feature.available { (Tone::Good, "yes") } else { (Tone::Doubtful, "no ") };
+        vec![
+            (tone, mark.to_owned()),
+            (Tone::Plain, format!("  {:16}", feature.name)),
+            (Tone::Faint, format!("for {}", feature.needed_for)),
+        ]
+    };
+    let mut sections = vec![kernel.unwrap_or_default().iter().map(feature).collect()];
+    for (index, finding) in findings.iter().enumerate() {
+        let is_told = findings[..index].iter().any(|earlier| sheet::is_same_fault(earlier, finding));
+        let is_brief = (is_told || finding.verdict == Verdict::Delivered) && !verbose;
+        sections.extend(if is_brief { vec![vec![sheet::title(finding)]] } else { body(finding, width, verbose) });
+    }
+    sections.push(match findings.last() {
+        Some(last) => notes(last, width),
+        None => vec![vec![(Tone::Plain, "The node's state shows no fault.".to_owned())]],
+    });
+    join(sections)
+}
+
+pub fn report(report: &Report, width: usize, verbose: bool) -> String {
+    let recording = |about: &About| {
+        let indented = |text: String| {
+            sheet::wrap(&text, width.saturating_sub(2)).into_iter().map(|line| vec![(Tone::Faint, format!("  {line}"))])
+        };
+        let first = vec![
+            (Tone::Strong, clean(&about.node).into_owned()),
+            (Tone::Plain, format!("  {}", clean(&about::extent(about)))),
+        ];
+        [first].into_iter().chain([about::software(about)].into_iter().chain(about::notes(about)).flat_map(indented))
+    };
+    let mut sections = vec![report.recordings.iter().flat_map(recording).collect()];
+    for (first, alike) in sheet::by_fault(report, verbose) {
+        let mut told = body(&first.finding, width, verbose);
+        told[0].push(vec![(Tone::Faint, about::occurrence(first))]);
+        sections.extend(told);
+        let also = alike
+            .iter()
+            .take(sheet::MAX_ALIKE)
+            .map(|other| format!("{} -> {}", other.finding.source, other.finding.destination));
+        let more = alike.len().checked_sub(sheet::MAX_ALIKE + 1).map(|rest| format!("and {} more", rest + 1));
+        sections.push(sheet::labelled("Also", also.chain(more).map(|text| clean(&text).into_owned()).collect()));
+    }
+    sections.extend(report.passed.iter().flat_map(|finding| body(finding, width, verbose)));
+    sections.push(vec![vec![(Tone::Plain, about::totals(report))]]);
+    join(sections)
+}
+
+fn body(finding: &Finding, width: usize, verbose: bool) -> Vec<Vec<Line>> {
+    let evidence = if verbose { sheet::evidence(finding, width) } else { Vec::new() };
+    vec![
+        vec![sheet::title(finding)],
+        sheet::path(finding, verbose),
+        sheet::summary(finding, width),
+        sheet::fix(finding, width),
+        evidence,
+    ]
+}
+
+fn notes(finding: &Finding, width: usize) -> Vec<Line> {
+    let notes = sheet::coverage_notes(&finding.missing_probes, finding.lost_events);
+    notes.iter().flat_map(|note| sheet::wrap(note, width)).map(|note| vec![(Tone::Faint, note)]).collect()
+}
+
+fn join(sections: Vec<Vec<Line>>) -> String {
+    let paint_all = |section: &Vec<Line>| section.iter().map(paint).collect::<Vec<_>>().join("\n");
+    sections.iter().filter(|section| !section.is_empty()).map(paint_all).collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn line(finding: &Finding) -> String {
+    let mut line = sheet::title(finding);
+    line.pop();
+    line.push((Tone::Plain, format!("  {}  [{}]  {}", finding.protocol, finding.cause.0, clean(&finding.summary))));
+    line.extend(finding.backends.iter().map(|score| (Tone::Plain, format!("  {score}."))));
+    line.extend(finding.changes.iter().map(|change| (Tone::Plain, format!("  Changed: {}.", clean(change)))));
+    line.extend((finding.lost_events > 0).then(|| (Tone::Faint, format!("  ({} events lost)", finding.lost_events))));
+    paint(&line)
+}
+
+fn paint(line: &Line) -> String {
+    let paint = |(tone, text): &(Tone, String)| {
+        let style = match tone {
+            Tone::Plain => Style::new(),
+            Tone::Faint => Style::new().dimmed(),
+            Tone::Strong => Style::new().bold(),
+            Tone::Selected => Style::new().invert(),
+            Tone::Good => AnsiColor::Green.on_default().bold(),
+            Tone::Doubtful => AnsiColor::Magenta.on_default().bold(),
+            Tone::Bad => AnsiColor::Red.on_default().bold(),
+        };
+        format!("{style}{text}{style:#}")
+    };
+    line.iter().map(paint).collect()
+}

@@ -1,0 +1,63 @@
+//! The selected flow's finding: in brief below the table, and whole on its own tab.
+
+use podpath_analysis::{Finding, counted};
+
+use super::{grid, listing::Totals, picture::Picture};
+use crate::{
+    clean, sheet,
+    sheet::{Line, Tone},
+    stations::stations,
+};
+
+/// A rule across the screen, with the verdict in it.
+pub fn title(finding: &Finding, width: usize) -> Line {
+    let line =
+        [vec![(Tone::Faint, "── ".to_owned())], sheet::title(finding), vec![(Tone::Plain, " ".to_owned())]].concat();
+    grid::spread(line, "─", Vec::new(), width)
+}
+
+/// All of the row's figures, since a narrow table leaves some out.
+fn figures(finding: &Finding, totals: &Totals) -> Line {
+    let parts = [
+        (totals.flows > 1).then(|| format!("one of {}", totals.flows)),
+        finding.backend.as_ref().map(|backend| format!("backend {}", clean(backend))),
+        Some(counted(totals.packets.try_into().unwrap_or(u32::MAX), "packet")),
+        Some(format!("{}B", grid::number(totals.bytes))),
+        (totals.retransmissions > 0).then(|| format!("{} resent", totals.retransmissions)),
+        totals.handshake().map(|time| format!("setup {}", grid::duration(time))),
+    ];
+    vec![(Tone::Faint, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "))]
+}
+
+/// As much as fits: the summary and where the packet died before the fix, and the rest of the picture last.
+pub fn brief(finding: &Finding, totals: &Totals, width: usize, height: usize) -> Vec<Line> {
+    let (stations, summary, fix) = (stations(finding), sheet::summary(finding, width), sheet::fix(finding, width));
+    let picture = |with_notes| Picture { width, with_notes, selected_hop: None }.draw(&stations);
+    let (rich, plain) = (picture(true), picture(false));
+    let mut ways = stations.chunk_by(|before, after| before.direction == after.direction);
+    let fatal = plain
+        .get(ways.position(|way| way.iter().any(|station| station.is_death)).unwrap_or(0))
+        .cloned()
+        .unwrap_or_default();
+    let layout = |picture: Vec<Line>| {
+        let sections = [vec![figures(finding, totals)], picture, summary.clone(), fix.clone()];
+        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join(&Vec::new())
+    };
+    let options = [layout(rich.join(&Vec::new())), layout(plain.concat()), layout(fatal.clone())];
+    let tight = || [vec![figures(finding, totals)], fatal, vec![Vec::new()], summary.clone(), fix.clone()].concat();
+    options.into_iter().find(|lines| lines.len() <= height).unwrap_or_else(tight)
+}
+
+pub fn whole(finding: &Finding, width: usize) -> Vec<Line> {
+    let cause = vec![(Tone::Faint, format!("cause {}, on {}", finding.cause.0, clean(&finding.node)))];
+    let notes = sheet::coverage_notes(&finding.missing_probes, finding.lost_events);
+    let notes = notes.iter().flat_map(|note| sheet::wrap(note, width)).map(|note| vec![(Tone::Faint, note)]).collect();
+    let sections = [
+        vec![cause],
+        sheet::summary(finding, width),
+        sheet::fix(finding, width),
+        sheet::evidence(finding, width),
+        notes,
+    ];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join(&Vec::new())
+}
