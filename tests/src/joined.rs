@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{pattern, podpath::Tracer, recordings, traffic::Traffic};
+use crate::{fixtures, pattern, podpath::Tracer, recordings, traffic::Traffic};
 
 /// More than podpath wants the far recording to reach beyond a packet.
 const MARGIN: Duration = Duration::from_millis(400);
@@ -42,9 +42,8 @@ impl Joined {
         thread::sleep(MARGIN);
         let [n1, n2] = [near.finish_recording()?, far.finish_recording()?];
         let skewed = recordings::with_skew(&n2)?;
-        for (files, expected) in
-            [([&*n1, &n2], &self.expect), ([&skewed, &n1], self.with_skew.as_ref().unwrap_or(&self.expect))]
-        {
+        let with_skew = self.with_skew.as_ref().unwrap_or(&self.expect);
+        for (kind, files, expected) in [("joined", [&*n1, &n2], &self.expect), ("skewed", [&skewed, &n1], with_skew)] {
             let report = recordings::report(&files)?;
             let findings = recordings::list(&report, "findings");
             let shown = || {
@@ -55,8 +54,11 @@ impl Joined {
             };
             ensure!(findings.len() == expected.len(), shown());
             pattern::check(&json!(expected), &report["findings"]).with_context(shown)?;
-            pattern::check(&json!(self.flows), &report["flows"]).with_context(|| report["flows"].to_string())?;
+            if !self.flows.is_empty() {
+                pattern::check(&json!(self.flows), &report["flows"]).with_context(|| report["flows"].to_string())?;
+            }
             recordings::must_survive_redaction(&files, &report)?;
+            fixtures::keep(kind, &files)?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 mod bench;
 mod checks;
 mod datapath;
+mod fixtures;
 mod joined;
 mod kubernetes;
 mod lab;
@@ -56,6 +57,9 @@ struct Settings {
     /// The folder with podpath.tar and busybox.tar, for the test with real kubelets
     #[arg(long)]
     images: Option<PathBuf>,
+    /// Keep the recordings and their findings in this folder, and run only the tests that make some
+    #[arg(long)]
+    fixtures: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -105,10 +109,16 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
     for name in Scenario::names()? {
         let scenario = Scenario::load(&name)?;
         let is_skipped = scenario.extended && settings().basic || scenario.host_only && in_vm;
-        trials.push(trial(format!("scenario::{name}"), move || scenario.run()).with_ignored_flag(is_skipped));
+        trials.push(trial(format!("scenario::{name}"), move || scenario.run(&name)).with_ignored_flag(is_skipped));
     }
     for &(name, needs, check) in checks::ALL {
-        let trial = trial(format!("check::{name}"), check);
+        if settings().fixtures.is_some() && !checks::WITH_FIXTURES.contains(&name) {
+            continue;
+        }
+        let trial = trial(format!("check::{name}"), move || {
+            fixtures::name_after(name);
+            check()
+        });
         match needs {
             Needs::Nothing => trials.push(trial),
             Needs::Extended => trials.push(trial.with_ignored_flag(settings().basic)),

@@ -17,7 +17,7 @@ use nix::{
 };
 use serde_json::Value;
 
-use crate::{lab, namespace::Namespace, pattern, recordings, settings};
+use crate::{fixtures, lab, namespace::Namespace, pattern, recordings, settings};
 
 /// Only a test that is failing waits this long.
 const LIMIT: Duration = Duration::from_secs(90);
@@ -109,11 +109,21 @@ impl Outcome {
     }
 }
 
-/// Its recording must give the same.
 pub fn why(node: &str, arguments: &str) -> Result<Value> {
+    answer_and_replay(node, "why", arguments)
+}
+
+pub fn doctor(node: &str) -> Result<Value> {
+    answer_and_replay(node, "doctor", "")
+}
+
+/// Runs a command that answers once, and checks that its recording gives the same answer.
+fn answer_and_replay(node: &str, subcommand: &'static str, arguments: &str) -> Result<Value> {
     let path = recordings::new_path();
-    let answer = run(node, command(node, &format!("why {arguments} --format json -o")).arg(&path))?.finding()?;
+    let mut command = command(node, &format!("{subcommand} {arguments} --format json -o"));
+    let answer = run(node, command.arg(&path))?.finding()?;
     recordings::must_replay(&path, answer["findings"].as_array().map_or(std::slice::from_ref(&answer), Vec::as_slice))?;
+    fixtures::keep(subcommand, &[&path])?;
     Ok(answer)
 }
 
@@ -168,7 +178,7 @@ impl Tracer {
 
     pub fn finish_recording(self) -> Result<PathBuf> {
         let path = self.recording.clone().context("it does not record")?;
-        self.finish().map(|_| path)
+        self.stop().map(|_| path)
     }
 
     /// Waits until it ends by itself, and returns its exit status and its notices.
@@ -212,7 +222,16 @@ impl Tracer {
     }
 
     /// Interrupts it, and returns all its findings.
-    pub fn finish(mut self) -> Result<Vec<Value>> {
+    pub fn finish(self) -> Result<Vec<Value>> {
+        let recording = self.recording.clone();
+        let findings = self.stop()?;
+        if let Some(path) = recording {
+            fixtures::keep("live", &[&path])?;
+        }
+        Ok(findings)
+    }
+
+    fn stop(mut self) -> Result<Vec<Value>> {
         self.signal(Signal::SIGINT)?;
         let status = self.child.wait()?;
         let notices = self.notices.take().and_then(|reader| reader.join().ok()).unwrap_or_default();

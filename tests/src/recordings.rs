@@ -2,14 +2,14 @@
 
 use std::{
     fs,
-    io::Read,
+    io::{Read, Write},
     path::{Path, PathBuf},
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
 };
 
 use anyhow::{Context, Result, ensure};
-use flate2::read::MultiGzDecoder;
+use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use serde_json::{Value, json};
 
 use crate::{pattern, podpath::Outcome, settings};
@@ -122,17 +122,32 @@ pub fn must_survive_redaction(files: &[&Path], before: &Value) -> Result<()> {
     Ok(())
 }
 
-/// A copy, unpacked, as from another machine whose clocks are minutes off.
-pub fn with_skew(path: &Path) -> Result<PathBuf> {
-    const SKEW: u64 = 437_000_000_000;
+/// Copies a recording, and lets `edit` change the copy's header.
+pub fn copy_edited(path: &Path, copy: &Path, edit: impl FnOnce(&mut Value) -> Result<()>) -> Result<()> {
     let bytes = unpack(path)?;
     let [magic, header, blocks] = bytes.splitn(3, |&byte| byte == b'\n').collect::<Vec<_>>()[..] else {
-        anyhow::bail!("it has no header")
+        anyhow::bail!("the recording has no header")
     };
     let mut header: Value = serde_json::from_slice(header)?;
-    let read = |field: &str| header["clock"][field].as_u64().context("it has no clock");
-    header["clock"] = json!({"unix_nanoseconds": read("unix_nanoseconds")? - SKEW, "uptime_nanoseconds": read("uptime_nanoseconds")? + SKEW, "boot": 1});
+    edit(&mut header)?;
+    let mut packer = GzEncoder::new(fs::File::create(copy)?, Compression::best());
+    packer.write_all(&[magic, header.to_string().as_bytes(), blocks].join(&b'\n'))?;
+    packer.finish()?;
+    Ok(())
+}
+
+/// Makes a copy that seems to come from another machine, whose clocks are minutes off.
+pub fn with_skew(path: &Path) -> Result<PathBuf> {
+    const SKEW_NANOSECONDS: u64 = 437_000_000_000;
     let copy = new_path();
-    fs::write(&copy, [magic, header.to_string().as_bytes(), blocks].join(&b'\n'))?;
+    copy_edited(path, &copy, |header| {
+        let read = |field: &str| header["clock"][field].as_u64().context("the header has no clock");
+        header["clock"] = json!({
+            "unix_nanoseconds": read("unix_nanoseconds")? - SKEW_NANOSECONDS,
+            "uptime_nanoseconds": read("uptime_nanoseconds")? + SKEW_NANOSECONDS,
+            "boot": 1,
+        });
+        Ok(())
+    })?;
     Ok(copy)
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::{
+    fixtures,
     joined::Joined,
     lab::{self, Lab},
     namespace::Namespace,
@@ -61,7 +62,7 @@ pub struct Scenario {
     /// It is skipped on the kernels that get only the basic tests.
     #[serde(default)]
     pub extended: bool,
-    /// It is too slow to emulate.
+    /// It is too slow to emulate, or needs a kernel module that the VMs lack.
     #[serde(default)]
     pub host_only: bool,
     /// Running the command that the first `why` suggests mends what the fault broke.
@@ -151,12 +152,13 @@ impl Scenario {
         Ok(lab)
     }
 
-    pub fn run(&self) -> Result<()> {
+    pub fn run(&self, name: &str) -> Result<()> {
         ensure!(
             !self.why.is_empty() || !self.live.is_empty() || !self.joined.is_empty() || !self.case.is_empty(),
             "the scenario checks nothing"
         );
         let _lab = self.stage()?;
+        fixtures::name_after(name);
         let findings = self
             .why
             .iter()
@@ -166,6 +168,7 @@ impl Scenario {
         self.joined.iter().try_for_each(Joined::check)?;
         self.doctor.as_deref().map(check_doctor).transpose()?;
         for (index, case) in self.case.iter().enumerate() {
+            fixtures::name_after(&format!("{name}.case-{:02}", index + 1));
             case.check().with_context(|| format!("case {}", index + 1))?;
         }
         if self.fix_mends {
@@ -205,7 +208,7 @@ fn apply(scripts: &Scripts) -> Result<()> {
 }
 
 fn check_doctor(expected: &[Value]) -> Result<()> {
-    let report = podpath::run(NODE, &mut podpath::command(NODE, "doctor --format json"))?.finding()?;
+    let report = podpath::doctor(NODE)?;
     let is_all = report["findings"].as_array().is_some_and(|findings| findings.len() == expected.len());
     ensure!(
         is_all && pattern::check(&expected.into(), &report["findings"]).is_ok(),

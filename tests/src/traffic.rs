@@ -8,8 +8,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    errno::Errno,
+    sys::socket::{setsockopt, sockopt::UdpGsoSegment},
+};
 use serde::Deserialize;
 use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
@@ -81,8 +84,13 @@ impl Traffic {
         self.send(GENEROUS).with_context(|| format!("{self:?} should work"))
     }
 
+    /// Only a failure of the network counts. A mistake in the test, such as a misspelt namespace, is an error.
     pub fn must_fail(&self) -> Result<()> {
-        self.send(BRIEF).err().map(drop).ok_or_else(|| anyhow!("{self:?} should fail"))
+        match self.send(BRIEF) {
+            Ok(()) => bail!("{self:?} should fail"),
+            Err(error) if is_network_failure(&error) => Ok(()),
+            Err(error) => Err(error.context(format!("{self:?} failed, but not because of the network"))),
+        }
     }
 
     pub fn works_now(&self) -> bool {
@@ -135,6 +143,29 @@ impl Traffic {
     }
 }
 
+fn is_network_failure(error: &anyhow::Error) -> bool {
+    const ERRORS: [Errno; 10] = [
+        // A read or write has timed out.
+        Errno::EAGAIN,
+        Errno::ECONNREFUSED,
+        Errno::ECONNRESET,
+        Errno::EHOSTUNREACH,
+        Errno::ENETUNREACH,
+        Errno::EMSGSIZE,
+        // A prohibit route, or ICMPv6's "administratively prohibited".
+        Errno::EACCES,
+        // The sender's own firewall has dropped a datagram.
+        Errno::EPERM,
+        // No source address or port is free.
+        Errno::EADDRNOTAVAIL,
+        // The neighbour table is full.
+        Errno::ENOBUFS,
+    ];
+    let Some(error) = error.downcast_ref::<io::Error>() else { return false };
+    error.kind() == io::ErrorKind::TimedOut
+        || error.raw_os_error().is_some_and(|number| ERRORS.contains(&Errno::from_raw(number)))
+}
+
 fn connect(target: SocketAddr, timeout: Duration) -> Result<TcpStream> {
     let stream = TcpStream::connect_timeout(&target, timeout)?;
     stream.set_read_timeout(Some(timeout))?;
@@ -184,4 +215,23 @@ fn ping(target: SocketAddr, timeout: Duration) -> Result<()> {
         ensure!(socket.read(&mut packet)? > reply_at, "a short ICMP packet came back");
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_namespace_is_not_a_network_failure() {
+        let traffic: Traffic = "no-such-pod tcp 192.0.2.1:80".parse().unwrap();
+        let message = format!("{:#}", traffic.must_fail().unwrap_err());
+        assert!(message.contains("the lab has no namespace no-such-pod"), "{message}");
+    }
+
+    #[test]
+    fn only_the_errors_of_a_network_count() {
+        let counts = |errno: Errno| is_network_failure(&io::Error::from(errno).into());
+        assert!([Errno::ETIMEDOUT, Errno::ECONNREFUSED, Errno::EAGAIN].into_iter().all(counts));
+        assert!(![Errno::EINVAL, Errno::EMFILE, Errno::EAFNOSUPPORT].into_iter().any(counts));
+    }
 }

@@ -14,6 +14,9 @@ use crate::{Binaries, setup::find_program};
 /// The guest prints this and the tests' exit status last.
 pub const STATUS_MARK: &str = "lab exit status: ";
 
+/// A guest that is booted with `export=PORT` writes this folder to that serial port, as a tar archive.
+pub const EXPORTED_FOLDER: &str = "/export";
+
 const TOOLS: [&str; 12] = [
     "conntrack",
     "ipset",
@@ -36,7 +39,8 @@ const ALIASES: [(&str, &[&str]); 3] = [
 /// What iptables and nft open as they run.
 const DATA: [&str; 2] = ["/usr/lib/x86_64-linux-gnu/xtables", "/etc/protocols"];
 
-pub fn build(shell: &Shell, binaries: &Binaries, filter: Option<&str>, scratch: &Path) -> Result<PathBuf> {
+/// `arguments` are the lab's, one on each line.
+pub fn build(shell: &Shell, binaries: &Binaries, arguments: &str, scratch: &Path) -> Result<PathBuf> {
     let root = scratch.join("root");
     fs::create_dir_all(root.join("bin"))?;
     let tools = TOOLS.iter().map(|name| find_program(name).with_context(|| format!("{name} is missing")));
@@ -59,7 +63,7 @@ pub fn build(shell: &Shell, binaries: &Binaries, filter: Option<&str>, scratch: 
     for (program, names) in ALIASES {
         names.iter().try_for_each(|name| symlink(program, bin.join(name)))?;
     }
-    pack(shell, &root, &tests(filter.unwrap_or_default()))
+    pack(shell, &root, arguments)
 }
 
 pub fn tests(filter: &str) -> String {
@@ -108,6 +112,10 @@ ulimit -n 16384
     podpath-lab --podpath /bin/podpath --data /lab --in-vm $lab_options "$@"
     echo "{STATUS_MARK}$?"
 }} > "/dev/$results" 2>&1
+if [ "$export" ]; then
+    mkdir -p {EXPORTED_FOLDER}
+    {{ stty raw <&1; tar -c -C {EXPORTED_FOLDER} .; }} > "/dev/$export"
+fi
 poweroff -f
 "#
     )

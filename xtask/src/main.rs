@@ -3,6 +3,7 @@
 mod bench;
 mod debian;
 mod dist;
+mod fixtures;
 mod fuzz;
 mod guest;
 mod initramfs;
@@ -64,17 +65,45 @@ enum Task {
     Test,
     /// Run the lab's tests on this machine's kernel
     Lab {
+        #[command(flatten)]
+        prebuilt: Prebuilt,
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
     /// Run the lab's tests on other kernels, in QEMU
     Vm {
+        #[command(flatten)]
+        prebuilt: Prebuilt,
         /// [default: all]
         kernels: Vec<Series>,
         /// Run only the tests whose names contain this
         #[arg(long)]
         filter: Option<String>,
     },
+    /// Record the lab's tests into tests/fixtures, on this kernel and on 6.12
+    Fixtures {
+        #[command(flatten)]
+        prebuilt: Prebuilt,
+        #[command(flatten)]
+        options: fixtures::Options,
+    },
+}
+
+#[derive(clap::Args)]
+struct Prebuilt {
+    /// Build nothing, and take podpath and podpath-lab from this folder, such as target/debug
+    #[arg(long, value_name = "FOLDER")]
+    binaries: Option<PathBuf>,
+}
+
+impl Prebuilt {
+    fn or_build(self, shell: &Shell) -> Result<Binaries> {
+        let Some(folder) = self.binaries else { return Binaries::build(shell) };
+        setup::packages(shell, setup::LAB_PACKAGES)?;
+        let folder = std::path::absolute(folder)?;
+        let target_dir = shell.current_dir().join("target");
+        Ok(Binaries { podpath: folder.join("podpath"), lab: folder.join("podpath-lab"), target_dir })
+    }
 }
 
 fn main() -> ExitCode {
@@ -109,8 +138,11 @@ fn run() -> Result<()> {
         Task::Screenshot => screenshot::draw(&shell, &Binaries::build(&shell)?),
         Task::Fuzz { seconds } => fuzz::run(&shell, seconds),
         Task::Test => suite::run(&shell),
-        Task::Lab { filter } => Ok(Binaries::build(&shell)?.lab_tests(&shell)?.args(filter).run()?),
-        Task::Vm { kernels, filter } => vm::test(&shell, &Binaries::build(&shell)?, &kernels, filter.as_deref()),
+        Task::Lab { prebuilt, filter } => Ok(prebuilt.or_build(&shell)?.lab_tests(&shell, &[])?.args(filter).run()?),
+        Task::Vm { prebuilt, kernels, filter } => {
+            vm::test(&shell, &prebuilt.or_build(&shell)?, &kernels, filter.as_deref())
+        }
+        Task::Fixtures { prebuilt, options } => fixtures::record(&shell, &prebuilt.or_build(&shell)?, &options),
     }
 }
 
@@ -149,8 +181,8 @@ impl Binaries {
     }
 
     /// The tests mostly wait, so several share a core.
-    fn lab_tests<'a>(&self, shell: &'a Shell) -> Result<Cmd<'a>> {
+    fn lab_tests<'a>(&self, shell: &'a Shell, options: &[&str]) -> Result<Cmd<'a>> {
         let kubernetes = setup::kubernetes(shell)?.map(|prefix| format!("--kubernetes={}", prefix.display()));
-        Ok(self.lab(shell).args(kubernetes).args(["test", "--test-threads=4"]))
+        Ok(self.lab(shell).args(kubernetes).args(options).args(["test", "--test-threads=4"]))
     }
 }

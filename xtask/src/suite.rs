@@ -22,6 +22,6 @@ pub fn run(shell: &Shell) -> Result<()> {
     }
     cmd!(shell, "cargo test --locked --workspace").run()?;
     let binaries = Binaries::build(shell)?;
-    binaries.lab_tests(shell)?.run()?;
+    binaries.lab_tests(shell, &[])?.run()?;
     vm::test(shell, &binaries, &[], None)
 }

@@ -35,7 +35,8 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         .map(|series| Ok((series, series.fetch(shell, Architecture::X86_64)?)))
         .collect::<Result<Vec<_>>>()?;
     let scratch = shell.create_temp_dir()?;
-    let files = fs::read(initramfs::build(shell, binaries, filter, scratch.path())?)?;
+    let files =
+        fs::read(initramfs::build(shell, binaries, &initramfs::tests(filter.unwrap_or_default()), scratch.path())?)?;
     let logs = shell.create_dir(binaries.target_dir.join("vm"))?;
 
     let run = |(series, kernel): &(&Series, Kernel)| {
@@ -63,6 +64,8 @@ pub enum Machine {
     Small {
         is_basic: bool,
     },
+    /// A small machine that sends the files it has made out through a third serial port, into this tar archive.
+    Exporting(PathBuf),
     /// It has two CPUs, and is run by the QEMU in this tree.
     Large(PathBuf),
     /// It has one serial port, for the kernel and the results alike.
@@ -86,6 +89,7 @@ pub fn boot(label: &str, machine: &Machine, image: &Path, initramfs: &Path, log:
         Machine::Small { is_basic: true } => {
             (format!("{X86} -m 2G"), "console=ttyS0 results=ttyS1 lab_options=--basic")
         }
+        Machine::Exporting(_) => (format!("{X86} -m 2G"), "console=ttyS0 results=ttyS1 export=ttyS2"),
         Machine::Large(_) => (format!("{X86} -m 6G -smp 2"), "console=ttyS0 results=ttyS1"),
         Machine::Arm => (
             "-M virt -cpu cortex-a72 -m 2G".to_owned(),
@@ -93,7 +97,7 @@ pub fn boot(label: &str, machine: &Machine, image: &Path, initramfs: &Path, log:
         ),
     };
     let program: Vec<PathBuf> = match machine {
-        Machine::Small { .. } => vec!["qemu-system-x86_64".into()],
+        Machine::Small { .. } | Machine::Exporting(_) => vec!["qemu-system-x86_64".into()],
         Machine::Large(tree) => {
             let (libraries, usr) = (tree.join("usr/lib/x86_64-linux-gnu"), |path| tree.join("usr").join(path));
             let loader = [libraries.join("ld-linux-x86-64.so.2"), "--library-path".into(), libraries];
@@ -102,16 +106,19 @@ pub fn boot(label: &str, machine: &Machine, image: &Path, initramfs: &Path, log:
         }
         Machine::Arm => vec!["qemu-system-aarch64".into()],
     };
-    let log = ["-serial".to_owned(), format!("file:{}", log.display())]
-        .into_iter()
-        .filter(|_| !matches!(machine, Machine::Arm));
+    let file = |path: &Path| format!("file:{}", path.display());
+    let serial_ports = match machine {
+        Machine::Small { .. } | Machine::Large(_) => vec![file(log), "stdio".to_owned()],
+        Machine::Exporting(archive) => vec![file(log), "stdio".to_owned(), file(archive)],
+        Machine::Arm => vec!["stdio".to_owned()],
+    };
     let mut qemu = Command::new("timeout")
         .args(["--foreground", TIME_LIMIT])
         .args(program)
         .args(format!("{hardware} -nodefaults -no-reboot -display none -nic none -accel tcg").split(' '))
         .args(["-append", &format!("{KERNEL_OPTIONS} {options}")])
-        .args(log)
-        .args(["-serial", "stdio", "-kernel"])
+        .args(serial_ports.iter().flat_map(|port| ["-serial", port]))
+        .arg("-kernel")
         .arg(image)
         .arg("-initrd")
         .arg(initramfs)

@@ -14,7 +14,7 @@ use anyhow::Result;
 
 use crate::namespace::Namespace;
 
-const TARGET: &str = "172.20.0.99:7000";
+pub const TARGET: &str = "172.20.0.99:7000";
 const BLOCKED: &str = "10.0.2.20:7001";
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
 

@@ -68,7 +68,7 @@ pub fn pods_and_devices_come_and_go() -> Result<()> {
 
 pub fn state_stays_current() -> Result<()> {
     let _lab = Lab::build("eni")?;
-    let mut tracer = Tracer::start("n1", "")?;
+    let mut tracer = Tracer::record("n1", "")?;
     let traffic: Traffic = "cart tcp 172.20.0.77:80".parse()?;
     Namespace("n1").shell(
         "iptables-nft -t nat -I KUBE-SERVICES -d 172.20.0.77 -p tcp -m comment --comment 'shop/new cluster IP' \
@@ -89,8 +89,10 @@ pub fn state_stays_current() -> Result<()> {
 
     // A change inside a pod.
     Namespace("cart").shell("ip neighbour replace 169.254.1.1 lladdr 02:00:00:00:00:99 dev eth0 nud permanent")?;
-    tracer
-        .repeat_until(&json!({"cause": "stale-gateway-mac", "summary": ["02:00:00:00:00:99"]}), || traffic.must_fail())
+    tracer.repeat_until(&json!({"cause": "stale-gateway-mac", "summary": ["02:00:00:00:00:99"]}), || {
+        traffic.must_fail()
+    })?;
+    tracer.finish().map(drop)
 }
 
 pub fn a_failure_attaches_deep_probes() -> Result<()> {

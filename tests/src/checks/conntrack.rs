@@ -51,7 +51,7 @@ pub fn stale_udp_entry() -> Result<()> {
     serve_from("10.0.2.20")?;
     "web udp 172.20.0.53:53".parse::<Traffic>()?.must_work()?;
 
-    let mut tracer = Tracer::start("n1", "--proto udp")?;
+    let mut tracer = Tracer::record("n1", "--proto udp")?;
     let stale =
         json!({"cause": "stale-conntrack-entry", "summary": ["sends it to 10.0.1.12:5353", "now give 10.0.2.20:5353"]});
     tracer.repeat_until(&stale, || {
@@ -59,7 +59,9 @@ pub fn stale_udp_entry() -> Result<()> {
         Ok(())
     })?;
     let fix = tracer.await_finding(&stale)?["fix"].as_str().and_then(|fix| fix.lines().next()).unwrap_or_default();
-    Namespace("n1").shell(fix.trim_start_matches("Now: "))?;
+    let command = fix.trim_start_matches("Now: ").to_owned();
+    tracer.finish()?;
+    Namespace("n1").shell(&command)?;
     Ok(ask(30.0).map(drop)?)
 }
 
@@ -67,7 +69,7 @@ pub fn stale_udp_entry() -> Result<()> {
 pub fn invalid_reply() -> Result<()> {
     let _lab = Lab::build("eni")?;
     let (service, backend): (Traffic, SocketAddr) = ("cart tcp 172.20.0.11:80".parse()?, "10.0.1.11:8080".parse()?);
-    let mut tracer = Tracer::start("n1", "")?;
+    let mut tracer = Tracer::record("n1", "")?;
     for (words, is_reset) in [("--ctstate INVALID -j DROP", false), ("not translated back", true)] {
         let mut stream = service.connect()?;
         let client = stream.local_addr()?;
@@ -87,7 +89,7 @@ pub fn invalid_reply() -> Result<()> {
         ensure!(outcome.is_err() == is_reset, "after {words:?}, the connection gave {outcome:?}");
         Namespace("n1").shell("iptables-nft -F KUBE-FORWARD")?;
     }
-    Ok(())
+    tracer.finish().map(drop)
 }
 
 /// Over IPv4, with four bytes of data.

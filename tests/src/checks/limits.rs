@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::expect;
 use crate::{
+    fixtures,
     lab::Lab,
     namespace::{self, Namespace, on_own_thread},
     podpath::{self, eventually},
@@ -32,6 +33,8 @@ pub fn neighbour_table_full() -> Result<()> {
         for netns in fs::read_dir(namespace::FOLDER)? {
             Namespace(&netns?.file_name().to_string_lossy()).shell("ip -4 neighbour flush all")?;
         }
+        // Each attempt replaces the fixtures of the one before.
+        fixtures::name_after("neighbour-table-full");
         outcome = check_limit("ipv4/neigh/default/gc_thresh3", 0, "neighbour-table-full");
         Ok(outcome.is_ok())
     });
@@ -41,7 +44,7 @@ pub fn neighbour_table_full() -> Result<()> {
 fn check_limit(sysctl: &str, limit: usize, cause: &str) -> Result<()> {
     let before = swap(sysctl, &limit.to_string())?;
     let findings = TRAFFIC.parse::<Traffic>()?.must_fail().and_then(|()| {
-        let doctor = podpath::run("n1", &mut podpath::command("n1", "doctor --format json"))?.finding()?;
+        let doctor = podpath::doctor("n1")?;
         Ok((podpath::why("n1", "shop/cart shop/orders")?, doctor))
     });
     swap(sysctl, &before)?;

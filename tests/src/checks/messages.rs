@@ -80,7 +80,7 @@ pub fn missing_kprobes() -> Result<()> {
 /// As on Bottlerocket. Without function names, the frees of healthy traffic must still raise nothing.
 pub fn hidden_symbols() -> Result<()> {
     fs::write("/proc/sys/kernel/kptr_restrict", "2")?;
-    Scenario::load("vxlan-not-failures")?.run()?;
+    Scenario::load("vxlan-not-failures")?.run("hidden-symbols")?;
     expect(&podpath::why("n1", "shop/cart shop/orders")?, json!({"missing_probes": [{"probe": "drop-places"}]}))
 }
 

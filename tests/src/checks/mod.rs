@@ -108,6 +108,26 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("lockdown", Needs::WholeVm, messages::lockdown),
 ];
 
+/// The checks whose recordings show a cause or a datapath that no scenario does.
+pub const WITH_FIXTURES: &[&str] = &[
+    "state-stays-current",
+    "wrong-address-and-full-queue",
+    "snat-ports-used-up",
+    "stale-udp-entry",
+    "invalid-reply",
+    "kube-proxy-iptables-nft",
+    "kube-proxy-iptables-legacy",
+    "kube-proxy-nftables",
+    "api-names-and-findings",
+    "saved-rules-iptables-nft",
+    "saved-rules-nftables",
+    "saved-rules-ipvs",
+    "socket-load-balancer",
+    "conntrack-table-full",
+    "neighbour-table-full",
+    "host-network-pods",
+];
+
 fn expect(finding: &Value, expected: Value) -> Result<()> {
     pattern::check(&expected, finding).map_err(|error| error.context(pattern::show(finding)))
 }

@@ -61,7 +61,7 @@ fn check(mode: Mode, client: &str) -> Result<()> {
     )?;
     expect(&podpath::why("n1", "shop/web 10.96.0.21:80")?, json!({"cause": "hairpin-off"}))?;
 
-    let mut tracer = Tracer::start("n1", called("--service default/flaky", "--host 10.96.0.24"))?;
+    let mut tracer = Tracer::record("n1", called("--service default/flaky", "--host 10.96.0.24"))?;
     let traffic: Traffic = "cart tcp 10.96.0.24:80".parse()?;
     let scores = json!([{"address": "10.244.1.99:8080", "answered": 0}, {"address": "10.244.2.7:8080", "failed": 0}]);
     let dead = json!({
@@ -71,7 +71,8 @@ fn check(mode: Mode, client: &str) -> Result<()> {
         "evidence": [{"text": ["1 of 2 backends"]}],
     });
     eventually("the live backend to be picked", || Ok(traffic.works_now()))?;
-    tracer.repeat_until(&dead, || Ok(_ = traffic.works_now()))
+    tracer.repeat_until(&dead, || Ok(_ = traffic.works_now()))?;
+    tracer.finish().map(drop)
 }
 
 fn expired_ipvs_entry() -> Result<()> {
@@ -80,7 +81,8 @@ fn expired_ipvs_entry() -> Result<()> {
     let stream = "cart tcp 10.96.0.20:80".parse::<Traffic>()?.connect()?;
     let port = format!(" {:04X} ", stream.local_addr()?.port());
     eventually("the entry to expire", || Ok(!node.shell("cat /proc/net/ip_vs_conn")?.contains(&port)))?;
-    let mut tracer = Tracer::start("n1", "")?;
+    let mut tracer = Tracer::record("n1", "")?;
     ensure!(traffic::echo(&stream).is_err(), "the connection should have been reset");
-    tracer.await_finding(&json!({"cause": "ipvs-entry-expired", "summary": ["TCP 10.96.0.20:80"]})).map(drop)
+    tracer.await_finding(&json!({"cause": "ipvs-entry-expired", "summary": ["TCP 10.96.0.20:80"]}))?;
+    tracer.finish().map(drop)
 }

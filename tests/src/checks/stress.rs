@@ -131,14 +131,24 @@ pub fn drops_are_counted_exactly() -> Result<()> {
     expect(&report, json!({"flows": [{"cause": "firewall-rule", "packets": 2 * EACH, "dropped": 2 * EACH}]}))
 }
 
-/// Some of them reuse the ports of one that has only just ended.
+/// Many of the connections reuse the ports of one that has only just ended, and none may be called a failure.
 pub fn a_flood_of_connections() -> Result<()> {
+    const PORTS: usize = 1000;
     let _lab = Lab::build("eni")?;
     loads::prepare()?;
-    Namespace("cart").shell("echo 40000 40999 > /proc/sys/net/ipv4/ip_local_port_range")?;
-    let tracer = Tracer::start("n1", "")?;
+    Namespace("cart").shell(&format!("echo 40001 {} > /proc/sys/net/ipv4/ip_local_port_range", 40_000 + PORTS))?;
+    let path = recordings::new_path();
+    let mut tracer = Tracer::start("n1", &format!("record --max-size 200MB -o {}", path.display()))?;
     Load::Connections.run(Duration::from_secs(3))?;
-    only_drops(tracer)
+    tracer.repeat_until(&quiet_failure()?, || quiet_failure().map(drop))?;
+    only_drops(tracer)?;
+
+    // Raising no alarm means something only if podpath saw the flood.
+    let report = recordings::report(&[&path])?;
+    let flood = recordings::list(&report, "flows").iter().filter(|flow| flow["destination"] == loads::TARGET);
+    let answered = flood.filter(|flow| flow["handshake_microseconds"].is_number()).count();
+    ensure!(answered >= PORTS / 2, "podpath saw only {answered} connections answered, from {PORTS} ports");
+    Ok(())
 }
 
 /// Each pod has the address and the device name of the one before, and a ruleset is loaded anew beside it.
