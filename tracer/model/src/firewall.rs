@@ -201,6 +201,10 @@ pub enum Action {
     },
     /// It ends the chain in some other way without dropping, as SNAT does.
     Final(String),
+    /// NAT to a socket in the same namespace, as a sidecar proxy sets up. `port` is `None` unless the rule names one port.
+    Redirect {
+        port: Option<u16>,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

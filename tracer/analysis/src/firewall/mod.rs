@@ -55,7 +55,9 @@ pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &PacketFie
 
 /// What can translate a new connection like the packet's.
 pub fn translators<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &PacketFields) -> Vec<CandidateRule<'a>> {
-    search(ruleset, hook, facts, |base| base.is_nat, |action| matches!(action, Action::Dnat { .. } | Action::Final(_)))
+    let translates =
+        |action: &Action| matches!(action, Action::Dnat { .. } | Action::Redirect { .. } | Action::Final(_));
+    search(ruleset, hook, facts, |base| base.is_nat, translates)
 }
 
 /// What can have marked the packet or its connection. A reply meets no NAT chain.
@@ -186,7 +188,9 @@ impl<'a> Walk<'a, '_> {
         }
         match action {
             Action::Drop | Action::Reject if sure => return ControlFlow::Break(Fate::Dropped),
-            Action::Accept | Action::Dnat { .. } | Action::Final(_) if sure => return ControlFlow::Break(Fate::Passed),
+            Action::Accept | Action::Dnat { .. } | Action::Redirect { .. } | Action::Final(_) if sure => {
+                return ControlFlow::Break(Fate::Passed);
+            }
             Action::Jump(name) | Action::Goto(name) => {
                 if let Some(chain) = self.here.table.chain(name) {
                     self.chain(chain, sure)?;

@@ -208,6 +208,10 @@ impl Printer<'_> {
                 };
                 format!("{} {to}", self.either("dnat to", "-j DNAT --to-destination"))
             }
+            Action::Redirect { port: None } => self.either("redirect", "-j REDIRECT"),
+            Action::Redirect { port: Some(port) } => {
+                format!("{}{port}", self.either("redirect to :", "-j REDIRECT --to-ports "))
+            }
             Action::Final(name) => self.either(name, &format!("-j {name}")),
         }
     }

@@ -160,6 +160,7 @@ impl Redactor {
             | Action::Return
             | Action::RestoreMark
             | Action::Final(_)
+            | Action::Redirect { .. }
             | Action::SetMark { .. }
             | Action::SetConnectionMark { .. } => action.clone(),
         }

@@ -123,7 +123,12 @@ fn take(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fire
         "immediate" if data.number(1) == Some(0) => rule.actions.extend(verdict(data.nested(2))),
         "immediate" => registers.constants.push((data.number(1)?, value(2)?.to_vec())),
         "reject" => rule.actions.push(Action::Reject),
-        "nat" | "masq" | "redir" | "queue" => rule.actions.push(Action::Final(name.to_owned())),
+        "redir" => {
+            let port = registers.constant(data.number(1)).filter(|_| data.number(1) == data.number(2));
+            let port = port.and_then(<[u8]>::first_chunk).copied().map(u16::from_be_bytes);
+            rule.actions.push(Action::Redirect { port });
+        }
+        "nat" | "masq" | "queue" => rule.actions.push(Action::Final(name.to_owned())),
         "match" => extensions::add_match(rule, &data.text(1)?, data.bytes(3)?),
         "target" => rule.actions.extend(extensions::target(&data.text(1)?, data.number(2)? as u8, data.bytes(3)?)),
         "counter" | "log" | "notrack" | "objref" | "dynset" | "meta" | "ct" | "payload" => {

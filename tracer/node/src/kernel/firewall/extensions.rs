@@ -94,7 +94,8 @@ pub fn target(name: &str, revision: u8, data: &[u8]) -> Option<Action> {
             _ => None,
         },
         "DNAT" => dnat(revision, data),
-        "SNAT" | "MASQUERADE" | "REDIRECT" | "NETMAP" | "NFQUEUE" | "TPROXY" => Some(Action::Final(name.to_owned())),
+        "REDIRECT" => Some(Action::Redirect { port: redirect_port(data) }),
+        "SNAT" | "MASQUERADE" | "NETMAP" | "NFQUEUE" | "TPROXY" => Some(Action::Final(name.to_owned())),
         _ => None,
     }
 }
@@ -110,4 +111,12 @@ fn dnat(revision: u8, data: &[u8]) -> Option<Action> {
         only(start, size).map(|bytes| if bytes[4..].iter().all(|&byte| byte == 0) { &bytes[..4] } else { bytes });
     let port = only(start + 2 * size, 2).and_then(<[u8]>::first_chunk).copied().map(u16::from_be_bytes);
     Some(Action::Dnat { address: address.and_then(address_from), port })
+}
+
+/// REDIRECT has one revision, whose struct is `nf_nat_range` for IPv6 and a shorter one for IPv4.
+fn redirect_port(data: &[u8]) -> Option<u16> {
+    const NF_NAT_RANGE_SIZE: usize = 40;
+    let at = if data.len() >= NF_NAT_RANGE_SIZE { 36 } else { 16 };
+    let first = u16_at(data, at)?;
+    (first != 0 && u16_at(data, at + 2)? == first).then(|| u16::from_be(first))
 }
