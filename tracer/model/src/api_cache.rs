@@ -31,6 +31,9 @@ pub enum ApiChange {
     Listed(Kind, Option<String>),
     /// Each kind has been listed, or cannot be.
     Settled,
+    /// When a Service's endpoints really last changed. A recording leaves EndpointSlices out until a flow needs them,
+    /// so the time of a `Put` does not tell.
+    EndpointsChanged(ObjectName, Option<Time>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,7 +132,8 @@ impl Object {
         }
     }
 
-    fn own_addresses(&self) -> &[IpAddr] {
+    /// A pod on the host network has none: its addresses are its node's.
+    pub fn own_addresses(&self) -> &[IpAddr] {
         match self {
             Self::Node(node) => &node.addresses,
             Self::Pod(pod) if !pod.is_on_host_network => &pod.addresses,
@@ -157,6 +161,10 @@ impl ApiCache {
             ApiChange::Settled => self.awaited_since = None,
             ApiChange::Listed(kind, namespace) if self.is_listed(*kind, namespace.as_deref().unwrap_or_default()) => {}
             ApiChange::Listed(kind, namespace) => self.listed.push((*kind, namespace.clone())),
+            ApiChange::EndpointsChanged(service, Some(time)) => {
+                _ = self.endpoint_changes.insert(service.clone(), *time)
+            }
+            ApiChange::EndpointsChanged(service, None) => _ = self.endpoint_changes.remove(service),
             ApiChange::Gone(kind, name) => self.replace((*kind, name.clone()), None, now),
             ApiChange::Put(name, object) => self.replace((object.kind(), name.clone()), Some(object.clone()), now),
         }

@@ -3,6 +3,7 @@
 mod codec;
 mod container;
 mod output;
+mod prune;
 mod reader;
 mod recorder;
 pub mod redact;
@@ -11,6 +12,7 @@ mod ring;
 pub use container::{Chunker, end_mark, preamble};
 pub use output::Output;
 use podpath_model::Header;
+pub use prune::Pruner;
 pub use reader::{Ending, MAX_NODES, ReadError, Reader, Recording};
 pub use recorder::{Limits, Recorder};
 pub use ring::Ring;

@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use anyhow::{Result, ensure};
 use podpath_model::{Record, Time};
 
-use super::{Chunker, Header, Output, Ring, end_mark, preamble};
+use super::{Chunker, Header, Output, Pruner, Ring, end_mark, preamble};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -16,6 +16,7 @@ pub struct Limits {
 
 /// One node's.
 struct Part {
+    pruner: Pruner,
     chunker: Chunker,
     ring: Option<Ring>,
     now: Time,
@@ -49,6 +50,7 @@ impl Recorder {
         // A ring's file grows until it is rewritten with the ring alone.
         let ring_bytes = room.bytes / if output.is_some() { 2 } else { 1 } / headers.len() as u64;
         let part = |number| Part {
+            pruner: Pruner::default(),
             chunker: Chunker::of_part(number),
             ring: room.window.map(|window| Ring::new(window, ring_bytes)),
             now: Time::default(),
@@ -76,7 +78,7 @@ impl Recorder {
             part.now = *time;
         }
         self.events += u64::from(record.is_event());
-        self.ready.extend(part.chunker.push(record).map(|sealed| (number, sealed)));
+        part.pruner.push(record, |kept| self.ready.extend(part.chunker.push(kept).map(|sealed| (number, sealed))));
     }
 
     /// Writes the blocks that are complete.

@@ -136,5 +136,10 @@ fn each_node_of_one_file_reads_back_alone() {
     recorder.finish().unwrap();
     let texts =
         |recording: &Recording| recording.read().unwrap().map(|record| format!("{record:?}")).collect::<Vec<_>>();
-    assert!(Recording::open(&path).unwrap().iter().map(texts).eq(names.map(|name| texts(&sample(name)))));
+    let pruned = |name| {
+        let (mut pruner, mut kept) = (Pruner::default(), Vec::new());
+        sample(name).read().unwrap().for_each(|record| pruner.push(&record, |record| kept.push(format!("{record:?}"))));
+        kept
+    };
+    assert!(Recording::open(&path).unwrap().iter().map(texts).eq(names.map(pruned)));
 }

@@ -16,6 +16,7 @@ impl Redactor {
             ApiChange::Listed(kind, namespace) => {
                 ApiChange::Listed(kind, namespace.map(|namespace| self.text(&namespace)))
             }
+            ApiChange::EndpointsChanged(service, time) => ApiChange::EndpointsChanged(self.name(&service), time),
             ApiChange::Asked | ApiChange::Settled => change,
         }
     }
