@@ -1,6 +1,6 @@
 //! A namespace's netfilter rules, in one form for nftables and both kinds of iptables.
 
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,14 +38,14 @@ pub struct FirewallTable {
     pub backend: FirewallBackend,
     pub family: TableFamily,
     pub name: String,
-    /// Sorted by name.
-    pub chains: Vec<Chain>,
-    pub sets: Vec<NamedSet>,
+    /// Sorted by name. Successive rulesets share the chains and sets that did not change.
+    pub chains: Vec<Arc<Chain>>,
+    pub sets: Vec<Arc<NamedSet>>,
 }
 
 impl FirewallTable {
     pub fn chain(&self, name: &str) -> Option<&Chain> {
-        self.chains.binary_search_by(|chain| (*chain.name).cmp(name)).ok().map(|index| &self.chains[index])
+        self.chains.binary_search_by(|chain| (*chain.name).cmp(name)).ok().map(|index| &*self.chains[index])
     }
 }
 

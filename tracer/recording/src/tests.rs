@@ -101,7 +101,7 @@ fn rules_are_written_once_and_a_ring_keeps_them_when_it_drops_their_block() {
         backend: FirewallBackend::Nftables,
         family: TableFamily::Ip,
         name: "t".to_owned(),
-        chains: vec![chain],
+        chains: vec![chain.into()],
         sets: Vec::new(),
     };
     let snapshot = NetnsSnapshot {

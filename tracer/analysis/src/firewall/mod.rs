@@ -83,7 +83,7 @@ fn search<'a>(
     let family = if facts.is_ipv6() { TableFamily::Ip6 } else { TableFamily::Ip };
     let tables = ruleset.tables.iter().filter(|table| table.family == family || table.family == TableFamily::Inet);
     let mut bases: Vec<_> = tables
-        .flat_map(|table| table.chains.iter().filter_map(move |chain| Some((chain.base?, table, chain))))
+        .flat_map(|table| table.chains.iter().filter_map(move |chain| Some((chain.base?, table, &**chain))))
         .collect();
     bases.retain(|&(base, ..)| base.hook == hook.number && is_searched(base));
     bases.sort_by_key(|(base, ..)| base.priority);
@@ -207,7 +207,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn set(&self, name: &str) -> Option<&'a NamedSet> {
-        self.here.table.sets.iter().find(|set| set.name == name)
+        self.here.table.sets.iter().find(|set| set.name == name).map(|set| &**set)
     }
 
     /// `None` if it cannot be told.

@@ -66,14 +66,17 @@ impl Redactor {
             _ => None,
         });
         let layouts: foldhash::HashMap<_, _> = tested.chain(mapped).collect();
-        let sets =
-            table.sets.iter().filter_map(|set| Some(self.set(set, layouts.get(&set.name)?, table.family))).collect();
-        let chain = |chain: &Chain| Chain {
+        let sets = table
+            .sets
+            .iter()
+            .filter_map(|set| Some(self.set(set, layouts.get(&set.name)?, table.family).into()))
+            .collect();
+        let mut chain = |chain: &Chain| Chain {
             name: self.text(&chain.name),
             base: chain.base,
             rules: chain.rules.iter().map(|rule| self.firewall_rule(rule, table.family)).collect(),
         };
-        let mut chains: Vec<_> = table.chains.iter().map(chain).collect();
+        let mut chains: Vec<_> = table.chains.iter().map(|old| std::sync::Arc::new(chain(old))).collect();
         chains.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         FirewallTable { backend: table.backend, family: table.family, name: self.text(&table.name), chains, sets }
     }

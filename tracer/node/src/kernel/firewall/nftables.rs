@@ -89,6 +89,8 @@ impl Table<'_> {
         } else {
             FirewallBackend::Nftables
         };
+        let chains = chains.into_iter().map(Into::into).collect();
+        let sets = sets.into_iter().map(Into::into).collect();
         Some(FirewallTable { backend, family, name: self.name, chains, sets })
     }
 

@@ -97,7 +97,7 @@ impl Table {
         };
         let bases: Vec<_> = (0..5).filter(|hook| word(0) & 1 << hook != 0).map(base).collect();
         let family = if self.family.domain == libc::AF_INET { TableFamily::Ip } else { TableFamily::Ip6 };
-        let chains = self.family.chains(&answer[ENTRIES_START..], &bases);
+        let chains = self.family.chains(&answer[ENTRIES_START..], &bases).into_iter().map(Into::into).collect();
         Some(FirewallTable { backend: FirewallBackend::IptablesLegacy, family, name, chains, sets: Vec::new() })
     }
 }
