@@ -24,33 +24,33 @@ fn main() -> anyhow::Result<()> {
     ];
     println!("view                       flows   median   slowest");
     for (name, is_scattered, keys) in views {
-        let (mut desk, mut traffic) =
-            (SharedState::new(Analysis::default().into(), None), Traffic::new(2000, is_scattered));
-        Traffic::state().into_iter().for_each(|record| desk.cluster.apply(0, record));
-        let mut pass = |desk: &mut SharedState, ticks| {
-            (0..ticks).flat_map(|_| traffic.tick()).for_each(|record| desk.cluster.apply(0, record));
-            desk.cluster.take_news();
+        let mut shared = SharedState::new(Analysis::default().into(), None);
+        let mut traffic = Traffic::new(2000, is_scattered);
+        Traffic::state().into_iter().for_each(|record| shared.cluster.apply(0, record));
+        let mut add_traffic = |shared: &mut SharedState, ticks| {
+            (0..ticks).flat_map(|_| traffic.tick()).for_each(|record| shared.cluster.apply(0, record));
+            shared.cluster.take_news();
         };
-        pass(&mut desk, 55 * 50);
-        let (mut screen, mut terminal) =
-            (Screen::new(Theme { has_colour: true, has_unicode: true }), Terminal::new(TestBackend::new(200, 60))?);
+        add_traffic(&mut shared, 55 * 50);
+        let mut screen = Screen::new(Theme { has_colour: true, has_unicode: true });
+        let mut terminal = Terminal::new(TestBackend::new(200, 60))?;
         for key in keys.chars() {
-            screen.refresh(&mut desk);
+            screen.refresh(&mut shared);
             screen.press(KeyCode::Char(key).into());
         }
-        screen.refresh(&mut desk);
+        screen.refresh(&mut shared);
         let mut times = Vec::new();
         for _ in 0..FRAMES {
-            pass(&mut desk, TICKS_PER_FRAME);
+            add_traffic(&mut shared, TICKS_PER_FRAME);
             let started = Instant::now();
-            screen.refresh(&mut desk);
+            screen.refresh(&mut shared);
             terminal.draw(|frame| screen.draw(frame))?;
             times.push(started.elapsed());
         }
         times.sort();
         println!(
             "{name:26} {:<7} {:<8.1?} {:.1?}",
-            desk.cluster.listed_flows().count(),
+            shared.cluster.listed_flows().count(),
             times[FRAMES / 2],
             times[FRAMES - 1]
         );

@@ -66,7 +66,7 @@ pub fn live() -> Result<()> {
     tmux.press("/ web Enter", &[&["0 failing of 1"], &["/web"]])?;
     tmux.press("Escape", &[&["2 failing of 3"]])?;
     tmux.run("resize-window -x 160 -y 45")?;
-    tmux.press("", &[&["BACKEND", "BYTES", "RETX", "SETUP"], &["10.0.2.20:8080", "empty route table"]])?;
+    tmux.press("", &[&["BACKEND", "BYTES", "RETX", "CONNECT"], &["10.0.2.20:8080", "empty route table"]])?;
 
     Namespace("n1").shell("ip route add default via 10.0.1.1 dev eth1 onlink table 2")?;
     tmux.press("w", &[&["DELIVERED", "shop/cart -> shop/orders:80"], &["Only the TCP handshake"]])?;

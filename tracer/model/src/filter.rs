@@ -45,6 +45,12 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Whether it admits all traffic.
+    pub fn is_empty(&self) -> bool {
+        let Self { pods, namespaces, services, hosts, ports, protocols } = self;
+        pods.len() + namespaces.len() + services.len() + hosts.len() + ports.len() + protocols.len() == 0
+    }
+
     pub fn selects_pods(&self) -> bool {
         !self.pods.is_empty() || !self.namespaces.is_empty()
     }

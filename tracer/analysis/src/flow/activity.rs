@@ -3,7 +3,7 @@
 use podpath_model::Time;
 
 pub const SLOTS: usize = 12;
-const SLOT_NANOSECONDS: u64 = 2_000_000_000;
+pub const SLOT_NANOSECONDS: u64 = 2_000_000_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Activity {

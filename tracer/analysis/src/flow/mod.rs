@@ -15,7 +15,7 @@ mod serial;
 mod table;
 mod tracker;
 
-pub use activity::{Activity, SLOTS};
+pub use activity::{Activity, SLOT_NANOSECONDS, SLOTS};
 pub use backends::Score;
 pub use decision::Decision;
 pub use drops::{Reason, found_no_tcp_socket, is_harmless, reason};

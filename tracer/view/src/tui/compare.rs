@@ -1,30 +1,13 @@
 //! A failing flow beside a working one to the same destination.
 
-use podpath_analysis::{Finding, FlowRef, HopStep, flow::Direction};
+use podpath_analysis::{Finding, HopStep, flow::Direction};
 
-use super::{
-    board::{Entry, FlowRows, State},
-    grid, path,
-};
+use super::{grid, path};
 use crate::{
     clean, sheet,
     sheet::{Line, Tone},
     stations::{PathNode, stations},
 };
-
-/// The flow to the same destination that is most like this one and has the other outcome.
-pub fn counterpart(board: &FlowRows, place: FlowRef) -> Option<FlowRef> {
-    let own = board.entries.get(&place)?;
-    let works = |state| matches!(state, State::Ok | State::Closed);
-    let is_same = |other: &Entry, kind: usize| other.details.hashes[kind] == own.details.hashes[kind];
-    let others = board.entries.iter().filter(|(_, other)| {
-        let is_other_outcome = if works(own.state) { other.state.is_failing() } else { works(other.state) };
-        other.destination_hash == own.destination_hash && other.has_paths && is_other_outcome && is_same(other, 1)
-    });
-    others
-        .max_by_key(|&(place, other)| (is_same(other, 2), is_same(other, 0), std::cmp::Reverse(place)))
-        .map(|(place, _)| *place)
-}
 
 /// What should be the same for any two pods. Their names, veths and ports are not.
 fn essence(finding: &Finding, station: &PathNode) -> (Direction, String, String) {

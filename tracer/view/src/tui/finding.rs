@@ -2,35 +2,28 @@
 
 use podpath_analysis::{Finding, counted};
 
-use super::{grid, listing::Totals, picture::Picture};
+use super::{grid, picture::Picture, rows::Summary};
 use crate::{
     clean, sheet,
     sheet::{Line, Tone},
     stations::stations,
 };
 
-/// A rule across the screen, with the verdict in it.
-pub fn title(finding: &Finding, width: usize) -> Line {
-    let line =
-        [vec![(Tone::Faint, "── ".to_owned())], sheet::title(finding), vec![(Tone::Plain, " ".to_owned())]].concat();
-    grid::spread(line, "─", Vec::new(), width)
-}
-
 /// All of the row's figures, since a narrow table leaves some out.
-fn figures(finding: &Finding, totals: &Totals) -> Line {
+fn figures(finding: &Finding, row: &Summary) -> Line {
     let parts = [
-        (totals.flows > 1).then(|| format!("one of {}", totals.flows)),
+        (row.flows > 1).then(|| format!("one of {}", row.flows)),
         finding.backend.as_ref().map(|backend| format!("backend {}", clean(backend))),
-        Some(counted(totals.packets.try_into().unwrap_or(u32::MAX), "packet")),
-        Some(format!("{}B", grid::number(totals.bytes))),
-        (totals.retransmissions > 0).then(|| format!("{} resent", totals.retransmissions)),
-        totals.handshake().map(|time| format!("setup {}", grid::duration(time))),
+        Some(counted(row.totals.packets.try_into().unwrap_or(u32::MAX), "packet")),
+        Some(format!("{}B", grid::number(row.totals.bytes))),
+        (row.totals.retransmits > 0).then(|| format!("{} retransmits", row.totals.retransmits)),
+        row.connect_time.map(|time| format!("connect time {}", grid::duration(time))),
     ];
     vec![(Tone::Faint, parts.into_iter().flatten().collect::<Vec<_>>().join(" · "))]
 }
 
 /// As much as fits: the summary and where the packet died before the fix, and the rest of the picture last.
-pub fn brief(finding: &Finding, totals: &Totals, width: usize, height: usize) -> Vec<Line> {
+pub fn brief(finding: &Finding, row: &Summary, width: usize, height: usize) -> Vec<Line> {
     let (stations, summary, fix) = (stations(finding), sheet::summary(finding, width), sheet::fix(finding, width));
     let picture = |with_notes| Picture { width, with_notes, selected_hop: None }.draw(&stations);
     let (rich, plain) = (picture(true), picture(false));
@@ -40,11 +33,11 @@ pub fn brief(finding: &Finding, totals: &Totals, width: usize, height: usize) ->
         .cloned()
         .unwrap_or_default();
     let layout = |picture: Vec<Line>| {
-        let sections = [vec![figures(finding, totals)], picture, summary.clone(), fix.clone()];
+        let sections = [vec![figures(finding, row)], picture, summary.clone(), fix.clone()];
         sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join(&Vec::new())
     };
     let options = [layout(rich.join(&Vec::new())), layout(plain.concat()), layout(fatal.clone())];
-    let tight = || [vec![figures(finding, totals)], fatal, vec![Vec::new()], summary.clone(), fix.clone()].concat();
+    let tight = || [vec![figures(finding, row)], fatal, vec![Vec::new()], summary.clone(), fix.clone()].concat();
     options.into_iter().find(|lines| lines.len() <= height).unwrap_or_else(tight)
 }
 

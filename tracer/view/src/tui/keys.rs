@@ -4,32 +4,29 @@ use podpath_analysis::playback::Move;
 use podpath_model::Protocol;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{
-    Request, Screen,
-    board::{Grouping, Order},
-    screen::{TABS, Tab},
-};
+use super::{Request, Screen, rows::Grouping, tab::Tab, widgets::Viewport};
 use crate::sheet::Tone;
 
-const MAX_SEARCH: usize = 200;
+const MAX_SEARCH_LENGTH: usize = 200;
 const PAGE: isize = 10;
-const FAR: isize = isize::MAX / 2;
+/// Further than any list is long.
+const TO_THE_END: isize = isize::MAX / 2;
 
+/// What has to happen after a key.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Next {
-    /// More keys can be taken before the next frame.
+    /// More keys can be handled before the next frame.
     Key,
+    /// The next key may depend on what this one has selected, so a frame comes first.
     Refresh,
     Quit,
 }
 
-fn after<T: Copy + PartialEq>(all: &[T], current: T, steps: usize) -> T {
-    all[(all.iter().position(|&item| item == current).unwrap_or(0) + steps) % all.len()]
-}
-
 impl Screen {
     pub fn press(&mut self, key: KeyEvent) -> Next {
-        self.notice.take_if(|_| !self.is_asking);
+        if !self.is_why_running {
+            self.notice = None;
+        }
         let code = match key.code {
             KeyCode::Char(letter) if key.modifiers.contains(KeyModifiers::CONTROL) => match letter {
                 'c' => return Next::Quit,
@@ -44,8 +41,10 @@ impl Screen {
             self.edit_search(code);
             return Next::Refresh;
         }
-        if let Some(motion) = motion(code).filter(|_| self.status.position.is_some()) {
-            self.requests.push(Request::Move(motion));
+        if self.replay.is_some()
+            && let Some(movement) = replay_move(code)
+        {
+            self.requests.push(Request::Move(movement));
             return Next::Key;
         }
         match code {
@@ -54,139 +53,144 @@ impl Screen {
             KeyCode::Up | KeyCode::Char('k') => self.step(-1),
             KeyCode::PageDown => self.step(PAGE),
             KeyCode::PageUp => self.step(-PAGE),
-            KeyCode::End | KeyCode::Char('G') => self.step(FAR),
-            KeyCode::Home | KeyCode::Char('g') => self.step(-FAR),
+            KeyCode::End | KeyCode::Char('G') => self.step(TO_THE_END),
+            KeyCode::Home | KeyCode::Char('g') => self.step(-TO_THE_END),
             KeyCode::Right | KeyCode::Char('l') if self.tab == Tab::Path => self.step(1),
             KeyCode::Left | KeyCode::Char('h') if self.tab == Tab::Path => self.step(-1),
-            KeyCode::Right | KeyCode::Char('l') => self.set_open(Some(true)),
-            KeyCode::Left | KeyCode::Char('h') => self.set_open(Some(false)),
+            KeyCode::Right | KeyCode::Char('l') => self.set_group_open(true),
+            KeyCode::Left | KeyCode::Char('h') => self.set_group_open(false),
             KeyCode::Enter => self.enter(),
             KeyCode::Esc => self.escape(),
-            KeyCode::Tab => self.go_to(after(&TABS, self.tab, 1)),
-            KeyCode::BackTab => self.go_to(after(&TABS, self.tab, TABS.len() - 1)),
-            KeyCode::Char(digit @ '1'..='5') => self.go_to(TABS[usize::from(digit as u8 - b'1')]),
-            KeyCode::Char('?') | KeyCode::F(1) => (self.is_helping, self.scroll) = (!self.is_helping, 0),
+            KeyCode::Tab => self.go_to(self.tab.next()),
+            KeyCode::BackTab => self.go_to(self.tab.previous()),
+            KeyCode::Char(digit) if let Some(tab) = Tab::for_digit(digit) => self.go_to(tab),
+            KeyCode::Char('?') | KeyCode::F(1) => self.show_help(!self.shows_help),
             KeyCode::Char('/') => {
                 self.go_to(Tab::Flows);
                 self.is_typing = true;
             }
-            KeyCode::Char('s') => self.sort(),
-            KeyCode::Char('b') => self.group(),
+            KeyCode::Char('s') => self.sort_by_next_column(),
+            KeyCode::Char('b') => self.use_next_grouping(),
             KeyCode::Char('a') => (self.path.with_minor, self.path.selected) = (!self.path.with_minor, None),
-            KeyCode::Char(' ' | 'p') => self.is_paused ^= true,
-            KeyCode::Char('w') => self.ask_why(),
-            KeyCode::Char('S') if self.status.position.is_none() => self.requests.push(Request::Save),
+            KeyCode::Char(' ' | 'p') => self.is_paused = !self.is_paused,
+            KeyCode::Char('w') => self.run_why(),
+            KeyCode::Char('S') if self.replay.is_none() => self.requests.push(Request::Save),
             _ => return Next::Key,
         }
         Next::Refresh
     }
 
     fn edit_search(&mut self, code: KeyCode) {
-        let search = &mut self.board.search;
+        let mut search = self.rows.search().to_owned();
         match code {
-            KeyCode::Char(letter) if search.len() < MAX_SEARCH => search.push(letter),
+            KeyCode::Char(letter) if search.len() < MAX_SEARCH_LENGTH => search.push(letter),
             KeyCode::Backspace => self.is_typing = search.pop().is_some(),
-            KeyCode::Esc => (self.is_typing, *search) = (false, String::new()),
-            KeyCode::Enter | KeyCode::Down | KeyCode::Up | KeyCode::Tab => return self.is_typing = false,
+            KeyCode::Esc => {
+                self.is_typing = false;
+                search.clear();
+            }
+            KeyCode::Enter | KeyCode::Down | KeyCode::Up | KeyCode::Tab => {
+                self.is_typing = false;
+                return;
+            }
             _ => return,
         }
-        self.board.regroup();
-        self.cursor.release();
+        if search != self.rows.search() {
+            self.rows.set_search(search);
+        }
+        self.cursor.follow_top();
     }
 
     fn step(&mut self, rows: isize) {
         match self.tab {
-            Tab::Flows if !self.is_helping => self.cursor.step(rows),
-            Tab::Path if !self.is_helping && !self.path.is_open => {
+            Tab::Flows if !self.shows_help => self.cursor.step(rows),
+            Tab::Path if !self.shows_help && !self.path.is_open => {
                 self.path.selected = self.path.selected.map(|hop| hop.saturating_add_signed(rows))
             }
-            _ => self.scroll = self.scroll.saturating_add_signed(rows),
+            _ => self.page_viewport.scroll(rows),
         }
     }
 
     fn enter(&mut self) {
-        let is_group =
-            self.selected.as_ref().is_some_and(|selected| self.listing.totals(&self.board, selected.row).flows > 1);
-        match self.tab {
-            _ if self.is_helping => self.is_helping = false,
-            Tab::Flows if is_group => self.set_open(None),
-            Tab::Flows => self.go_to(Tab::Path),
-            Tab::Path => (self.path.is_open, self.scroll) = (!self.path.is_open, 0),
+        match (self.tab, &self.selected) {
+            _ if self.shows_help => self.show_help(false),
+            (Tab::Flows, Some(selected)) if selected.summary.flows > 1 => {
+                self.set_group_open(!self.rows.is_open(selected.row.group));
+            }
+            (Tab::Flows, _) => self.go_to(Tab::Path),
+            (Tab::Path, _) => {
+                self.path.is_open = !self.path.is_open;
+                self.page_viewport = Viewport::default();
+            }
             _ => {}
         }
     }
 
     fn escape(&mut self) {
+        let is_in_group = self.selected.as_ref().is_some_and(|selected| selected.row.member.is_some());
         match self.tab {
-            _ if self.is_helping => self.is_helping = false,
+            _ if self.shows_help => self.show_help(false),
             Tab::Path if self.path.is_open => self.enter(),
-            Tab::Flows if self.selected.as_ref().is_some_and(|selected| selected.row.member.is_some()) => {
-                self.set_open(Some(false))
-            }
+            Tab::Flows if is_in_group => self.set_group_open(false),
             Tab::Flows => self.edit_search(KeyCode::Esc),
             _ => self.go_to(Tab::Flows),
         }
     }
 
-    /// `None` opens a closed group, and closes an open one.
-    fn set_open(&mut self, open: Option<bool>) {
-        let Some(row) = self.selected.as_ref().map(|selected| selected.row).filter(|_| self.tab == Tab::Flows) else {
-            return;
-        };
-        let key = self.board.groups.slots[row.group as usize].key;
-        self.cursor.hold(&self.board, &self.listing, row);
-        if open.unwrap_or(!self.open_groups.contains(&key)) {
-            self.open_groups.insert(key)
-        } else {
-            self.open_groups.remove(&key)
-        };
+    fn show_help(&mut self, shows_help: bool) {
+        self.shows_help = shows_help;
+        self.page_viewport = Viewport::default();
     }
 
-    fn sort(&mut self) {
-        use Order::*;
-        self.board.order =
-            after(&[Newest, Source, Destination, Packets, Bytes, Retransmissions, Handshake], self.board.order, 1);
-        self.board.regroup();
-        self.notice = Some((
-            Tone::Strong,
-            format!("Sorted by {}, with failing flows first", format!("{:?}", self.board.order).to_lowercase()),
-        ));
+    fn set_group_open(&mut self, is_open: bool) {
+        if self.tab == Tab::Flows
+            && let Some(selected) = &self.selected
+        {
+            self.cursor.follow(&self.rows, selected.row);
+            self.rows.set_open(selected.row.group, is_open);
+        }
     }
 
-    fn group(&mut self) {
-        self.board.grouping =
-            after(&[Grouping::Cause, Grouping::Service, Grouping::Pod, Grouping::None], self.board.grouping, 1);
-        self.board.regroup();
-        self.open_groups.clear();
-        let text = match self.board.grouping {
-            Grouping::Cause => "Grouped by cause",
+    fn sort_by_next_column(&mut self) {
+        let order = self.rows.order().next();
+        self.rows.set_order(order);
+        self.notify(Tone::Strong, format!("Sorted by {}, with failing flows first", order.name()));
+    }
+
+    fn use_next_grouping(&mut self) {
+        let grouping = self.rows.grouping().next();
+        self.rows.set_grouping(grouping);
+        let text = match grouping {
+            Grouping::Cause => "Grouped by cause and culprit",
             Grouping::Service => "Grouped by Service",
             Grouping::Pod => "Grouped by pod",
             Grouping::None => "Not grouped",
         };
-        self.notice = Some((Tone::Strong, text.to_owned()));
+        self.notify(Tone::Strong, text);
     }
 
-    fn ask_why(&mut self) {
-        let refusal = match self.selected.as_ref().and_then(|selected| selected.tuple) {
-            _ if self.is_asking => return,
-            _ if self.status.position.is_some() => "why needs the node, and this is a recording",
-            None => "Select a flow first",
-            Some(tuple) if tuple.protocol == Protocol::Icmp => "why makes TCP and UDP connections, and this is a ping",
+    fn run_why(&mut self) {
+        if self.is_why_running {
+            return;
+        }
+        if self.replay.is_some() {
+            return self.notify(Tone::Doubtful, "`why` needs a live node, and this is a recording");
+        }
+        match self.selected.as_ref().and_then(|selected| selected.tuple) {
+            None => self.notify(Tone::Doubtful, "Select a flow first"),
+            Some(tuple) if tuple.protocol == Protocol::Icmp => {
+                self.notify(Tone::Doubtful, "`why` makes TCP and UDP connections, and this flow is a ping");
+            }
             Some(tuple) => {
                 self.requests.push(Request::Why(tuple));
-                (self.is_asking, self.notice) = (
-                    true,
-                    Some((Tone::Strong, format!("why is connecting from {} to {}…", tuple.src.address, tuple.dst))),
-                );
-                return;
+                self.is_why_running = true;
+                self.notify(Tone::Strong, format!("`why` is connecting from {} to {}…", tuple.src.address, tuple.dst));
             }
-        };
-        self.notice = Some((Tone::Doubtful, refusal.to_owned()));
+        }
     }
 }
 
-fn motion(code: KeyCode) -> Option<Move> {
+fn replay_move(code: KeyCode) -> Option<Move> {
     Some(match code {
         KeyCode::Char(' ' | 'p') => Move::PlayOrPause,
         KeyCode::Left => Move::Seek { seconds: -5 },

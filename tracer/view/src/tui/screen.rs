@@ -1,162 +1,170 @@
-//! What the screen shows, and how it catches up with the desk.
+//! The state of the screen, and how it catches up with the shared state before each frame.
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-use podpath_analysis::{Finding, FlowRef};
-use podpath_model::{Time, Tuple};
+use podpath_analysis::{Cluster, Finding, playback::Position};
+use podpath_model::Tuple;
 
 use super::{
     Reply, Request, SharedState, Theme,
-    board::FlowRows,
-    compare,
-    cursor::Cursor,
-    listing::{Listing, Row},
-    node,
+    panes::{node::NodeOverview, status::Status},
     path::PathPane,
-    status::Status,
+    rows::{Counterpart, Cursor, FlowRows, Row, Summary},
+    tab::Tab,
+    widgets::Viewport,
 };
-use crate::sheet::{Line, Tone};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tab {
-    Flows,
-    Path,
-    Finding,
-    Compare,
-    Node,
-}
-
-pub const TABS: [Tab; 5] = [Tab::Flows, Tab::Path, Tab::Finding, Tab::Compare, Tab::Node];
+use crate::sheet::Tone;
 
 pub struct Selected {
     pub row: Row,
-    pub place: FlowRef,
-    /// These two are `None` if the flow has expired during a pause.
+    pub summary: Summary,
+    /// `None` if the flow has expired during a pause.
     pub tuple: Option<Tuple>,
+    /// `None` if the flow expired during a pause before it was selected.
     pub finding: Option<Arc<Finding>>,
-    /// Only while they are being compared.
+    /// The flow that the Compare tab sets beside this one.
     pub counterpart: Option<Arc<Finding>>,
+}
+
+/// A message that replaces the key hints until the next key is pressed.
+pub struct Notice {
+    pub tone: Tone,
+    pub text: String,
 }
 
 pub struct Screen {
     pub(super) theme: Theme,
+
+    // What the user has chosen.
     pub(super) tab: Tab,
-    pub(super) is_helping: bool,
+    pub(super) shows_help: bool,
     pub(super) is_typing: bool,
     pub(super) is_paused: bool,
-
-    pub(super) open_groups: HashSet<u64>,
     pub(super) cursor: Cursor,
-    pub(super) first_visible: usize,
     pub(super) path: PathPane,
-    /// Of the tabs that are just text.
-    pub(super) scroll: usize,
-    /// It takes the place of the keys until the next one is pressed.
-    pub(super) notice: Option<(Tone, String)>,
-    pub(super) requests: Vec<Request>,
-    pub(super) is_asking: bool,
-    /// What `why` has said. It stands in for the selected flow's finding.
-    pub(super) answer: Option<Arc<Finding>>,
-    pub(super) width: usize,
+    pub(super) table_viewport: Viewport,
+    /// For whichever page is open: the help, or a tab that scrolls.
+    pub(super) page_viewport: Viewport,
 
-    pub(super) board: FlowRows,
-    pub(super) listing: Listing,
+    // The exchange with the thread that feeds the screen.
+    pub(super) requests: Vec<Request>,
+    pub(super) notice: Option<Notice>,
+    pub(super) is_why_running: bool,
+    /// What `why` has found. It is shown instead of the selected flow's finding.
+    why_finding: Option<Arc<Finding>>,
+
+    // Copies of the shared state, so that a frame is drawn without its lock.
+    pub(super) rows: FlowRows,
     pub(super) selected: Option<Selected>,
     pub(super) status: Status,
-    pub(super) node_lines: Vec<Line>,
-    /// By each node's own clock.
-    pub(super) now: Vec<Time>,
+    pub(super) replay: Option<Position>,
+    pub(super) nodes: Vec<NodeOverview>,
+    counterpart: Counterpart,
 }
 
 impl Screen {
     pub fn new(theme: Theme) -> Self {
         Self {
             theme,
-            tab: Tab::Flows,
-            is_helping: false,
+            tab: Tab::default(),
+            shows_help: false,
             is_typing: false,
             is_paused: false,
-
-            open_groups: HashSet::default(),
             cursor: Cursor::default(),
-            first_visible: 0,
             path: PathPane::default(),
-            scroll: 0,
-            notice: None,
+            table_viewport: Viewport::default(),
+            page_viewport: Viewport::default(),
             requests: Vec::new(),
-            is_asking: false,
-            answer: None,
-            width: 80,
-            board: FlowRows::default(),
-            listing: Listing::default(),
+            notice: None,
+            is_why_running: false,
+            why_finding: None,
+            rows: FlowRows::default(),
             selected: None,
             status: Status::default(),
-            node_lines: Vec::new(),
-            now: Vec::new(),
+            replay: None,
+            nodes: Vec::new(),
+            counterpart: Counterpart::default(),
         }
     }
 
-    /// Takes all that the next frame needs.
-    pub fn refresh(&mut self, desk: &mut SharedState) {
-        desk.requests.append(&mut self.requests);
-        desk.replies.drain(..).for_each(|reply| self.take(reply));
-        self.status = Status::of(desk);
+    /// Hands over the user's requests, and copies all that the next frame needs.
+    pub fn refresh(&mut self, shared: &mut SharedState) {
+        shared.requests.append(&mut self.requests);
+        for reply in shared.replies.drain(..) {
+            self.show_reply(reply);
+        }
+        self.status = Status::of(&shared.cluster);
+        self.replay = shared.position.clone();
         if !self.is_paused {
-            self.board.update(&mut desk.cluster);
-            self.now = desk.cluster.members.iter().map(|member| member.analysis.state.now).collect();
+            self.rows.update(&mut shared.cluster);
         }
-        self.listing.rebuild(&self.board, &self.open_groups);
-        let (cluster, before) = (&desk.cluster, self.selected.take());
-        let row = self.cursor.settle(&self.board, &self.listing, !matches!(self.tab, Tab::Flows | Tab::Node));
-        self.selected = row.map(|row| {
-            let place = self.listing.totals(&self.board, row).place(&self.board);
-            let before = before.filter(|before| before.place == place);
-            if before.is_none() {
-                self.path.selected = None;
-            }
-            let kept = before.and_then(|before| before.finding).filter(|_| self.is_paused);
-            let counterpart = (self.tab == Tab::Compare)
-                .then(|| cluster.describe(compare::counterpart(&self.board, place)?))
-                .flatten();
-            Selected {
-                row,
-                place,
-                tuple: cluster.flow(place).map(|flow| flow.tuple),
-                finding: kept.or_else(|| cluster.describe(place)),
-                counterpart,
-            }
-        });
-        if self.tab == Tab::Node && (!self.is_paused || self.node_lines.is_empty()) {
-            self.node_lines =
-                cluster.members.iter().flat_map(|member| node::lines(&member.analysis, self.width)).collect();
+        self.selected = self.select(&shared.cluster);
+        if self.tab == Tab::Node && (!self.is_paused || self.nodes.is_empty()) {
+            self.nodes = shared.cluster.members.iter().map(|member| NodeOverview::of(&member.analysis)).collect();
         }
     }
 
-    fn take(&mut self, reply: Reply) {
-        self.notice = Some(match reply {
-            Reply::Done(text) => (Tone::Good, text),
+    fn select(&mut self, cluster: &Cluster) -> Option<Selected> {
+        let previous = self.selected.take();
+        let row = self.cursor.locate(&self.rows, self.tab.shows_one_flow())?;
+        let summary = self.rows.summary(row)?;
+        let id = summary.lead;
+        let previous = previous.filter(|previous| previous.summary.lead == id);
+        if previous.is_none() && self.why_finding.is_none() {
+            self.path.selected = None;
+        }
+        let finding = match previous.and_then(|previous| previous.finding) {
+            Some(finding) if self.is_paused => Some(finding),
+            _ => cluster.describe(id),
+        };
+        let counterpart = if self.tab == Tab::Compare { self.counterpart.find(&self.rows, id) } else { None };
+        Some(Selected {
+            row,
+            summary,
+            tuple: cluster.flow(id).map(|flow| flow.tuple),
+            finding,
+            counterpart: counterpart.and_then(|other| cluster.describe(other)),
+        })
+    }
+
+    fn show_reply(&mut self, reply: Reply) {
+        match reply {
+            Reply::Done(text) => self.notify(Tone::Good, text),
             Reply::Failed(text) => {
-                self.is_asking = false;
-                (Tone::Bad, text)
+                self.is_why_running = false;
+                self.notify(Tone::Bad, text);
             }
             Reply::Answer(finding) => {
                 self.go_to(Tab::Finding);
-                (self.answer, self.is_asking, self.path.selected) = (Some(finding), false, None);
-                (Tone::Strong, "This is the connection that why has just made. Esc goes back to the flows".to_owned())
+                self.is_why_running = false;
+                self.why_finding = Some(finding);
+                self.path.selected = None;
+                self.notify(
+                    Tone::Strong,
+                    "This is the connection that `why` has just made. Esc goes back to the flows.",
+                );
             }
-        });
+        }
+    }
+
+    pub(super) fn notify(&mut self, tone: Tone, text: impl Into<String>) {
+        self.notice = Some(Notice { tone, text: text.into() });
     }
 
     pub(super) fn go_to(&mut self, tab: Tab) {
-        (self.tab, self.scroll, self.is_helping, self.path.is_open) = (tab, 0, false, false);
-        self.node_lines.clear();
-        if tab == Tab::Flows && self.answer.take().is_some() {
+        self.tab = tab;
+        self.shows_help = false;
+        self.page_viewport = Viewport::default();
+        self.path.is_open = false;
+        self.nodes.clear();
+        self.counterpart = Counterpart::default();
+        if tab == Tab::Flows && self.why_finding.take().is_some() {
             self.path.selected = None;
         }
     }
 
+    /// The finding that the tabs show.
     pub(super) fn finding(&self) -> Option<Arc<Finding>> {
-        self.answer.clone().or_else(|| self.selected.as_ref()?.finding.clone())
+        self.why_finding.clone().or_else(|| self.selected.as_ref()?.finding.clone())
     }
 }

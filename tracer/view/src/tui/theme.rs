@@ -1,7 +1,7 @@
-//! Styles, and what becomes of them on a plainer terminal.
+//! Styles, and what a terminal without colour or Unicode gets instead.
 //!
-//! Only the terminal's own foreground, red, green and magenta are used, which read well on light and dark alike. Each
-//! colour goes with a word or a sign that says the same.
+//! Only the terminal's own foreground, red, green and magenta are used, which read well on light and dark backgrounds.
+//! Each colour comes with a word or a symbol that says the same.
 
 use std::env;
 
@@ -11,7 +11,10 @@ use ratatui::{
     text::{Line, Span},
 };
 
-use crate::{sheet, sheet::Tone};
+use crate::{
+    clean,
+    sheet::{self, Tone},
+};
 
 #[derive(Clone, Copy)]
 pub struct Theme {
@@ -21,32 +24,34 @@ pub struct Theme {
 
 impl Theme {
     pub fn from_environment() -> Self {
-        let given = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(given).unwrap_or_default();
-        Self {
-            has_colour: given("NO_COLOR").is_none(),
-            has_unicode: locale.to_lowercase().replace('-', "").contains("utf8"),
-        }
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let has_unicode = match ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable) {
+            Some(locale) => locale.to_lowercase().replace('-', "").contains("utf8"),
+            // Windows has no locale variables, and its console takes Unicode.
+            None => cfg!(windows),
+        };
+        Self { has_colour: variable("NO_COLOR").is_none(), has_unicode }
     }
 
+    /// Takes out of a finished frame what the terminal cannot show, so that no pane has to know about it.
     pub(super) fn apply(self, buffer: &mut Buffer) {
         for cell in &mut buffer.content {
             if !self.has_colour {
                 cell.fg = Color::Reset;
             }
             if !self.has_unicode && !cell.symbol().is_ascii() {
-                cell.set_char(in_ascii(cell.symbol()));
+                cell.set_char(to_ascii(cell.symbol()));
             }
         }
     }
 }
 
-fn in_ascii(symbol: &str) -> char {
+fn to_ascii(symbol: &str) -> char {
     match symbol {
         "─" => '-',
         "━" => '=',
         "│" => '|',
-
+        "┃" => '#',
         "▸" => '>',
         "▾" => 'v',
         "✗" => 'X',
@@ -70,10 +75,25 @@ pub fn style(tone: Tone) -> Style {
         Tone::Good => Style::new().fg(Color::Green),
         Tone::Doubtful => Style::new().fg(Color::Magenta).bold(),
         Tone::Bad => Style::new().fg(Color::Red).bold(),
-        Tone::Selected => Style::new().reversed(),
+        // The reset gives a selected row one colour from end to end.
+        Tone::Selected => Style::reset().reversed(),
     }
 }
 
-pub fn styled(line: sheet::Line) -> Line<'static> {
-    line.into_iter().map(|(tone, text)| Span::styled(text, style(tone))).collect()
+/// Panes make all their text with this, so a name from outside cannot act on the terminal.
+pub fn span(tone: Tone, text: impl AsRef<str>) -> Span<'static> {
+    Span::styled(clean(text.as_ref()).into_owned(), style(tone))
+}
+
+pub fn line(line: sheet::Line) -> Line<'static> {
+    line.into_iter().map(|(tone, text)| span(tone, text)).collect()
+}
+
+pub fn lines(lines: Vec<sheet::Line>) -> Vec<Line<'static>> {
+    lines.into_iter().map(line).collect()
+}
+
+/// Wraps prose without breaking a name or an address.
+pub fn wrapped(tone: Tone, text: &str, width: usize) -> Vec<Line<'static>> {
+    sheet::wrap(text, width).into_iter().map(|text| span(tone, text).into()).collect()
 }
