@@ -1,4 +1,4 @@
-//! Redacts what the API has said. Labels and selectors change alike, so they still match.
+//! Redacts API objects. A word becomes the same in a label as in a selector, so the two still match.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use podpath_model::*;
 use super::Redactor;
 
 impl Redactor {
-    pub(super) fn catalog_change(&mut self, change: ApiChange) -> ApiChange {
+    pub(super) fn api_change(&mut self, change: ApiChange) -> ApiChange {
         match change {
             ApiChange::Put(name, object) => {
                 ApiChange::Put(self.name(&name), self.object(Arc::unwrap_or_clone(object)).into())
@@ -33,7 +33,7 @@ impl Redactor {
                     labels: labels.iter().map(|(key, value)| (self.text(key), self.text(value))).collect(),
                     is_on_host_network,
                     is_ready,
-                    waiting,
+                    waiting: waiting.map(|reason| self.message(&reason)),
                 })
             }
             Object::Service(ApiService { entries, selector }) => Object::Service(ApiService {
@@ -42,7 +42,8 @@ impl Redactor {
             }),
             Object::EndpointSlice(ApiSlice { service, mut endpoints }) => {
                 for ApiEndpoint { address, node, is_ready: _ } in &mut endpoints {
-                    (*address, *node) = (self.addresses.ip(*address), node.as_deref().map(|node| self.text(node)));
+                    *address = self.addresses.ip(*address);
+                    *node = node.as_deref().map(|node| self.text(node));
                 }
                 Object::EndpointSlice(ApiSlice { service: self.text(&service), endpoints })
             }

@@ -1,11 +1,15 @@
-//! Replaces the addresses, MACs and names in recordings, and keeps what the diagnosis rests on.
+//! Replaces the addresses, MACs and names in recordings, and keeps what the findings depend on.
 //!
-//! Records are taken apart field by field, so a new field does not compile until it is dealt with here.
+//! Records are taken apart field by field, so a new field does not compile until it is dealt with here. Text keeps only
+//! the words that `vocabulary` lists.
 
 mod addresses;
 mod api_cache;
 mod firewall;
 mod state;
+mod text;
+mod versions;
+mod vocabulary;
 mod words;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
@@ -14,16 +18,17 @@ use podpath_model::{Filter, Header, PodSelector, spec::NamePattern, *};
 
 use self::{addresses::Addresses, words::Words};
 
-/// One serves all the files that are to be joined.
+/// Files can be joined afterwards only if the same `Redactor` has redacted them all.
 #[derive(Default)]
 pub struct Redactor {
     addresses: Addresses,
     words: Words,
-    /// A filter or a rule can give just the start of these names.
+    /// A filter or a rule can give a prefix of these names, and then gets each whole name that has it.
     pods: BTreeSet<ObjectName>,
     services: BTreeSet<ObjectName>,
     devices: BTreeSet<String>,
-    /// The node's is the same in most of its snapshots.
+    functions: foldhash::HashMap<Arc<str>, Arc<str>>,
+    /// Each namespace's last ruleset, before and after, since most snapshots repeat it.
     rulesets: foldhash::HashMap<NetnsId, (Arc<Ruleset>, Arc<Ruleset>)>,
 }
 
@@ -35,57 +40,83 @@ impl Redactor {
             Record::Services(services) => self.services.extend(services.iter().map(|service| service.name.clone())),
             Record::Api(changes) => {
                 for change in changes.iter() {
-                    match change {
-                        ApiChange::Put(name, object) if object.kind() == Kind::Pod => self.pods.insert(name.clone()),
-                        ApiChange::Put(name, object) if object.kind() == Kind::Service => {
-                            self.services.insert(name.clone())
-                        }
-                        _ => continue,
-                    };
+                    let ApiChange::Put(name, object) = change else { continue };
+                    match object.kind() {
+                        Kind::Pod => _ = self.pods.insert(name.clone()),
+                        Kind::Service => _ = self.services.insert(name.clone()),
+                        Kind::Node | Kind::EndpointSlice | Kind::NetworkPolicy => {}
+                    }
                 }
             }
             Record::Packet(event) => self.pods.extend(event.sender.as_deref().cloned()),
-            Record::Netns(netns) => self.devices.extend(netns.links.iter().map(|link| link.name.clone())),
+            Record::Netns(netns) => {
+                for link in &netns.links {
+                    if self.devices.insert(link.name.clone()) {
+                        self.words.learn_device(&link.name);
+                    }
+                }
+            }
             _ => {}
         }
     }
 
     pub fn header(&mut self, Header { node, versions, clock, filter, redacted: _ }: Header) -> Header {
-        let Filter { pods, namespaces, services, hosts, ports, protocols } = filter;
-        let selectors = |selector| match selector {
-            PodSelector::Name(pattern) => self.patterns(&pattern, true).into_iter().map(PodSelector::Name).collect(),
-            PodSelector::Addresses(addresses) => vec![PodSelector::Addresses(self.ips(addresses))],
-            PodSelector::HostNetwork(pattern, addresses) => {
-                let (patterns, addresses) = (self.patterns(&pattern, true), self.ips(addresses));
-                patterns.into_iter().map(|pattern| PodSelector::HostNetwork(pattern, addresses.clone())).collect()
-            }
-        };
-        let filter = Filter {
-            pods: pods.into_iter().flat_map(selectors).collect(),
+        Header {
+            node: self.text(&node),
+            versions: versions::redact(versions),
+            clock: Clock { boot: clock.boot.map(|boot| self.addresses.boot_id(boot)), ..clock },
+            filter: self.filter(filter),
+            redacted: true,
+        }
+    }
+
+    fn filter(&mut self, Filter { pods, namespaces, services, hosts, ports, protocols }: Filter) -> Filter {
+        Filter {
+            pods: pods.into_iter().flat_map(|selector| self.pod_selectors(selector)).collect(),
             namespaces: namespaces.iter().map(|namespace| self.text(namespace)).collect(),
-            services: services.iter().flat_map(|pattern| self.patterns(pattern, false)).collect(),
+            services: services.iter().flat_map(|pattern| self.service_patterns(pattern)).collect(),
             hosts: hosts.into_iter().map(|range| self.addresses.range(range)).collect(),
             ports,
             protocols,
-        };
-        Header { node: self.text(&node), versions, clock, filter, redacted: true }
+        }
     }
 
-    /// Never empty, since an empty list admits everything.
-    fn patterns(&mut self, pattern: &NamePattern, of_pods: bool) -> Vec<NamePattern> {
-        let names: Vec<_> = match of_pods {
-            true => self.pods.iter().filter(|name| pattern.matches(name)).cloned().collect(),
-            false => self.services.iter().filter(|name| pattern.matches_whole(name)).cloned().collect(),
-        };
-        let patterns: Vec<_> = names.iter().map(|name| (&self.name(name)).into()).collect();
-        if patterns.is_empty() { vec![(&ObjectName::new("no", "match")).into()] } else { patterns }
+    fn pod_selectors(&mut self, selector: PodSelector) -> Vec<PodSelector> {
+        match selector {
+            PodSelector::Name(pattern) => self.pod_patterns(&pattern).into_iter().map(PodSelector::Name).collect(),
+            PodSelector::Addresses(addresses) => vec![PodSelector::Addresses(self.ips(addresses))],
+            PodSelector::HostNetwork(pattern, addresses) => {
+                let addresses = self.ips(addresses);
+                let patterns = self.pod_patterns(&pattern).into_iter();
+                patterns.map(|pattern| PodSelector::HostNetwork(pattern, addresses.clone())).collect()
+            }
+        }
+    }
+
+    fn pod_patterns(&mut self, pattern: &NamePattern) -> Vec<NamePattern> {
+        self.patterns_for(self.pods.iter().filter(|name| pattern.matches(name)).cloned().collect())
+    }
+
+    fn service_patterns(&mut self, pattern: &NamePattern) -> Vec<NamePattern> {
+        self.patterns_for(self.services.iter().filter(|name| pattern.matches_whole(name)).cloned().collect())
+    }
+
+    /// Never empty, since a filter with an empty list admits everything.
+    fn patterns_for(&mut self, names: Vec<ObjectName>) -> Vec<NamePattern> {
+        if names.is_empty() {
+            return vec![NamePattern::from(&ObjectName::new("no", "match"))];
+        }
+        names.iter().map(|name| NamePattern::from(&self.name(name))).collect()
     }
 
     pub fn record(&mut self, record: Record) -> Record {
         match record {
             Record::Node { name, netns } => Record::Node { name: self.text(&name), netns },
             Record::Coverage(Coverage { missing, tc_devices }) => Record::Coverage(Coverage {
-                missing,
+                missing: missing
+                    .into_iter()
+                    .map(|MissingProbe { probe, why }| MissingProbe { probe, why: self.message(&why) })
+                    .collect(),
                 tc_devices: tc_devices.iter().map(|name| self.device(name)).collect(),
             }),
             Record::Netns(netns) => Record::Netns(self.netns(Arc::unwrap_or_clone(netns)).into()),
@@ -94,11 +125,7 @@ impl Redactor {
                     RoutingEntry::Rule(rule) => RoutingEntry::Rule(self.rule(rule)),
                     RoutingEntry::Route(route) => RoutingEntry::Route(self.route(route)),
                 };
-                // "NAME (pid N)", or a sentence that has only the pid.
-                let process = process
-                    .rsplit_once(" (pid ")
-                    .map_or(process.clone(), |(name, pid)| format!("{} (pid {pid}", self.text(name)));
-                Record::ChangedBy { entry, process }
+                Record::ChangedBy { entry, process: self.process(&process) }
             }
             Record::Pods(pods) => Record::Pods(pods.iter().map(|pod| self.pod(pod.clone())).collect()),
             Record::Services(services) => {
@@ -110,12 +137,12 @@ impl Redactor {
                     addresses.map(|ranges| ranges.into_iter().map(|range| self.addresses.range(range)).collect());
                 Record::Selection(Selection { addresses, ports, protocols, follow_all })
             }
-            Record::Api(changes) => {
-                Record::Api(changes.iter().map(|change| self.catalog_change(change.clone())).collect())
-            }
-            Record::Probe(step) => Record::Probe(self.probe_run(step)),
+            Record::Api(changes) => Record::Api(changes.iter().map(|change| self.api_change(change.clone())).collect()),
+            Record::Probe(step) => Record::Probe(self.probe_step(step)),
             Record::Packet(event) => Record::Packet(self.event(Arc::unwrap_or_clone(event)).into()),
-            Record::DropCounter(tally) => Record::DropCounter(DropCounter { tuple: self.tuple(tally.tuple), ..tally }),
+            Record::DropCounter(DropCounter { after, tuple, packets }) => {
+                Record::DropCounter(DropCounter { after, tuple: self.tuple(tuple), packets })
+            }
             Record::FlowCounters(FlowCounters { time, tuple, counts }) => {
                 Record::FlowCounters(FlowCounters { time, tuple: self.tuple(tuple), counts })
             }
@@ -130,26 +157,22 @@ impl Redactor {
                 self.rulesets.remove(&netns);
                 record
             }
-            Record::EnaAllowanceRise(_)
-            | Record::HookVerdict(_)
-            | Record::RuleActed { .. }
-            | Record::Lost { .. }
-            | Record::Tick(_) => record,
+            Record::EnaAllowanceRise(EnaAllowanceRise { time, device, counter, packets }) => {
+                Record::EnaAllowanceRise(EnaAllowanceRise { time, device, counter: self.identifier(&counter), packets })
+            }
+            Record::HookVerdict(_) | Record::RuleActed { .. } | Record::Lost { .. } | Record::Tick(_) => record,
         }
     }
 
-    fn probe_run(&mut self, step: ProbeStep) -> ProbeStep {
+    fn probe_step(&mut self, step: ProbeStep) -> ProbeStep {
         match step {
-            ProbeStep::NoAddress { source, destination, protocol, has_namespace, reason } => {
-                let destination = if destination == "any" { destination } else { self.text(&destination) };
-                ProbeStep::NoAddress {
-                    source: self.text(&source),
-                    destination,
-                    protocol,
-                    has_namespace,
-                    reason: reason.map(|reason| self.text(&reason)),
-                }
-            }
+            ProbeStep::NoAddress { source, destination, protocol, has_namespace, reason } => ProbeStep::NoAddress {
+                source: self.text(&source),
+                destination: self.target(&destination),
+                protocol,
+                has_namespace,
+                reason: reason.map(|reason| self.message(&reason)),
+            },
             ProbeStep::Attempt(AttemptStart { source, netns, protocol, local_port, target, started, timeout }) => {
                 ProbeStep::Attempt(AttemptStart {
                     source: self.text(&source),
@@ -167,15 +190,26 @@ impl Redactor {
                         Lookup::Resolved { whole_name: self.text(&whole_name), address: self.addresses.ip(address) }
                     }
                     Lookup::NoSuchName(names) => Lookup::NoSuchName(names.iter().map(|name| self.text(name)).collect()),
-                    Lookup::Undelivered | Lookup::Error(_) => result,
+                    Lookup::Error(code) => Lookup::Error(self.message(&code)),
+                    Lookup::Undelivered => result,
                 };
                 ProbeStep::Lookup { name: self.text(&name), server: self.endpoint(server), result }
             }
             ProbeStep::Service { label, protocol, port } => {
-                ProbeStep::Service { label: self.text(&label), protocol, port }
+                ProbeStep::Service { label: self.target(&label), protocol, port }
             }
             ProbeStep::Checkup { pod } => ProbeStep::Checkup { pod: self.text(&pod) },
-            ProbeStep::Outcome(_) | ProbeStep::Examination | ProbeStep::Done => step,
+            ProbeStep::Outcome(mut outcome) => {
+                match &mut outcome {
+                    SocketOutcome::NotSent(SocketError { message, was_refused: _ })
+                    | SocketOutcome::Failed(SocketError { message, was_refused: _ }) => {
+                        *message = self.message(message)
+                    }
+                    SocketOutcome::Waiting | SocketOutcome::Answered => {}
+                }
+                ProbeStep::Outcome(outcome)
+            }
+            ProbeStep::Examination | ProbeStep::Done => step,
         }
     }
 
@@ -185,10 +219,10 @@ impl Redactor {
             conntrack,
             frame,
             sender,
+            point,
             time: _,
             buffer: _,
             followed: _,
-            point: _,
             netns: _,
             device: _,
             connection_state: _,
@@ -204,6 +238,14 @@ impl Redactor {
         *sender = sender.as_ref().map(|pod| self.name(pod).into());
         if let Content::IcmpError(error) = content {
             error.reporter = self.addresses.ip(error.reporter);
+            // In other errors than "packet too big", this word can hold an address.
+            if error.mtu().is_none() {
+                error.info = 0;
+            }
+        }
+        // The reason is a constant of the kernel's own.
+        if let Point::Drop(DropSite { function, reason: _, other_host: _, in_socket: _, tc_code: _ }) = point {
+            *function = function.as_ref().map(|name| self.kernel_function(name));
         }
         *tunnel = tunnel.map(|outer| Tunnel { src: self.endpoint(outer.src), dst: self.endpoint(outer.dst), ..outer });
         *conntrack = conntrack.map(|entry| Conntrack {
@@ -229,18 +271,7 @@ impl Redactor {
     fn endpoint(&mut self, Endpoint { address, port }: Endpoint) -> Endpoint {
         Endpoint { address: self.addresses.ip(address), port }
     }
-
-    fn text(&mut self, text: &str) -> String {
-        self.words.text(text, &mut self.addresses)
-    }
-
-    /// It must fit the 15 bytes that rules compare.
-    fn device(&mut self, name: &str) -> String {
-        let new = self.text(name);
-        if new.len() <= 15 { new } else { self.text(&name.bytes().map(|byte| format!("x{byte}")).collect::<String>()) }
-    }
-
-    fn name(&mut self, ObjectName { namespace, name }: &ObjectName) -> ObjectName {
-        ObjectName::new(self.text(namespace), self.text(name))
-    }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,4 +1,4 @@
-//! Redacts what a node holds.
+//! Redacts a node's state: its network namespaces, pods, Services and snapshots.
 
 use std::sync::Arc;
 
@@ -12,13 +12,15 @@ impl Redactor {
         Netns { id, mut links, mut addresses, mut neighbours, rules, routes }: Netns,
     ) -> Netns {
         for Link { name, mac, index: _, kind: _, up: _, mtu: _, hairpin: _, master: _, peer: _ } in &mut links {
-            (*name, *mac) = (self.device(name), mac.map(|mac| self.addresses.mac(mac)));
+            *name = self.device(name);
+            *mac = mac.map(|mac| self.addresses.mac(mac));
         }
         for LinkAddress { address, device: _ } in &mut addresses {
             *address = self.addresses.host(*address);
         }
         for Neighbour { address, mac, device: _, permanent: _ } in &mut neighbours {
-            (*address, *mac) = (self.addresses.ip(*address), self.addresses.mac(*mac));
+            *address = self.addresses.ip(*address);
+            *mac = self.addresses.mac(*mac);
         }
         let rules = rules.into_iter().map(|rule| self.rule(rule)).collect();
         Netns {
@@ -46,7 +48,8 @@ impl Redactor {
             suppress_prefix: _,
             action: _,
         } = &mut rule;
-        (*src, *dst) = (self.addresses.range(*src), dst.map(|dst| self.addresses.range(dst)));
+        *src = self.addresses.range(*src);
+        *dst = dst.map(|dst| self.addresses.range(dst));
         *ingress = ingress.as_deref().map(|name| self.device(name));
         rule
     }
@@ -87,13 +90,22 @@ impl Redactor {
             ruleset,
             tc_programs,
             virtual_services,
+            listen_overflows,
+            neighbour_tables,
+            queues,
             time: _,
-            listen_overflows: _,
-            neighbour_tables: _,
-            queues: _,
         } = &mut snapshot;
+        self.reading_error(sysctls);
+        self.reading_error(listeners);
+        self.reading_error(ruleset);
+        self.reading_error(tc_programs);
+        self.reading_error(virtual_services);
+        self.reading_error(listen_overflows);
+        self.reading_error(neighbour_tables);
+        self.reading_error(queues);
+        // podpath chooses which sysctls to read, so only a device's name in the path comes from outside.
         let sysctl = |(path, value): (String, i64)| match path.split('/').collect::<Vec<_>>()[..] {
-            [family, "conf", device, name] => (format!("{family}/conf/{}/{name}", self.device(device)), value),
+            [family, group, device, name] => (format!("{family}/{group}/{}/{name}", self.device(device)), value),
             _ => (path, value),
         };
         *sysctls = std::mem::take(sysctls).map(|sysctls| sysctls.into_iter().map(sysctl).collect());
@@ -101,15 +113,28 @@ impl Redactor {
             *endpoint = self.endpoint(*endpoint);
         }
         for TcProgram { name, device: _, on_ingress: _ } in tc_programs.value_mut().into_iter().flatten() {
-            *name = self.text(name);
+            *name = self.identifier(name);
+        }
+        for Queue { description, device: _, drops: _ } in queues.value_mut().into_iter().flatten() {
+            *description = self.qdisc(description);
         }
         for VirtualService { endpoint, backends, protocol: _ } in virtual_services.value_mut().into_iter().flatten() {
             backends.iter_mut().chain([endpoint]).for_each(|end| *end = self.endpoint(*end));
         }
-        let Some(ruleset) = ruleset.value_mut() else { return snapshot };
-        let known = self.rulesets.remove(netns).filter(|(old, _)| Arc::ptr_eq(old, ruleset));
-        let pair = known.unwrap_or_else(|| (ruleset.clone(), self.ruleset(ruleset).into()));
-        *ruleset = self.rulesets.entry(*netns).or_insert(pair).1.clone();
+        if let Some(ruleset) = ruleset.value_mut() {
+            *ruleset = self.ruleset_of(*netns, ruleset);
+        }
         snapshot
+    }
+
+    fn ruleset_of(&mut self, netns: NetnsId, ruleset: &Arc<Ruleset>) -> Arc<Ruleset> {
+        if let Some((before, after)) = self.rulesets.get(&netns)
+            && Arc::ptr_eq(before, ruleset)
+        {
+            return after.clone();
+        }
+        let redacted = Arc::new(self.ruleset(ruleset));
+        self.rulesets.insert(netns, (ruleset.clone(), redacted.clone()));
+        redacted
     }
 }

@@ -1,116 +1,116 @@
-//! Replaces names word by word, so that a pod is called the same in a rule's comment as everywhere else.
+//! Replaces text word by word, so that a pod is called the same in a rule's comment as everywhere else.
 //!
-//! Only words that are known to say nothing about a cluster stay.
+//! Only the words of a [`Vocabulary`] and the separators between words stay. A number is a word like any other.
 
 use std::net::{IpAddr, SocketAddr};
 
 use foldhash::HashMap;
 
-use super::addresses::Addresses;
+use super::{addresses::Addresses, vocabulary::Vocabulary};
 
-/// Those of kube-proxy, the CNIs, netfilter and the kernel's device names, in lower case.
-const PLAIN: &str = "\
-    a accept agent all an and api apiserver aws azure b bond br bridge by cali calico canary cbr chain check cil cilium closed \
-    cluster cni connections connmark conntrack container core coredns d default deny destination dns docker drop dummy egress \
-    ena ended endpoint endpoints eni ens eth ext external fib filter firewall firewalld flannel flower for forward forwarding \
-    from fw gateway has health host http https icmp in ingress input ip ips iptables ipv ipvs isolation its kube kubelet kubernetes \
-    lb lo loadbalancer local lxc mangle map mark masq masquerade matchall meta metrics nat net netdev network networkd \
-    networkmanager nft no node nodeport nodeports nw nwplcy or outbound output overlay pi pid po pod policy port portals ports \
-    postrouting postrtg prerouting primary proxy public raw reject router rule rules run security sep service services set snat \
-    socket stage svc svl system systemd tcp the through to traffic tunl tw u udev udp ufw user v veth vlan vxlan wg which wireguard wl";
-/// Rules select devices by these starts.
-pub const DEVICE_STARTS: [&str; 6] = ["eni", "veth", "cali", "lxc", "vlan", "azv"];
+/// Any other character counts as a part of a word, and is replaced with it.
+const SEPARATORS: &str = " -_./:,;>()[]\"'=";
+/// Rules select devices by these prefixes, as in `-i cali+`.
+pub const DEVICE_PREFIXES: [&str; 6] = ["eni", "veth", "cali", "lxc", "vlan", "azv"];
+/// The kernel's limit. A rule compares no more than that.
+const MAX_DEVICE_NAME_BYTES: usize = 15;
 
+#[derive(Default)]
 pub struct Words {
-    plain: foldhash::HashSet<&'static str>,
-    known: HashMap<String, String>,
+    pseudonyms: HashMap<String, String>,
+    next_number: usize,
 }
 
-impl Default for Words {
-    fn default() -> Self {
-        Self { plain: PLAIN.split_whitespace().collect(), known: HashMap::default() }
-    }
-}
-
-/// The text in pieces, each with whether its characters are all of the kind or none is.
-fn runs(mut text: &str, is_of_kind: impl Fn(char) -> bool) -> impl Iterator<Item = (bool, &str)> {
+/// Splits text into the longest runs whose characters all pass the test or all fail it, each with which it is.
+fn runs(mut text: &str, test: impl Fn(char) -> bool) -> impl Iterator<Item = (bool, &str)> {
     std::iter::from_fn(move || {
-        let kind = is_of_kind(text.chars().next()?);
-        let run;
-        (run, text) = text.split_at(text.find(|character| is_of_kind(character) != kind).unwrap_or(text.len()));
-        Some((kind, run))
+        let passes = test(text.chars().next()?);
+        let end = text.find(|character| test(character) != passes).unwrap_or(text.len());
+        let run = &text[..end];
+        text = &text[end..];
+        Some((passes, run))
     })
 }
 
+fn is_in_word(character: char) -> bool {
+    !SEPARATORS.contains(character)
+}
+
+fn device_prefix(name: &str) -> &'static str {
+    DEVICE_PREFIXES.into_iter().find(|prefix| name.starts_with(prefix)).unwrap_or_default()
+}
+
 impl Words {
-    pub fn text(&mut self, text: &str, addresses: &mut Addresses) -> String {
-        let is_in_address = |character: char| character.is_alphanumeric() || ".:[]-".contains(character);
-        let piece = |(_, piece): (bool, &str)| {
+    /// An address in the text becomes what that address becomes in packets.
+    pub fn text(&mut self, text: &str, vocabulary: Vocabulary, addresses: &mut Addresses) -> String {
+        let mut new = String::new();
+        for (_, piece) in runs(text, |character| is_in_word(character) || ".:[]-".contains(character)) {
             if let Ok(address) = piece.parse::<IpAddr>() {
-                addresses.ip(address).to_string()
-            } else if let Ok(end) = piece.parse::<SocketAddr>() {
-                SocketAddr::new(addresses.ip(end.ip()), end.port()).to_string()
+                new += &addresses.ip(address).to_string();
+            } else if let Ok(endpoint) = piece.parse::<SocketAddr>() {
+                new += &SocketAddr::new(addresses.ip(endpoint.ip()), endpoint.port()).to_string();
             } else {
-                // A port stays, but a run of colons may be a MAC or a part of an address.
-                let (name, port) = piece
-                    .split_once(':')
-                    .filter(|(_, port)| port.parse::<u16>().is_ok())
-                    .map_or((piece, ""), |(name, _)| piece.split_at(name.len()));
-                let has_many_colons = name.matches(':').count() > 1;
-                let part = |(_, part): (bool, &str)| self.name(part, has_many_colons);
-                runs(name, |character| character.is_alphanumeric() || ".-".contains(character))
-                    .map(part)
-                    .collect::<String>()
-                    + port
+                new += &self.words(piece, vocabulary);
             }
-        };
-        runs(text, is_in_address).map(piece).collect()
+        }
+        new
     }
 
-    /// A number stays only as the one in a name that is plain otherwise, such as `flannel.1` or `eth0`.
-    fn name(&mut self, name: &str, hides_numbers: bool) -> String {
-        let words = || runs(name, char::is_alphanumeric).filter(|(is_word, _)| *is_word).map(|(_, word)| word);
-        let is_plain = |word: &str| self.plain.contains(&*word.to_lowercase());
-        let is_numbered = |word: &str| {
-            let letters = word.trim_end_matches(|digit: char| digit.is_ascii_digit());
-            word.len() - letters.len() <= 3 && (letters.is_empty() || is_plain(letters))
-        };
-        if !hides_numbers
-            && words().all(is_numbered)
-            && words().filter(|word| word.starts_with(|digit: char| digit.is_ascii_digit())).count() <= 1
+    /// Lets a device's name keep its prefix, in chain names too. It must come before any text is replaced.
+    pub fn learn_device(&mut self, name: &str) {
+        let prefix = device_prefix(name);
+        if let Some((true, first_word)) = runs(name, is_in_word).next()
+            && !prefix.is_empty()
         {
+            self.pseudonym(first_word, prefix);
+        }
+    }
+
+    pub fn device(&mut self, name: &str) -> String {
+        // flannel numbers its device by the VNI, which the packets show anyway.
+        let vni = name.strip_prefix("flannel.").or_else(|| name.strip_prefix("flannel-v6."));
+        if matches!(vni, Some("1" | "4096")) {
             return name.to_owned();
         }
-        runs(name, char::is_alphanumeric)
-            .map(
-                |(is_word, run)| if is_word { self.word(run) } else { run.replace(|mark: char| !mark.is_ascii(), "_") },
-            )
-            .collect()
+        let new = self.words(name, Vocabulary::System);
+        if new.len() <= MAX_DEVICE_NAME_BYTES { new } else { self.pseudonym(name, device_prefix(name)).to_owned() }
     }
 
-    fn word(&mut self, word: &str) -> String {
-        if self.plain.contains(&*word.to_lowercase()) {
-            return word.to_owned();
+    fn words(&mut self, text: &str, vocabulary: Vocabulary) -> String {
+        let mut new = String::new();
+        for (is_word, run) in runs(text, is_in_word) {
+            new += if is_word && !vocabulary.contains(run) { self.pseudonym(run, "") } else { run };
         }
-        let start = DEVICE_STARTS.into_iter().find(|start| {
-            word.starts_with(start) && word.len() > 6 && word.contains(|digit: char| digit.is_ascii_digit())
-        });
-        let number = self.known.len();
-        self.known
-            .entry(word.to_owned())
-            .or_insert_with(|| format!("{}{}", start.unwrap_or_default(), pseudonym(number)))
-            .clone()
+        new
+    }
+
+    /// `prefix` counts only when the word is first seen.
+    fn pseudonym(&mut self, word: &str, prefix: &str) -> &str {
+        self.pseudonyms.entry(word.to_owned()).or_insert_with(|| {
+            loop {
+                self.next_number += 1;
+                let made_up = made_up_word(self.next_number);
+                if !Vocabulary::Messages.contains(&made_up) {
+                    return format!("{prefix}{made_up}");
+                }
+            }
+        })
     }
 }
 
-/// Easy to say and to tell apart. All have one length for the first 343,000, so none is the start of another.
-fn pseudonym(number: usize) -> String {
-    const SYLLABLES: usize = 14 * 5;
-    let syllable = |digit: usize| [b"bdfgklmnprstvz"[digit % 14] as char, b"aeiou"[digit / 14] as char];
-    // Multiplying spreads neighbours apart, and is one-to-one.
-    let (spread, beyond) = ((number + 1) * 104_729 % SYLLABLES.pow(3), (number + 1) / SYLLABLES.pow(3));
-    let word: String = (0..3).flat_map(|place| syllable(spread / SYLLABLES.pow(place) % SYLLABLES)).collect();
-    if beyond == 0 { word } else { format!("{word}{beyond}") }
+/// Easy to say and to tell apart. The first 343,000 have one length, so none is a prefix of another.
+fn made_up_word(number: usize) -> String {
+    const CONSONANTS: &[u8] = b"bdfgklmnprstvz";
+    const VOWELS: &[u8] = b"aeiou";
+    const WORDS: usize = (CONSONANTS.len() * VOWELS.len()).pow(3);
+    // Multiplying by a prime makes consecutive numbers look unlike, and never makes two the same.
+    let mut rest = number * 104_729 % WORDS;
+    let mut word = String::new();
+    for letters in [CONSONANTS, VOWELS].repeat(3) {
+        word.push(letters[rest % letters.len()].into());
+        rest /= letters.len();
+    }
+    if number < WORDS { word } else { format!("{word}{}", number / WORDS) }
 }
 
 #[cfg(test)]
@@ -120,19 +120,49 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_plain_words_stay_and_the_rest_is_the_same_everywhere() {
-        let (mut words, mut addresses) = (Words::default(), Addresses::default());
+    fn a_name_or_an_address_becomes_the_same_everywhere() {
+        let mut words = Words::default();
+        let mut addresses = Addresses::default();
         let backend = addresses.ip(ip("10.244.2.7"));
-        let mut hide = |text: &str| words.text(text, &mut addresses);
-        for plain in ["flannel.1", "eth0", "kube-ipvs0", "KUBE-SERVICES", "kube-system/kube-dns:dns has no endpoints"] {
-            assert_eq!(hide(plain), plain);
-        }
-        let (shop, orders) = (hide("acme"), hide("billing-0"));
-        assert_eq!(hide("acme/billing-0:80 -> 10.244.2.7:8080"), format!("{shop}/{orders}:80 -> {backend}:8080"));
+        let mut hide = |text: &str| words.text(text, Vocabulary::Names, &mut addresses);
+        let shop = hide("acme");
+        let orders = hide("billing-0");
+        assert_eq!(hide("acme/billing-0:http -> 10.244.2.7:8080"), format!("{shop}/{orders}:http -> {backend}:8080"));
         assert_eq!(hide("endpoint-acme/tcp/__10.244.2.7/"), format!("endpoint-{shop}/tcp/__{backend}/"));
-        for secret in ["ip-10-0-1-5.ec2.internal", "02:42:17:11:00:05", "123456789012", "пароль"] {
-            assert!(hide(secret).chars().all(|letter| letter.is_ascii() && !letter.is_ascii_digit()), "{secret}");
+    }
+
+    #[test]
+    fn no_number_and_no_odd_character_stays() {
+        let texts = [
+            "DENY_198_51_100_23",
+            "call 415 555 0199",
+            "pin:4711",
+            "port 7",
+            "ip-10-0-1-5.ec2.internal",
+            "02:42:17:11:00:05",
+            "a415 eth555",
+            "p@$$w0rd!",
+            "пароль\u{1b}",
+        ];
+        for text in texts {
+            let new = Words::default().text(text, Vocabulary::Messages, &mut Addresses::default());
+            assert!(new.chars().all(|kept| kept.is_ascii_alphabetic() || !is_in_word(kept)), "{text} became {new}");
         }
-        assert!(hide("eni3f1c9a2b7d0").starts_with("eni"));
+    }
+
+    #[test]
+    fn a_device_keeps_its_prefix_and_fits_in_a_rule() {
+        let mut words = Words::default();
+        let custom = ["eni3f1c9a2b7d0", "calicart", "veth-q-x-y-z", "lxc7.100"];
+        custom.iter().for_each(|name| words.learn_device(name));
+        for name in custom {
+            let new = words.device(name);
+            assert!(new != name && device_prefix(&new) == device_prefix(name) && new.len() <= 15, "{new}");
+        }
+        let chain = words.text("cali-tw-calicart", Vocabulary::System, &mut Addresses::default());
+        assert_eq!(chain, format!("cali-tw-{}", words.device("calicart")));
+        for standard in ["lo", "eth0", "ens5", "cni0", "flannel.1", "kube-ipvs0", "cilium_host", "vxlan.calico"] {
+            assert_eq!(words.device(standard), standard);
+        }
     }
 }

@@ -1,0 +1,98 @@
+//! The words that a redacted recording may keep. Any word that is not listed here is replaced.
+//!
+//! A cause that recognises a chain name, a comment or a kernel function needs its words here.
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
+/// Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Vocabulary {
+    /// For the names that people choose, and for comments, which quote those names.
+    Names,
+    /// For the names of tables, chains, programs and things in the kernel.
+    System,
+    /// For error messages and Kubernetes events.
+    Messages,
+}
+
+/// Kubernetes' own components, and the words in the comments of kube-proxy, the CNIs and the service meshes.
+const NAMES: &str = "\
+    a accept accepted all allow an and any apiserver app aws azure block bond br bridge by cali calico cbr chain cil cilium \
+    cluster cni coredns default deny destination destined dns docker drop dropped dummy egress end endpoint endpoints eni \
+    eth external failed firewall firewalld flannel flanneld for forward forwarding from fw has host http https icmp if in \
+    ingress init io ip ipv4 ipv6 ipvs is istio k8s knp kns kube kubelet kubernetes lb linkerd lo loadbalancer local lxc \
+    masq masquerade match matched name namespace nat network networkd networkmanager networkpolicy no node nodelocaldns \
+    nodeport nodeports nw of or output packet packets passed pod pods policies policy port portals ports postrouting \
+    profile profiles proxy redirect reject return rule rules run service services snat source start svc system systemd \
+    tcp the through tier to traffic tw udp ufw unnamed v4 v6 veth vlan vxlan with";
+
+const FIREWALLS: &str = "\
+    after before canary check closed connections connmark consul container ctstate dispatch divert dnat ext failsafe \
+    filter forwarded fwd gi go health helper hep hostport hp inbound input ips isolation kuma limit logging loop mangle \
+    mark mesh multiport netpol nft not nwplcy out outbound outgoing pi po post postrtg pre prerouting prert pri pro \
+    public raw router security sep set setmark stage svl tproxy trusted user vpc wl wireguard workload zone zones";
+
+/// Matches, targets, expressions, qdiscs, tc programs and a NIC's counters.
+const KERNEL_OBJECTS: &str = "\
+    addrtype allowance basic bfifo bitwise bpf bw byteorder cake cgroup cmp codel comment connbytes connlimit conntrack \
+    ct dscp ena exceeded exthdr fast fib flower fq handle hash hashlimit head htb icmp6 immediate iprange iptables length \
+    linklocal lookup mac matchall meta mq netdev netem netmap nfacct nfqueue noqueue numgen overlay owner payload pfifo \
+    physdev pkttype pps prio queue quota range rate recent redir rpfilter rt sfq socket state statistic string target tbf \
+    tc tcpmss time ttl u32 xt";
+
+/// The kernel functions that drop packets or that podpath attaches to.
+const KERNEL_FUNCTIONS: &str = "\
+    ack action arp backlog cb child classify close cold common conn constprop consume core data deliver destroy destruct \
+    dev direct discard disconnect do done dst enqueue err error established eval event expire fib4 fib6 fin finish \
+    finish2 flood flush frag fragment frame free gro gso hook icmpv6 inet inet6 internal invalidate ip6 isra kfree kill \
+    lib list mc napi ndisc neigh net netif netkit nf ofo one output2 part ping pkt process protocol prune purge qdisc \
+    queues rawv6 rbtree rcu rcv reason receive release report req request reset resolve route routing rx sch segment send sk skb \
+    skb2 slow sock stream sublist table tcf timewait tpacket tun tunnel tx udp4 udp6 udpv6 unicast unreach validate write \
+    xfrm xmit";
+
+/// The C library's errors, DNS response codes, the reasons in pods' statuses and events, and podpath's own sentences.
+const MESSAGES: &str = "\
+    abort aborted add address addresses already are argument assign attach available bad be broken buffer busy call can \
+    cannot cmd code connect connection containercreating context could crashloopbackoff create createcontainerconfigerror \
+    createcontainererror deadline denied desc descriptor device devices dial directory does down enter errimagepull evicted \
+    exists failedcreatepodsandbox failedmount failedscheduling family file files format formaterror found gives gone \
+    hides image imagepullbackoff inferred insufficient interrupted invalid invalidimagename it its kernel kprobes \
+    kptr links listeners load long many memory message missing module mount neighbours netlink networknotready \
+    networkplugin networkpluginnotready nodes none notimplemented now open operation os peer pending \
+    permission permitted pid place plugin podinitializing proc pull read ready refused requested resource restrict \
+    returned routes rpc ruleset runcontainererror running s sandbox server servfail setup so something space status such \
+    supported symbols sys sysctls tables temporarily that they this timed timeout too type unavailable unexpected unknown \
+    unreachable unschedulable up use volume was";
+
+/// These are kept with one or two digits after them too, as in `eth0`.
+const NUMBERED_DEVICES: [&str; 17] = [
+    "bond", "br", "cbr", "cni", "docker", "dummy", "em", "eni", "eno", "ens", "eth", "ipvs", "tunl", "veth", "vlan",
+    "vxlan", "wg",
+];
+
+static NARROWEST: LazyLock<HashMap<&str, Vocabulary>> = LazyLock::new(|| {
+    let lists = [
+        (NAMES, Vocabulary::Names),
+        (FIREWALLS, Vocabulary::System),
+        (KERNEL_OBJECTS, Vocabulary::System),
+        (KERNEL_FUNCTIONS, Vocabulary::System),
+        (MESSAGES, Vocabulary::Messages),
+    ];
+    let mut narrowest = HashMap::default();
+    for (list, vocabulary) in lists {
+        for word in list.split_whitespace() {
+            narrowest.entry(word).or_insert(vocabulary);
+        }
+    }
+    narrowest
+});
+
+impl Vocabulary {
+    pub fn contains(self, word: &str) -> bool {
+        let stem = word.trim_end_matches(|character: char| character.is_ascii_digit());
+        let is_numbered_device = word.len() - stem.len() <= 2 && NUMBERED_DEVICES.contains(&stem);
+        is_numbered_device || NARROWEST.get(&*word.to_ascii_lowercase()).is_some_and(|&narrowest| narrowest <= self)
+    }
+}
