@@ -5,6 +5,7 @@ mod changes;
 mod cluster;
 mod coexistence;
 mod conntrack;
+mod files;
 mod harm;
 mod host_network;
 mod identity;
@@ -13,6 +14,7 @@ mod messages;
 mod output;
 mod places;
 mod plugin;
+mod privacy;
 mod random;
 mod recording;
 mod reports;
@@ -82,6 +84,11 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("recording-in-a-time-namespace", Needs::Host, recording::in_a_time_namespace),
     ("report-formats", Needs::Host, reports::formats),
     ("report-bad-files", Needs::Host, reports::bad_files),
+    ("files-belong-to-the-sudo-user", Needs::Host, files::belong_to_the_sudo_user),
+    ("files-sudo-takes-over-nothing", Needs::Host, files::sudo_takes_over_nothing),
+    ("files-in-folders", Needs::Host, files::folders),
+    ("privacy-bystanders-stay-out", Needs::Kubernetes, privacy::bystanders_stay_out),
+    ("privacy-redaction-keeps-only-known-words", Needs::Host, privacy::redaction_keeps_only_known_words),
     ("debug-pod", Needs::Nothing, places::debug_pod),
     ("pods-without-records", Needs::Nothing, places::pods_without_records),
     ("wrong-address-and-full-queue", Needs::Nothing, sockets::wrong_address_and_full_queue),

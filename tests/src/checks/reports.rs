@@ -93,7 +93,6 @@ pub fn bad_files() -> Result<()> {
     }
     offline("report /dev/zero", &[])?.must_complain(&["not a podpath recording"])?;
     offline("report /run/nothing", &[])?.must_complain(&["/run/nothing", "No such file"])?;
-    offline("report /run", &[])?.must_complain(&["Is a directory"])?;
     offline("redact /run/good --force -o /run/good", &[])?.must_complain(&["cannot be undone"])?;
 
     // Unpacked by a browser, packed again by a person, and given twice.

@@ -3,6 +3,7 @@
 mod codec;
 mod container;
 mod output;
+mod owner;
 mod prune;
 mod reader;
 mod recorder;
@@ -10,7 +11,7 @@ pub mod redact;
 mod ring;
 
 pub use container::{Chunker, end_mark, preamble};
-pub use output::Output;
+pub use output::{Output, create_folder};
 use podpath_model::Header;
 pub use prune::Pruner;
 pub use reader::{Ending, MAX_NODES, ReadError, Reader, Recording};

@@ -2,6 +2,7 @@
 
 mod answer;
 mod doctor;
+mod files;
 mod filter;
 mod flows;
 mod lines;
@@ -62,9 +63,9 @@ enum Command {
     /// Write a recording for a bug report, until the time is up or Ctrl-C
     Record(record::Options),
     /// Print the findings in recordings, with several nodes' joined
-    Report(report::Files),
+    Report(files::Files),
     /// Show recordings in the TUI
-    Replay(report::Files),
+    Replay(files::Files),
     /// Copy recordings with their addresses, MACs and names replaced
     Redact(redact::Options),
 }

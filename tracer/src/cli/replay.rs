@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use podpath_analysis::playback::Player;
 use podpath_view::tui::{Request, SharedState};
 
-use super::{Exit, report::Files, screen, ticker::Ticker};
+use super::{Exit, files::Files, screen, ticker::Ticker};
 
-pub fn run(mut files: Files) -> Result<Exit> {
-    let timeline = files.line_up()?;
+pub fn run(files: Files) -> Result<Exit> {
+    let (timeline, _) = files.line_up()?;
     ensure!(screen::is_available(), "replay needs a terminal. `podpath report` prints the findings");
     let (mut player, cluster) = Player::open(timeline)?;
     let (desk, mut last_beat) = (SharedState::new(cluster, Some(player.position.clone())), Instant::now());

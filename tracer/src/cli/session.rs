@@ -57,6 +57,7 @@ pub fn say_written(output: &Output, what: &str) {
     let name = output.name();
     let hint = match output.written {
         _ if output.is_stream => "",
+        _ if output.stays_with_root => ". It belongs to root, so reading it takes sudo",
         size if size > ATTACHMENT_BYTES => ". That is more than GitHub takes as an attachment",
         _ if !name.ends_with(".gz") => ". GitHub takes it as an attachment once its name ends in .gz",
         _ => "",
