@@ -10,7 +10,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{expect, must_contain};
@@ -20,6 +20,7 @@ use crate::{
     recordings::{self, list, offline},
     scenario::Scenario,
     settings,
+    tmux::Tmux,
     traffic::Traffic,
 };
 
@@ -62,6 +63,14 @@ pub fn belong_to_the_sudo_user() -> Result<()> {
     "cart tcp 172.20.0.10:80".parse::<Traffic>()?.must_fail()?;
     ring.await_end()?;
     must_be_the_users("/run/ring.gz")?;
+
+    fs::create_dir("/run/saved")?;
+    let script = format!("cd saved; SUDO_UID={USER} SUDO_GID={GROUP} $PODPATH --host-root $NODE_ROOT");
+    let tmux = Tmux::start(160, 24, &script)?;
+    tmux.press("", &[&["Flows"]])?;
+    tmux.press("S", &[&["/run/saved/podpath-"]])?;
+    let saved = fs::read_dir("/run/saved")?.next().context("the TUI has saved nothing")??.path();
+    must_be_the_users(&saved.to_string_lossy())?;
 
     run_with_sudo("redact /run/ring.gz -o /run/share/public/")?;
     must_have("/run/share", (USER, GROUP), 0o700)?;
