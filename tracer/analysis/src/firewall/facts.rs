@@ -1,71 +1,110 @@
-//! What a firewall rule can ask about a packet, as far as its event tells.
+//! The fields of a packet that firewall rules test, rebuilt from its event.
 
 use std::net::IpAddr;
 
 use podpath_model::{
-    BaseChain, Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, PacketEvent, Protocol, Tuple,
+    BaseChain, Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, PacketEvent, Point, Protocol, Tuple,
     connection_state,
 };
 
 /// The kernel's numbers for kinds of address.
 const RTN_UNICAST: u8 = 1;
 const RTN_LOCAL: u8 = 2;
+/// Netfilter's numbers for address families.
+const NFPROTO_IPV4: u8 = 2;
+const NFPROTO_IPV6: u8 = 10;
+/// Names are padded with zeroes to this length.
+const DEVICE_NAME_LENGTH: usize = 16;
 
-/// Where netfilter translates destinations.
+/// The priorities at which netfilter looks up connections and translates destinations.
+const CONNTRACK_PRIORITY: i32 = -200;
 const DNAT_PRIORITY: i32 = -100;
 
 #[derive(Clone)]
 pub struct PacketFields {
     pub mark: u32,
+    /// The event is the packet's drop, so it shows the packet as the rules left it.
+    pub(super) was_dropped: bool,
     packet: Packet,
+    /// The addresses and ports before NAT.
     untranslated: Tuple,
-    /// `None` for a tunnel's outer packet, whose entry is not read.
+    /// The conntrack state, if it is known. The probes do not read that of a tunnel's outer packet.
     state: Option<u32>,
-    /// The devices in and out.
-    devices: [Option<(IfIndex, String)>; 2],
+    in_device: Option<Device>,
+    out_device: Option<Device>,
     local_addresses: Vec<IpAddr>,
+}
+
+#[derive(Clone)]
+struct Device {
+    index: IfIndex,
+    name: String,
+}
+
+/// A byte of a field, and a mask of the bits in it that the event reveals.
+#[derive(Clone, Copy, Default)]
+struct PartialByte {
+    value: u8,
+    known_bits: u8,
 }
 
 impl PacketFields {
     pub fn of(event: &PacketEvent, netns: &Netns) -> Self {
         let mut packet = event.packet;
         if let Some(outer) = packet.tunnel {
-            (packet.tuple, packet.content) =
-                (Tuple { protocol: Protocol::Udp, src: outer.src, dst: outer.dst }, Content::Udp);
+            packet.tuple = Tuple { protocol: Protocol::Udp, src: outer.src, dst: outer.dst };
+            packet.content = Content::Udp;
         }
         // Rules see a bridge in place of its ports.
         let device = |index: Option<IfIndex>| {
             let link = netns.link(index?)?;
             let bridge =
                 link.master.and_then(|master| netns.link(master)).filter(|master| master.kind == LinkKind::Bridge);
-            Some((bridge.unwrap_or(link).index, bridge.unwrap_or(link).name.clone()))
+            let seen = bridge.unwrap_or(link);
+            Some(Device { index: seen.index, name: seen.name.clone() })
         };
         Self {
             mark: event.mark,
+            was_dropped: matches!(event.point, Point::Drop(_)),
             packet,
             untranslated: event.conntrack.map_or(packet.tuple, |entry| entry.untranslated()),
             state: packet.tunnel.is_none().then_some(event.connection_state),
-            devices: [device(event.ingress), device(event.routed_to)],
+            in_device: device(event.ingress),
+            out_device: device(event.routed_to),
             local_addresses: netns.addresses.iter().map(|held| held.address.addr()).collect(),
         }
     }
 
-    /// As a chain of this hook sees the packet.
-    pub(super) fn at(&self, hook: NetfilterHook, chain: BaseChain) -> Self {
-        let mut facts = self.clone();
+    /// The packet as it is when it reaches this chain with this mark.
+    pub(super) fn as_seen_by(&self, hook: NetfilterHook, chain: BaseChain, mark: u32) -> Self {
+        let mut fields = Self { mark, ..self.clone() };
         if hook.precedes_routing() && (chain.is_nat || chain.priority < DNAT_PRIORITY) {
-            facts.packet.tuple = self.untranslated;
+            fields.packet.tuple = self.untranslated;
         }
-        // Only a connection's first packet meets the NAT chains.
         if chain.is_nat {
-            facts.state = Some(connection_state::NEW);
+            // Only a connection's first packet passes the NAT chains.
+            fields.state = Some(connection_state::NEW);
+        } else if hook.precedes_routing() && chain.priority < CONNTRACK_PRIORITY {
+            fields.state = self.state_before_conntrack();
         }
         match hook.number {
-            NetfilterHook::PREROUTING | NetfilterHook::INPUT => facts.devices[1] = None,
-            NetfilterHook::OUTPUT => facts.devices[0] = None,
+            NetfilterHook::PREROUTING | NetfilterHook::INPUT => fields.out_device = None,
+            NetfilterHook::OUTPUT => fields.in_device = None,
             _ => {}
         }
-        facts
+        fields
+    }
+
+    /// In the raw table a packet has no connection yet, and rules take that for INVALID.
+    fn state_before_conntrack(&self) -> Option<u32> {
+        let came_by_loopback = self.in_device.as_ref().is_some_and(|device| device.index == IfIndex::LOOPBACK);
+        match self.state? {
+            // It was tracked on its way out.
+            state if came_by_loopback => Some(state),
+            // NOTRACK may have come before or after this chain, and the kernel's own ICMP errors start out RELATED.
+            connection_state::UNTRACKED | connection_state::RELATED => None,
+            _ => Some(connection_state::INVALID),
+        }
     }
 
     pub(super) fn is_ipv6(&self) -> bool {
@@ -85,56 +124,64 @@ impl PacketFields {
         numbers[if self.is_ipv6() { numbers.len() - 1 } else { 0 }] as u8
     }
 
-    /// `None` if a bit that the mask keeps is not known.
+    /// The field's bytes as nftables would load them, with the mask applied. `None` if the mask keeps an unknown bit.
     pub(super) fn masked_value(&self, field: &Field, mask: Option<&[u8]>) -> Option<Vec<u8>> {
-        let known = |bytes: &[u8]| bytes.iter().map(|&byte| (byte, 0xff)).collect::<Vec<_>>();
         let word = |value: u32| known(&value.to_ne_bytes());
-        let device =
-            |field: &Field| self.devices[usize::from(matches!(field, Field::OutName | Field::OutIndex))].as_ref();
+        let index = |device: &Option<Device>| word(device.as_ref().map_or(0, |device| device.index.0));
+        let name = |device: &Option<Device>| {
+            let mut bytes = device.as_ref().map_or(Vec::new(), |device| known(device.name.as_bytes()));
+            bytes.resize(DEVICE_NAME_LENGTH, PartialByte::known(0));
+            bytes
+        };
         let bytes = match *field {
             Field::Network { offset, length } => self.network_header().get(offset..)?.get(..length)?.to_vec(),
             Field::Transport { offset, length } => self.transport_header().get(offset..)?.get(..length)?.to_vec(),
             Field::Protocol => known(&[self.protocol_number()]),
-            Field::Family => known(&[if self.is_ipv6() { 10 } else { 2 }]),
+            Field::Family => known(&[if self.is_ipv6() { NFPROTO_IPV6 } else { NFPROTO_IPV4 }]),
             Field::Mark => word(self.mark),
             Field::ConnectionState => word(self.state?),
-            Field::InIndex | Field::OutIndex => word(device(field).map_or(0, |(index, _)| index.0)),
-            Field::InName | Field::OutName => {
-                let name = device(field).map_or("", |(_, name)| name);
-                name.bytes().chain(std::iter::repeat(0)).take(16).map(|byte| (byte, 0xff)).collect()
-            }
+            Field::InIndex => index(&self.in_device),
+            Field::OutIndex => index(&self.out_device),
+            Field::InName => name(&self.in_device),
+            Field::OutName => name(&self.out_device),
             Field::AddressType { of_source } => {
-                let end = if of_source { self.packet.tuple.src } else { self.packet.tuple.dst };
-                word(if self.local_addresses.contains(&end.address) { RTN_LOCAL } else { RTN_UNICAST }.into())
+                let address = if of_source { self.packet.tuple.src } else { self.packet.tuple.dst }.address;
+                let is_local = address.is_loopback() || self.local_addresses.contains(&address);
+                word(if is_local { RTN_LOCAL } else { RTN_UNICAST }.into())
             }
             Field::ConnectionMark | Field::Other(_) => return None,
         };
         let masks = mask.into_iter().flatten().copied().chain(std::iter::repeat(0xff));
-        bytes.into_iter().zip(masks).map(|((byte, known), mask)| (mask & !known == 0).then_some(byte & mask)).collect()
+        let masked = |(byte, mask): (PartialByte, u8)| (mask & !byte.known_bits == 0).then_some(byte.value & mask);
+        bytes.into_iter().zip(masks).map(masked).collect()
     }
 
-    /// Each byte with the bits of it that are known.
-    fn network_header(&self) -> [(u8, u8); 40] {
-        let mut header = [(0, 0); 40];
+    /// Only the protocol and the addresses are known.
+    fn network_header(&self) -> [PartialByte; 40] {
+        let mut header = [PartialByte::default(); 40];
         match (self.packet.tuple.src.address, self.packet.tuple.dst.address) {
             (IpAddr::V4(src), IpAddr::V4(dst)) => {
                 fill(&mut header[9..], &[self.protocol_number()]);
-                fill(&mut header[12..], &[src.octets(), dst.octets()].concat());
+                fill(&mut header[12..], &src.octets());
+                fill(&mut header[16..], &dst.octets());
             }
             (IpAddr::V6(src), IpAddr::V6(dst)) => {
                 fill(&mut header[6..], &[self.protocol_number()]);
-                fill(&mut header[8..], &[src.octets(), dst.octets()].concat());
+                fill(&mut header[8..], &src.octets());
+                fill(&mut header[24..], &dst.octets());
             }
             _ => {}
         }
         header
     }
 
-    fn transport_header(&self) -> [(u8, u8); 20] {
-        let (mut header, tuple) = ([(0, 0); 20], self.packet.tuple);
+    /// Only the ports and TCP's flags are known, or ICMP's type and code.
+    fn transport_header(&self) -> [PartialByte; 20] {
+        let mut header = [PartialByte::default(); 20];
         match self.packet.content {
             Content::Tcp(_) | Content::Udp => {
-                fill(&mut header, &[tuple.src.port.to_be_bytes(), tuple.dst.port.to_be_bytes()].concat())
+                fill(&mut header, &self.packet.tuple.src.port.to_be_bytes());
+                fill(&mut header[2..], &self.packet.tuple.dst.port.to_be_bytes());
             }
             Content::EchoRequest { .. } => fill(&mut header, &[if self.is_ipv6() { 128 } else { 8 }, 0]),
             Content::EchoReply { .. } => fill(&mut header, &[if self.is_ipv6() { 129 } else { 0 }, 0]),
@@ -145,13 +192,23 @@ impl PacketFields {
                 | u8::from(segment.syn) << 1
                 | u8::from(segment.rst) << 2
                 | u8::from(segment.ack.is_some()) << 4;
-            // A SYN has no push or urgent flag either.
-            header[13] = (flags, if segment.syn { 0x3f } else { 0x17 });
+            // Events do not record PSH and URG, but a SYN has neither.
+            header[13] = PartialByte { value: flags, known_bits: if segment.syn { 0x3f } else { 0x17 } };
         }
         header
     }
 }
 
-fn fill(header: &mut [(u8, u8)], bytes: &[u8]) {
-    header.iter_mut().zip(bytes).for_each(|(slot, &byte)| *slot = (byte, 0xff));
+impl PartialByte {
+    fn known(value: u8) -> Self {
+        Self { value, known_bits: 0xff }
+    }
+}
+
+fn known(bytes: &[u8]) -> Vec<PartialByte> {
+    bytes.iter().copied().map(PartialByte::known).collect()
+}
+
+fn fill(header: &mut [PartialByte], bytes: &[u8]) {
+    header.iter_mut().zip(bytes).for_each(|(slot, &byte)| *slot = PartialByte::known(byte));
 }

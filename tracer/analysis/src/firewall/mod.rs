@@ -1,24 +1,24 @@
-//! Finds the rule that dropped, translated or marked a packet, by running the packet through the rules as read.
+//! Finds the rule that dropped, translated or marked a packet, by running the packet through the recorded rules.
 //!
-//! What became of the packet is known, which settles most of what podpath cannot work out. Such a match is tried both
-//! ways, and if only one way ends like that, it is the one the packet took.
+//! Some matches cannot be evaluated, such as ipsets and rate limits. The search follows both outcomes of those, and
+//! returns every rule that could have acted. The caller knows what became of the packet, which usually leaves one.
 
 mod facts;
+mod matching;
 mod print;
+mod traversal;
 
-use std::ops::ControlFlow;
+use std::ptr;
 
 use podpath_model::{
-    Action, BaseChain, Chain, Condition, Field, FirewallRule, FirewallTable, NamedSet, NetfilterHook, Ruleset,
-    SetElement, TableFamily,
+    Action, BaseChain, Chain, FirewallRule, FirewallTable, NetfilterHook, Ruleset, SetElement, TableFamily,
 };
 
 pub use self::facts::PacketFields;
+use self::traversal::{Match, Traversal};
 
-/// The kernel's own limit on nested jumps in nftables.
-const MAX_DEPTH: usize = 16;
-/// Bounds the search in a ruleset whose unknown matches fan out.
-const MAX_RULES_TRIED: usize = 1_000_000;
+/// A mark with more bits than this has too many subsets to search with each.
+const MAX_MARK_BITS: u32 = 3;
 
 /// A rule or a policy that may have acted on the packet.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ pub struct CandidateRule<'a> {
     pub table: &'a FirewallTable,
     /// From the base chain to the one that holds the rule.
     pub chains: Vec<&'a Chain>,
-    /// With its position. `None` for the base chain's policy.
+    /// The rule and its position in the chain, or `None` for the base chain's policy.
     pub rule: Option<(usize, &'a FirewallRule)>,
     /// The element of a verdict map that gave the verdict or led to the rule.
     pub element: Option<&'a SetElement>,
@@ -42,214 +42,140 @@ impl CandidateRule<'_> {
         *self.action == Action::Reject
     }
 
-    /// `handles` are those that the probes saw. Tables number their rules alike, so this proves nothing by itself.
+    /// `handles` are those that the probes saw. Handles repeat from table to table, so a match alone is no proof.
     pub fn is_among(&self, handles: &[u64]) -> bool {
         self.rule.and_then(|(_, rule)| rule.handle).is_some_and(|handle| handles.contains(&handle))
     }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        let position = |candidate: &Self| candidate.rule.map(|(position, _)| position);
+        let is_same_chain = self.chains.last().zip(other.chains.last()).is_some_and(|(a, b)| ptr::eq(*a, *b));
+        is_same_chain && position(self) == position(other) && self.element == other.element
+    }
 }
 
-/// What can have dropped the packet, in the order that it would have met them.
-pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &PacketFields) -> Vec<CandidateRule<'a>> {
-    search(ruleset, hook, facts, |base| !base.is_nat, |action| matches!(action, Action::Drop | Action::Reject))
+/// The rules and policies that can have dropped the packet, in the order that it would have met them.
+pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFields) -> Vec<CandidateRule<'a>> {
+    let chains = base_chains(ruleset, hook, fields, |base| !base.is_nat);
+    let search_with_mark =
+        |mark| search(&chains, hook, fields, mark, |action| matches!(action, Action::Drop | Action::Reject));
+    let with_same_mark = search_with_mark(fields.mark);
+    if !fields.was_dropped {
+        return rules_of(with_same_mark);
+    }
+
+    // A dropped packet has the mark that the rules left it with, and it may have entered the hook with fewer bits set.
+    // A rule fits if some such mark leads to it, and has become the packet's mark by then.
+    let with_fewer_bits: Vec<_> = marks_with_fewer_bits(fields.mark).into_iter().flat_map(search_with_mark).collect();
+    let mut fitting: Vec<CandidateRule> = Vec::new();
+    for found in with_fewer_bits.iter().chain(&with_same_mark).filter(|found| found.mark == fields.mark) {
+        if !fitting.iter().any(|known| known.is_same_as(&found.rule)) {
+            fitting.push(found.rule.clone());
+        }
+    }
+    if fitting.is_empty() {
+        // Something that the search cannot follow has changed the mark, such as a rule with an ipset.
+        return rules_of(with_same_mark);
+    }
+    if fitting.iter().filter(|candidate| candidate.is_certain).count() > 1 {
+        fitting.iter_mut().for_each(|candidate| candidate.is_certain = false);
+    }
+    fitting
 }
 
-/// What can translate a new connection like the packet's.
-pub fn translators<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, facts: &PacketFields) -> Vec<CandidateRule<'a>> {
+/// The rules that can translate a new connection like the packet's.
+pub fn translators<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFields) -> Vec<CandidateRule<'a>> {
+    let chains = base_chains(ruleset, hook, fields, |base| base.is_nat);
     let translates =
         |action: &Action| matches!(action, Action::Dnat { .. } | Action::Redirect { .. } | Action::Final(_));
-    search(ruleset, hook, facts, |base| base.is_nat, translates)
+    rules_of(search(&chains, hook, fields, fields.mark, translates))
 }
 
-/// What can have marked the packet or its connection. A reply meets no NAT chain.
+/// The rules that can have marked the packet or its connection. A reply does not pass the NAT chains.
 pub fn markers<'a>(
     ruleset: &'a Ruleset,
     hook: NetfilterHook,
-    facts: &PacketFields,
+    fields: &PacketFields,
     is_reply: bool,
 ) -> Vec<CandidateRule<'a>> {
+    let chains = base_chains(ruleset, hook, fields, |base| !(base.is_nat && is_reply));
     let marks = |action: &Action| {
         matches!(action, Action::SetMark { .. } | Action::SetConnectionMark { .. } | Action::RestoreMark)
     };
-    search(ruleset, hook, facts, |base| !(base.is_nat && is_reply), marks)
+    rules_of(search(&chains, hook, fields, fields.mark, marks))
 }
 
-fn search<'a>(
+/// A chain that a hook calls.
+#[derive(Clone, Copy)]
+struct HookedChain<'a> {
+    base: BaseChain,
+    table: &'a FirewallTable,
+    chain: &'a Chain,
+}
+
+/// The hook's chains for the packet's address family, in order of priority.
+fn base_chains<'a>(
     ruleset: &'a Ruleset,
     hook: NetfilterHook,
-    facts: &PacketFields,
+    fields: &PacketFields,
     is_searched: impl Fn(BaseChain) -> bool,
-    is_sought: fn(&Action) -> bool,
-) -> Vec<CandidateRule<'a>> {
-    let family = if facts.is_ipv6() { TableFamily::Ip6 } else { TableFamily::Ip };
+) -> Vec<HookedChain<'a>> {
+    let family = if fields.is_ipv6() { TableFamily::Ip6 } else { TableFamily::Ip };
     let tables = ruleset.tables.iter().filter(|table| table.family == family || table.family == TableFamily::Inet);
-    let mut bases: Vec<_> = tables
-        .flat_map(|table| table.chains.iter().filter_map(move |chain| Some((chain.base?, table, &**chain))))
+    let mut chains: Vec<_> = tables
+        .flat_map(|table| {
+            table.chains.iter().filter_map(move |chain| Some(HookedChain { base: chain.base?, table, chain }))
+        })
+        .filter(|hooked| hooked.base.hook == hook.number && is_searched(hooked.base))
         .collect();
-    bases.retain(|&(base, ..)| base.hook == hook.number && is_searched(base));
-    bases.sort_by_key(|(base, ..)| base.priority);
-
-    let mut found = Vec::new();
-    for (base, table, chain) in bases {
-        let here = CandidateRule {
-            table,
-            chains: Vec::new(),
-            rule: None,
-            element: None,
-            action: &Action::Drop,
-            is_certain: false,
-            comments_passed: Vec::new(),
-        };
-        let mut walk =
-            Walk { facts: facts.at(hook, base), is_sought, here, found: &mut found, budget: MAX_RULES_TRIED };
-        match walk.chain(chain, true) {
-            ControlFlow::Break(Fate::Dropped) => break,
-            ControlFlow::Continue(()) if base.policy_drops && is_sought(&Action::Drop) => {
-                let policy = CandidateRule { chains: vec![chain], ..walk.here };
-                found.push(policy);
-                break;
-            }
-            _ => {}
-        }
-    }
-    found
+    chains.sort_by_key(|hooked| hooked.base.priority);
+    chains
 }
 
-enum Fate {
-    Passed,
-    Dropped,
-}
-
-struct Walk<'a, 'b> {
-    facts: PacketFields,
+/// Runs the packet through the chains until it is sure to have been dropped. It enters them with `mark`.
+fn search<'a>(
+    chains: &[HookedChain<'a>],
+    hook: NetfilterHook,
+    fields: &PacketFields,
+    mut mark: u32,
     is_sought: fn(&Action) -> bool,
-    /// The way so far.
-    here: CandidateRule<'a>,
-    found: &'b mut Vec<CandidateRule<'a>>,
-    budget: usize,
+) -> Vec<Match<'a>> {
+    let mut matches = Vec::new();
+    // Chains of equal priority run in the reverse order of their creation, which the kernel does not report. Any of
+    // them may come first, so a drop in one does not rule out the others.
+    for same_priority in chains.chunk_by(|a, b| a.base.priority == b.base.priority) {
+        let mut is_dropped = false;
+        for &hooked in same_priority {
+            let outcome = Traversal::run(hooked, fields.as_seen_by(hook, hooked.base, mark), is_sought);
+            matches.extend(outcome.matches);
+            match outcome.mark_afterwards {
+                Some(changed) => mark = changed,
+                None => is_dropped = true,
+            }
+        }
+        if is_dropped {
+            break;
+        }
+    }
+    matches
 }
 
-impl<'a> Walk<'a, '_> {
-    /// Breaks with the packet's fate if that is settled. `sure` says that the packet does get to this chain.
-    fn chain(&mut self, chain: &'a Chain, sure: bool) -> ControlFlow<Fate> {
-        if self.here.chains.len() >= MAX_DEPTH {
-            return ControlFlow::Continue(());
-        }
-        self.here.chains.push(chain);
-        let fate = self.rules(chain, sure);
-        self.here.chains.pop();
-        fate
-    }
-
-    fn rules(&mut self, chain: &'a Chain, mut sure: bool) -> ControlFlow<Fate> {
-        for (index, rule) in chain.rules.iter().enumerate() {
-            let Some(budget) = self.budget.checked_sub(1) else { return ControlFlow::Break(Fate::Passed) };
-            self.budget = budget;
-            let all_hold = |all, condition| match self.holds(condition) {
-                Some(false) => None,
-                holds => Some(all && holds.is_some()),
-            };
-            // `Some(false)` if it may match.
-            let matches = rule.conditions.iter().try_fold(true, all_hold);
-            let jumps = matches.is_some() && matches!(rule.actions[..], [Action::Jump(_)]);
-            self.here.comments_passed.extend(rule.comment.as_deref().filter(|_| index == 0 || jumps));
-            let Some(matches) = matches else { continue };
-            for action in &rule.actions {
-                let (choices, is_known) = self.choices(action);
-                for (action, element) in choices {
-                    let outer_element = self.here.element;
-                    self.here.element = element.or(outer_element);
-                    let leaves_chain = self.act(action, (index, rule), sure && matches && is_known)?;
-                    self.here.element = outer_element;
-                    if leaves_chain && matches && is_known {
-                        return ControlFlow::Continue(());
-                    }
-                    // It may have gone back to the calling chain, and so past the rules that follow.
-                    sure &= !matches!(action, Action::Return | Action::Goto(_));
-                }
-            }
-        }
-        ControlFlow::Continue(())
-    }
-
-    /// The action itself, or the verdicts that a map can give; and whether it is known which.
-    fn choices(&self, action: &'a Action) -> (Vec<(&'a Action, Option<&'a SetElement>)>, bool) {
-        let Action::VerdictMap { fields, set } = action else { return (vec![(action, None)], true) };
-        let choice = |element: &'a SetElement| Some((element.verdict.as_ref()?, Some(element)));
-        match self.look_up(fields, set) {
-            Some(element) => (element.and_then(choice).into_iter().collect(), true),
-            None => (self.set(set).iter().flat_map(|set| &set.elements).filter_map(choice).collect(), false),
-        }
-    }
-
-    /// Continues with whether a packet that takes this action sees no more of the chain.
-    fn act(&mut self, action: &'a Action, rule: (usize, &'a FirewallRule), sure: bool) -> ControlFlow<Fate, bool> {
-        if (self.is_sought)(action) {
-            self.found.push(CandidateRule { rule: Some(rule), action, is_certain: sure, ..self.here.clone() });
-        }
-        match action {
-            Action::Drop | Action::Reject if sure => return ControlFlow::Break(Fate::Dropped),
-            Action::Accept | Action::Dnat { .. } | Action::Redirect { .. } | Action::Final(_) if sure => {
-                return ControlFlow::Break(Fate::Passed);
-            }
-            Action::Jump(name) | Action::Goto(name) => {
-                if let Some(chain) = self.here.table.chain(name) {
-                    self.chain(chain, sure)?;
-                }
-            }
-            // A mark set by a rule that is in doubt is taken as not set: policy engines mark what they allow.
-            &Action::SetMark { keep, flip } if sure => self.facts.mark = self.facts.mark & keep ^ flip,
-            _ => {}
-        }
-        ControlFlow::Continue(!matches!(
-            action,
-            Action::Jump(_) | Action::SetMark { .. } | Action::SetConnectionMark { .. } | Action::RestoreMark
-        ))
-    }
-
-    fn set(&self, name: &str) -> Option<&'a NamedSet> {
-        self.here.table.sets.iter().find(|set| set.name == name).map(|set| &**set)
-    }
-
-    /// `None` if it cannot be told.
-    fn holds(&self, condition: &Condition) -> Option<bool> {
-        match condition {
-            Condition::Compare { field, mask, ranges, negated } => {
-                let value = self.facts.masked_value(field, mask.as_deref())?;
-                let is_within = |(from, to): &(Vec<u8>, Vec<u8>)| {
-                    value.get(..from.len()).is_some_and(|start| (&from[..]..=to).contains(&start))
-                };
-                Some(ranges.iter().any(is_within) != *negated)
-            }
-            Condition::InSet { fields, set, negated } => Some(self.look_up(fields, set)?.is_some() != *negated),
-            Condition::Unknown(_) => None,
-        }
-    }
-
-    /// The outer `None` means that it cannot be told.
-    fn look_up(&self, fields: &[Field], set: &str) -> Option<Option<&'a SetElement>> {
-        let set = self.set(set)?;
-        let mut parts = fields.iter().map(|field| self.facts.masked_value(field, None)).collect::<Option<Vec<_>>>()?;
-        if parts.len() > 1 {
-            parts.iter_mut().for_each(|part| part.resize(part.len().next_multiple_of(4), 0));
-        }
-        let key = parts.concat();
-        if set.has_intervals && parts.len() == 1 {
-            let below = set.elements.iter().filter(|element| element.key <= key);
-            return Some(
-                below
-                    .max_by_key(|element| (&element.key, !element.ends_interval))
-                    .filter(|element| !element.ends_interval),
-            );
-        }
-        let contains = |element: &&SetElement| {
-            let (mut from, mut to) = (&element.key[..], element.key_end.as_deref().unwrap_or(&element.key));
-            let mut is_within = |part: &Vec<u8>| {
-                from.split_off(..part.len())
-                    .zip(to.split_off(..part.len()))
-                    .is_some_and(|(from, to)| (from..=to).contains(&&part[..]))
-            };
-            parts.iter().all(&mut is_within)
-        };
-        Some(set.elements.iter().find(contains))
-    }
+fn rules_of(matches: Vec<Match>) -> Vec<CandidateRule> {
+    matches.into_iter().map(|found| found.rule).collect()
 }
+
+/// Every mark that has only some of this one's bits, from zero upwards. For a mark with many bits, only zero.
+fn marks_with_fewer_bits(mark: u32) -> Vec<u32> {
+    if mark.count_ones() > MAX_MARK_BITS {
+        return vec![0];
+    }
+    let mut marks = vec![0];
+    for bit in (0..u32::BITS).map(|position| 1 << position).filter(|bit| mark & bit != 0) {
+        marks.extend(marks.clone().into_iter().map(|smaller| smaller | bit));
+    }
+    marks.pop();
+    marks
+}
+
+#[cfg(test)]
+mod tests;
