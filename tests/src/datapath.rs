@@ -25,7 +25,8 @@ pub struct Datapath {
 }
 
 impl Datapath {
-    /// In the calling thread's namespace. As with Cilium, that is last in tcx where there is tcx, else a classic filter.
+    /// Attaches the programs in the calling thread's namespace. Like Cilium's, they go last in tcx, or become classic
+    /// filters on kernels without it.
     pub fn attach(&self) -> Result<Ebpf> {
         let mut programs = EbpfLoader::new()
             .override_global("PEER_NODE", &self.peer_node.to_bits(), true)
@@ -62,7 +63,7 @@ pub fn police(device: &str, position: Position) -> Result<Ebpf> {
     let mut programs = Ebpf::load(PROGRAMS)?;
     let program: &mut SchedClassifier = programs.program_mut("cil_from_lxc").context("cil_from_lxc")?.try_into()?;
     program.load()?;
-    // An earlier call may have added it.
+    // This fails if an earlier call has added the qdisc.
     let _ = qdisc_add_clsact(device);
     for direction in [TcAttachType::Ingress, TcAttachType::Egress] {
         let options = match position {
@@ -75,7 +76,7 @@ pub fn police(device: &str, position: Position) -> Result<Ebpf> {
     Ok(programs)
 }
 
-/// For the whole machine, so only in a VM.
+/// Attaches a socket load balancer. It affects the whole machine, so only a VM may call this.
 pub fn balance_sockets() -> Result<Ebpf> {
     let mut programs = Ebpf::load(PROGRAMS)?;
     let program: &mut CgroupSockAddr = programs.program_mut("connect4").context("connect4")?.try_into()?;

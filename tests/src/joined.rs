@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use crate::{fixtures, pattern, podpath::Tracer, recordings, traffic::Traffic};
 
-/// More than podpath wants the far recording to reach beyond a packet.
+/// To prove that a packet never arrived, podpath needs the far node's recording to extend past it. This is enough.
 const MARGIN: Duration = Duration::from_millis(400);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Joined {
-    /// n2's filter.
+    /// The filter options for podpath on n2.
     far_options: String,
     /// n2 starts to record only after the traffic.
     far_is_late: bool,
@@ -22,7 +22,7 @@ pub struct Joined {
     fails: Vec<Traffic>,
     /// All the findings, in order, whichever file comes first.
     expect: Vec<Value>,
-    /// In their place when n2's clocks are minutes off. Only files that share no packet should need it.
+    /// Replaces `expect` when n2's clocks are minutes off. Only files that share no packet should need it.
     with_skew: Option<Vec<Value>>,
     flows: Vec<Value>,
 }

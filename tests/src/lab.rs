@@ -110,7 +110,7 @@ impl Lab {
         pod.write_records(netns, &root_of(&pod.node))
     }
 
-    /// Its veth goes with the namespace, and its CNI result stays behind.
+    /// Deletes the pod's namespace, and with it the veth. The CNI's result file stays.
     pub fn remove_pod(&mut self, netns: &str) -> Result<()> {
         self.servers.remove(netns);
         Namespace(netns).delete()

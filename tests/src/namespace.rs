@@ -50,7 +50,7 @@ impl Namespace<'_> {
         Ok(fs::remove_file(self.path())?)
     }
 
-    /// Sockets and processes that `work` makes stay inside.
+    /// Runs `work` in this namespace. The sockets and processes that it makes stay there.
     pub fn enter<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on_own_thread(|| {
             setns(

@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::{fixtures, lab, namespace::Namespace, pattern, recordings, settings};
 
 /// Only a test that is failing waits this long.
-const LIMIT: Duration = Duration::from_secs(90);
+const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
 /// Starts a process in the node's network namespace, with its host name.
 pub fn spawn_on(node: &str, command: &mut Command) -> Result<Child> {
@@ -53,14 +53,14 @@ pub fn run(node: &str, command: &mut Command) -> Result<Outcome> {
     )
 }
 
-/// Polls until `holds`.
+/// Polls until `holds` returns true. `what` describes the wait, for the error.
 pub fn eventually(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !holds()? {
         // A whole cluster is slower still to emulate.
         ensure!(
-            started.elapsed() < LIMIT * if settings().images.is_some() { 3 } else { 1 },
-            "waited in vain for {what}"
+            started.elapsed() < WAIT_LIMIT * if settings().images.is_some() { 3 } else { 1 },
+            "timed out waiting for {what}"
         );
         thread::sleep(Duration::from_millis(100));
     }
@@ -76,7 +76,7 @@ impl Outcome {
         })
     }
 
-    /// What a command printed with `--format json`, once the promises that hold for every finding are checked.
+    /// Parses the output of `--format json`, and checks the exit status, the summary's length and that there is a fix.
     pub fn finding(&self) -> Result<Value> {
         let document: Value = serde_json::from_str(&self.stdout).with_context(|| format!("{self:#?}"))?;
         let findings = document["findings"].as_array().map_or(std::slice::from_ref(&document), Vec::as_slice);
@@ -100,10 +100,13 @@ impl Outcome {
         Ok(document)
     }
 
-    /// It could not run, and said why in one short line that has all of `words`.
+    /// Checks that podpath could not run, and said why in one short line that has all of `words`.
     pub fn must_complain(&self, words: &[&str]) -> Result<()> {
         let is_short = self.stderr.lines().count() == 1 && self.stderr.len() < 400;
-        ensure!(self.status == Some(2) && self.stdout.is_empty() && is_short, "not a short complaint: {self:#?}");
+        ensure!(
+            self.status == Some(2) && self.stdout.is_empty() && is_short,
+            "not a one-line error with exit status 2: {self:#?}"
+        );
         ensure!(words.iter().all(|word| self.stderr.contains(word)), "{:?} lacks one of {words:?}", self.stderr);
         Ok(())
     }
@@ -138,7 +141,7 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// Returns once it is tracing.
+    /// Returns once podpath is tracing.
     pub fn start(node: &str, arguments: &str) -> Result<Self> {
         Self::spawn(node, &mut command(node, &format!("{arguments} --format json")))
     }
@@ -152,7 +155,7 @@ impl Tracer {
             BufReader::new(stdout).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
         let mut announcement = String::new();
-        // The plugin has more to say first.
+        // The plugin prints its progress before it announces that it is tracing.
         while stderr.read_line(&mut announcement)? > 0
             && ["starting", "going on"].iter().any(|word| announcement.starts_with(word))
         {
@@ -168,7 +171,7 @@ impl Tracer {
         Ok(tracer)
     }
 
-    /// When it is finished, its recording must give what it has printed.
+    /// Starts `podpath record`. [`Self::finish`] then checks that the recording gives the findings that were printed.
     pub fn record(node: &str, arguments: &str) -> Result<Self> {
         let path = recordings::new_path();
         let mut tracer = Self::start(node, &format!("record -o {} {arguments}", path.display()))?;
@@ -177,11 +180,11 @@ impl Tracer {
     }
 
     pub fn finish_recording(self) -> Result<PathBuf> {
-        let path = self.recording.clone().context("it does not record")?;
+        let path = self.recording.clone().context("this podpath was not started with `record`")?;
         self.stop().map(|_| path)
     }
 
-    /// Waits until it ends by itself, and returns its exit status and its notices.
+    /// Waits until podpath ends by itself, and returns its exit status and its standard error.
     pub fn await_end(mut self) -> Result<(Option<i32>, String)> {
         eventually("podpath to end", || Ok(self.child.try_wait()?.is_some()))?;
         Ok((self.child.wait()?.code(), self.notices.take().and_then(|reader| reader.join().ok()).unwrap_or_default()))
@@ -205,7 +208,8 @@ impl Tracer {
         self.find(expected).context("it has just been found")
     }
 
-    /// For what podpath sees only once it has heard of a change: `action` is repeated until the finding is printed.
+    /// Repeats `action` until the finding is printed. This is for traffic that podpath can explain only after it has
+    /// learnt of a change.
     pub fn repeat_until(&mut self, expected: &Value, mut action: impl FnMut() -> Result<()>) -> Result<()> {
         let waited = eventually(&expected.to_string(), || {
             action()?;
@@ -217,11 +221,14 @@ impl Tracer {
         let explain =
             |finding| format!("{}{:#}\n", pattern::show(finding), pattern::check(expected, finding).unwrap_err());
         waited.with_context(|| {
-            format!("it printed last:\n{}", self.findings.iter().rev().take(3).map(explain).collect::<String>())
+            format!(
+                "podpath's last findings were:\n{}",
+                self.findings.iter().rev().take(3).map(explain).collect::<String>()
+            )
         })
     }
 
-    /// Interrupts it, and returns all its findings.
+    /// Interrupts podpath, and returns all its findings.
     pub fn finish(self) -> Result<Vec<Value>> {
         let recording = self.recording.clone();
         let findings = self.stop()?;
@@ -245,7 +252,7 @@ impl Tracer {
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        // It has usually ended already.
+        // The process has usually ended already.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -1,4 +1,4 @@
-//! Wires pods as their CNI would, and leaves the records that a runtime would.
+//! Wires pods as their CNI would, and writes the files that a container runtime would.
 
 use std::{fs, net::IpAddr, path::Path};
 
@@ -47,7 +47,7 @@ impl Pod {
         !matches!(self.wiring, Wiring::Gone | Wiring::LogFolderOnly)
     }
 
-    /// Made from its last address byte, so that scenarios can name it.
+    /// The host veth's MAC ends in the last byte of the pod's address, so that scenarios can predict it.
     fn veth_mac(&self) -> String {
         let last = match self.addresses[0] {
             IpAddr::V4(v4) => v4.octets()[3],
@@ -70,7 +70,7 @@ impl Pod {
         lines.join("\n") + "\n"
     }
 
-    /// The node's rules for one of its addresses, which `ip` takes a family at a time.
+    /// The node's routing rules for one of the pod's addresses. `ip` takes one address family at a time.
     pub fn rule_commands(&self, address: IpAddr) -> Option<String> {
         let Wiring::Eni(number) = self.wiring else { return None };
         let from = (number > 0).then(|| format!("rule add from {address} lookup {} priority 1536\n", number + 1));

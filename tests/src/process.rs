@@ -12,7 +12,7 @@ impl Process {
         Namespace(netns).enter(|| Ok(Self(command.spawn()?)))
     }
 
-    /// A pod's only process.
+    /// A process that only sleeps, like a pod's pause container.
     pub fn pause(netns: &str) -> Result<Self> {
         Self::start(netns, Command::new("sleep").arg("600"))
     }

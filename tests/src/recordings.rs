@@ -19,7 +19,7 @@ pub fn new_path() -> PathBuf {
     format!("/run/{}.gz", NUMBER.fetch_add(1, Ordering::Relaxed)).into()
 }
 
-/// In the test's empty network namespace, with none of the node's files.
+/// Runs podpath in the test's empty network namespace, with none of the node's files.
 pub fn offline(arguments: &str, files: &[&Path]) -> Result<Outcome> {
     Outcome::of(Command::new(&settings().podpath).args(arguments.split_whitespace()).args(files).output()?)
 }
@@ -38,7 +38,7 @@ pub fn list<'a>(document: &'a Value, field: &str) -> &'a [Value] {
     document[field].as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Its report has the findings that were printed live, field for field, and no others.
+/// Checks that the recording's report has the findings that were printed live, field for field, and no others.
 pub fn must_replay(path: &Path, live: &[Value]) -> Result<()> {
     let report = report(&[path])?;
     ensure!(report["recordings"][0]["ending"] == "whole", "{}", report["recordings"]);
@@ -61,11 +61,11 @@ pub fn must_replay(path: &Path, live: &[Value]) -> Result<()> {
             pattern::show(finding)
         );
     }
-    // That costs an emulated machine as much again, and the other kernels cover it.
+    // Checking redaction doubles the time in a VM, so the basic tests leave it to the other kernels.
     if settings().basic { Ok(()) } else { must_survive_redaction(&[path], &report) }
 }
 
-/// Redacted together, they give the same diagnosis, and keep none of the lab's names and addresses.
+/// Checks that the files, redacted together, give the same diagnosis and keep none of the lab's names and addresses.
 pub fn must_survive_redaction(files: &[&Path], before: &Value) -> Result<()> {
     const SECRETS: [&[u8]; 14] = [
         b"shop",

@@ -22,7 +22,7 @@ use crate::{
 /// Where podpath runs unless a check says otherwise.
 const NODE: &str = "n1";
 /// Longer than podpath waits before it calls silence a failure.
-const SILENCE: Duration = Duration::from_millis(5500);
+const SILENCE_TIMEOUT: Duration = Duration::from_millis(5500);
 
 /// Shell commands, by the namespace to run them in.
 type Scripts = BTreeMap<String, String>;
@@ -59,10 +59,10 @@ pub struct Scenario {
     /// Faults that are put in, checked and undone one after the other, in the same lab.
     #[serde(default)]
     case: Vec<Case>,
-    /// It is skipped on the kernels that get only the basic tests.
+    /// The scenario is skipped on the kernels that get only the basic tests.
     #[serde(default)]
     pub extended: bool,
-    /// It is too slow to emulate, or needs a kernel module that the VMs lack.
+    /// The scenario is too slow to emulate, or needs a kernel module that the VMs lack.
     #[serde(default)]
     pub host_only: bool,
     /// Running the command that the first `why` suggests mends what the fault broke.
@@ -77,7 +77,7 @@ struct Case {
     fault: Scripts,
     #[serde(default)]
     undo: Scripts,
-    /// As for a scenario.
+    /// `breaks` and `fails` mean the same as in a scenario.
     #[serde(default)]
     breaks: Vec<Traffic>,
     #[serde(default)]
@@ -223,7 +223,7 @@ impl Case {
         ensure!(
             self.ask.is_some() == self.expect.is_some()
                 && (self.ask.is_some() || self.live.is_some() || self.joined.is_some() || self.doctor.is_some()),
-            "it checks nothing"
+            "the case checks nothing"
         );
         self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;
         apply(&self.fault)?;
@@ -261,13 +261,13 @@ impl Live {
         self.then_works.iter().try_for_each(Traffic::must_work)?;
         drop(sniffers);
         if self.outwait_silence {
-            thread::sleep(SILENCE);
+            thread::sleep(SILENCE_TIMEOUT);
         }
         self.expect.iter().try_for_each(|expected| tracer.await_finding(expected).map(drop))?;
         for finding in tracer.finish()? {
             let is_expected =
                 self.expect.iter().chain(&self.may_print).any(|expected| pattern::check(expected, &finding).is_ok());
-            ensure!(is_expected, "it should not have printed:\n{}", pattern::show(&finding));
+            ensure!(is_expected, "podpath should not have printed:\n{}", pattern::show(&finding));
         }
         Ok(())
     }
@@ -276,7 +276,7 @@ impl Live {
 fn sniffer() -> Result<Socket> {
     let every_protocol = Protocol::from(i32::from((nix::libc::ETH_P_ALL as u16).to_be()));
     let socket = Socket::new(Domain::PACKET, Type::RAW, Some(every_protocol))?;
-    // So that it overflows, and the kernel drops its clones.
+    // A small buffer overflows, which makes the kernel drop the socket's clones of packets.
     socket.set_recv_buffer_size(4096)?;
     Ok(socket)
 }

@@ -15,7 +15,7 @@ use crate::namespace::Namespace;
 
 const TCP_ECHO_PORT: u16 = 8080;
 const UDP_ECHO_PORT: u16 = 5353;
-/// It reads datagrams and never answers.
+/// The server on this port reads datagrams and never answers.
 const UDP_SINK_PORT: u16 = 9125;
 
 /// The servers stop when this is dropped.
@@ -55,7 +55,8 @@ impl Servers {
     }
 }
 
-/// An echo, unless it is a DNS query. Only names such as `10-0-2-20.shop.svc.cluster.local` exist, and give that address.
+/// Answers a DNS query, and echoes anything else. Only names like `10-0-2-20.shop.svc.cluster.local` exist, and each
+/// resolves to the address in it.
 fn answer(datagram: &[u8]) -> Vec<u8> {
     const QUERY: [u8; 10] = [1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     let [id_high, id_low, rest @ ..] = datagram else { return datagram.to_vec() };

@@ -14,7 +14,7 @@ pub struct Topology {
     pub cables: Vec<[String; 2]>,
     /// Nodes, and the network between them.
     pub hosts: BTreeMap<String, Host>,
-    /// By the name of their network namespace.
+    /// The pods, by the name of their network namespace.
     pub pods: BTreeMap<String, Pod>,
 }
 
@@ -29,9 +29,9 @@ pub struct Host {
     pub iptables: String,
     pub ip6tables: String,
     pub nft: String,
-    /// It runs the servers that pods do.
+    /// The host runs the same echo servers as every pod.
     pub serves: bool,
-    /// Attached once the pods are wired.
+    /// The tc programs to attach once the pods are wired.
     pub datapath: Option<Datapath>,
 }
 

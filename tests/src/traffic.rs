@@ -1,4 +1,4 @@
-//! Bounded traffic from inside the lab, which says for itself whether it got through.
+//! Test traffic from inside the lab. Its own sockets tell whether it got through, without podpath.
 
 use std::{
     io::{self, Read, Write},
@@ -18,10 +18,10 @@ use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
 use crate::namespace::Namespace;
 
-/// For traffic that should work. Emulated kernels are slow, and waiting costs nothing when it does.
-const GENEROUS: Duration = Duration::from_secs(30);
-/// For traffic that should fail.
-const BRIEF: Duration = Duration::from_millis(500);
+/// The timeout for traffic that should work. Emulated kernels are slow, and waiting costs nothing when it does.
+const LONG_TIMEOUT: Duration = Duration::from_secs(30);
+/// The timeout for traffic that should fail.
+const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 const BULK_BYTES: u64 = 4 << 20;
 const SEGMENT_BYTES: usize = 1000;
 const SEGMENTS: usize = 8;
@@ -41,7 +41,7 @@ pub struct Traffic {
 enum Kind {
     /// A connection with one echoed message.
     Tcp,
-    /// The same, ended by a reset.
+    /// A connection with one echoed message, which the client ends with a reset.
     TcpReset,
     /// The client leaves with the answer unread.
     TcpAbandoned,
@@ -81,12 +81,12 @@ impl TryFrom<String> for Traffic {
 
 impl Traffic {
     pub fn must_work(&self) -> Result<()> {
-        self.send(GENEROUS).with_context(|| format!("{self:?} should work"))
+        self.send(LONG_TIMEOUT).with_context(|| format!("{self:?} should work"))
     }
 
     /// Only a failure of the network counts. A mistake in the test, such as a misspelt namespace, is an error.
     pub fn must_fail(&self) -> Result<()> {
-        match self.send(BRIEF) {
+        match self.send(SHORT_TIMEOUT) {
             Ok(()) => bail!("{self:?} should fail"),
             Err(error) if is_network_failure(&error) => Ok(()),
             Err(error) => Err(error.context(format!("{self:?} failed, but not because of the network"))),
@@ -94,12 +94,12 @@ impl Traffic {
     }
 
     pub fn works_now(&self) -> bool {
-        self.send(BRIEF).is_ok()
+        self.send(SHORT_TIMEOUT).is_ok()
     }
 
     /// Opens a connection and leaves it open.
     pub fn connect(&self) -> Result<TcpStream> {
-        Namespace(&self.from).enter(|| connect(self.target, GENEROUS))
+        Namespace(&self.from).enter(|| connect(self.target, LONG_TIMEOUT))
     }
 
     fn send(&self, timeout: Duration) -> Result<()> {
@@ -108,7 +108,7 @@ impl Traffic {
             Kind::Tcp => {
                 let mut stream = connect(target, timeout)?;
                 echo(&stream)?;
-                // Otherwise its last packets could meet the next fault.
+                // Wait for the close, so that the connection's last packets do not run into the next fault.
                 stream.shutdown(Shutdown::Write)?;
                 Ok(stream.read_to_end(&mut Vec::new()).map(drop)?)
             }
@@ -199,7 +199,7 @@ fn datagrams(
     Ok(exchange(&socket).map(drop)?)
 }
 
-/// Over a raw socket, as `ping` run by root does. The kernel then frees each reply as having no socket.
+/// Pings over a raw socket, as `ping` does for root. The kernel then frees each reply as having no socket.
 fn ping(target: SocketAddr, timeout: Duration) -> Result<()> {
     // Type, code, checksum (the kernel's job over IPv6), identifier 0x1234, sequence 1.
     let (protocol, request, reply_at, reply_type) = match target {

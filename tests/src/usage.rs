@@ -1,4 +1,4 @@
-//! What a process takes of the machine.
+//! Measures the memory, CPU time and descriptors that a process uses.
 
 use std::{collections::BTreeMap, fs, time::Duration};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
-    /// Resident, with its BPF maps.
+    /// Resident memory, including the process's BPF maps.
     pub mebibytes: u64,
     pub peak_mebibytes: u64,
     pub descriptors: usize,

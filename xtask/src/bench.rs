@@ -29,7 +29,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let rivals: Vec<_> = rivals.into_iter().filter_map(|(path, flags)| Some((path.as_ref()?, flags))).collect();
     let mut arguments = vec!["bench".to_owned(), format!("--rounds={}", options.rounds)];
     if !options.vm {
-        // They would trace the whole machine, and not only the lab.
+        // pwru and retis would trace the whole machine and not only the lab, so they run only in a VM.
         anyhow::ensure!(rivals.is_empty(), "pwru and retis are measured only with --vm");
         setup::packages(shell, &[("tcpdump", "tcpdump")])?;
         return Ok(binaries.lab(shell).args(arguments).run()?);

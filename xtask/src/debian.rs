@@ -20,7 +20,7 @@ pub enum Architecture {
 impl Architecture {
     pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
 
-    /// As Debian, OCI and krew call it.
+    /// The name that Debian, OCI and krew use.
     pub fn platform(self) -> &'static str {
         match self {
             Self::X86_64 => "amd64",
@@ -29,7 +29,7 @@ impl Architecture {
     }
 }
 
-/// As `uname -m` does.
+/// The name that `uname -m` prints.
 impl fmt::Display for Architecture {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
@@ -39,7 +39,7 @@ impl fmt::Display for Architecture {
     }
 }
 
-/// An apt with a state of its own.
+/// An apt with its own lists and cache, so that the machine's are not touched.
 pub struct Archive<'a> {
     shell: &'a Shell,
     state: TempDir,
@@ -47,7 +47,7 @@ pub struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
-    /// `label` is that of one of the machine's sources.
+    /// Uses the mirror of the machine's apt source that has this `label`.
     pub fn open(shell: &'a Shell, (label, suite): (&str, &str), architecture: Architecture) -> Result<Self> {
         let mirrors =
             || cmd!(shell, "apt-get indextargets --format '$(REPO_URI)'").arg(format!("Label: {label}")).quiet().read();

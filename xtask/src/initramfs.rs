@@ -70,7 +70,8 @@ pub fn tests(filter: &str) -> String {
     format!("test\n--test-threads=2\n--color=never\n--\n{filter}")
 }
 
-/// `root` has the tools, `/bin/podpath` and `/bin/podpath-lab`, which gets `arguments`, one on each line. The archive is put beside it.
+/// Packs `root`, which has the tools, `/bin/podpath` and `/bin/podpath-lab`, into an archive beside it. The guest runs
+/// the lab with `arguments`, one on each line.
 pub fn pack(shell: &Shell, root: &Path, arguments: &str) -> Result<PathBuf> {
     for folder in ["sbin", "dev", "proc", "sys", "run", "tmp", "var", "lab", "mnt", "applets"] {
         fs::create_dir_all(root.join(folder))?;
@@ -86,7 +87,8 @@ pub fn pack(shell: &Shell, root: &Path, arguments: &str) -> Result<PathBuf> {
     Ok(root.with_file_name("files.cpio"))
 }
 
-/// Like a debug pod, it has no tracefs or bpffs. It first moves to a copy of its root, which runc can pivot from.
+/// Like a debug pod, the guest has no tracefs or bpffs. It first moves to a bind mount of its root, since runc cannot
+/// pivot from an initramfs.
 fn init_script() -> String {
     format!(
         r#"#!/bin/sh

@@ -57,7 +57,7 @@ enum Task {
     Screenshot,
     /// Fuzz the reader of recordings and the packet parser
     Fuzz {
-        /// For each
+        /// Seconds for each fuzz target
         #[arg(default_value = "60")]
         seconds: u32,
     },
@@ -152,7 +152,7 @@ fn target_dir(shell: &Shell) -> Result<PathBuf> {
     Ok(metadata["target_directory"].as_str().unwrap_or("target").into())
 }
 
-/// The same two files run on every kernel.
+/// podpath and the lab. The same two binaries run on every kernel.
 #[derive(Clone)]
 struct Binaries {
     podpath: PathBuf,

@@ -22,7 +22,7 @@ use crate::{
 const TIME_LIMIT: &str = "30m";
 const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check random.trust_cpu=on";
 
-/// Paired by how long they take. To keep the run short, the last two skip the extended scenarios.
+/// The kernels of a routine run, in pairs that take about as long. To keep the run short, the last two skip the extended scenarios.
 const ROUTINE: [Series; 4] = [Series::V6_1, Series::V6_12, Series::V5_10, Series::V6_18];
 
 /// An empty list means every kernel.
@@ -40,7 +40,7 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
     let logs = shell.create_dir(binaries.target_dir.join("vm"))?;
 
     let run = |(series, kernel): &(&Series, Kernel)| {
-        // The kernel unpacks archives one after the other.
+        // The kernel unpacks concatenated cpio archives in turn, so the modules can be appended.
         let initramfs = scratch.path().join(format!("{series}.cpio"));
         fs::write(&initramfs, [&files[..], &fs::read(&kernel.modules)?].concat())?;
         let log = logs.join(format!("{series}.log"));
@@ -66,9 +66,9 @@ pub enum Machine {
     },
     /// A small machine that sends the files it has made out through a third serial port, into this tar archive.
     Exporting(PathBuf),
-    /// It has two CPUs, and is run by the QEMU in this tree.
+    /// A machine with two CPUs, run by the QEMU that is unpacked in this folder.
     Large(PathBuf),
-    /// It has one serial port, for the kernel and the results alike.
+    /// An arm64 machine. Its one serial port carries both the kernel's log and the results.
     Arm,
 }
 

@@ -16,7 +16,7 @@ use crate::namespace::Namespace;
 
 pub const TARGET: &str = "172.20.0.99:7000";
 const BLOCKED: &str = "10.0.2.20:7001";
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
+const SOCKET_TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
 
 #[derive(Clone, Copy)]
 pub enum Load {
@@ -44,12 +44,12 @@ fn rate(time: Duration, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
 
 pub fn socket(netns: &str, port: u16) -> Result<UdpSocket> {
     let socket = Namespace(netns).enter(|| Ok(UdpSocket::bind(("0.0.0.0", port))?))?;
-    socket.set_read_timeout(PATIENCE)?;
+    socket.set_read_timeout(SOCKET_TIMEOUT)?;
     Ok(socket)
 }
 
 impl Load {
-    /// Steps a second.
+    /// Runs the load for `time`, and returns the datagrams, writes or connections per second.
     pub fn run(self, time: Duration) -> Result<f64> {
         let listen = || Namespace("orders").enter(|| Ok(TcpListener::bind("0.0.0.0:7000")?));
         match self {
@@ -79,8 +79,8 @@ impl Load {
                 let (mut server, _) = listener.accept()?;
                 client
                     .set_nodelay(true)
-                    .and(client.set_write_timeout(PATIENCE))
-                    .and(server.set_read_timeout(PATIENCE))?;
+                    .and(client.set_write_timeout(SOCKET_TIMEOUT))
+                    .and(server.set_read_timeout(SOCKET_TIMEOUT))?;
                 rate(time, || Ok(client.write_all(&bytes).and_then(|()| server.read_exact(&mut bytes))?))
             }
             Self::Connections => {
@@ -94,7 +94,7 @@ impl Load {
     }
 }
 
-/// One datagram each, which the far pod reads and does not answer.
+/// Makes flows of one datagram each, which the far pod reads and does not answer.
 pub fn short_flows(numbers: Range<u32>) -> Result<()> {
     const PORTS: u32 = 50;
     let servers = (0..PORTS).map(|port| socket("orders", 7100 + port as u16)).collect::<Result<Vec<_>>>()?;

@@ -17,9 +17,9 @@ pub use self::scale::soak;
 use crate::{lab::Lab, podpath::Tracer, process::Process, settings, usage::Usage};
 
 const TCPDUMP: &str = "tcpdump -i any -Z root -s 192 -w /dev/null";
-/// Measured once podpath has had its deep look at the failure.
+/// This load is measured after podpath has detached the kprobes that the failure made it attach.
 const LONG_FAILURE: &str = "Small packets while it goes on failing";
-/// Each with podpath's filter, which leaves the load out.
+/// The rows for podpath, each with its options. A filter leaves the load out.
 const ROWS: [(&str, Load, &str); 7] = [
     ("Small packets outside a port filter", Load::SmallPackets, "--port 9"),
     ("Small packets outside a pod filter", Load::SmallPackets, "--pod shop/web"),
@@ -54,7 +54,7 @@ fn with_rival(command: &str, is_filtered: bool, work: impl FnOnce() -> Result<f6
         "n1",
         Command::new(words.next().unwrap_or_default()).args(words).stdout(Stdio::null()).stderr(Stdio::null()),
     )?;
-    // It is ready once it has stopped working.
+    // The tracer is ready once it has stopped using the CPU.
     let mut spent = Duration::ZERO;
     for _ in 0..200 {
         thread::sleep(Duration::from_millis(300));
@@ -71,7 +71,7 @@ pub fn run(options: &Options) -> Result<()> {
     let lab = Lab::build("eni")?;
     loads::prepare()?;
     if settings().in_vm && !options.rival.is_empty() {
-        // They look the kernel's functions up there.
+        // The other tracers look kernel functions up in debugfs.
         crate::namespace::feed(&["mount", "-t", "debugfs", "debugfs", "/sys/kernel/debug"], "")?;
     }
     let rivals: Vec<_> = [TCPDUMP].into_iter().chain(options.rival.iter().map(String::as_str)).collect();

@@ -65,7 +65,7 @@ pub fn large_node(mut lab: Lab) -> Result<()> {
     let tracer = Tracer::start("n1", "")?;
     println!("with {PODS} pods and {SERVICES} Services: start {:.2} s", started.elapsed().as_secs_f64());
     if !settings().in_vm {
-        // Slowly enough that none is lost.
+        // Send slowly enough that podpath loses no event.
         for part in 0..FLOWS / 2000 {
             loads::short_flows(part * 2000..(part + 1) * 2000)?;
             thread::sleep(Duration::from_millis(50));

@@ -1,4 +1,4 @@
-//! What the real API server adds on a node, and that nothing depends on it.
+//! What the real API server adds to findings on a node, and that podpath also works without it.
 
 use std::{fs, net::TcpListener, path::Path};
 
@@ -14,7 +14,7 @@ use crate::{
     traffic::Traffic,
 };
 
-/// As its kubelet would report it. Without an address it is stuck.
+/// Creates a pod with the status that its kubelet would report. Without an address, the pod stays pending.
 pub fn add_pod(name: &str, node: &str, address: Option<&str>, is_ready: bool) -> Result<()> {
     let labels = json!({"app": name.split('-').next()});
     create(
@@ -33,7 +33,7 @@ pub fn add_pod(name: &str, node: &str, address: Option<&str>, is_ready: bool) ->
     })
 }
 
-/// The lab's nodes and pods, and one that its CNI has given no address.
+/// Creates the lab's nodes and pods, and one more pod to which the CNI has given no address.
 pub fn populate() -> Result<()> {
     create("default", [object("v1", "Namespace", "shop", json!({})), node(1), node(2)])?;
     add_pod("cart", "n1", Some("10.244.1.5"), true)?;
@@ -78,7 +78,7 @@ pub fn names_and_findings() -> Result<()> {
     why("shop/cart shop/unruled --timeout 1", json!({"destination": "shop/unruled:80"}))?;
     podpath::run("n1", &mut podpath::command("n1", &format!("why {remote}")))?.must_complain(&["knows no pod"])?;
 
-    // The rights of deploy/rbac.yaml are enough, in each layout, and credentials that fail are passed over.
+    // deploy/rbac.yaml grants enough. podpath finds each distribution's kubeconfig, and skips one that fails.
     let token = kubectl("create token -n podpath podpath", "")?;
     put_on_node("etc/kubernetes/admin.conf", kubernetes::kubeconfig("guest"))?;
     for layout in
@@ -96,7 +96,7 @@ pub fn names_and_findings() -> Result<()> {
     host_network()
 }
 
-/// No cgroup says whose the flow is, so it may be the pod's.
+/// Without a cgroup to name the sender, a filter for a host-network pod must let the node's flows through.
 fn host_network() -> Result<()> {
     let spec = json!({"nodeName": "n1", "hostNetwork": true, "containers": [{"name": "main", "image": "none"}]});
     create("shop", [object("v1", "Pod", "agent", json!({"spec": spec}))])?;
@@ -143,7 +143,7 @@ fn policies_and_reuse() -> Result<()> {
     tracer.finish().map(drop)
 }
 
-/// It takes connections and never answers.
+/// The API server accepts connections and never answers.
 pub fn silent() -> Result<()> {
     let _lab = Lab::build("vxlan")?;
     let _server = Namespace("n1").enter(|| Ok(TcpListener::bind("192.168.50.1:6443")?))?;

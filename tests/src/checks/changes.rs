@@ -27,7 +27,7 @@ pub fn pods_and_devices_come_and_go() -> Result<()> {
 
     // A tunnel on a port that podpath has not heard of, and a pod that uses it.
     for (node, own, other, pods) in [("n1", 1, 2, "10.0.2.20"), ("n2", 2, 1, "10.0.1.12")] {
-        // Or its first multicast report would find the other end closed.
+        // With IPv6 on, the tunnel would send a multicast report before the other node listens, and be refused.
         Namespace(node).set_sysctl("ipv6/conf/default/disable_ipv6", 1)?;
         Namespace(node).shell(&format!(
             "ip link add late0 up type vxlan id 7 local 10.0.{own}.10 remote 10.0.{other}.10 dstport 9999
@@ -76,7 +76,7 @@ pub fn state_stays_current() -> Result<()> {
     )?;
     traffic.must_work()?;
 
-    // It stays, like a daemon, for as long as its input is open.
+    // `ip` keeps running while its input is open, so podpath can name it as the process that made the change.
     let (input, mut commands) = io::pipe()?;
     let daemon = Process::start("n1", Command::new("ip").args(["-batch", "-"]).stdin(input))?;
     writeln!(commands, "rule del pref 1536")?;

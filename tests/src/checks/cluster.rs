@@ -19,7 +19,7 @@ use crate::{
 };
 
 const BLOCK: &str = "FORWARD -p tcp --dport 8080 -m comment --comment audit -j DROP";
-const PATIENCE: &str = "--start-timeout 2m";
+const START_TIMEOUT: &str = "--start-timeout 2m";
 
 pub fn real_kubelets() -> Result<()> {
     let without_pods =
@@ -64,7 +64,7 @@ fn await_pod(namespace: &str, name: &str, phase: &str) -> Result<()> {
     waited.with_context(|| format!("{}\n{}", pod["status"], logs()))
 }
 
-/// The manifest's pod comes first, so the others' namespaces are made after its mounts.
+/// Starts the manifest's pod first, so that the other pods' namespaces are made after its mounts.
 fn start_pods() -> Result<()> {
     let pod =
         kubernetes::manifest("pod.yaml")?.replace(": NODE\n", ": n1\n").replace(": IMAGE\n", &format!(": {PODPATH}\n"));
@@ -103,8 +103,8 @@ fn no_pods_remain() -> Result<()> {
 }
 
 fn why() -> Result<()> {
-    let options = format!("--image {BUSYBOX} {PATIENCE} --format json");
-    // Through kubectl itself, with the least rights.
+    let options = format!("--image {BUSYBOX} {START_TIMEOUT} --format json");
+    // The plugin runs through kubectl itself, with the least RBAC permissions that it needs.
     symlink(&settings().podpath, "/bin/kubectl-podpath")?;
     let mut kubectl = std::process::Command::new(kubernetes::installed("bin/kubectl")?);
     let arguments =
@@ -132,7 +132,7 @@ fn live() -> Result<()> {
     let (expected, path) = (blocked_on("n2")?, recordings::new_path());
     let mut tracer = Tracer::spawn(
         "n1",
-        plugin(&format!("record -n shop --image {BUSYBOX} {PATIENCE} --format json -o")).arg(&path),
+        plugin(&format!("record -n shop --image {BUSYBOX} {START_TIMEOUT} --format json -o")).arg(&path),
     )?;
     tracer.repeat_until(&expected, || knock("cart-1"))?;
     tracer.repeat_until(&json!({"cause": "firewall-rule", "source": "shop/agent"}), || knock("agent"))?;
@@ -150,7 +150,7 @@ fn screen() -> Result<()> {
         Namespace("n1")
             .shell(&format!("KUBECONFIG={KUBECONFIG} LANG=C.UTF-8 SHELL=/bin/sh tmux -S {WORK}/tmux {arguments}"))
     };
-    tmux(&format!("new-session -d -x 140 -y 40 'kubectl-podpath -n shop --image {BUSYBOX} {PATIENCE}'"))?;
+    tmux(&format!("new-session -d -x 140 -y 40 'kubectl-podpath -n shop --image {BUSYBOX} {START_TIMEOUT}'"))?;
     let shown =
         eventually("the finding", || knock("cart-1").and_then(|()| Ok(tmux("capture-pane -p")?.contains("audit"))));
     let screen = tmux("capture-pane -p")?;
@@ -170,9 +170,9 @@ fn doctor() -> Result<()> {
     kubectl("delete node n3", "")?;
     let nodes = json!([{"name": "n1", "condition": "healthy"}, {"name": "n2", "condition": "broken"}, {"name": "n3", "error": ["never answered"]}]);
     expect(&outcome?.finding()?, json!({"nodes": nodes, "findings": [{"node": "n2", "cause": "forwarding-off"}]}))?;
-    // This machine has no network.
+    // The VM has no network.
     must_contain(
-        &podpath::run("n1", &mut plugin(&format!("doctor --node n1 {PATIENCE}")))?.stdout,
+        &podpath::run("n1", &mut plugin(&format!("doctor --node n1 {START_TIMEOUT}")))?.stdout,
         &["cannot pull busybox"],
     )?;
     no_pods_remain()
@@ -192,7 +192,7 @@ fn by_hand() -> Result<()> {
     expect(&serde_json::from_str(&log[log.find('{').context(log.clone())?..])?, expected)
 }
 
-/// The laptop dies.
+/// The plugin is killed, as when the laptop loses power.
 fn abandoned() -> Result<()> {
     drop(Tracer::spawn("n1", &mut plugin(&format!("--node n1 --image {BUSYBOX} --start-timeout 40")))?);
     ensure!(plugin_pods("")?.len() == 1, "its pod should have been left");

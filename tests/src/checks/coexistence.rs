@@ -1,4 +1,4 @@
-//! podpath and other people's tc programs get along, whoever comes first.
+//! podpath and other tc programs both keep working, whichever is attached first.
 
 use std::{
     net::{TcpListener, TcpStream},
@@ -52,7 +52,7 @@ pub fn other_tc_programs() -> Result<()> {
     Ok(())
 }
 
-/// podpath hears of no change, since it is stopped meanwhile and the new device is like the old.
+/// A device is replaced by an identical one while podpath is stopped, so the node's state looks unchanged.
 pub fn a_new_device_takes_an_ifindex() -> Result<()> {
     let _lab = Lab::build("vxlan")?;
     let mut tracer = Tracer::start("n1", "--all")?;

@@ -31,7 +31,7 @@ pub fn snat_ports_used_up() -> Result<()> {
     )
 }
 
-/// The backend is replaced under a sender that keeps its port.
+/// The Service's backend is replaced while a client keeps sending from the same port.
 pub fn stale_udp_entry() -> Result<()> {
     let mut lab = Lab::build("eni")?;
     let pod = "name = 'kube-system/old'\nnode = 'n1'\nveth = 'eni-old'\naddresses = ['10.0.1.12']\nwiring.eni = 0";
@@ -65,7 +65,8 @@ pub fn stale_udp_entry() -> Result<()> {
     Ok(ask(30.0).map(drop)?)
 }
 
-/// A reply far outside the window: dropped where kube-proxy's rule for that is in place, else passed on untranslated.
+/// A reply is far outside the TCP window. kube-proxy's INVALID rule drops it, and without that rule it is forwarded
+/// untranslated.
 pub fn invalid_reply() -> Result<()> {
     let _lab = Lab::build("eni")?;
     let (service, backend): (Traffic, SocketAddr) = ("cart tcp 172.20.0.11:80".parse()?, "10.0.1.11:8080".parse()?);
@@ -92,7 +93,7 @@ pub fn invalid_reply() -> Result<()> {
     tracer.finish().map(drop)
 }
 
-/// Over IPv4, with four bytes of data.
+/// Builds a TCP packet for IPv4, with four bytes of data.
 fn segment(from: SocketAddr, to: SocketAddr, seq: u32, ack: u32) -> Vec<u8> {
     let ports = u32::from(from.port()) << 16 | u32::from(to.port());
     let mut words = [ports, seq, ack, 0x5018_ffff, 0, 0];

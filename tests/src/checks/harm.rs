@@ -26,7 +26,7 @@ pub fn kill_leaves_nothing() -> Result<()> {
         )
     };
     let before = describe()?;
-    // Killed at moments spread over the time that a whole run takes here.
+    // Kill podpath at moments spread over the time that a whole run takes on this machine.
     let started = Instant::now();
     podpath::why("n1", "shop/cart shop/orders")?;
     let whole = started.elapsed();

@@ -44,7 +44,7 @@ impl HostPod {
 pub fn pods() -> Result<()> {
     let _lab = Lab::build("eni")?;
     let (agent, proxy) = (HostPod::start("n1", "aws-node-x7", "12ab-34cd")?, HostPod::start("n1", "proxy", "56ef")?);
-    // As from a debug pod, whose own name must not show.
+    // podpath runs in another pod's cgroup, as it would in a debug pod. That pod's name must not appear.
     let finding = proxy.run(|| podpath::why("n1", "kube-system/aws-node shop/orders:80"))?;
     ensure!(!finding.to_string().contains("kube-system/proxy"), "{}", pattern::show(&finding));
     expect(
@@ -75,7 +75,7 @@ fn a_filter_tells_them_apart(agent: &HostPod, proxy: &HostPod) -> Result<()> {
     proxy.run(|| fail("n1 tcp 172.20.0.10:80"))?;
     fail("web tcp 192.0.2.80:8080")?;
     agent.run(|| fail("n1 tcp 172.20.0.10:80"))?;
-    // No socket has had this one, so it may be for the pod.
+    // This packet is dropped before it reaches a socket, so it may have been meant for the pod.
     fail("orders tcp 10.0.1.10:8080")?;
     let sources = ["kube-system/aws-node-x7", "10.0.2.20"];
     for source in sources {

@@ -1,4 +1,4 @@
-//! Packets keep their identity on a real kernel, which hands the same skb out again and again.
+//! Packets keep their identity on a real kernel, which reuses the address of an skb at once.
 
 use std::net::UdpSocket;
 
@@ -45,7 +45,8 @@ pub fn alike_datagrams_stay_apart() -> Result<()> {
     Ok(())
 }
 
-/// The dropped packet is not one that was being followed, and has the memory and the bytes of one that was.
+/// The dropped packet has the same skb address and bytes as an earlier one that left the node. podpath must not
+/// take the two for one packet.
 pub fn one_drop_in_a_stream() -> Result<()> {
     const DATAGRAMS: u32 = 300;
     let _lab = Lab::build("eni")?;

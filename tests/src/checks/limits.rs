@@ -1,4 +1,4 @@
-//! Tables whose limits are the whole machine's.
+//! The conntrack and neighbour tables, whose limits apply to the whole machine.
 
 use std::fs::{self, File};
 
@@ -27,7 +27,7 @@ pub fn conntrack_table_full() -> Result<()> {
 pub fn neighbour_table_full() -> Result<()> {
     let _lab = Lab::build("eni")?;
     TRAFFIC.parse::<Traffic>()?.must_work()?;
-    // A full table that can throw out an aged entry has room for a moment, and it is the whole machine's.
+    // All namespaces share the table, and it has room for a moment whenever an old entry expires. So this retries.
     let mut outcome = Ok(());
     let tried = eventually("the table to stay full", || {
         for netns in fs::read_dir(namespace::FOLDER)? {
@@ -54,7 +54,7 @@ fn check_limit(sysctl: &str, limit: usize, cause: &str) -> Result<()> {
     expect(&doctor, json!({"findings": [{"cause": cause}]}))
 }
 
-/// Only the machine's first namespace may write it, and the test's thread has left that one.
+/// Sets a sysctl and returns its old value. Only the VM's initial namespace may write these, so it enters that one.
 fn swap(sysctl: &str, value: &str) -> Result<String> {
     on_own_thread(|| {
         setns(File::open("/proc/1/ns/net")?, CloneFlags::CLONE_NEWNET)?;

@@ -57,7 +57,7 @@ pub fn no_privilege_or_btf() -> Result<()> {
         command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(podpath.get_program()).args(podpath.get_args());
         podpath::run("n1", &mut command)?.must_complain(&["needs root", "sudo", "privileged pod"])?;
     }
-    // The test's mounts are its own.
+    // The test has its own mount namespace, so this hides nothing from the machine.
     mount_tmpfs(Path::new("/sys/kernel/btf"))?;
     run(HEALTHY)?.must_complain(&["no BTF", "CONFIG_DEBUG_INFO_BTF"])
 }
@@ -77,7 +77,7 @@ pub fn missing_kprobes() -> Result<()> {
     Ok(())
 }
 
-/// As on Bottlerocket. Without function names, the frees of healthy traffic must still raise nothing.
+/// Kernel symbols are hidden, as on Bottlerocket. Even without function names, healthy traffic must give no finding.
 pub fn hidden_symbols() -> Result<()> {
     fs::write("/proc/sys/kernel/kptr_restrict", "2")?;
     Scenario::load("vxlan-not-failures")?.run("hidden-symbols")?;

@@ -32,21 +32,21 @@ use crate::{kubernetes::Mode, pattern};
 #[derive(Clone, Copy)]
 pub enum Needs {
     Nothing,
-    /// It is skipped on the kernels that get only the basic tests.
+    /// The check is skipped on the kernels that get only the basic tests.
     Extended,
-    /// The same, and on this machine's.
+    /// The check runs only in the VMs that get the extended tests.
     ExtendedVm,
-    /// Tools that the VMs lack.
+    /// The check needs tools that the VMs lack.
     Host,
-    /// The same, and Kubernetes' own programs.
+    /// The check needs etcd, the API server and kube-proxy, which only this machine has.
     Kubernetes,
-    /// It floods this machine's kernel, which would make other tests lose events.
+    /// The check floods this machine's kernel, which would make other tests lose events.
     Alone,
-    /// The VM of `cargo xtask dist-test cluster`.
+    /// The check needs the VM of `cargo xtask dist-test cluster`.
     Kubelets,
-    /// It needs a kernel that nothing else has run on.
+    /// The check needs a kernel that nothing else has run on.
     FreshVm,
-    /// It changes the whole machine. These run last, in this order.
+    /// The check changes the whole machine. Such checks run last, in the order of [`ALL`].
     WholeVm,
 }
 
@@ -75,6 +75,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("text-with-hostile-names", Needs::Nothing, output::text_with_hostile_names),
     ("piped-lines", Needs::Nothing, output::piped_lines),
     ("terminal-live", Needs::Host, terminal::live),
+    ("terminal-one-way-flow", Needs::Host, terminal::one_way_flow),
     ("terminal-plain-and-signalled", Needs::Host, terminal::plain_and_signalled),
     ("terminal-stalled", Needs::Host, terminal::stalled),
     ("terminal-replay", Needs::Host, terminal::replay),

@@ -43,7 +43,7 @@ pub fn piped_lines() -> Result<()> {
     let mut lines = BufReader::new(child.stdout.take().context("no stdout")?).lines();
     must_contain(&notices.next().context("no notice")??, &["tracing all traffic on n1"])?;
 
-    // Connections that fail alike share a line.
+    // Connections that fail in the same way share a line.
     for target in ["172.20.0.10:80", "172.20.0.10:80", "172.20.0.11:80"] {
         format!("cart tcp {target}").parse::<Traffic>()?.must_fail()?;
     }
@@ -52,7 +52,7 @@ pub fn piped_lines() -> Result<()> {
         must_contain(&lines.next().context("too few lines")??, &[start, "02:00:00:00:ee:15"])?;
     }
 
-    // As after `| head`.
+    // The reader closes the pipe, as `head` does.
     drop(lines);
     "cart tcp 10.0.2.20:1".parse::<Traffic>()?.must_fail()?;
     eventually("podpath to notice the closed pipe", || Ok(child.try_wait()?.is_some_and(|status| status.success())))

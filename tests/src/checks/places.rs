@@ -1,4 +1,4 @@
-//! podpath finds pods from wherever it is run, with whatever is on record.
+//! podpath finds pods from wherever it is run, with whatever files the runtime has left.
 
 use std::{
     fs::{self, File},
@@ -30,7 +30,7 @@ fn bind(from: &Path, to: &Path) -> Result<()> {
     Ok(mount(Some(from), to, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
 }
 
-/// As `kubectl debug node` makes it: an image with podpath and its libraries, `/proc`, a bare `/sys`, and `/host`.
+/// Runs podpath in a root like that of `kubectl debug node`: its libraries, `/proc`, a bare `/sys`, and `/host`.
 pub fn debug_pod() -> Result<()> {
     let _lab = Scenario::load("eni-missing-rule")?.stage()?;
     let _pause = Process::pause("cart")?;
@@ -46,7 +46,7 @@ pub fn debug_pod() -> Result<()> {
         let (outside, inside) =
             (if folder == "host" { node.clone() } else { Path::new("/").join(folder) }, image.join(folder));
         fs::create_dir_all(&inside)?;
-        // Only the node's files bring the mounts beneath them, so /sys has no tracefs or bpffs.
+        // Only /host is mounted recursively, so /sys has no tracefs or bpffs.
         let flags = if folder == "host" { MsFlags::MS_BIND | MsFlags::MS_REC } else { MsFlags::MS_BIND };
         if outside.exists() {
             mount(Some(&outside), &inside, None::<&str>, flags, None::<&str>)?;

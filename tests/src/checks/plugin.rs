@@ -25,14 +25,14 @@ fn fails(outcome: Outcome, words: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// `meddle` gets the plugin's process once it has made a pod on each of two nodes.
-fn while_starting(meddle: impl FnOnce(u32) -> Result<()>) -> Result<Outcome> {
+/// `interfere` is called with the plugin's process, once the plugin has created a pod on each of two nodes.
+fn while_starting(interfere: impl FnOnce(u32) -> Result<()>) -> Result<Outcome> {
     let child = podpath::spawn_on(
         "n1",
         plugin(&format!("{WHY} --start-timeout 1m")).stdout(Stdio::piped()).stderr(Stdio::piped()),
     )?;
     eventually("its pods", || Ok(plugin_pods("")?.len() == 2))?;
-    meddle(child.id())?;
+    interfere(child.id())?;
     Outcome::of(child.wait_with_output()?)
 }
 

@@ -13,7 +13,8 @@ use crate::{
 
 const SEEDS: std::ops::Range<u64> = 0..16;
 
-/// Where to run what, and where the packet then dies. Each hits the pod on the secondary ENI and spares the other.
+/// A namespace, the command to run in it, and where the packet is then dropped. Each fault breaks only the pod on the
+/// secondary ENI.
 const FAULTS: [(&str, &str, &str); 8] = [
     ("n1", "ip rule add from 10.0.1.21 prohibit pref 100", "n1"),
     ("n1", "ip route replace unreachable default table 2", "n1"),

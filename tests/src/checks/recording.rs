@@ -26,7 +26,7 @@ use crate::{
 
 const BROKEN: &str = "cart tcp 172.20.0.10:80";
 
-/// Each from a port of its own.
+/// Each flow has its own source port.
 fn send_datagrams(count: usize, payload: &[u8]) -> Result<()> {
     Namespace("web").enter(|| {
         (0..count).try_for_each(|_| Ok(_ = UdpSocket::bind("0.0.0.0:0")?.send_to(payload, "10.0.2.20:9125")?))
@@ -123,7 +123,7 @@ pub fn keeps_to_its_limits() -> Result<()> {
     for (ring, path) in [(by_size, "/run/by-size"), (by_time, "/run/by-time")] {
         ensure!(ring.await_end()?.0 == Some(0), "{path} did not end well");
         let report = report(&[Path::new(path)])?;
-        // The node's state is from before the part that is kept.
+        // The node's state was read before the part that the ring has kept, and must still be in the file.
         expect(
             &report,
             json!({"findings": [{"cause": "stale-gateway-mac", "source": "shop/cart"}], "recordings": [{"ending": "whole"}]}),
@@ -137,7 +137,7 @@ pub fn keeps_to_its_limits() -> Result<()> {
     })
 }
 
-/// There the process's monotonic clock is not the kernel programs'.
+/// In a time namespace, podpath's monotonic clock differs from the one that its BPF programs read.
 pub fn in_a_time_namespace() -> Result<()> {
     let _lab = Scenario::load("eni-empty-table")?.stage()?;
     let podpath = podpath::command("n1", "why shop/cart shop/orders --format json");

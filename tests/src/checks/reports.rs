@@ -95,7 +95,7 @@ pub fn bad_files() -> Result<()> {
     offline("report /run/nothing", &[])?.must_complain(&["/run/nothing", "No such file"])?;
     offline("redact /run/good --force -o /run/good", &[])?.must_complain(&["cannot be undone"])?;
 
-    // Unpacked by a browser, packed again by a person, and given twice.
+    // A file must still open if a browser has decompressed it, if it was compressed again, or if it is given twice.
     fs::write(bad, unpacked)?;
     feed(&["sh"], "gzip < /run/good > '/run/twice (1).txt'")?;
     let report = recordings::report(&[bad, Path::new("/run/twice (1).txt")])?;

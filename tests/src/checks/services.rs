@@ -1,4 +1,4 @@
-//! Services, with the rules of the real kube-proxy: running on this machine, and as it left them in the VMs.
+//! Services under the real kube-proxy's rules. On this machine kube-proxy runs, and the VMs load rules that it saved.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ fn check(mode: Mode, client: &str) -> Result<()> {
         Mode::Nftables => ("nftables table kube-proxy", "default/orders/tcp/http__10.244.2.7/8080"),
         Mode::Ipvs => ("IPVS virtual service TCP 10.96.0.2", "IPVS"),
     };
-    // IPVS has no names.
+    // IPVS holds no Service names, so there podpath shows addresses.
     let called = |name: &'static str, address: &'static str| if mode == Mode::Ipvs { address } else { name };
     let why = |target: &str, expected: Value| expect(&podpath::why("n1", &format!("{client} {target}"))?, expected);
 

@@ -1,4 +1,4 @@
-//! Listeners that are there and still take no connection.
+//! Listeners that exist and still accept no connection.
 
 use std::net::{SocketAddr, TcpListener};
 

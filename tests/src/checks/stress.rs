@@ -1,4 +1,4 @@
-//! Under floods and churn, podpath stays bounded, says what it lost, and invents nothing.
+//! Under floods and churn, podpath's memory stays bounded, it reports lost events, and it makes no false finding.
 
 use std::{net::UdpSocket, thread, time::Duration};
 
@@ -20,25 +20,26 @@ use crate::{
 
 const MAX_MEBIBYTES: u64 = 400;
 /// Long enough for any silence to become a finding.
-const SILENCE: Duration = Duration::from_secs(4);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// One datagram, which a rule drops.
-fn quiet_failure() -> Result<Value> {
+/// Sends one datagram that a rule drops, and returns the finding to expect.
+fn send_one_dropped_datagram() -> Result<Value> {
     loads::socket("cart", 0)?.send_to(b"once", "10.0.2.20:7001")?;
     Ok(
         json!({"cause": "firewall-rule", "source": "shop/cart", "hops": [{"step": "in", "place": "node"}, {"step": "drop"}]}),
     )
 }
 
-fn only_drops(tracer: Tracer) -> Result<()> {
-    thread::sleep(SILENCE);
+fn must_report_only_drops(tracer: Tracer) -> Result<()> {
+    thread::sleep(SILENCE_TIMEOUT);
     let usage = Usage::of(tracer.pid())?;
     ensure!(usage.peak_mebibytes < MAX_MEBIBYTES, "{usage:?}");
-    let owns_up = |finding: &&Value| finding["verdict"] == "unknown" && finding["lost_events"].as_u64() > Some(0);
+    let admits_lost_events =
+        |finding: &&Value| finding["verdict"] == "unknown" && finding["lost_events"].as_u64() > Some(0);
     tracer
         .finish()?
         .iter()
-        .filter(|finding| !owns_up(finding))
+        .filter(|finding| !admits_lost_events(finding))
         .try_for_each(|finding| expect(finding, json!({"verdict": "dropped", "cause": "firewall-rule"})))
 }
 
@@ -49,12 +50,12 @@ pub fn one_drop_amid_noise() -> Result<()> {
     let quiet = thread::scope(|scope| {
         let healthy = scope.spawn(|| Load::SmallPackets.run(Duration::from_secs(1)));
         let flood = || (0..100_000).try_for_each(|_| noisy.send_to(b"noise", "10.0.2.20:7001").map(drop));
-        let quiet = flood().map_err(Into::into).and_then(|()| quiet_failure());
+        let quiet = flood().map_err(Into::into).and_then(|()| send_one_dropped_datagram());
         flood()?;
         healthy.join().expect("it does not panic").and(quiet)
     })?;
     tracer.await_finding(&quiet)?;
-    only_drops(tracer)
+    must_report_only_drops(tracer)
 }
 
 pub fn scan_and_a_million_flows() -> Result<()> {
@@ -64,11 +65,11 @@ pub fn scan_and_a_million_flows() -> Result<()> {
     let (mut tracer, scanner) = (Tracer::start("n1", "")?, loads::socket("web", 0)?);
     (10_000..=u16::MAX).try_for_each(|port| scanner.send_to(b"scan", ("10.0.2.20", port)).map(drop))?;
     loads::short_flows(0..1_000_000)?;
-    tracer.repeat_until(&quiet_failure()?, || quiet_failure().map(drop))?;
-    only_drops(tracer)
+    tracer.repeat_until(&send_one_dropped_datagram()?, || send_one_dropped_datagram().map(drop))?;
+    must_report_only_drops(tracer)
 }
 
-/// Replies are lost with everything else, so a connection that was answered must not be called lost.
+/// While podpath is stopped it misses replies too, and must not report the connections that they answered as lost.
 pub fn stopped_reader() -> Result<()> {
     let _lab = Lab::build("eni")?;
     loads::prepare()?;
@@ -77,7 +78,7 @@ pub fn stopped_reader() -> Result<()> {
     for _ in 0..3 {
         Load::Connections.run(Duration::from_secs(1))?;
     }
-    // This overruns its netlink socket too.
+    // So many route changes also overflow podpath's netlink socket.
     let routes = |verb| {
         (0..20_000)
             .map(|number| format!("route {verb} blackhole 10.99.{}.{}\n", number / 256, number % 256))
@@ -86,9 +87,9 @@ pub fn stopped_reader() -> Result<()> {
     Namespace("n1")
         .feed(&["ip", "-batch", "-"], &(routes("add") + &routes("delete") + "link add late type bridge\n"))?;
     tracer.signal(Signal::SIGCONT)?;
-    tracer.repeat_until(&quiet_failure()?, || quiet_failure().map(drop))?;
+    tracer.repeat_until(&send_one_dropped_datagram()?, || send_one_dropped_datagram().map(drop))?;
     ensure!(tracer.findings.iter().any(|finding| finding["lost_events"].as_u64() > Some(0)), "no loss is shown");
-    only_drops(tracer)
+    must_report_only_drops(tracer)
 }
 
 /// Each datagram starts a flow, so it is seen at three places: into the node, out of it, and into its pod.
@@ -103,7 +104,7 @@ pub fn loss_is_counted_exactly() -> Result<()> {
             .and_then(|_| server.recv(&mut [0]))
             .map_err(anyhow::Error::from)
     };
-    // Neighbours are resolved before podpath looks.
+    // The first datagram resolves the neighbours before podpath starts.
     send(9999)?;
     let tracer = Tracer::start("n1", &format!("record --port 7000 -o {}", path.display()))?;
     tracer.signal(Signal::SIGSTOP)?;
@@ -116,7 +117,7 @@ pub fn loss_is_counted_exactly() -> Result<()> {
     Ok(())
 }
 
-/// Two CPUs send one flow, of which the kernel reports a handful of drops.
+/// Two CPUs flood one flow. The kernel reports only a few of its drops, and counts the rest.
 pub fn drops_are_counted_exactly() -> Result<()> {
     const EACH: u32 = 50_000;
     let _lab = Lab::build("eni")?;
@@ -140,8 +141,8 @@ pub fn a_flood_of_connections() -> Result<()> {
     let path = recordings::new_path();
     let mut tracer = Tracer::start("n1", &format!("record --max-size 200MB -o {}", path.display()))?;
     Load::Connections.run(Duration::from_secs(3))?;
-    tracer.repeat_until(&quiet_failure()?, || quiet_failure().map(drop))?;
-    only_drops(tracer)?;
+    tracer.repeat_until(&send_one_dropped_datagram()?, || send_one_dropped_datagram().map(drop))?;
+    must_report_only_drops(tracer)?;
 
     // Raising no alarm means something only if podpath saw the flood.
     let report = recordings::report(&[&path])?;
@@ -151,7 +152,7 @@ pub fn a_flood_of_connections() -> Result<()> {
     Ok(())
 }
 
-/// Each pod has the address and the device name of the one before, and a ruleset is loaded anew beside it.
+/// Adds and removes pods that all have the same address and device name, and reloads an nftables table each time.
 pub fn churn(lab: &mut Lab, rounds: u32) -> Result<()> {
     for round in 0..rounds {
         let pod = Pod {
@@ -164,7 +165,7 @@ pub fn churn(lab: &mut Lab, rounds: u32) -> Result<()> {
         lab.add_pod("job", &pod)?;
         Namespace("n1").shell("nft 'add table ip churn; delete table ip churn; add table ip churn; add chain ip churn c { type filter hook forward priority 5; }'")?;
         "job tcp 10.0.1.11:8080".parse::<Traffic>()?.must_work()?;
-        // The connection's last packets must not find their pod gone.
+        // Let the connection's last packets arrive before the pod is removed.
         thread::sleep(Duration::from_millis(100));
         Namespace("n1").shell("ip link delete enijob")?;
         lab.remove_pod("job")?;
@@ -180,10 +181,10 @@ pub fn two_tracers_amid_churn() -> Result<()> {
         Namespace("orders").enter(|| Ok(UdpSocket::bind("0.0.0.0:7001")?))?,
     );
     churn(&mut lab, 10)?;
-    let quiet = quiet_failure()?;
+    let quiet = send_one_dropped_datagram()?;
     server.set_nonblocking(true)?;
     ensure!(server.recv(&mut [0; 8]).is_err(), "the datagram should have been dropped");
     tracers
         .into_iter()
-        .try_for_each(|mut tracer| tracer.await_finding(&quiet).map(drop).and_then(|()| only_drops(tracer)))
+        .try_for_each(|mut tracer| tracer.await_finding(&quiet).map(drop).and_then(|()| must_report_only_drops(tracer)))
 }

@@ -78,6 +78,17 @@ pub fn live() -> Result<()> {
     expect(&report, json!({"findings": [{"cause": "empty-route-table", "connections": 2}]}))
 }
 
+/// Only the TUI explains a flow that has neither failed nor been answered.
+pub fn one_way_flow() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    let tmux = Tmux::start(80, 24, LIVE)?;
+    tmux.press("", &[&["No packet"]])?;
+    "web udp-one-way 10.0.2.20:9125".parse::<Traffic>()?.must_work()?;
+    tmux.press("", &[&["0 failing of 1"], &["shop/web", "10.0.2.20:9125"]])?;
+    tmux.press("Enter Tab", &[&["no-reply-yet"]])?;
+    tmux.press("q", RESTORED)
+}
+
 pub fn plain_and_signalled() -> Result<()> {
     let _lab = Scenario::load("eni-stale-mac")?.stage()?;
     let tmux = Tmux::start(80, 24, &format!("NO_COLOR=1 LC_ALL=C sh -c 'echo $$ > pid; exec {LIVE}'"))?;
@@ -127,7 +138,7 @@ pub fn replay() -> Result<()> {
     "cart tcp 10.96.0.20:80".parse::<Traffic>()?.must_fail()?;
     near.await_finding(&json!({"verdict": "lost"}))?;
     let files = [near.finish_recording()?, far.finish_recording()?].map(|path| Path::display(&path).to_string());
-    // As a maintainer would: without root, or the cluster.
+    // Replay without root and without the cluster, as a maintainer would.
     let tmux = Tmux::start(
         100,
         30,
@@ -143,7 +154,7 @@ pub fn replay() -> Result<()> {
     tmux.press("C-c", &[&["ended with 0"]])
 }
 
-/// For the README.
+/// Prints the screen that the README shows.
 pub fn screenshot() -> Result<()> {
     let _lab = Lab::build("eni")?;
     let tmux = Tmux::start(124, 27, LIVE)?;

@@ -35,7 +35,7 @@ pub fn start(number: u8, address: &str) -> Result<Process> {
         plugins.display()
     );
     fs::write(var.join("containerd.toml"), runtime)?;
-    // The nodes share a cgroup tree, and a kubelet removes the pods that it does not know from its part.
+    // A kubelet removes unknown pods from its cgroup root, so each node needs a root of its own.
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +cpuset +hugetlb +memory +pids")?;
     fs::create_dir(Path::new("/sys/fs/cgroup").join(&node))?;
     let config = json!({

@@ -17,7 +17,7 @@ pub use self::proxy::{Mode, service, wire_real_pod};
 use crate::{namespace::Namespace, podpath::eventually, process::Process, settings};
 
 pub const WORK: &str = "/run/kubernetes";
-/// An administrator's.
+/// The path of the administrator's kubeconfig.
 pub const KUBECONFIG: &str = "/run/kubernetes/config";
 /// Each token is followed by its user, a number and its group.
 const TOKENS: &str =
@@ -27,7 +27,7 @@ pub fn installed(path: &str) -> Result<PathBuf> {
     Ok(settings().kubernetes.as_ref().context("no --kubernetes was given")?.join(path))
 }
 
-/// `search_path` comes first in its `PATH`.
+/// `search_path` comes first in the program's `PATH`.
 fn start(program: &str, arguments: &str, search_path: &str) -> Result<Process> {
     let mut command = Command::new(installed(&format!("bin/{program}"))?);
     let log = File::create(Path::new(WORK).join(program).with_extension("log"))?;
@@ -56,13 +56,13 @@ pub fn node(number: u8) -> Value {
     object("v1", "Node", &format!("n{number}"), json!({"status": {"addresses": addresses}}))
 }
 
-/// A file of `deploy`.
+/// Reads a manifest from the `deploy` folder.
 pub fn manifest(name: &str) -> Result<String> {
     let data = &settings().data;
     Ok(fs::read_to_string(if settings().in_vm { data.join("deploy") } else { data.join("../deploy") }.join(name))?)
 }
 
-/// It has a context for each of [`TOKENS`], and `token`'s is the current one.
+/// A kubeconfig with a context for each of [`TOKENS`], of which that of `token` is current.
 pub fn kubeconfig(token: &str) -> Value {
     let tokens = || TOKENS.lines().filter_map(|line| line.split(',').next()).chain(["wrong"]);
     let users: Vec<_> = tokens()

@@ -85,7 +85,7 @@ impl Mode {
         Namespace("n1").shell(&format!("nft flush ruleset\n{script}")).map(drop)
     }
 
-    /// As a script that puts them back.
+    /// Prints kube-proxy's rules as a script that loads them again.
     pub fn print_rules(self) -> Result<()> {
         let _lab = Lab::build("vxlan")?;
         let _cluster = self.start_cluster()?;
@@ -132,7 +132,7 @@ impl Mode {
         }
         let name = self.name();
         let mode = name.split('-').next().unwrap_or_default();
-        // With these it sets nothing that is the whole machine's.
+        // With these options kube-proxy changes no machine-wide setting.
         let options = format!(
             "--kubeconfig {KUBECONFIG} --hostname-override n1 --proxy-mode {mode} --cluster-cidr 10.244.0.0/16 --oom-score-adj=0 \
              --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0"

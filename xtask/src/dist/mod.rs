@@ -57,7 +57,7 @@ pub fn build(shell: &Shell, address: Option<&str>) -> Result<PathBuf> {
     }
     let spec = json!({"version": format!("v{VERSION}"), "shortDescription": "Say where a pod's traffic dies, and why", "platforms": platforms});
     let manifest = json!({"apiVersion": "krew.googlecontainertools.github.com/v1alpha2", "kind": "Plugin", "metadata": {"name": "podpath"}, "spec": spec});
-    // JSON is YAML.
+    // The manifest is written as JSON, which is also valid YAML.
     shell.write_file(folder.join("podpath.yaml"), format!("{manifest:#}\n"))?;
     image::write(shell, &folder.join(image_name()), Some(&folder), &["sh"])?;
 
