@@ -5,8 +5,8 @@
 
 use std::{env, path::PathBuf, process::Command};
 
-/// The calling crate finds the object at `env!("BPF_PROGRAMS")`.
-pub fn programs(package: &str, folder: &str) {
+/// The calling crate finds the object at `env!("BPF_PROGRAMS")`, which is also the path returned.
+pub fn programs(package: &str, folder: &str) -> PathBuf {
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let target_dir = PathBuf::from(variable("OUT_DIR")).join("ebpf");
     let architecture = format!("--cfg=bpf_target_arch=\"{}\"", variable("CARGO_CFG_TARGET_ARCH"));
@@ -24,6 +24,8 @@ pub fn programs(package: &str, folder: &str) {
         status.success(),
         "the kernel programs did not build. They need bpf-linker and rust-src, which `cargo xtask setup` installs"
     );
-    println!("cargo::rustc-env=BPF_PROGRAMS={}/bpfel-unknown-none/ebpf/programs", target_dir.display());
+    let object = target_dir.join("bpfel-unknown-none/ebpf/programs");
+    println!("cargo::rustc-env=BPF_PROGRAMS={}", object.display());
     println!("cargo::rerun-if-changed={folder}");
+    object
 }

@@ -1,4 +1,4 @@
-//! Counts one direction of a flow at one place, and picks the few packets worth following.
+//! Counts one direction of a flow at one hook, and picks the few packets that are worth following hop by hop.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -6,13 +6,14 @@ use crate::headers::{Headers, content, tcp};
 
 /// A flow with traffic has a packet followed at least this often, in nanoseconds.
 pub const REFRESH_INTERVAL: u64 = 1_000_000_000;
-/// At most this many are followed in one interval, so that a noisy flow cannot fill the ring buffer.
+/// At most this many packets are followed in one interval, so that a noisy flow cannot fill the ring buffer.
 const FOLLOWED_PER_INTERVAL: u32 = 8;
-/// Every link carries packets of this length, and none carries more than the other.
+/// Every link carries packets of this length, so a shorter one says nothing about the path's MTU.
 const ALWAYS_FITS: u16 = 576;
+/// No link has a larger MTU. Anything longer is a GSO packet that has yet to be segmented.
 const LONGEST_FRAME: u32 = 9216;
 
-/// An addition that neither another CPU nor an interrupt can undo. Rust's atomics have none for BPF.
+/// An atomic addition. It is written in assembly because Rust's atomics have none for BPF.
 #[inline(always)]
 pub fn add(total: &mut u64, amount: u64) {
     cfg_select! {
@@ -33,6 +34,7 @@ pub struct Counter {
     pub last_packet: u64,
     interval_start: u64,
     last_followed: u64,
+    /// How many packets have been followed since `interval_start`.
     followed: u32,
     pub retransmissions: u32,
     /// The TCP sequence number after the furthest byte seen.
@@ -48,7 +50,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// Counts a packet, and says whether it tells something new.
+    /// Counts a packet, and returns whether it is worth following.
     #[inline(always)]
     pub fn count(&mut self, headers: &Headers, now: u64) -> bool {
         self.last_was_repeat = 0;
@@ -60,7 +62,7 @@ impl Counter {
         self.last_packet = now;
         add(&mut self.packets, 1);
         add(&mut self.bytes, headers.length.into());
-        // A record length shows what the path's MTU lets through.
+        // The longest packet so far shows what the path's MTU lets through.
         let length = headers.length.min(LONGEST_FRAME) as u16;
         let is_longest = length > self.longest.max(ALWAYS_FITS);
         self.longest = self.longest.max(length);
@@ -94,9 +96,9 @@ impl Counter {
         self.last_followed >= time
     }
 
-    /// Takes one report from this interval's allowance, if any is left.
+    /// Takes one packet from this interval's quota of followed packets. Returns false if the quota is used up.
     #[inline(always)]
-    pub fn take_allowance(&mut self, now: u64) -> bool {
+    pub fn take_quota(&mut self, now: u64) -> bool {
         if now.saturating_sub(self.interval_start) >= REFRESH_INTERVAL {
             (self.interval_start, self.followed) = (now, 0);
         }

@@ -21,33 +21,34 @@ pub mod hook {
     pub const TRANSMIT: u32 = 2;
     pub const DROP: u32 = 3;
     pub const NETFILTER: u32 = 4;
-    pub const WRAP: u32 = 5;
-    pub const UNWRAP: u32 = 6;
+    pub const ENCAPSULATE: u32 = 5;
+    pub const DECAPSULATE: u32 = 6;
 }
 
-/// Bits of [`PacketEvent::flags`].
+/// Bits of [`SkbEvent::flags`].
 pub mod flag {
     /// A tc program saw it, not a tracepoint.
     pub const BY_TC: u32 = 1 << 0;
     pub const HAS_MACS: u32 = 1 << 1;
-    /// `counter` is filled.
+    /// The packet was counted at this hook, and `counter` is filled.
     pub const COUNTED: u32 = 1 << 2;
-    /// The receiving device classed it as meant for another MAC.
+    /// The receiving device marked it `PACKET_OTHERHOST`: its destination MAC is not the device's.
     pub const OTHER_HOST: u32 = 1 << 4;
     /// The kernel gave a drop reason.
     pub const HAS_REASON: u32 = 1 << 5;
-    /// The same memory was last reported with the same fingerprint, further back on the way.
+    /// An earlier hook reported the same skb with the same header fingerprint.
     pub const FOLLOWED: u32 = 1 << 3;
 }
 
+/// An `sk_buff` as one hook saw it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct PacketEvent {
+pub struct SkbEvent {
     pub kind: u32,
     pub hook: u32,
     pub time: u64,
     pub skb: u64,
-    /// For a drop, the address of the code that freed it. For a netfilter hook, the call that a verdict will name.
+    /// For a drop, the address of the code that freed it. For a netfilter hook, the id in [`VerdictEvent::call`].
     pub location: u64,
     pub headers: Headers,
     /// Conntrack's tuples for the two directions.
@@ -57,10 +58,10 @@ pub struct PacketEvent {
     pub counter_key: u64,
     /// The id of the cgroup whose socket sent it, if that is in the node's own namespace; else 0.
     pub cgroup: u64,
-    /// The namespace's inode; 0 if a dropped packet no longer tells.
+    /// The namespace's inode. It is 0 for a dropped packet that has no device, route or socket left.
     pub netns: u32,
     pub ifindex: u32,
-    /// The device it last came in by.
+    /// The device that last received it.
     pub ingress: u32,
     /// The device of the route attached to it.
     pub routed_to: u32,
@@ -68,17 +69,17 @@ pub struct PacketEvent {
     pub flags: u32,
     /// The drop reason, or the netfilter family and hook as `family << 8 | hook`.
     pub detail: u32,
-    /// The third of the scratch words that tc programs share.
-    pub tc_scratch: u32,
+    /// `skb->cb[2]` as tc programs see it. Cilium leaves its drop code there.
+    pub tc_control_word: u32,
     /// The payload of each packet that GSO cuts it into, or that GRO merged; else 0.
     pub segment_size: u32,
-    /// The frame's destination and source, then the device's own.
+    /// The frame's destination and source MAC, then the device's own MAC.
     pub macs: [[u8; 6]; 3],
     /// The low bits of the skb's conntrack field: its `ip_conntrack_info`.
     pub conntrack_info: u16,
 }
 
-/// How a netfilter hook ended: 1 accepted, 0 taken over, negative dropped.
+/// How a netfilter hook ended: `result` is 1 if it accepted the packet, 0 if it queued or stole it, and negative for a drop.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct VerdictEvent {
@@ -102,15 +103,15 @@ pub struct FirewallRuleEvent {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RouteEvent {
     pub kind: u32,
-    /// 0 when the step does not tell.
+    /// The namespace's inode, or 0 if the probe's arguments do not lead to it.
     pub netns: u32,
-    /// The packet being routed; 0 when a socket asks ahead of its packet.
+    /// The packet being routed, or 0 when a socket looks up its route before it has a packet.
     pub skb: u64,
     pub src: Address,
     pub dst: Address,
     pub gateway: Address,
     pub mark: u32,
-    /// The device the packet came in by; 1 (loopback) for locally made packets.
+    /// The device that received the packet. It is 1 (loopback) for a locally generated packet.
     pub ingress: u32,
     pub table: u32,
     /// A rule's priority.

@@ -109,7 +109,7 @@ impl Tuple {
     }
 }
 
-/// The innermost packet. An ICMP error carries the reversed tuple of the packet it quotes, so it reads as a reply.
+/// The innermost packet. An ICMP error gets the reversed tuple of the packet it quotes, so it counts as a reply.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Headers {
@@ -129,14 +129,15 @@ pub struct Headers {
     pub length: u32,
     /// Bytes after the transport header.
     pub payload: u32,
-    /// Tells datagrams apart: a hash of their first bytes under a secret that is never stored. 0 if unread.
+    /// Tells UDP and echo packets apart: a hash of the first payload bytes, keyed with a secret that is never stored.
+    /// It is 0 if those bytes were not captured.
     pub digest: u32,
     pub content: u8,
     pub tcp_flags: u8,
     pub ttl: u8,
     pub icmp_type: u8,
     pub icmp_code: u8,
-    /// `outer` comes from the quote of an ICMP error, and is reversed too.
+    /// Whether `outer` comes from the packet that an ICMP error quotes. It is then reversed, like `tuple`.
     pub outer_is_quoted: u8,
     pub padding: [u8; 6],
 }

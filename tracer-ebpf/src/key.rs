@@ -2,9 +2,9 @@
 
 use crate::headers::{Address, Tuple};
 
-/// Hashes of a tuple's two ends, under a secret so that nobody can aim for another flow's key.
+/// Hashes of a tuple's two endpoints. They are keyed with a secret, so that nobody can craft a collision with another flow.
 #[derive(Clone, Copy)]
-pub struct Ends {
+pub struct EndpointHashes {
     src: u64,
     dst: u64,
 }
@@ -15,7 +15,7 @@ fn mix(state: u64, word: u64) -> u64 {
     product ^ product >> 29
 }
 
-impl Ends {
+impl EndpointHashes {
     #[inline(always)]
     pub fn of(tuple: &Tuple, secret: u64) -> Self {
         let end = |address: Address, port: u16| {
@@ -25,16 +25,16 @@ impl Ends {
         Self { src: end(tuple.src, tuple.src_port), dst: end(tuple.dst, tuple.dst_port) }
     }
 
-    /// The same for both directions.
+    /// The flow's key, which is the same for both directions.
     #[inline(always)]
     pub fn flow(self) -> u64 {
         self.src.wrapping_add(self.dst)
     }
 
-    /// For one direction at one place.
+    /// The key of one direction's counter at one hook point: a namespace, a device, a hook and a drop site.
     #[inline(always)]
-    pub fn at(self, place: [u32; 4]) -> u64 {
-        let [a, b, c, d] = place.map(u64::from);
+    pub fn counter(self, hook_point: [u32; 4]) -> u64 {
+        let [a, b, c, d] = hook_point.map(u64::from);
         mix(mix(mix(self.src, a << 32 | b), c << 32 | d), self.dst)
     }
 }

@@ -19,7 +19,7 @@ macro_rules! layout {
         }
 
         impl Layout {
-            /// Fills in the offsets from a function that gives them in bits, or names the path of a missing field.
+            /// Fills in the offsets from a function that gives them in bits, or returns the path of a missing required field.
             pub fn resolve(bit_offset: impl Fn(&str) -> Option<u32>, has_drop_reasons: bool) -> Result<Self, &'static str> {
                 let optional = |path| Ok::<_, &str>(bit_offset(path).map_or(ABSENT, |bits| bits / 8));
                 let required = |path| bit_offset(path).map(|bits| bits / 8).ok_or(path);
@@ -34,6 +34,7 @@ macro_rules! layout {
     };
 }
 
+/// Lets each line of `layout!` name the function that resolves it.
 struct Need<O, R> {
     optional: O,
     required: R,
@@ -44,7 +45,7 @@ layout! {
     skb_sk: required "sk_buff.sk",
     skb_dst: required "sk_buff._skb_refdst",
     skb_control: required "sk_buff.cb",
-    control_tc_scratch: required "qdisc_skb_cb.data",
+    control_tc_data: required "qdisc_skb_cb.data",
     skb_len: required "sk_buff.len",
     skb_mark: required "sk_buff.mark",
     skb_iif: required "sk_buff.skb_iif",

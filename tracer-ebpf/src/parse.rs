@@ -1,4 +1,4 @@
-//! Reads [`Headers`] from the first bytes of an IP packet, through VXLAN and into the quote of an ICMP error.
+//! Reads [`Headers`] from the first bytes of an IP packet, through VXLAN and into the packet that an ICMP error quotes.
 //!
 //! The verifier must accept this code, so results go through `&mut` arguments and every loop has a small fixed bound.
 
@@ -22,7 +22,7 @@ const LONGEST_HEADER: usize = 64;
 const MAX_EXTENSION_HEADERS: usize = 3;
 const DIGEST_BYTES: u32 = 8;
 
-/// The start of a packet, from its IP header on.
+/// The captured start of a packet, from its IP header on, as with tcpdump's snap length.
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Snap {
@@ -31,7 +31,7 @@ pub struct Snap {
     pub captured: u16,
     /// Where the transport header of the layer parsed last begins.
     transport: u16,
-    /// The whole packet's length, for super-packets too long for their own length field.
+    /// The whole packet's length, for GSO packets that are too long for their own length field.
     pub length: u32,
 }
 
@@ -74,7 +74,7 @@ impl Snap {
     #[inline(always)]
     fn try_parse(&mut self, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
         (headers.outer.protocol, headers.outer_is_quoted) = (0, 0);
-        // Most packets have only this layer, so it is parsed in line: a return is slow where the CPU must not predict it.
+        // Most packets have only this layer, so it is parsed inline: Spectre mitigations make a function's return slow.
         (self.network_layer(0, headers) && self.through_tunnel(settings, headers)).then_some(())?;
         (headers.seq, headers.ack, headers.digest, headers.tcp_flags) = (0, 0, 0, 0);
         match headers.tuple.protocol {
@@ -224,7 +224,7 @@ impl Snap {
             (protocol::ICMP, 3 | 11 | 12) | (protocol::ICMPV6, 1..=4) => {
                 headers.content = content::ICMP_ERROR;
                 headers.ack = word;
-                return self.quote(body, settings, headers);
+                return self.quoted_packet(body, settings, headers);
             }
             _ => return None,
         };
@@ -235,13 +235,13 @@ impl Snap {
     }
 
     #[inline(always)]
-    fn quote(&mut self, start: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
+    fn quoted_packet(&mut self, start: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
         headers.reporter = headers.tuple.src;
         let own = (headers.ip_id, headers.length, headers.payload, headers.ttl);
-        let was_wrapped = headers.outer.protocol != 0;
+        let was_encapsulated = headers.outer.protocol != 0;
         (self.inner_layer(start, headers) && self.through_tunnel(settings, headers)).then_some(())?;
-        // An error about a tunnel's outer packet is an answer to the flow inside.
-        if !was_wrapped {
+        // An error about a tunnel's outer packet counts as a reply to the flow inside.
+        if !was_encapsulated {
             (headers.outer, headers.outer_is_quoted) = (headers.outer.reversed(), 1);
         }
         (headers.ip_id, headers.length, headers.payload, headers.ttl) = own;
@@ -267,7 +267,7 @@ impl Snap {
         if offset + wanted > self.captured.into() {
             return 0;
         }
-        // SAFETY: as in `at`. Bytes past `wanted` are masked away below.
+        // SAFETY: the masked offset plus eight bytes lies within `bytes`. Bytes past `wanted` are masked away below.
         let raw = unsafe { self.bytes.as_ptr().add(offset as usize & OFFSET_MASK).cast::<[u8; 8]>().read() };
         let kept = if wanted == DIGEST_BYTES { u64::MAX } else { (1 << (wanted * 8)) - 1 };
         let mixed = ((u64::from_le_bytes(raw) & kept) ^ settings.digest_secret).wrapping_mul(0x9e37_79b9_7f4a_7c15);

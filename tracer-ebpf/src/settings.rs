@@ -4,9 +4,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{headers::Tuple, parse::ParseSettings};
 
-/// A device that has tc programs is noted in the slot of its ifindex modulo this.
+/// The size of the array of devices that have tc programs. A device's slot is its ifindex modulo this.
 pub const TC_SLOTS: u32 = 1024;
 pub const MAX_FILTER_PORTS: usize = 4;
+pub const MAX_FILTER_ADDRESSES: u32 = 16_384;
+pub const MAX_PODS: u32 = 4096;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -17,10 +19,10 @@ pub struct Settings {
     /// The device and inode of podpath's pid namespace, in which `probing_thread` is numbered.
     pub pid_namespace: [u64; 2],
     pub key_secret: u64,
-    /// Changes with the filter, which voids what was remembered of flows outside it.
+    /// Changes with the filter, which invalidates the cache of flows that the old filter excluded.
     pub filter_version: u64,
-    /// Every flow has a packet followed after this time.
-    pub follow_anew: u64,
+    /// A flow's next packet is followed unless one has been followed since this time.
+    pub follow_again_from: u64,
     /// Unused entries repeat the first; all zeroes admit every port.
     pub ports: [u16; MAX_FILTER_PORTS],
     /// The inode of the node's namespace. Nothing is reported while it is 0.
@@ -38,7 +40,7 @@ pub struct Settings {
 
 impl Settings {
     #[inline(always)]
-    pub fn filters(&self) -> bool {
+    pub fn has_address_or_port_filter(&self) -> bool {
         self.by_address != 0 || self.ports[0] != 0
     }
 

@@ -11,11 +11,11 @@ fn segment(tcp_flags: u8, seq: u32, payload: u32) -> Headers {
 }
 
 fn follows(counter: &mut Counter, headers: Headers, now: u64) -> bool {
-    counter.count(&headers, now) && counter.take_allowance(now)
+    counter.count(&headers, now) && counter.take_quota(now)
 }
 
 #[test]
-fn only_news_is_followed_and_everything_is_counted() {
+fn every_packet_is_counted_and_only_notable_ones_are_followed() {
     let (mut counter, start) = (Counter::zeroed(), u32::MAX - 150);
     let data = |index: u32| segment(tcp::ACK, start.wrapping_add(1 + index * 100), 100);
     let packets = [
@@ -47,7 +47,7 @@ fn a_large_packet_is_followed_if_it_is_the_longest_so_far() {
 }
 
 #[test]
-fn a_storm_of_repeats_is_followed_a_few_times_a_second() {
+fn a_storm_of_retransmissions_is_followed_a_few_times_a_second() {
     let mut counter = Counter::zeroed();
     let followed = (0..3000)
         .filter(|tick| follows(&mut counter, segment(tcp::ACK, 1, 100), tick * REFRESH_INTERVAL / 1000))

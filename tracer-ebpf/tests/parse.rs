@@ -82,7 +82,7 @@ impl Hosts {
         packet
     }
 
-    fn wrap(self, vni: u32, inner: &[u8]) -> Vec<u8> {
+    fn encapsulate(self, vni: u32, inner: &[u8]) -> Vec<u8> {
         let kind = if inner[0] >> 4 == 6 { EtherType::IPV6 } else { EtherType::IPV4 };
         self.udp(
             50_000,
@@ -118,13 +118,13 @@ proptest! {
         prop_assert_eq!(bare.tuple, inner.tuple(protocol::TCP, port, 80));
         prop_assert_eq!((bare.seq, bare.tcp_flags, bare.payload as usize, bare.length as usize), (seq, tcp::SYN, payload.len(), packet.len()));
         let expected = Headers { outer: outer.tuple(protocol::UDP, 50_000, TUNNEL_PORT), vni, ..bare };
-        prop_assert_eq!(parse(&outer.wrap(vni, &packet), 0xff), Some(expected));
+        prop_assert_eq!(parse(&outer.encapsulate(vni, &packet), 0xff), Some(expected));
     }
 
     #[test]
     fn an_icmp_error_answers_the_flow_it_quotes(flow in hosts(), router: u8, port: u16, seq: u32, about_tunnel: bool) {
         let (reporter, outer) = (Hosts { src: router, has_extras: false, ..flow }, Hosts { src: 1, dst: 2, has_extras: false, ..flow });
-        let quoted = if about_tunnel { outer.wrap(1, &flow.syn(port, seq, &[])) } else { flow.syn(port, seq, &[]) };
+        let quoted = if about_tunnel { outer.encapsulate(1, &flow.syn(port, seq, &[])) } else { flow.syn(port, seq, &[]) };
         // Routers need quote only eight bytes of the transport header.
         let error = parse(&reporter.port_unreachable(&quoted[..quoted.len() - 12]), 0).unwrap();
         prop_assert_eq!((error.content, error.tuple, error.seq), (content::ICMP_ERROR, flow.tuple(protocol::TCP, port, 80).reversed(), seq));
@@ -141,7 +141,7 @@ proptest! {
 
     #[test]
     fn nothing_past_a_cut_or_damaged_packet_is_read(inner in hosts(), outer in hosts(), length in 0..200usize, damage in vec((0..120usize, any::<u8>()), 0..4)) {
-        let mut packet = outer.wrap(1, &inner.udp(1, 53, &[7; 60]));
+        let mut packet = outer.encapsulate(1, &inner.udp(1, 53, &[7; 60]));
         damage.into_iter().for_each(|(at, byte)| packet[at] = byte);
         packet.truncate(length);
         prop_assert_eq!(parse(&packet, 0), parse(&packet, 0x45));

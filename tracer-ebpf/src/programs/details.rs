@@ -1,8 +1,8 @@
-//! What only a reported packet needs. One copy of its skb takes the place of a dozen reads.
+//! Reads the fields that only a reported packet needs. One copy of its `sk_buff` is cheaper than a dozen reads.
 
 use bytemuck::{Pod, Zeroable};
 use podpath_ebpf::{
-    event::{PacketEvent, flag, hook},
+    event::{SkbEvent, flag, hook},
     headers::{Address, Tuple, protocol},
     layout::ABSENT,
 };
@@ -28,7 +28,7 @@ fn read_conntrack_tuple(address: u64, tuple: &mut Tuple) {
     (tuple.src, tuple.dst) = match raw.family {
         AF_INET => (Address::v4(raw.src[0].to_ne_bytes()), Address::v4(raw.dst[0].to_ne_bytes())),
         AF_INET6 => (Address::v6(bytemuck::cast(raw.src)), Address::v6(bytemuck::cast(raw.dst))),
-        // A template, not a connection.
+        // The entry is a conntrack template, which has no tuples.
         _ => return,
     };
     tuple.protocol = raw.protocol.into();
@@ -43,7 +43,7 @@ pub struct SkbCopy([u8; 512]);
 
 impl SkbCopy {
     #[inline(always)]
-    pub fn take(&mut self, skb: Skb) {
+    pub fn copy_from(&mut self, skb: Skb) {
         if let Some(bytes) = self.0.get_mut(..layout!(skb_data) as usize + size_of::<u64>()) {
             read_into(bytes, skb.0);
         }
@@ -66,9 +66,9 @@ impl SkbCopy {
     }
 
     #[inline(always)]
-    pub fn read_conntrack(&self, event: &mut PacketEvent) {
+    pub fn read_conntrack(&self, event: &mut SkbEvent) {
         event.conntrack_info = 0;
-        // A wrapped packet's entry is the tunnel's, not the flow's.
+        // An encapsulated packet's conntrack entry is the tunnel's, not the inner flow's.
         if layout!(skb_nfct) == ABSENT.into()
             || layout!(conntrack_original) == ABSENT.into()
             || event.headers.outer.protocol != 0
@@ -96,13 +96,13 @@ impl SkbCopy {
         if socket == 0 || layout!(sock_cgroup) == ABSENT.into() {
             return 0;
         }
-        // In these two states it is only the first part of a socket.
-        let whole = match read(socket + layout!(sock_state)) {
+        // In these two states the kernel keeps a smaller struct, which has no cgroup.
+        let full_socket = match read(socket + layout!(sock_state)) {
             TCP_TIME_WAIT => return 0,
             TCP_NEW_SYN_RECV => read(socket + layout!(sock_listener)),
             _ => socket,
         };
-        let tagged: u64 = read(whole + layout!(sock_cgroup));
+        let tagged: u64 = read(full_socket + layout!(sock_cgroup));
         if tagged & IS_DATA != 0 {
             return 0;
         }
@@ -110,7 +110,7 @@ impl SkbCopy {
     }
 
     #[inline(always)]
-    pub fn read_details(&self, event: &mut PacketEvent) {
+    pub fn read_details(&self, event: &mut SkbEvent) {
         let head: u64 = self.field(layout!(skb_head));
         let header_at = |offset| head + u64::from(self.field::<u16>(offset));
         event.mark = self.field(layout!(skb_mark));
@@ -118,7 +118,7 @@ impl SkbCopy {
         event.routed_to = Device::of_route(self.field(layout!(skb_dst))).ifindex();
         let shared = head + u64::from(self.field::<u32>(layout!(skb_end)));
         event.segment_size = read::<u16>(shared + layout!(shared_segment_size)).into();
-        event.tc_scratch = self.field(layout!(skb_control) + layout!(control_tc_scratch) + 8);
+        event.tc_control_word = self.field(layout!(skb_control) + layout!(control_tc_data) + 8);
         let is_arriving = event.hook == hook::RECEIVE && event.flags & flag::BY_TC == 0;
         let ip_header =
             if is_arriving { self.field(layout!(skb_data)) } else { header_at(layout!(skb_network_header)) };

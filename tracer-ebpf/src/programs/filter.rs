@@ -1,4 +1,4 @@
-//! Whether the filter admits a packet's flow. Both answers are remembered, since working one out takes several lookups.
+//! Whether the filter admits a packet's flow. Both answers are cached, since working one out takes several lookups.
 
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_F_NO_PREALLOC},
@@ -6,10 +6,10 @@ use aya_ebpf::{
     maps::{Array, LpmTrie, LruHashMap, lpm_trie::Key},
 };
 use podpath_ebpf::{
-    event::{PacketEvent, flag, hook},
+    event::{SkbEvent, flag, hook},
     headers::{Address, Tuple, tcp},
-    key::Ends,
-    settings::Settings,
+    key::EndpointHashes,
+    settings::{MAX_FILTER_ADDRESSES, Settings},
 };
 
 use crate::{details::SkbCopy, kernel::Skb, maps::SIZED_BY_LOADER};
@@ -17,42 +17,43 @@ use crate::{details::SkbCopy, kernel::Skb, maps::SIZED_BY_LOADER};
 const SLOT_BITS: u32 = 14;
 
 #[map]
-static ADDRESSES: LpmTrie<Address, u32> = LpmTrie::with_max_entries(16384, BPF_F_NO_PREALLOC);
-/// Flows in every form that NAT gave them, so that their replies and later packets are admitted before and after it.
+static ADDRESSES: LpmTrie<Address, u32> = LpmTrie::with_max_entries(MAX_FILTER_ADDRESSES, BPF_F_NO_PREALLOC);
+/// Admitted flows, under every tuple that NAT gave them, so that their packets are admitted both before and after NAT.
 #[map]
 static ADMITTED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
-/// Flows outside the filter. A collision only means that the next packet is matched the slow way.
+/// Flows that the filter excludes. A collision only means that the next packet is matched the slow way.
 #[map]
-static OUTSIDE: Array<u64> = Array::with_max_entries(1 << SLOT_BITS, 0);
+static EXCLUDED: Array<u64> = Array::with_max_entries(1 << SLOT_BITS, 0);
 
 #[inline(always)]
 fn slot(flow: u64) -> Option<&'static mut u64> {
     // SAFETY: array entries live as long as the program, and a word is written whole.
-    OUTSIDE.get_ptr_mut((flow >> (64 - SLOT_BITS)) as u32).map(|slot| unsafe { &mut *slot })
+    EXCLUDED.get_ptr_mut((flow >> (64 - SLOT_BITS)) as u32).map(|slot| unsafe { &mut *slot })
 }
 
 #[inline(always)]
-pub fn admits(event: &mut PacketEvent, skb: &mut SkbCopy, flow: u64, settings: &Settings) -> bool {
+pub fn admits(event: &mut SkbEvent, skb: &mut SkbCopy, flow: u64, settings: &Settings) -> bool {
     if !settings.admits_protocol(event.headers.tuple.protocol) {
         return false;
     }
-    let Some(slot) = slot(flow).filter(|_| settings.filters()) else { return true };
-    let (outside, is_followed) = (flow ^ settings.filter_version, event.flags & flag::FOLLOWED != 0);
-    // Conntrack may know more about these than it did about the packet that was turned away.
+    let Some(slot) = slot(flow).filter(|_| settings.has_address_or_port_filter()) else { return true };
+    let excluded = flow ^ settings.filter_version;
+    let is_followed = event.flags & flag::FOLLOWED != 0;
+    // Any other packet is matched again, since conntrack may know more now than when the flow was excluded.
     let is_routine =
         !is_followed && event.hook != hook::DROP && event.headers.tcp_flags & tcp::SYN == 0 && settings.follow_all == 0;
-    if *slot == outside && is_routine {
+    if *slot == excluded && is_routine {
         return false;
     }
-    if *slot != outside && ADMITTED.get_ptr(flow).is_some() {
+    if *slot != excluded && ADMITTED.get_ptr(flow).is_some() {
         return true;
     }
     if !is_followed && !matches(&event.headers.tuple, settings) {
-        skb.take(Skb(event.skb));
+        skb.copy_from(Skb(event.skb));
         skb.read_conntrack(event);
         let tracked = event.original.protocol != 0;
         if !(tracked && (matches(&event.original, settings) || matches(&event.reply, settings))) {
-            *slot = outside;
+            *slot = excluded;
             return false;
         }
         remember(&event.original, settings);
@@ -70,7 +71,7 @@ fn matches(tuple: &Tuple, settings: &Settings) -> bool {
 
 #[inline(never)]
 fn remember(tuple: &Tuple, settings: &Settings) {
-    let flow = Ends::of(tuple, settings.key_secret).flow();
+    let flow = EndpointHashes::of(tuple, settings.key_secret).flow();
     // A failed insert only means that the next packet is matched the slow way.
     let _ = ADMITTED.insert(flow, 1, BPF_ANY.into());
     if let Some(slot) = slot(flow) {

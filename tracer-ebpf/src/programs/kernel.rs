@@ -38,7 +38,7 @@ pub fn read_into(bytes: &mut [u8], address: u64) -> bool {
 
 /// A pointer as a plain number, on which the verifier allows any arithmetic.
 #[inline(always)]
-pub fn number(mut pointer: u64) -> u64 {
+pub fn as_scalar(mut pointer: u64) -> u64 {
     // SAFETY: two negations of one register.
     unsafe { core::arch::asm!("{0} = -{0}", "{0} = -{0}", inout(reg) pointer, options(pure, nomem, nostack)) };
     pointer
@@ -51,9 +51,9 @@ pub fn is_ip(ether_type: u16) -> bool {
 
 /// A pointer whose type the verifier knows. Its fields take one instruction to load, where [`read`] takes three calls.
 #[derive(Clone, Copy)]
-pub struct Typed(pub u64);
+pub struct BtfPointer(pub u64);
 
-impl Typed {
+impl BtfPointer {
     #[inline(always)]
     pub fn field<T: Pod>(self, offset: u64) -> T {
         // SAFETY: the verifier checks the offset against the type, and a fault gives zeroes.
@@ -61,7 +61,7 @@ impl Typed {
     }
 
     #[inline(always)]
-    pub fn follow(self, offset: u64) -> Self {
+    pub fn deref(self, offset: u64) -> Self {
         Self(self.field(offset))
     }
 }
@@ -93,11 +93,11 @@ impl Device {
     }
 }
 
-/// Where a packet lies.
-pub struct Bytes {
+/// Where a packet's bytes are in kernel memory.
+pub struct PacketBounds {
     pub ip_header: u64,
     pub linear_end: u64,
-    /// As if its fragments came right after.
+    /// Where it would end if its page fragments followed the linear part.
     pub end: u64,
 }
 
@@ -141,9 +141,9 @@ impl Skb {
     }
 
     #[inline(always)]
-    pub fn bytes(self) -> Bytes {
+    pub fn bytes(self) -> PacketBounds {
         let head = self.head();
-        Bytes {
+        PacketBounds {
             ip_header: head + u64::from(read::<u16>(self.0 + layout!(skb_network_header))),
             linear_end: head + u64::from(read::<u32>(self.0 + layout!(skb_tail))),
             end: read::<u64>(self.0 + layout!(skb_data)) + u64::from(read::<u32>(self.0 + layout!(skb_len))),

@@ -7,13 +7,14 @@
 mod details;
 mod filter;
 mod follow;
-mod handover;
 mod kernel;
 mod maps;
 mod netfilter;
 mod observe;
 mod report;
 mod route;
+mod scratch;
+mod tc_handoff;
 
 use aya_ebpf::{
     EbpfContext,
@@ -24,9 +25,9 @@ use aya_ebpf::{
 use podpath_ebpf::event::hook;
 
 use crate::{
-    kernel::{Device, Skb, Typed, layout},
-    maps::Program,
+    kernel::{BtfPointer, Device, Skb, layout},
     route::Family,
+    scratch::Program,
 };
 
 #[classifier]
@@ -43,12 +44,12 @@ fn pp_tc_egress(ctx: TcContext) -> i32 {
 
 #[btf_tracepoint(function = "netif_receive_skb")]
 fn pp_receive(ctx: BtfTracePointContext) {
-    observe::at_device(Typed(ctx.arg(0)), Program::Receive, hook::RECEIVE);
+    observe::at_device(BtfPointer(ctx.arg(0)), Program::Receive, hook::RECEIVE);
 }
 
 #[btf_tracepoint(function = "net_dev_queue")]
 fn pp_transmit(ctx: BtfTracePointContext) {
-    observe::at_device(Typed(ctx.arg(0)), Program::Transmit, hook::TRANSMIT);
+    observe::at_device(BtfPointer(ctx.arg(0)), Program::Transmit, hook::TRANSMIT);
 }
 
 #[raw_tracepoint(tracepoint = "kfree_skb")]
@@ -99,15 +100,15 @@ fn pp_nft_rule(ctx: ProbeContext) -> u32 {
 }
 
 #[kprobe]
-fn pp_wrap(ctx: ProbeContext) -> u32 {
-    observe::at_tunnel(Skb(argument(&ctx, 0)), Device(argument(&ctx, 1)), Program::Wrap, hook::WRAP);
+fn pp_vxlan_xmit(ctx: ProbeContext) -> u32 {
+    observe::at_tunnel(Skb(argument(&ctx, 0)), Device(argument(&ctx, 1)), Program::Encapsulate, hook::ENCAPSULATE);
     0
 }
 
 #[kprobe]
-fn pp_unwrap(ctx: ProbeContext) -> u32 {
+fn pp_vxlan_rcv(ctx: ProbeContext) -> u32 {
     let skb = Skb(argument(&ctx, 1));
-    observe::at_tunnel(skb, skb.device(), Program::Unwrap, hook::UNWRAP);
+    observe::at_tunnel(skb, skb.device(), Program::Decapsulate, hook::DECAPSULATE);
     0
 }
 

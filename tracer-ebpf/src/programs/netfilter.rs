@@ -1,6 +1,6 @@
 //! Netfilter hook verdicts, from the entry and the return of `nf_hook_slow`.
 //!
-//! Hooks nest and tasks move between CPUs, so a call is known by its stack pointer. The packet is reported at the
+//! Hooks nest and tasks move between CPUs, so a call is identified by its stack pointer. The packet is reported at the
 //! entry: by the return, a dropped one is already freed.
 
 use aya_ebpf::{
@@ -14,12 +14,13 @@ use podpath_ebpf::event::{FirewallRuleEvent, VerdictEvent, hook, kind};
 use crate::{
     follow,
     kernel::{Skb, layout, namespace, read},
-    maps::{Program, count_lost, is_traced, settings, submit, with_scratch},
-    observe::may_report_in_passing,
-    report::now,
+    maps::{count_lost, is_traced, settings, submit},
+    observe::may_report_uncounted,
+    report::{self, now},
+    scratch::Program,
 };
 
-/// Stack pointer at entry to the call's name.
+/// The id of each call in progress, by the stack pointer at its entry.
 #[map]
 static HOOK_CALLS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
 
@@ -39,20 +40,20 @@ fn stack_pointer(registers: *mut pt_regs) -> u64 {
 #[inline(always)]
 pub fn enter(ctx: &ProbeContext, skb: Skb, state: u64) {
     let frame = stack_pointer(ctx.regs);
-    // A return that the kernel missed must not lend its entry to this call.
+    // If the kernel missed an earlier call's return, its entry is still here and would be taken for this call's.
     take_call(frame);
-    let Some(settings) = settings().filter(|settings| may_report_in_passing(skb, settings)) else { return };
+    let Some(settings) = settings().filter(|settings| may_report_uncounted(skb, settings)) else { return };
     let netns = namespace(read(state + layout!(hook_state_net)));
     if !is_traced(netns, settings) || !skb.is_ip() {
         return;
     }
     let call = now() ^ frame << 32;
-    let reported = with_scratch(Program::Netfilter, |scratch| {
+    let reported = report::process(Program::Netfilter, |scratch| {
         let family: u8 = read(state + layout!(hook_state_family));
         let number: u8 = read(state + layout!(hook_state_hook));
         let event = scratch.begin(skb, hook::NETFILTER, netns, skb.device().ifindex());
         (event.detail, event.location) = (u32::from(family) << 8 | u32::from(number), call);
-        scratch.copy(skb.bytes())
+        scratch.capture(skb.bytes())
     });
     if reported && HOOK_CALLS.insert(frame, call, BPF_ANY.into()).is_err() {
         count_lost();
@@ -77,7 +78,7 @@ fn take_call(frame: u64) -> Option<u64> {
 /// Called for the expressions that can end a rule: verdicts, verdict maps, rejects, NAT, marks and iptables targets.
 ///
 /// A rule is a header word followed by its expressions, so the header is the word before this expression whose length
-/// ends where the expression does. These are module types that older kernels have no BTF for. User space believes a
+/// ends where the expression does. These are module types that older kernels have no BTF for. User space trusts a
 /// handle only if it names a rule that the packet can have matched.
 #[inline(always)]
 pub fn rule_acts(expression: u64, packet_info: u64) {

@@ -1,17 +1,18 @@
-//! The hooks' front ends. Each finds the packet's namespace, copies its first bytes, and hands over to `report`.
+//! What differs between the hooks: how each finds the packet's namespace and copies its first bytes for `report`.
 
 use aya_ebpf::{EbpfContext, helpers::generated::bpf_skb_load_bytes, programs::TcContext};
 use podpath_ebpf::{
-    event::{PacketEvent, flag, hook, kind},
-    parse::SNAP_LENGTH,
+    event::{flag, hook},
     settings::Settings,
 };
 
 use crate::{
-    follow, handover,
-    kernel::{Bytes, Device, ETHERNET_HEADER, Skb, Typed, is_ip, layout, number, read_into},
-    maps::{Program, Scratch, is_traced, settings, with_scratch},
-    route,
+    follow,
+    kernel::{BtfPointer, Device, ETHERNET_HEADER, PacketBounds, Skb, as_scalar, is_ip, layout},
+    maps::{is_traced, settings},
+    report, route,
+    scratch::Program,
+    tc_handoff,
 };
 
 /// A tc program on one of the node's Ethernet devices. Unlike a tracepoint, it can read headers in page fragments.
@@ -20,12 +21,12 @@ pub fn at_tc(ctx: &TcContext, program: Program, hook: u32) {
     let Some(settings) = settings() else { return };
     // SAFETY: the kernel passes a valid context.
     let (ifindex, ether_type) = unsafe { ((*ctx.skb.skb).ifindex, (*ctx.skb.skb).protocol as u16) };
-    let skb = Skb(number(ctx.as_ptr() as u64));
-    if !handover::is_for_tc(skb, hook, ifindex) || !is_ip(ether_type) {
+    let skb = Skb(as_scalar(ctx.as_ptr() as u64));
+    if !tc_handoff::is_for_tc(skb, hook, ifindex) || !is_ip(ether_type) {
         return;
     }
     route::forget(skb, settings);
-    let reported = with_scratch(program, |scratch| {
+    let reported = report::process(program, |scratch| {
         scratch.begin(skb, hook, settings.node, ifindex).flags = flag::BY_TC | flag::COUNTED;
         scratch.snap.length = ctx.len().saturating_sub(ETHERNET_HEADER);
         scratch.snap_buffer(scratch.snap.length.into()).is_some_and(|bytes| {
@@ -40,26 +41,27 @@ pub fn at_tc(ctx: &TcContext, program: Program, hook: u32) {
     }
 }
 
-/// A `net` tracepoint. It fires for every device of the machine, so it calls nothing until it is at one that counts.
+/// A `net` tracepoint. It fires for every device of the machine, so it calls no helper until it knows that the device
+/// is traced.
 #[inline(always)]
-pub fn at_device(buffer: Typed, program: Program, hook: u32) {
+pub fn at_device(buffer: BtfPointer, program: Program, hook: u32) {
     let Some(settings) = settings() else { return };
-    let (skb, device) = (Skb(number(buffer.0)), buffer.follow(layout!(skb_dev)));
+    let (skb, device) = (Skb(as_scalar(buffer.0)), buffer.deref(layout!(skb_dev)));
     route::forget(skb, settings);
-    let netns: u32 = device.follow(layout!(device_net)).field(layout!(net_inode));
+    let netns: u32 = device.deref(layout!(device_net)).field(layout!(net_inode));
     let ifindex: u32 = device.field(layout!(device_ifindex));
     let is_wanted = if netns == settings.node {
-        handover::is_for_tracepoint(skb, hook, ifindex)
+        tc_handoff::is_for_tracepoint(skb, hook, ifindex)
     } else {
-        may_report_in_passing(skb, settings) && is_traced(netns, settings)
+        may_report_uncounted(skb, settings) && is_traced(netns, settings)
     };
     if !is_wanted || !is_ip(buffer.field(layout!(skb_protocol))) {
         return;
     }
-    let reported = with_scratch(program, |scratch| {
+    let reported = report::process(program, |scratch| {
         scratch.begin(skb, hook, netns, ifindex).flags = if netns == settings.node { flag::COUNTED } else { 0 };
-        let (head, data) = (number(buffer.field(layout!(skb_head))), number(buffer.field(layout!(skb_data))));
-        scratch.copy(Bytes {
+        let (head, data) = (as_scalar(buffer.field(layout!(skb_head))), as_scalar(buffer.field(layout!(skb_data))));
+        scratch.capture(PacketBounds {
             // On receipt the network header is not set yet.
             ip_header: match hook {
                 hook::RECEIVE => data,
@@ -78,7 +80,7 @@ pub fn at_device(buffer: Typed, program: Program, hook: u32) {
 pub fn at_drop(skb: Skb, location: u64, reason: Option<u32>) {
     let Some(settings) = settings().filter(|_| skb.is_ip()) else { return };
     route::forget(skb, settings);
-    // Sockets clear or reuse the device field.
+    // Once a packet is in a socket, its device field is cleared or holds something else.
     let device = skb.device();
     let (netns, ifindex) = match device.namespace() {
         0 => match skb.routed_device().namespace() {
@@ -87,15 +89,16 @@ pub fn at_drop(skb: Skb, location: u64, reason: Option<u32>) {
         },
         netns => (netns, device.ifindex()),
     };
-    if if netns == 0 { !follow::may_be_followed(skb) } else { !is_traced(netns, settings) } {
+    let is_wanted = if netns == 0 { follow::may_be_followed(skb) } else { is_traced(netns, settings) };
+    if !is_wanted {
         return;
     }
-    with_scratch(Program::Drop, |scratch| {
+    report::process(Program::Drop, |scratch| {
         let event = scratch.begin(skb, hook::DROP, netns, ifindex);
         event.location = location;
         event.detail = reason.unwrap_or(0);
         event.flags = flag::COUNTED | if reason.is_some() { flag::HAS_REASON } else { 0 };
-        scratch.copy(skb.bytes())
+        scratch.capture(skb.bytes())
     });
     follow::stop(skb);
 }
@@ -103,46 +106,18 @@ pub fn at_drop(skb: Skb, location: u64, reason: Option<u32>) {
 /// A kprobe at the entry of VXLAN's send or receive function.
 #[inline(always)]
 pub fn at_tunnel(skb: Skb, device: Device, program: Program, hook: u32) {
-    let Some(settings) = settings().filter(|settings| may_report_in_passing(skb, settings)) else { return };
+    let Some(settings) = settings().filter(|settings| may_report_uncounted(skb, settings)) else { return };
     let netns = device.namespace();
     if is_traced(netns, settings) && skb.is_ip() {
-        with_scratch(program, |scratch| {
+        report::process(program, |scratch| {
             scratch.begin(skb, hook, netns, device.ifindex());
-            scratch.copy(skb.bytes())
+            scratch.capture(skb.bytes())
         });
     }
 }
 
-/// A cheap test for hooks that count nothing: inside pods, in netfilter and in tunnels. False is certain.
+/// A cheap first test for the hooks that count nothing: those in pods, netfilter and tunnels. It has no false negatives.
 #[inline(always)]
-pub fn may_report_in_passing(skb: Skb, settings: &Settings) -> bool {
+pub fn may_report_uncounted(skb: Skb, settings: &Settings) -> bool {
     settings.follow_all != 0 || follow::may_be_followed(skb)
-}
-
-impl Scratch {
-    #[inline(always)]
-    pub fn begin(&mut self, skb: Skb, hook: u32, netns: u32, ifindex: u32) -> &mut PacketEvent {
-        let event = &mut self.event;
-        (event.kind, event.hook, event.skb, event.netns, event.ifindex) = (kind::PACKET, hook, skb.0, netns, ifindex);
-        (event.location, event.detail, event.flags, event.original.protocol) = (0, 0, 0, 0);
-        event
-    }
-
-    /// The part of the snap that `available` bytes would fill.
-    #[inline(always)]
-    fn snap_buffer(&mut self, available: u64) -> Option<&mut [u8]> {
-        // Opaque, so that the bounds are checked on the very register that the helper gets.
-        let length = core::hint::black_box(available.min(SNAP_LENGTH as u64));
-        if length == 0 || length > SNAP_LENGTH as u64 {
-            return None;
-        }
-        self.snap.captured = length as u16;
-        self.snap.bytes.get_mut(..length as usize)
-    }
-
-    #[inline(always)]
-    pub fn copy(&mut self, Bytes { ip_header, linear_end, end }: Bytes) -> bool {
-        self.snap.length = end.wrapping_sub(ip_header) as u32;
-        self.snap_buffer(linear_end.saturating_sub(ip_header)).is_some_and(|bytes| read_into(bytes, ip_header))
-    }
 }

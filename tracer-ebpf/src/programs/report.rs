@@ -1,21 +1,22 @@
-//! What happens to a packet once its first bytes are in a program's scratch space: parse, filter, count, report.
+//! The stages that a packet goes through at every hook: capture, parse, filter, count and report.
 //!
-//! The first and last stages are global functions, which take no pointers. The verifier checks such a function once,
-//! but a static one again for every way to reach it, and that would make podpath several times slower to start.
+//! Parsing and reporting are global functions, which take no pointers. The verifier checks a global function once, but
+//! a static one again for every path that reaches it, and that would make podpath several times slower to start.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_ktime_get_ns};
 use aya_log_ebpf::debug;
 use podpath_ebpf::{
     counter::Counter,
-    event::{PacketEvent, flag, hook},
-    key::Ends,
+    event::{SkbEvent, flag, hook},
+    key::EndpointHashes,
     settings::Settings,
 };
 
 use crate::{
     NoContext, filter, follow,
     kernel::Skb,
-    maps::{COUNTERS, Program, Scratch, count_lost, scratch_of, settings, submit},
+    maps::{COUNTERS, count_lost, settings, submit},
+    scratch::{Program, Scratch, scratch_of},
 };
 
 const PACKET_BROADCAST: u8 = 1;
@@ -30,9 +31,28 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
-/// Returns whether the packet was reported. It is counted if the event has the flag `COUNTED`.
+/// Lets `capture` put a packet in the program's scratch space, and runs the stages on it. The packet is counted if
+/// `capture` sets the flag `COUNTED`. Returns whether the packet was reported.
 #[inline(always)]
-pub fn consider(program: Program, scratch: *mut Scratch) -> bool {
+pub fn process(program: Program, capture: impl FnOnce(&mut Scratch) -> bool) -> bool {
+    let Some(scratch) = scratch_of(program as u32) else { return false };
+    // SAFETY: the entry belongs to this CPU and program. Old kernels let a softirq re-enter a tracepoint's
+    // program; `busy` turns that away, and is volatile so that the compiler keeps both writes.
+    unsafe {
+        let busy = &raw mut (*scratch).busy;
+        if busy.read_volatile() != 0 {
+            count_lost();
+            return false;
+        }
+        busy.write_volatile(1);
+        let reported = capture(&mut *scratch) && run_stages(program, scratch);
+        busy.write_volatile(0);
+        reported
+    }
+}
+
+#[inline(always)]
+fn run_stages(program: Program, scratch: *mut Scratch) -> bool {
     let Some(settings) = settings() else { return false };
     // SAFETY: the caller holds this scratch space, and the borrow ends before the next stage takes its own.
     pp_parse(program as u32) != 0 && select(unsafe { &mut *scratch }, settings) && pp_report(program as u32) != 0
@@ -56,6 +76,7 @@ extern "C" fn pp_parse(program: u32) -> u32 {
     })
 }
 
+/// Filters and counts the packet. Returns whether it is to be reported.
 #[inline(always)]
 fn select(Scratch { event, copy, .. }: &mut Scratch, settings: &Settings) -> bool {
     if follow::is_followed(event) {
@@ -63,19 +84,19 @@ fn select(Scratch { event, copy, .. }: &mut Scratch, settings: &Settings) -> boo
     } else if event.netns == 0 || event.flags & flag::COUNTED == 0 && settings.follow_all == 0 {
         return false;
     }
-    let ends = Ends::of(&event.headers.tuple, settings.key_secret);
-    if !filter::admits(event, copy, ends.flow(), settings) {
+    let hashes = EndpointHashes::of(&event.headers.tuple, settings.key_secret);
+    if !filter::admits(event, copy, hashes.flow(), settings) {
         return false;
     }
     event.time = now();
-    event.flags & flag::COUNTED == 0 || count(event, ends, settings)
+    event.flags & flag::COUNTED == 0 || count(event, hashes, settings)
 }
 
 /// Returns whether the packet is to be reported.
 #[inline(always)]
-fn count(event: &mut PacketEvent, ends: Ends, settings: &Settings) -> bool {
+fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> bool {
     let drop_site = event.location as u32 ^ event.detail;
-    event.counter_key = ends.at([event.netns, event.ifindex, event.hook, drop_site]);
+    event.counter_key = hashes.counter([event.netns, event.ifindex, event.hook, drop_site]);
     let Some(counter) = COUNTERS.get_ptr_mut(&event.counter_key).or_else(|| {
         // If another CPU got there first, the lookup finds its entry.
         let _ = COUNTERS.insert(&event.counter_key, &NEW_COUNTER, BPF_NOEXIST.into());
@@ -86,13 +107,13 @@ fn count(event: &mut PacketEvent, ends: Ends, settings: &Settings) -> bool {
         event.flags &= !flag::COUNTED;
         return false;
     };
-    // SAFETY: the map is preallocated. A race between CPUs has one packet more or less followed, and nothing else.
+    // SAFETY: the map is preallocated. At worst, a race between CPUs follows one packet more or fewer.
     let counter = unsafe { &mut *counter };
     let notable = counter.count(&event.headers, event.time)
         || event.hook == hook::DROP
-        || !counter.was_followed_since(settings.follow_anew);
+        || !counter.was_followed_since(settings.follow_again_from);
     let followed = event.flags & flag::FOLLOWED != 0;
-    let allowed = (notable || followed) && counter.take_allowance(event.time);
+    let allowed = (notable || followed) && counter.take_quota(event.time);
     let is_reported = allowed || followed || settings.follow_all != 0;
     if is_reported {
         event.counter = *counter;
@@ -105,12 +126,12 @@ fn count(event: &mut PacketEvent, ends: Ends, settings: &Settings) -> bool {
 extern "C" fn pp_report(program: u32) -> u32 {
     stage(program, |scratch, settings| {
         let (event, skb) = (&mut scratch.event, &mut scratch.copy);
-        skb.take(Skb(event.skb));
-        // A device takes its tc programs along to another namespace.
+        skb.copy_from(Skb(event.skb));
+        // A device keeps its tc programs when it is moved out of the node's namespace.
         if event.flags & flag::BY_TC != 0 && skb.device().namespace() != settings.node {
             return false;
         }
-        // The type is that of the last receipt, which a forwarded packet shares with its way out.
+        // The type is set on receipt, and a forwarded packet still has it when it is transmitted.
         match skb.packet_type() {
             PACKET_BROADCAST | PACKET_MULTICAST => return false,
             PACKET_OTHERHOST => event.flags |= flag::OTHER_HOST,

@@ -1,7 +1,7 @@
 //! Route decisions: each rule that matched and each table tried.
 //!
 //! The kernel's lookups carry no packet. A reported packet that is about to be routed is therefore noted per CPU, and
-//! a lookup is tied to it only if their addresses agree. A socket looks its route up before any packet exists; those
+//! a lookup is attributed to it only if their addresses agree. A socket looks its route up before any packet exists; those
 //! lookups are reported for the thread that `why` connects from.
 
 use aya_ebpf::{
@@ -24,15 +24,16 @@ const LOOPBACK_IFINDEX: u32 = 1;
 const MAX_STEPS: u32 = 64;
 
 #[map]
-static EXPECTED: PerCpuArray<Expected> = PerCpuArray::with_max_entries(1, 0);
+static PENDING_ROUTE: PerCpuArray<PendingRoute> = PerCpuArray::with_max_entries(1, 0);
 
+/// The reported packet that this CPU is about to route.
 #[repr(C)]
-struct Expected {
+struct PendingRoute {
     skb: u64,
     netns: u32,
     steps_left: u32,
-    /// It is entering a tunnel, so the lookup to come is for the outer packet.
-    wrapping: bool,
+    /// The packet is entering a tunnel, so the next lookup is for the outer packet.
+    is_encapsulating: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,31 +53,31 @@ impl Family {
 }
 
 #[inline(always)]
-fn expected() -> Option<&'static mut Expected> {
+fn pending() -> Option<&'static mut PendingRoute> {
     // SAFETY: the entry belongs to this CPU.
-    EXPECTED.get_ptr_mut(0).map(|expected| unsafe { &mut *expected })
+    PENDING_ROUTE.get_ptr_mut(0).map(|pending| unsafe { &mut *pending })
 }
 
 /// Notes a reported packet, if a route lookup comes next for it.
 #[inline(always)]
 pub fn expect(skb: Skb, hook: u32, netns: u32, ifindex: u32, settings: &Settings) {
-    let wrapping = hook == hook::TRANSMIT;
+    let is_encapsulating = hook == hook::TRANSMIT;
     if settings.observe_routes != 0
-        && (!wrapping || netns == settings.node && is_tunnel(ifindex))
-        && let Some(expected) = expected()
+        && (!is_encapsulating || netns == settings.node && is_tunnel(ifindex))
+        && let Some(pending) = pending()
     {
-        *expected = Expected { skb: skb.0, netns, steps_left: MAX_STEPS, wrapping };
+        *pending = PendingRoute { skb: skb.0, netns, steps_left: MAX_STEPS, is_encapsulating };
     }
 }
 
-/// Called at every hook: the noted packet has moved on, or its memory holds another.
+/// Called at every hook: the noted packet has been routed by now, or its skb has been reused.
 #[inline(always)]
 pub fn forget(skb: Skb, settings: &Settings) {
     if settings.observe_routes != 0
-        && let Some(expected) = expected()
-        && expected.skb == skb.0
+        && let Some(pending) = pending()
+        && pending.skb == skb.0
     {
-        expected.steps_left = 0;
+        pending.steps_left = 0;
     }
 }
 
@@ -142,11 +143,11 @@ fn read_next_hop(next_hop: u64, event: &mut RouteEvent) -> Device {
     device
 }
 
-/// `describe` fills in the step and returns its namespace, or 0 if the step does not tell.
+/// `describe` fills in the step and returns its namespace, or 0 if the probe's arguments do not lead to it.
 #[inline(always)]
 fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u32) {
-    let (Some(settings), Some(expected)) = (settings(), expected()) else { return };
-    if expected.steps_left == 0 && settings.probing_thread == 0 {
+    let (Some(settings), Some(pending)) = (settings(), pending()) else { return };
+    if pending.steps_left == 0 && settings.probing_thread == 0 {
         return;
     }
     let mut event = RouteEvent::zeroed();
@@ -157,27 +158,27 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
     event.src = family.read_address(flow + src);
     event.dst = family.read_address(flow + dst);
     event.ingress = read(flow + layout!(flow_iif));
-    // Without a device it is no route decision, but a question such as whether an address is local.
+    // A lookup without an input device routes no packet. It asks, for instance, whether an address is local.
     if event.ingress == 0 {
         return;
     }
     let is_output = event.ingress == LOOPBACK_IFINDEX;
-    let for_packet = expected.steps_left > 0
-        && if expected.wrapping {
+    let for_packet = pending.steps_left > 0
+        && if pending.is_encapsulating {
             is_output && u32::from(read::<u8>(flow + layout!(flow_protocol))) == protocol::UDP
         } else {
-            !is_output && has_addresses(Skb(expected.skb), family, &event)
+            !is_output && has_addresses(Skb(pending.skb), family, &event)
         };
     if !(for_packet || is_output && on_probing_thread(settings)) {
         return;
     }
     event.netns = describe(&mut event);
     if for_packet {
-        if event.netns != 0 && event.netns != expected.netns {
+        if event.netns != 0 && event.netns != pending.netns {
             return;
         }
-        (event.skb, event.netns) = (expected.skb, expected.netns);
-        expected.steps_left -= 1;
+        (event.skb, event.netns) = (pending.skb, pending.netns);
+        pending.steps_left -= 1;
     } else if event.netns != 0 && !is_traced(event.netns, settings) {
         return;
     }

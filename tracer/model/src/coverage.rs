@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{Protocol, Tuple};
 
 /// Something podpath observes with, which a kernel may lack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum KernelProbe {
     Devices,
     Drops,
@@ -23,8 +24,8 @@ pub enum KernelProbe {
 
 impl KernelProbe {
     /// As in JSON and the docs.
-    pub fn id(self) -> String {
-        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    pub fn id(self) -> &'static str {
+        self.into()
     }
 
     /// What goes unseen without it.

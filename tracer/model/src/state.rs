@@ -3,10 +3,12 @@
 use std::{
     collections::{BTreeSet, VecDeque},
     net::IpAddr,
+    num::NonZeroUsize,
     sync::Arc,
 };
 
 use foldhash::HashMap;
+use lru::LruCache;
 
 use super::{
     ApiCache, Coverage, EnaAllowanceRise, Endpoint, IfIndex, Kind, Link, LinkKind, Netns, NetnsId, NetnsSnapshot,
@@ -14,8 +16,7 @@ use super::{
     differences,
 };
 
-/// Links that are gone keep their names for packets still being explained, up to this many.
-const MAX_DEPARTED_LINKS: usize = 4096;
+const MAX_DEPARTED_LINKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const MAX_CHANGES: usize = 1000;
 const MAX_CLUSTER_IPS: usize = 1 << 20;
 
@@ -41,9 +42,19 @@ pub struct NodeState {
     pub allowance_rises: Vec<EnaAllowanceRise>,
     snapshots: HashMap<NetnsId, Arc<NetnsSnapshot>>,
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
-    departed_links: HashMap<(NetnsId, IfIndex), Link>,
+    departed_links: DepartedLinks,
     pod_index: PodIndex,
     service_index: HashMap<(Protocol, Option<IpAddr>, u16), usize>,
+}
+
+/// The links that were deleted most recently. Packets that are still being explained need their names.
+#[derive(Clone, Debug)]
+struct DepartedLinks(LruCache<(NetnsId, IfIndex), Link>);
+
+impl Default for DepartedLinks {
+    fn default() -> Self {
+        Self(LruCache::sparse(MAX_DEPARTED_LINKS))
+    }
 }
 
 /// Places in the list of pods.
@@ -177,12 +188,9 @@ impl NodeState {
     }
 
     fn remember_links(&mut self, old: &Netns) {
-        if self.departed_links.len() > MAX_DEPARTED_LINKS {
-            self.departed_links.clear();
-        }
         for link in &old.links {
             if self.netns(old.id).and_then(|netns| netns.link(link.index)).is_none() {
-                self.departed_links.insert((old.id, link.index), link.clone());
+                self.departed_links.0.put((old.id, link.index), link.clone());
             }
         }
     }
@@ -196,7 +204,7 @@ impl NodeState {
     }
 
     pub fn link(&self, netns: NetnsId, index: IfIndex) -> Option<&Link> {
-        self.netns(netns).and_then(|netns| netns.link(index)).or_else(|| self.departed_links.get(&(netns, index)))
+        self.netns(netns).and_then(|netns| netns.link(index)).or_else(|| self.departed_links.0.peek(&(netns, index)))
     }
 
     pub fn snapshot(&self, netns: NetnsId) -> Option<&NetnsSnapshot> {
@@ -297,5 +305,22 @@ impl NodeState {
         find(Some(endpoint.address)).or_else(|| {
             find(None).filter(|service| service.entry == ServiceEntry::NodePort && self.node.owns(endpoint.address))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::veth;
+
+    #[test]
+    fn only_the_oldest_deleted_links_are_forgotten() {
+        let mut state = NodeState::default();
+        let last = MAX_DEPARTED_LINKS.get() as u32 + 10;
+        for index in 1..=last {
+            state.apply(&Record::Netns(Arc::new(Netns { links: vec![veth(index, "eni", 0)], ..Netns::default() })));
+        }
+        let known: Vec<_> = (1..last).filter(|&index| state.link(state.node.id, IfIndex(index)).is_some()).collect();
+        assert_eq!(known, Vec::from_iter(10..last));
     }
 }

@@ -10,7 +10,7 @@ pub fn run(saving: &Saving, common: &Common) -> Result<Exit> {
     let (output, watcher) = (saving.prepare()?, common.local_watcher()?);
     let mut minutes = ProbeSession::new(ProbeSession::header(&watcher, output))?;
     watcher
-        .inspected_state()
+        .state_with_snapshot()
         .records()
         .into_iter()
         .chain([Record::Tick(capture::now())])

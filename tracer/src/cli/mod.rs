@@ -189,7 +189,7 @@ impl Common {
         let given = env::var("NODE_NAME").ok().filter(|name| !name.is_empty());
         let name =
             given.unwrap_or_else(|| nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned());
-        NodeWatcher::take(host, name).map_err(|error| match error.kind() {
+        NodeWatcher::start(host, name).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => CaptureError::NoPrivilege.into(),
             _ => anyhow::Error::new(error).context("cannot read the node's network state"),
         })

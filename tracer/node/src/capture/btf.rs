@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 const MAGIC: u16 = 0xeb9f;
 const HEADER_LENGTH: usize = 24;
-/// Bounds the walk through typedefs and anonymous members, so that a damaged file cannot loop it.
+/// Bounds the walk through typedefs and anonymous members, so that a damaged file cannot make it endless.
 const MAX_DEPTH: usize = 16;
 
 mod kind {
@@ -32,7 +32,7 @@ mod kind {
 pub struct Btf<'a> {
     types: Vec<Type<'a>>,
     strings: &'a [u8],
-    /// Structs, enums and typedefs. A name can be taken more than once.
+    /// The structs, enums and typedefs by name. Several types can have the same name.
     named: HashMap<&'a [u8], Vec<usize>>,
 }
 
@@ -40,7 +40,7 @@ pub struct Btf<'a> {
 struct Type<'a> {
     kind: u32,
     has_bitfields: bool,
-    /// A size or a type id, by kind.
+    /// A size or a type id, depending on the kind.
     size_or_type: u32,
     /// The members, values or parameters.
     items: &'a [u8],

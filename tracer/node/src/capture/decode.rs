@@ -1,29 +1,36 @@
 //! Turns the kernel's events into records.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, num::NonZeroUsize, sync::Arc};
 
 use bytemuck::pod_read_unaligned;
 use foldhash::HashMap;
+use lru::LruCache;
 use nix::libc;
 use podpath_ebpf::{
     counter::Counter,
-    event::{FirewallRuleEvent, PacketEvent as RawPacketEvent, RouteEvent, VerdictEvent, flag, hook, kind},
+    event::{FirewallRuleEvent, RouteEvent, SkbEvent, VerdictEvent, flag, hook, kind},
     headers::{self, Headers, content, tcp},
 };
 use podpath_model::*;
 
 use super::{btf::Btf, clock};
-use crate::{kernel::Symbols, kube::Cgroups};
+use crate::kernel::Symbols;
+
+// Values of the kernel's `enum ip_conntrack_info`.
+const IP_CT_ESTABLISHED: u16 = 0;
+const IP_CT_NEW: u16 = 2;
+const IP_CT_ESTABLISHED_REPLY: u16 = 3;
+const IP_CT_UNTRACKED: u16 = 7;
 
 pub enum Event {
-    Packet(Box<RawPacketEvent>),
+    Packet(Box<SkbEvent>),
     Verdict(VerdictEvent),
     Route(RouteEvent),
     FirewallRule(FirewallRuleEvent),
 }
 
 impl Event {
-    /// Panics if the two sides disagree about a layout, which one build cannot.
+    /// The kernel programs are built from the same types, so the bytes always have the right size.
     pub fn read(bytes: &[u8]) -> Self {
         match pod_read_unaligned(&bytes[..4]) {
             kind::PACKET => Self::Packet(Box::new(pod_read_unaligned(bytes))),
@@ -41,22 +48,24 @@ pub struct Decoder {
     calls: Numbering,
 }
 
-/// Counts kernel addresses off, which keeps them out of the records and the records short.
-#[derive(Default)]
+/// Gives each kernel address a serial number. That keeps kernel addresses out of recordings, and takes less space.
 struct Numbering {
-    numbers: HashMap<u64, u64>,
+    numbers: LruCache<u64, u64>,
     last: u64,
 }
 
+impl Default for Numbering {
+    fn default() -> Self {
+        Self { numbers: LruCache::sparse(Self::CAPACITY), last: 0 }
+    }
+}
+
 impl Numbering {
-    /// Forgetting costs the packets that are then on their way their identity at worst.
-    const CAPACITY: usize = 100_000;
+    /// An address that has not been seen for this many others gets a new number.
+    const CAPACITY: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
 
     fn of(&mut self, address: u64) -> u64 {
-        if self.numbers.len() >= Self::CAPACITY {
-            self.numbers.clear();
-        }
-        *self.numbers.entry(address).or_insert_with(|| {
+        *self.numbers.get_or_insert(address, || {
             self.last += 1;
             self.last
         })
@@ -74,11 +83,11 @@ impl Decoder {
         Self { reasons, functions: HashMap::default(), buffers: Numbering::default(), calls: Numbering::default() }
     }
 
-    pub fn decode(&mut self, event: &Event, cgroups: &mut Cgroups) -> Option<Record> {
+    pub fn decode(&mut self, event: &Event) -> Option<Record> {
         Some(match event {
-            Event::Packet(event) => Record::Packet(Arc::new(self.event(event, cgroups)?)),
+            Event::Packet(event) => Record::Packet(Arc::new(self.packet_event(event)?)),
             Event::Verdict(event) => Record::HookVerdict(HookVerdict {
-                call: HookCall(self.calls.numbers.remove(&event.call)?),
+                call: HookCall(self.calls.numbers.pop(&event.call)?),
                 result: match event.result {
                     ..0 => HookResult::Drop,
                     0 => HookResult::Taken,
@@ -92,7 +101,7 @@ impl Decoder {
         })
     }
 
-    fn event(&mut self, event: &RawPacketEvent, cgroups: &mut Cgroups) -> Option<PacketEvent> {
+    fn packet_event(&mut self, event: &SkbEvent) -> Option<PacketEvent> {
         let has = |flag| event.flags & flag != 0;
         let observer = if has(flag::BY_TC) { Observer::Tc } else { Observer::Tracepoint };
         let [dst, src, device] = event.macs.map(Mac);
@@ -103,8 +112,8 @@ impl Decoder {
             point: match event.hook {
                 hook::RECEIVE => Point::Receive(observer),
                 hook::TRANSMIT => Point::Transmit(observer),
-                hook::WRAP => Point::Encapsulate,
-                hook::UNWRAP => Point::Decapsulate,
+                hook::ENCAPSULATE => Point::Encapsulate,
+                hook::DECAPSULATE => Point::Decapsulate,
                 hook::NETFILTER => Point::Netfilter {
                     hook: NetfilterHook { family: (event.detail >> 8) as u8, number: event.detail as u8 },
                     call: HookCall(self.calls.of(event.location)),
@@ -117,13 +126,13 @@ impl Decoder {
             conntrack: tuple(&event.original).zip(tuple(&event.reply)).map(|(original, reply)| Conntrack {
                 original,
                 reply,
-                is_reply: event.conntrack_info >= 3,
+                is_reply: event.conntrack_info >= IP_CT_ESTABLISHED_REPLY,
             }),
             connection_state: match (event.original.protocol, event.conntrack_info) {
-                (0, 7) => connection_state::UNTRACKED,
+                (0, IP_CT_UNTRACKED) => connection_state::UNTRACKED,
                 (0, _) => connection_state::INVALID,
-                (_, 0 | 3) => connection_state::ESTABLISHED,
-                (_, 2) => connection_state::NEW,
+                (_, IP_CT_ESTABLISHED | IP_CT_ESTABLISHED_REPLY) => connection_state::ESTABLISHED,
+                (_, IP_CT_NEW) => connection_state::NEW,
                 _ => connection_state::RELATED,
             },
             ingress: IfIndex::new(event.ingress),
@@ -132,16 +141,17 @@ impl Decoder {
             frame: has(flag::HAS_MACS).then_some(Frame { dst, src, device }),
             counts: has(flag::COUNTED).then(|| counts(&event.counter)),
             repeat: has(flag::COUNTED) && event.counter.last_was_repeat != 0,
-            sender: (event.cgroup != 0).then(|| cgroups.pod(event.cgroup)).flatten(),
+            // `live` fills this in from the cgroup.
+            sender: None,
         })
     }
 
-    fn drop_site(&mut self, event: &RawPacketEvent) -> DropSite {
+    fn drop_site(&mut self, event: &SkbEvent) -> DropSite {
         let reason = (event.flags & flag::HAS_REASON != 0).then(|| self.reason(event.detail)).flatten();
         DropSite {
-            // Elsewhere that byte is whatever a protocol left there.
+            // Unless tc dropped the packet, this byte is whatever a protocol left there.
             tc_code: if reason.as_deref().is_none_or(|reason| reason.starts_with("TC_")) {
-                event.tc_scratch as u8
+                event.tc_control_word as u8
             } else {
                 0
             },
@@ -246,4 +256,22 @@ fn packet(headers: &Headers, segment_size: u16) -> Option<Packet> {
             is_quoted: headers.outer_is_quoted != 0,
         }),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packet_in_flight_keeps_its_number_however_many_others_pass() {
+        let mut numbering = Numbering::default();
+        let number = numbering.of(0);
+        for other in 1..=Numbering::CAPACITY.get() as u64 + 1000 {
+            assert_ne!(numbering.of(other), number);
+            if other % 1000 == 0 {
+                assert_eq!(numbering.of(0), number);
+            }
+        }
+        assert_eq!(numbering.numbers.len(), Numbering::CAPACITY.get());
+    }
 }

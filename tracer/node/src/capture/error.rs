@@ -18,7 +18,7 @@ pub enum CaptureError {
          CONFIG_DEBUG_INFO_BTF; in a container, check that /sys is mounted"
     )]
     NoBtf,
-    #[error("{BTF_PATH} is damaged or of an unknown format, so podpath cannot find its way in this kernel")]
+    #[error("{BTF_PATH} is damaged or of an unknown format, so podpath cannot find the fields of the kernel's structs")]
     BadBtf,
     #[error("this kernel has no {0}. podpath needs Linux 5.10 or later; if this is one, please report it")]
     MissingField(&'static str),
@@ -34,12 +34,12 @@ pub enum CaptureError {
 }
 
 impl CaptureError {
-    /// Sorts a failure of aya's. The full text, which may be a verifier log, goes to `--verbose` only.
+    /// Classifies an error from aya. The full text, which may be a verifier log, goes to `--verbose` only.
     pub(super) fn from_aya(error: &(dyn Error + 'static)) -> Self {
         log::debug!("{error}");
         if let Some(ProgramError::LoadError { verifier_log, .. }) = error.downcast_ref() {
             let log = verifier_log.to_string();
-            // Lockdown hides these helpers, and the verifier is the only part that says so inside a pod.
+            // Lockdown hides these helpers. Inside a pod, the verifier's log is the only sign of it.
             let hidden = ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"];
             if hidden.iter().any(|message| log.contains(message)) {
                 return Self::Lockdown;
@@ -48,10 +48,14 @@ impl CaptureError {
                 return Self::Refused("the verifier rejected one".to_owned());
             }
         }
-        let cause = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        let cause = root_cause(error);
         match cause.downcast_ref::<io::Error>() {
             Some(io) if io.kind() == io::ErrorKind::PermissionDenied => Self::NoPrivilege,
             _ => Self::Refused(cause.to_string()),
         }
     }
+}
+
+pub(super) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error)
 }

@@ -30,7 +30,7 @@ pub fn features() -> Vec<Feature> {
         ("drop reasons", btf.as_ref().is_some_and(has_drop_reasons), "why each packet is dropped"),
         ("kernel symbols", Symbols::addresses_are_visible(), "where each packet is dropped"),
         ("kprobes", has_kprobes(), "routing rules, netfilter verdicts and VXLAN calls"),
-        ("tcx", btf.as_ref().is_some_and(has_tcx), "tc programs; tracepoints stand in for them"),
+        ("tcx", btf.as_ref().is_some_and(has_tcx), "tc programs; tracepoints are used instead"),
     ];
     features.map(|(name, available, needed_for)| Feature { name, available, needed_for }).into()
 }

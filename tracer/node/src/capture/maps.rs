@@ -10,11 +10,11 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use podpath_ebpf::{
     headers::Address,
-    settings::{MAX_FILTER_PORTS, Settings},
+    settings::{MAX_FILTER_ADDRESSES, MAX_FILTER_PORTS, Settings},
 };
 use podpath_model::{NetnsId, Selection};
 
-/// IANA's port and Linux's. They are always taken for VXLAN, so that a packet sent to the wrong one is understood.
+/// IANA's port and Linux's. Both are always parsed as VXLAN, so that a packet sent to the wrong one is recognised.
 const USUAL_TUNNEL_PORTS: [u16; 2] = [4789, 8472];
 
 /// Lets aya copy a shared type to and from the kernel.
@@ -29,15 +29,14 @@ pub fn take<T: TryFrom<Map, Error = MapError>>(programs: &mut Ebpf, name: &str) 
     programs.take_map(name).expect("the map is built in").try_into().expect("both sides share the map's types")
 }
 
-/// For updates that fail only when a map is full, which costs some detail and nothing else.
-pub fn log_failure(result: Result<(), MapError>) {
-    if let Err(error) = result {
-        log::debug!("map update: {error}");
-    }
+/// Logs a failed update, and returns whether it succeeded.
+pub fn succeeded(result: Result<(), MapError>) -> bool {
+    result.inspect_err(|error| log::debug!("cannot update a BPF map: {error}")).is_ok()
 }
 
 /// A map that only has keys.
 pub struct Set {
+    /// What the kernel's map holds.
     members: BTreeSet<u32>,
     map: HashMap<MapData, u32, u8>,
 }
@@ -47,10 +46,16 @@ impl Set {
         Self { members: BTreeSet::new(), map: take(programs, name) }
     }
 
-    pub fn replace(&mut self, wanted: BTreeSet<u32>) {
-        self.members.difference(&wanted).for_each(|gone| log_failure(self.map.remove(gone)));
-        wanted.difference(&self.members).for_each(|added| log_failure(self.map.insert(added, 1, 0)));
-        self.members = wanted;
+    /// Returns how many of `wanted` the map has no room for. The next call tries them again.
+    pub fn replace(&mut self, wanted: &BTreeSet<u32>) -> usize {
+        self.members.retain(|member| wanted.contains(member) || !succeeded(self.map.remove(member)));
+        for added in wanted - &self.members {
+            if !succeeded(self.map.insert(added, 1, 0)) {
+                break;
+            }
+            self.members.insert(added);
+        }
+        wanted.difference(&self.members).count()
     }
 }
 
@@ -78,40 +83,56 @@ impl Controls {
 
     pub fn change(&mut self, change: impl FnOnce(&mut Settings)) {
         change(&mut self.settings);
-        log_failure(self.settings_map.set(0, Plain(self.settings), 0));
+        succeeded(self.settings_map.set(0, Plain(self.settings), 0));
     }
 
     pub fn select(&mut self, selection: &Selection) {
-        let addresses = selection.addresses.clone().unwrap_or_default();
-        for added in addresses.difference(&self.addresses) {
-            log_failure(self.address_map.insert(&prefix_key(added), 1, 0));
-        }
-        for removed in self.addresses.difference(&addresses) {
-            log_failure(self.address_map.remove(&prefix_key(removed)));
-        }
-        self.addresses = addresses;
+        // With more addresses or ports than fit, the kernel admits all and user space does the filtering.
+        let by_address = selection.addresses.as_ref().is_some_and(|addresses| self.set_addresses(addresses));
+        let ports = if selection.ports.len() <= MAX_FILTER_PORTS { &selection.ports[..] } else { &[] };
         self.change(|settings| {
             settings.filter_version += 1;
-            settings.by_address = selection.addresses.is_some().into();
+            settings.by_address = by_address.into();
             settings.follow_all = selection.follow_all.into();
             let numbers = selection.protocols.iter().flat_map(|protocol| protocol.numbers());
             settings.protocols = numbers.fold(0, |bits, number| bits | 1 << number);
-            // With more ports than fit, the kernel admits all and user space does the filtering.
-            let ports = if selection.ports.len() <= MAX_FILTER_PORTS { &selection.ports[..] } else { &[] };
             settings.ports = std::array::from_fn(|index| *ports.get(index).or(ports.first()).unwrap_or(&0));
         });
+    }
+
+    /// Returns whether the kernel's map now holds all of `wanted`.
+    fn set_addresses(&mut self, wanted: &BTreeSet<IpNet>) -> bool {
+        if wanted.len() > MAX_FILTER_ADDRESSES as usize {
+            log::debug!("the filter has {} addresses, so it is applied in user space only", wanted.len());
+            return false;
+        }
+        // The map has one key for `10.0.0.1/8` and `10.0.0.2/8`.
+        let wanted: &BTreeSet<_> = &wanted.iter().map(IpNet::trunc).collect();
+        // Removing comes first, so that the new addresses have room.
+        self.addresses.retain(|held| wanted.contains(held) || !succeeded(self.address_map.remove(&prefix_key(held))));
+        for added in wanted - &self.addresses {
+            if !succeeded(self.address_map.insert(&prefix_key(&added), 1, 0)) {
+                return false;
+            }
+            self.addresses.insert(added);
+        }
+        true
     }
 
     pub fn set_tunnel_ports(&mut self, in_use: impl Iterator<Item = u16>) {
         let unusual: BTreeSet<_> = in_use.filter(|port| !USUAL_TUNNEL_PORTS.contains(port)).collect();
         let mut ports = USUAL_TUNNEL_PORTS.into_iter().chain(unusual);
         self.change(|settings| settings.parse.tunnel_ports = std::array::from_fn(|_| ports.next().unwrap_or(0)));
+        for port in ports {
+            log::debug!("too many VXLAN ports: packets to port {port} are not decapsulated");
+        }
     }
 
-    /// Nothing is reported until this has been called.
-    pub fn set_namespaces(&mut self, node: NetnsId, pods: impl Iterator<Item = NetnsId>) {
-        self.pods.replace(pods.map(|pod| pod.0).collect());
+    /// Nothing is reported until this has been called. Returns how many pods the kernel's map has no room for.
+    pub fn set_namespaces(&mut self, node: NetnsId, pods: impl Iterator<Item = NetnsId>) -> usize {
+        let left_out = self.pods.replace(&pods.map(|pod| pod.0).collect());
         self.change(|settings| settings.node = node.0);
+        left_out
     }
 }
 

@@ -1,14 +1,15 @@
-//! Loads the kernel programs, attaches them and reads their events. The only user of aya.
+//! Loads the kernel programs, attaches them and reads their events. No other module uses aya.
 
 mod btf;
 mod clock;
+mod counters;
 mod decode;
 mod error;
 mod features;
 mod loss;
 mod maps;
 mod probes;
-mod tallies;
+mod tcx;
 
 use std::{fs, os::unix::fs::MetadataExt, sync::mpsc, thread, time::Duration};
 
@@ -29,24 +30,25 @@ use podpath_model::{Coverage, KernelProbe, LinkKind, MissingProbe, NodeState, Re
 
 use self::{
     btf::Btf,
+    counters::CounterReader,
     decode::{Decoder, Event},
     error::BTF_PATH,
     loss::Loss,
     maps::{Controls, Plain},
     probes::Probes,
-    tallies::Tallies,
 };
 pub use self::{
     clock::{clock, now},
     error::CaptureError,
     features::features,
-    probes::{Watched, tcx_programs},
+    probes::Watched,
+    tcx::tcx_programs,
 };
-use crate::{kernel::Symbols, kube::Cgroups};
+use crate::{kernel::Symbols, kube::CgroupId};
 
-static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("BPF_PROGRAMS"));
+static PROGRAMS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/programs.o"));
 
-/// More than the ring buffer holds, so that a flood cannot keep one read from ending.
+/// The most that one read takes, so that it ends even in a flood. It is more than the ring buffer holds.
 const MAX_EVENTS_PER_READ: usize = 100_000;
 
 /// The kernel allocates and clears the maps in advance, so their sizes are paid for at every start.
@@ -69,27 +71,28 @@ pub struct Capture {
     loss: Loss,
     controls: Controls,
     decoder: Decoder,
-    tallies: Tallies,
+    counters: CounterReader,
     logger: EbpfLogger<&'static dyn log::Log>,
     jobs: mpsc::Sender<Job>,
     unfinished_jobs: usize,
-    /// One after each job.
+    /// The attaching thread sends the coverage after each job.
     coverage: mpsc::Receiver<Coverage>,
 }
 
 impl Capture {
-    /// Loads the programs and attaches the basic probes. They report nothing until [`Self::aim`].
+    /// Loads the programs and attaches the basic probes. They report nothing until [`Self::configure`].
     pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
-        // The allocator would keep what starting needs resident, in huge pages that are mostly empty.
+        // With huge pages, the memory that is needed only for starting would stay resident after it is freed.
         let _ = prctl::set_thp_disable(true);
         log::debug!("reading the kernel's types at {:?}", now());
-        let file = fs::read(BTF_PATH).map_err(|_| CaptureError::NoBtf)?;
+        let file = fs::read(BTF_PATH).inspect_err(|error| log::debug!("cannot read {BTF_PATH}: {error}"));
+        let file = file.map_err(|_| CaptureError::NoBtf)?;
         let btf = Btf::parse(&file).ok_or(CaptureError::BadBtf)?;
         let has_drop_reasons = features::has_drop_reasons(&btf);
         let layout =
             Layout::resolve(|path| btf.bit_offset(path), has_drop_reasons).map_err(CaptureError::MissingField)?;
         let (has_tcx, decoder) = (features::has_tcx(&btf), Decoder::new(&btf));
-        // aya reads the types twice more. Each copy is large, so it is given back before the next is made.
+        // aya reads the types twice more. Each copy is large, so it is freed before the next is made.
         drop(btf);
         drop(file);
         mimalloc::collect(true);
@@ -113,11 +116,11 @@ impl Capture {
         let events = maps::take(&mut programs, "EVENTS");
         let lost = maps::take(&mut programs, "LOST");
         let controls = Controls::new(&mut programs);
-        let tallies = Tallies::new(&mut programs);
+        let counters = CounterReader::new(&mut programs);
         let logger = EbpfLogger::init(&mut programs).expect("the log map is built in");
         mimalloc::collect(true);
         let kernel_types = aya::Btf::from_sys_fs().map_err(|_| CaptureError::BadBtf)?;
-        let mut probes = Probes::attach(programs, kernel_types, has_tcx, limits(has_drop_reasons))?;
+        let mut probes = Probes::attach(programs, kernel_types, has_tcx, missing_drop_details(has_drop_reasons))?;
         mimalloc::collect(true);
         let loss = Loss::new(lost, probes.drop_program());
         thread::spawn(move || {
@@ -126,18 +129,21 @@ impl Capture {
                 let _ = outbox.send(probes.coverage());
             }
         });
-        Ok(Self { events, loss, controls, decoder, tallies, logger, jobs, unfinished_jobs: 0, coverage })
+        Ok(Self { events, loss, controls, decoder, counters, logger, jobs, unfinished_jobs: 0, coverage })
     }
 
-    /// Points the programs at the node as it is now.
-    pub fn aim(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
+    /// Tells the programs which namespaces, devices and flows to report.
+    pub fn configure(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
         self.controls.select(selection);
         self.controls.set_tunnel_ports(state.node.links.iter().filter_map(|link| match link.kind {
             LinkKind::Vxlan { port, .. } => Some(port),
             _ => None,
         }));
-        self.controls.set_namespaces(state.node.id, state.pod_namespaces());
-        self.submit(move |probes| probes.watch(&devices));
+        let untraced_pods = self.controls.set_namespaces(state.node.id, state.pod_namespaces());
+        self.submit(move |probes| {
+            probes.untraced_pods = untraced_pods;
+            probes.watch(&devices);
+        });
     }
 
     /// Attaches or detaches the route, netfilter and VXLAN probes.
@@ -146,23 +152,26 @@ impl Capture {
         self.submit(move |probes| probes.set_deep(deep));
     }
 
-    /// Has the next packet of every flow followed.
+    /// Makes the programs follow the next packet of every flow.
     pub fn follow_anew(&mut self) {
-        self.controls.change(|settings| settings.follow_anew = clock::to_kernel(now()));
+        self.controls.change(|settings| settings.follow_again_from = clock::to_kernel(now()));
     }
 
-    /// From now on, a counter is read this soon after its event.
-    pub fn tally_after(&mut self, delay: Duration) {
-        self.tallies.delay = delay;
+    /// From now on, reads each flow's counter this long after its last event.
+    pub fn read_counters_after(&mut self, delay: Duration) {
+        self.counters.delay = delay;
     }
 
+    /// Whether everything asked for is attached.
     pub fn is_settled(&self) -> bool {
         self.unfinished_jobs == 0
     }
 
     /// Reports the route lookups that this thread's sockets make.
     pub fn observe_thread(&mut self, thread: Pid) {
-        let Ok(namespace) = fs::metadata("/proc/self/ns/pid") else { return };
+        let Ok(namespace) = fs::metadata("/proc/self/ns/pid") else {
+            return log::debug!("cannot open podpath's pid namespace, so its own route lookups are not observed");
+        };
         let (major, minor) = (nix::sys::stat::major(namespace.dev()), nix::sys::stat::minor(namespace.dev()));
         self.controls.change(|settings| {
             // The kernel's own encoding of a device number.
@@ -172,7 +181,7 @@ impl Capture {
     }
 
     fn submit(&mut self, job: impl FnOnce(&mut Probes) + Send + 'static) {
-        self.jobs.send(Box::new(job)).expect("the attacher outlives the capture");
+        self.jobs.send(Box::new(job)).expect("the attaching thread outlives the capture");
         self.unfinished_jobs += 1;
     }
 
@@ -181,40 +190,63 @@ impl Capture {
         self.coverage.iter().take(std::mem::take(&mut self.unfinished_jobs)).last()
     }
 
-    /// Hands over what has happened since the last call, ending with a tick.
-    pub fn read(&mut self, cgroups: &mut Cgroups, sink: &mut impl FnMut(Record)) {
+    /// Passes on what has happened since the last call, and ends with a tick. A packet that was sent from the node's own
+    /// namespace comes with the cgroup of its socket.
+    pub fn read(&mut self, mut sink: impl FnMut(Record, Option<CgroupId>)) {
         let time = now();
         for coverage in self.coverage.try_iter() {
             self.unfinished_jobs -= 1;
-            sink(Record::Coverage(coverage));
+            sink(Record::Coverage(coverage), None);
         }
         let mut is_quiet = true;
         for _ in 0..MAX_EVENTS_PER_READ {
             let Some(event) = self.events.next().map(|bytes| Event::read(&bytes)) else { break };
             is_quiet = false;
+            let mut cgroup = None;
             if let Event::Packet(packet) = &event {
-                self.tallies.note(packet);
+                self.counters.note(packet);
+                cgroup = CgroupId::new(packet.cgroup);
             }
-            self.decoder.decode(&event, cgroups).map(&mut *sink);
+            if let Some(record) = self.decoder.decode(&event) {
+                sink(record, cgroup);
+            }
         }
-        if let events @ 1.. = self.tallies.read_due(time, sink) + self.loss.take(time, is_quiet) {
-            sink(Record::Lost { time: now(), events });
+        let evicted_counters = self.counters.read_due(time, |record| sink(record, None));
+        let events = evicted_counters + self.loss.take(time, is_quiet);
+        if events > 0 {
+            sink(Record::Lost { time: now(), events }, None);
         }
         self.logger.flush();
         // Whole milliseconds take less room in a recording.
-        sink(Record::Tick(Time(time.0 - time.0 % 1_000_000)));
+        sink(Record::Tick(Time(time.0 - time.0 % 1_000_000)), None);
     }
 }
 
 /// What the drop probe cannot tell on this kernel.
-fn limits(has_drop_reasons: bool) -> Vec<MissingProbe> {
-    let limits = [
-        (!has_drop_reasons, KernelProbe::DropReasons, "this kernel gives none, so they are inferred from the place"),
-        (!Symbols::addresses_are_visible(), KernelProbe::DropPlaces, "kernel.kptr_restrict hides the kernel's symbols"),
-    ];
-    limits
-        .into_iter()
-        .filter(|limit| limit.0)
-        .map(|(_, probe, why)| MissingProbe { probe, why: why.to_owned() })
-        .collect()
+fn missing_drop_details(has_drop_reasons: bool) -> Vec<MissingProbe> {
+    let mut missing = Vec::new();
+    if !has_drop_reasons {
+        let why = "this kernel gives none, so they are inferred from the kernel function".to_owned();
+        missing.push(MissingProbe { probe: KernelProbe::DropReasons, why });
+    }
+    if !Symbols::addresses_are_visible() {
+        let why = "kernel.kptr_restrict hides the kernel's symbols".to_owned();
+        missing.push(MissingProbe { probe: KernelProbe::DropPlaces, why });
+    }
+    missing
+}
+
+#[cfg(test)]
+mod tests {
+    use object::{Object, ObjectSection};
+
+    use super::*;
+
+    #[test]
+    fn the_embedded_object_has_btf_and_no_dwarf() {
+        let object = object::File::parse(PROGRAMS).unwrap();
+        let sections: Vec<_> = object.sections().map(|section| section.name().unwrap()).collect();
+        assert!(sections.contains(&".BTF") && sections.contains(&".BTF.ext"), "{sections:?}");
+        assert!(sections.iter().all(|name| !name.contains(".debug_")), "{sections:?}");
+    }
 }

@@ -16,7 +16,7 @@ use aya::{
         tp_btf::BtfTracePointLink,
     },
 };
-use podpath_ebpf::settings::TC_SLOTS;
+use podpath_ebpf::settings::{MAX_PODS, TC_SLOTS};
 use podpath_model::{Coverage, IfIndex, KernelProbe, MissingProbe};
 
 use super::{CaptureError, features, maps};
@@ -27,7 +27,7 @@ const MAX_TC_DEVICES: usize = 16;
 #[derive(Clone, Copy)]
 enum Site {
     Tracepoint(&'static str),
-    /// Its program can load its arguments' fields directly.
+    /// A BTF tracepoint, whose program can load its arguments' fields directly.
     TypedTracepoint(&'static str),
     Function(&'static str),
 }
@@ -36,7 +36,7 @@ struct Attachment {
     probe: KernelProbe,
     program: &'static str,
     site: Site,
-    /// The site exists only while something that may well be unused is loaded: IPv6, VXLAN or a part of nftables.
+    /// The site is in a module that a node may not use, such as IPv6, VXLAN or a part of nftables, so it may be absent.
     optional: bool,
 }
 
@@ -68,8 +68,8 @@ const DEEP: [Attachment; 16] = [
     // Attached after the rules' probes and detached before them, so that a hook that is seen has its rules seen too.
     attachment(KernelProbe::Netfilter, "pp_hook_leave", Site::Function("nf_hook_slow"), false),
     attachment(KernelProbe::Netfilter, "pp_hook_enter", Site::Function("nf_hook_slow"), false),
-    attachment(KernelProbe::Vxlan, "pp_wrap", Site::Function("vxlan_xmit"), true),
-    attachment(KernelProbe::Vxlan, "pp_unwrap", Site::Function("vxlan_rcv"), true),
+    attachment(KernelProbe::Vxlan, "pp_vxlan_xmit", Site::Function("vxlan_xmit"), true),
+    attachment(KernelProbe::Vxlan, "pp_vxlan_rcv", Site::Function("vxlan_rcv"), true),
 ];
 
 #[expect(dead_code, reason = "a link is held only to be dropped, which detaches it")]
@@ -80,7 +80,7 @@ enum Link {
     Tc(SchedClassifierLink),
 }
 
-/// A device of the node that deserves tc programs.
+/// A device of the node that should get tc programs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Watched {
     pub index: IfIndex,
@@ -89,21 +89,9 @@ pub struct Watched {
     pub is_ethernet: bool,
 }
 
-/// The names of other people's programs on a device of the calling thread's namespace.
-pub fn tcx_programs(device: &str, on_ingress: bool) -> Vec<String> {
-    let direction = if on_ingress { TcAttachType::Ingress } else { TcAttachType::Egress };
-    let (_, programs) = SchedClassifier::query_tcx(device, direction).unwrap_or_default();
-    programs
-        .iter()
-        .filter_map(|program| program.name_as_str())
-        .filter(|name| !name.starts_with("pp_tc_"))
-        .map(str::to_owned)
-        .collect()
-}
-
 pub struct Probes {
     programs: Ebpf,
-    /// Only while the basic probes are attached, since it is large.
+    /// It is large, so it is kept only until the basic probes are attached.
     kernel_types: Option<Btf>,
     tc_slots: Array<MapData, u32>,
     tunnels: maps::Set,
@@ -113,10 +101,12 @@ pub struct Probes {
     deep: Vec<Link>,
     devices: BTreeMap<IfIndex, (String, Vec<Link>)>,
     missing: Vec<MissingProbe>,
+    /// How many pods' namespaces the programs ignore, because their map is full.
+    pub untraced_pods: usize,
 }
 
 impl Probes {
-    /// Attaches the basic probes. It fails only if none of them can be.
+    /// Attaches the basic probes. It fails only if none of them can be attached.
     pub fn attach(
         mut programs: Ebpf,
         kernel_types: Btf,
@@ -134,6 +124,7 @@ impl Probes {
             deep: Vec::new(),
             devices: BTreeMap::new(),
             missing,
+            untraced_pods: 0,
         };
         let mut failure = None;
         for attachment in &BASIC {
@@ -155,10 +146,12 @@ impl Probes {
     }
 
     pub fn coverage(&self) -> Coverage {
-        Coverage {
-            missing: self.missing.clone(),
-            tc_devices: self.devices.values().map(|(name, _)| name.clone()).collect(),
+        let mut missing = self.missing.clone();
+        if self.untraced_pods > 0 {
+            let why = format!("in {} pods, because podpath traces at most {MAX_PODS} on a node", self.untraced_pods);
+            missing.push(MissingProbe { probe: KernelProbe::Devices, why });
         }
+        Coverage { missing, tc_devices: self.devices.values().map(|(name, _)| name.clone()).collect() }
     }
 
     pub fn set_deep(&mut self, deep: bool) {
@@ -174,12 +167,13 @@ impl Probes {
 
     /// Moves the tc programs to these devices. The tracepoints cover any that cannot have them.
     pub fn watch(&mut self, wanted: &[Watched]) {
-        self.tunnels.replace(wanted.iter().filter(|device| device.is_tunnel).map(|device| device.index.0).collect());
+        self.tunnels.replace(&wanted.iter().filter(|device| device.is_tunnel).map(|device| device.index.0).collect());
         let slot = |index: &IfIndex| index.0 % TC_SLOTS;
-        self.devices.retain(|index, _| {
+        self.devices.retain(|index, (name, _)| {
             let keep = wanted.iter().any(|device| device.index == *index);
             if !keep {
-                maps::log_failure(self.tc_slots.set(slot(index), 0, 0));
+                log::debug!("detaching tc programs from {name:?}, which is gone or no longer selected");
+                maps::succeeded(self.tc_slots.set(slot(index), 0, 0));
             }
             keep
         });
@@ -189,15 +183,17 @@ impl Probes {
             } else if self.has_tcx
                 && self.devices.len() < MAX_TC_DEVICES
                 && self.devices.keys().all(|other| slot(other) != slot(index))
-                && let Ok(links) = self.attach_tc(name).inspect_err(|error| log::debug!("tc on {name}: {error}"))
+                && let Ok(links) = self
+                    .attach_tc(name)
+                    .inspect_err(|error| log::debug!("cannot attach tc programs to {name:?}: {error}"))
             {
-                maps::log_failure(self.tc_slots.set(slot(index), index.0, 0));
+                maps::succeeded(self.tc_slots.set(slot(index), index.0, 0));
                 self.devices.insert(*index, (name.clone(), links));
             }
         }
     }
 
-    /// It stays open as long as the probes.
+    /// The drop program's descriptor, which stays open as long as the probes exist.
     pub fn drop_program(&self) -> Option<RawFd> {
         Some(self.programs.program("pp_drop")?.fd().ok()?.as_fd().as_raw_fd())
     }
@@ -210,7 +206,7 @@ impl Probes {
             if program.fd().is_err() {
                 program.load()?;
             }
-            // First, because other programs end the chain; and never as a classic filter, which outlives its owner.
+            // It goes first, because other programs may end the chain. A classic filter would outlive podpath.
             let id = program.attach_with_options(device, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
             program.take_link(id).map(Link::Tc)
         };

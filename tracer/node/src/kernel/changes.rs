@@ -1,4 +1,5 @@
-//! Hears of changes in this namespace and in every namespace behind its veths, on one socket that keeps none alive.
+//! Receives netlink notifications from this namespace and from every namespace behind its veths. One socket does it for
+//! all, because a socket inside a pod would keep the pod's namespace alive.
 
 use std::{
     io::{self, IoSliceMut},
@@ -22,7 +23,7 @@ use super::{
     routing,
 };
 
-/// So that a storm of changes cannot keep one wait from ending.
+/// The most that one wait reads, so that it ends even in a storm of changes.
 const MAX_DATAGRAMS: usize = 10_000;
 
 const GROUPS: [u32; 8] = [
@@ -46,7 +47,7 @@ pub enum Change {
         /// A route or a rule, and the netlink port that asked for the change.
         edit: Option<(RoutingEntry, u32)>,
     },
-    /// Changes were lost, so anything may differ.
+    /// Notifications were lost, so anything may have changed.
     Overrun,
 }
 
@@ -61,7 +62,7 @@ impl Changes {
         Ok(Self(socket))
     }
 
-    /// The changes that are waiting, or that come first within `timeout`.
+    /// The changes that are queued. If there are none, it waits up to `timeout` for one.
     pub fn wait(&self, timeout: Duration) -> Vec<Change> {
         // An interrupted wait is just a short one.
         let _ =
@@ -74,7 +75,12 @@ impl Changes {
                     changes.extend(messages(&datagram[..length]).filter_map(|message| change(&message, nsid)));
                 }
                 Err(Errno::ENOBUFS) => changes.push(Change::Overrun),
-                Err(_) => break,
+                Err(Errno::EAGAIN | Errno::EINTR) => break,
+                Err(error) => {
+                    log::debug!("cannot receive netlink notifications: {error}");
+                    changes.push(Change::Overrun);
+                    break;
+                }
             }
         }
         changes
@@ -95,7 +101,7 @@ impl Changes {
 fn change(message: &NetlinkBuffer<&[u8]>, nsid: Option<i32>) -> Option<Change> {
     let entry = match message.message_type() {
         kind @ (libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH) => {
-            let routing::NeighbourSlot { device, address, entry } = routing::neighbour(message.payload())?;
+            let routing::NeighbourStatus { device, address, entry } = routing::neighbour(message.payload())?;
             return Some(Change::Neighbour {
                 nsid,
                 device,

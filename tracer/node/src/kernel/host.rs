@@ -10,6 +10,8 @@ use std::{
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 
+use super::error::if_exists;
+
 const DEBUG_POD_ROOT: &str = "/host";
 
 pub struct Host {
@@ -18,7 +20,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// Without a path: `/host` if it holds a node's files, else `/`.
+    /// The default path is `/host` if that holds a node's files, and otherwise `/`.
     pub fn open(path: Option<&Path>) -> io::Result<Self> {
         let debug_pod = Path::new(DEBUG_POD_ROOT);
         let is_debug_pod = || debug_pod.join("var").is_dir();
@@ -33,20 +35,32 @@ impl Host {
         self.path.join(path.trim_start_matches('/')).display().to_string()
     }
 
-    /// Absolute links, such as `/var/run`, stay inside the node's files. A FIFO does not block.
+    /// Opens a file. Absolute symlinks, such as `/var/run`, resolve inside the node's files, and a FIFO does not block.
     pub fn file(&self, path: &Path) -> io::Result<File> {
         let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC | OFlag::O_NONBLOCK;
         Ok(openat2(&self.root, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT))?.into())
     }
 
-    /// The entries of a folder. Empty if there is none.
+    /// The entries of a folder, or none if it is missing or unreadable. These files only add names, so podpath goes on.
     pub fn list(&self, folder: &str) -> Vec<(OsString, fs::Metadata)> {
-        let Ok(folder) = self.file(Path::new(folder)) else { return Vec::new() };
-        let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).into_iter().flatten().flatten();
-        entries.filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?))).collect()
+        let listing =
+            if_exists(self.try_list(folder)).inspect_err(|error| log::debug!("cannot list {folder}: {error}"));
+        listing.unwrap_or_default().unwrap_or_default()
     }
 
-    /// The folder of each process: the node's own, which a pod without `hostPID` sees only there, else podpath's.
+    fn try_list(&self, folder: &str) -> io::Result<Vec<(OsString, fs::Metadata)>> {
+        let folder = self.file(Path::new(folder))?;
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))? {
+            let entry = entry?;
+            if let Some(metadata) = if_exists(entry.metadata())? {
+                entries.push((entry.file_name(), metadata));
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The folder of each process in [`Self::proc`].
     pub fn processes(&self) -> impl Iterator<Item = PathBuf> + use<> {
         let entries = fs::read_dir(self.proc()).into_iter().flatten().flatten();
         entries
@@ -54,6 +68,7 @@ impl Host {
             .map(|entry| entry.path())
     }
 
+    /// The node's `/proc` if it is mounted, which is how a pod without `hostPID` sees the node's processes.
     pub fn proc(&self) -> PathBuf {
         Some(self.path.join("proc")).filter(|proc| proc.join("1").is_dir()).unwrap_or_else(|| "/proc".into())
     }

@@ -1,15 +1,18 @@
 //! The IPVS virtual services of the calling thread's namespace. `/proc` is read because netlink would load the module.
 
-use std::{fs, net::Ipv4Addr};
+use std::{fs, io, net::Ipv4Addr};
 
 use podpath_model::{Endpoint, Protocol, VirtualService};
 
-pub fn virtual_services() -> Vec<VirtualService> {
-    parse(&fs::read_to_string("/proc/thread-self/net/ip_vs").unwrap_or_default())
+use super::error::{cannot_read, if_exists};
+
+pub fn virtual_services() -> io::Result<Vec<VirtualService>> {
+    let listing = if_exists(fs::read_to_string("/proc/thread-self/net/ip_vs"));
+    Ok(parse(&listing.map_err(cannot_read("the IPVS virtual services"))?.unwrap_or_default()))
 }
 
 fn parse(listing: &str) -> Vec<VirtualService> {
-    // `None` stands for a heading or another kind of service, whose backends are passed over.
+    // `None` stands for a heading or another kind of service, whose backends are skipped.
     let mut services: Vec<Option<VirtualService>> = Vec::new();
     for line in listing.lines() {
         let service =
@@ -19,7 +22,9 @@ fn parse(listing: &str) -> Vec<VirtualService> {
             ["UDP", text, ..] => services.push(service(Protocol::Udp, text)),
             ["->", text, _, weight, ..] => {
                 let backend = endpoint(text).filter(|_| weight != "0");
-                services.last_mut().into_iter().flatten().for_each(|service| service.backends.extend(backend));
+                if let Some(Some(service)) = services.last_mut() {
+                    service.backends.extend(backend);
+                }
             }
             _ => services.push(None),
         }
@@ -45,7 +50,7 @@ mod tests {
 
     use super::*;
 
-    fn spell(Endpoint { address, port }: Endpoint) -> String {
+    fn as_listed(Endpoint { address, port }: Endpoint) -> String {
         match address {
             IpAddr::V4(v4) => format!("{:08X}:{port:04X}", v4.to_bits()),
             IpAddr::V6(v6) => format!("[{}]:{port:04X}", v6.segments().map(|part| format!("{part:04x}")).join(":")),
@@ -58,7 +63,7 @@ mod tests {
         #[test]
         fn a_service_has_only_its_own_backends_that_have_weight(ends: [(IpAddr, u16); 3]) {
             let ends = ends.map(|(address, port)| Endpoint { address, port });
-            let [service, ready, draining] = ends.map(spell);
+            let [service, ready, draining] = ends.map(as_listed);
             let listing = format!(
                 "Prot LocalAddress:Port Scheduler Flags\n  -> RemoteAddress:Port Forward Weight\nUDP  {service} rr\n  \
                  -> {ready} Masq 1 0 0\n  -> {draining} Masq 0 2 0\nFWM  00000001 rr\n  -> {draining} Masq 1 0 0\n"

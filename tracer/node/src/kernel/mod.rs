@@ -1,30 +1,33 @@
 //! The node's state, read from the kernel's own interfaces. Nothing here changes it, not even by loading a module.
+//!
+//! A read that fails returns its error. An empty result means that there is nothing, or that the subsystem is not loaded.
 
-mod allowances;
-mod author;
 mod changes;
+mod ena;
+pub(crate) mod error;
 mod firewall;
 mod host;
 mod ipvs;
 mod namespace;
 mod netlink;
+mod port_owners;
 mod privilege;
 mod routing;
-mod settings;
 mod sockets;
 mod symbols;
+mod sysctls;
 mod traffic_control;
 pub mod versions;
 
-pub use allowances::allowances;
-pub use author::Authors;
 pub use changes::{Change, Changes};
+pub use ena::allowance_counters;
 pub use firewall::{Excerpt, Firewall, Revision};
 pub use host::Host;
 pub use ipvs::virtual_services;
 pub use namespace::{Locator, NetnsHandle};
+pub use port_owners::PortOwners;
 pub use privilege::is_privileged;
 pub use routing::Routing;
-pub use settings::sysctls;
 pub use sockets::{listen_overflows, listeners};
 pub use symbols::Symbols;
+pub use sysctls::sysctls;

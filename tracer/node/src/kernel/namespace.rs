@@ -17,7 +17,10 @@ use nix::{
 };
 use podpath_model::NetnsId;
 
-use super::Host;
+use super::{
+    Host,
+    error::{if_exists, namespace_gone},
+};
 
 /// Where `ip netns` and container runtimes mount namespaces.
 const MOUNT_FOLDER: &str = "/run/netns";
@@ -25,9 +28,9 @@ const MOUNT_FOLDER: &str = "/run/netns";
 /// A way to open a namespace again. A handle is not kept, because it would keep a deleted pod's namespace alive.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Locator {
-    /// Among the node's files.
+    /// A path in the node's files.
     OnHost(PathBuf),
-    /// As podpath itself sees the file system.
+    /// A path in podpath's own file system.
     Local(PathBuf),
 }
 
@@ -47,7 +50,7 @@ impl Locator {
         Self::Local(folder.join("ns/net"))
     }
 
-    /// Every namespace within reach, the cheapest to find first. One can come more than once.
+    /// Every namespace that can be found, the cheapest to find first. A namespace can come more than once.
     pub fn all(host: &Host) -> impl Iterator<Item = Self> {
         let mounted =
             host.list(MOUNT_FOLDER).into_iter().map(|(name, _)| Self::OnHost(Path::new(MOUNT_FOLDER).join(name)));
@@ -69,6 +72,11 @@ impl Locator {
         }
         Ok(NetnsHandle { id: NetnsId(file.metadata()?.ino() as u32), file })
     }
+
+    /// Opens the namespace `id` again. By now the path may be gone, or lead to another namespace.
+    pub fn reopen(&self, host: &Host, id: NetnsId) -> io::Result<NetnsHandle> {
+        if_exists(self.open(host))?.filter(|handle| handle.id == id).ok_or_else(namespace_gone)
+    }
 }
 
 pub struct NetnsHandle {
@@ -77,13 +85,13 @@ pub struct NetnsHandle {
 }
 
 impl NetnsHandle {
-    /// Runs `work` on a thread of its own inside the namespace. Sockets made there stay there.
+    /// Runs `work` on a thread of its own inside the namespace. Sockets that it opens belong to that namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-        let visit = || {
+        let inside = || {
             setns(&self.file, CloneFlags::CLONE_NEWNET)?;
             work()
         };
-        thread::scope(|scope| scope.spawn(visit).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        thread::scope(|scope| scope.spawn(inside).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 

@@ -1,17 +1,20 @@
-//! Blocking netlink requests. They are made from short visits to pod namespaces, where an async task cannot go.
+//! Netlink requests. They block, because they are made by short-lived threads inside pod namespaces, where an async
+//! task cannot go.
 
 use std::io;
 
+use bytes::Buf;
 use netlink_packet_core::{
     NLA_HEADER_SIZE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
 };
 use netlink_sys::{Socket, SocketAddr};
+use nix::libc;
+
+use super::error::{changed_while_read, retry_on_change, unknown_format};
 
 const HEADER_LENGTH: usize = 16;
 /// The most that the kernel puts in one datagram of a dump.
 pub const DATAGRAM_LENGTH: usize = 64 << 10;
-/// A dump is repeated if the table changed under it. After this many tries the last one has to do.
-const DUMP_ATTEMPTS: usize = 3;
 
 pub struct Netlink(Socket);
 
@@ -22,26 +25,34 @@ impl Netlink {
         Ok(Self(socket))
     }
 
-    /// Every object of a kind that `parse` accepts.
+    /// Every object of a kind that `parse` accepts. The dump starts again if a change interrupts it.
     pub fn dump<T>(&self, kind: u16, request: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
+        retry_on_change(|| self.dump_once(kind, request, &parse).inspect_err(|_| self.discard_unread()))
+    }
+
+    /// Fails as soon as a change interrupts the dump. The rest of the dump is then unread, so the socket cannot be
+    /// used again.
+    pub fn dump_once<T>(&self, kind: u16, request: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
         let mut found = Vec::new();
-        for _ in 0..DUMP_ATTEMPTS {
-            found.clear();
-            if self.exchange(kind, NLM_F_DUMP, request, |payload| found.extend(parse(payload)))? {
-                break;
-            }
-        }
+        self.exchange(kind, NLM_F_DUMP, request, |payload| found.extend(parse(payload)))?;
         Ok(found)
     }
 
-    pub fn get<T>(&self, kind: u16, request: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<T>> {
+    pub fn get<T>(&self, kind: u16, request: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<T> {
         let mut found = None;
         self.exchange(kind, 0, request, |payload| found = parse(payload))?;
-        Ok(found)
+        found.ok_or_else(unknown_format)
     }
 
-    /// Returns whether the answer is consistent.
-    fn exchange(&self, kind: u16, flags: u16, request: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<bool> {
+    /// The kernel queues a dump's next datagram during each receive, so an empty queue means that the dump is over.
+    fn discard_unread(&self) {
+        let mut datagram = Vec::with_capacity(DATAGRAM_LENGTH);
+        while self.0.recv(&mut datagram, libc::MSG_DONTWAIT).is_ok() {
+            datagram.clear();
+        }
+    }
+
+    fn exchange(&self, kind: u16, flags: u16, request: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
         let mut datagram = [&[0; HEADER_LENGTH], request].concat();
         let mut header = NetlinkBuffer::new(&mut datagram);
         header.set_length((HEADER_LENGTH + request.len()) as u32);
@@ -49,22 +60,23 @@ impl Netlink {
         header.set_flags(NLM_F_REQUEST | flags);
         self.0.send(&datagram, 0)?;
 
-        let mut consistent = true;
         let mut datagram = Vec::with_capacity(DATAGRAM_LENGTH);
         loop {
             datagram.clear();
             self.0.recv(&mut datagram, 0)?;
             for message in messages(&datagram) {
-                consistent &= message.flags() & NLM_F_DUMP_INTR == 0;
+                if message.flags() & NLM_F_DUMP_INTR != 0 {
+                    return Err(changed_while_read());
+                }
                 if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
-                    return match message.payload().first_chunk().map(|code| i32::from_ne_bytes(*code)) {
-                        Some(code @ ..0) => Err(io::Error::from_raw_os_error(-code)),
-                        _ => Ok(consistent),
+                    return match message.payload().try_get_i32_ne() {
+                        Ok(code @ ..0) => Err(io::Error::from_raw_os_error(-code)),
+                        _ => Ok(()),
                     };
                 }
                 each(message.payload());
-                if flags == 0 {
-                    return Ok(true);
+                if flags & NLM_F_DUMP == 0 {
+                    return Ok(());
                 }
             }
         }
@@ -79,7 +91,7 @@ pub fn messages(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]
     })
 }
 
-/// A list of attributes, for the messages that netlink-packet-route does not cover or covers too strictly.
+/// A list of attributes, for the messages that netlink-packet-route does not cover or parses too strictly.
 #[derive(Clone, Copy, Default)]
 pub struct Attributes<'a>(pub &'a [u8]);
 
@@ -99,12 +111,12 @@ impl<'a> Attributes<'a> {
         self.bytes(kind)?.try_into().ok()
     }
 
-    /// In network order, as netfilter has them.
+    /// A 32-bit number in network byte order, which is how netfilter sends them.
     pub fn number(self, kind: u16) -> Option<u32> {
         self.array(kind).map(u32::from_be_bytes)
     }
 
-    /// Empty if absent.
+    /// The list is empty if the attribute is absent.
     pub fn nested(self, kind: u16) -> Self {
         Self(self.bytes(kind).unwrap_or_default())
     }
@@ -114,11 +126,12 @@ impl<'a> Attributes<'a> {
     }
 }
 
+/// The text up to the first NUL byte.
 pub fn c_text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
-/// One attribute, padded.
+/// Encodes one attribute, with its padding.
 pub fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     let length = NLA_HEADER_SIZE + value.len();
     let mut bytes = [&(length as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();

@@ -7,12 +7,14 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_packet_core::Parseable;
+use netlink_packet_core::{Emitable, Parseable};
 use netlink_packet_route::{
     AddressFamily,
     address::{AddressAttribute, AddressMessage},
     link::{LinkFlags, LinkHeader},
     neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
+    neighbour_table::{NeighbourTableAttribute, NeighbourTableMessage},
+    nsid::{NsidAttribute, NsidMessage},
     route::{RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia},
     rule::{self, RuleAttribute, RuleFlags, RuleMessage},
 };
@@ -22,6 +24,7 @@ use podpath_model::*;
 
 use super::{
     NetnsHandle,
+    error::{cannot_read, unknown_format},
     netlink::{Attributes, Netlink, attribute},
 };
 
@@ -29,65 +32,89 @@ use super::{
 pub struct Routing(pub(super) Netlink);
 
 impl Routing {
-    /// In the calling thread's namespace.
+    /// Opens it in the calling thread's namespace.
     pub fn open() -> io::Result<Self> {
-        Netlink::open(NETLINK_ROUTE).map(Self)
+        Netlink::open(NETLINK_ROUTE).map(Self).map_err(cannot_read("routing netlink"))
     }
 
     pub fn read(&self, id: NetnsId) -> io::Result<Netns> {
+        let resolved = |payload: &[u8]| neighbour(payload)?.entry;
         let mut netns = Netns {
             id,
             links: self.links()?,
-            addresses: self.0.dump(libc::RTM_GETADDR, &[0; 8], address)?,
-            neighbours: self.0.dump(libc::RTM_GETNEIGH, &[0; 12], |payload| neighbour(payload)?.entry)?,
-            rules: self.0.dump(libc::RTM_GETRULE, &[0; 12], rule)?,
-            routes: self.0.dump(libc::RTM_GETROUTE, &[0; 12], route)?,
+            addresses: self.0.dump(libc::RTM_GETADDR, &[0; 8], address).map_err(cannot_read("the addresses"))?,
+            neighbours: self.0.dump(libc::RTM_GETNEIGH, &[0; 12], resolved).map_err(cannot_read("the neighbours"))?,
+            rules: self.0.dump(libc::RTM_GETRULE, &[0; 12], rule).map_err(cannot_read("the routing rules"))?,
+            routes: self.0.dump(libc::RTM_GETROUTE, &[0; 12], route).map_err(cannot_read("the routes"))?,
         };
-        // Hash order would make equal states differ.
+        // The kernel lists these in hash order, which would make equal states differ.
         netns.links.sort_by_key(|link| link.index);
         netns.neighbours.sort_by_key(|neighbour| (neighbour.device, neighbour.address));
         Ok(netns)
     }
 
     pub fn links(&self) -> io::Result<Vec<Link>> {
-        // Statistics can cost a call into a card's firmware.
+        // Statistics can cost a call into a NIC's firmware.
         const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
-        let links_request =
-            [&[0; 16], &attribute(libc::IFLA_EXT_MASK, &RTEXT_FILTER_SKIP_STATS.to_ne_bytes())[..]].concat();
-        self.0.dump(libc::RTM_GETLINK, &links_request, link)
+        let request = [&[0; 16], &attribute(libc::IFLA_EXT_MASK, &RTEXT_FILTER_SKIP_STATS.to_ne_bytes())[..]].concat();
+        self.0.dump(libc::RTM_GETLINK, &request, link).map_err(cannot_read("the network devices"))
     }
 
-    /// The tables are the machine's. Unlike their sysctls, this shows them in any namespace.
-    pub fn neighbour_tables(&self) -> [Option<TableUse>; 2] {
-        const NDTA_THRESH3: u16 = 4;
-        const NDTA_CONFIG: u16 = 5;
-        let usage = |payload: &[u8]| {
-            let attributes = Attributes(payload.get(4..)?);
-            let entries = *attributes.bytes(NDTA_CONFIG)?.get(4..)?.first_chunk()?;
-            let [entries, limit] =
-                [entries, attributes.array(NDTA_THRESH3)?].map(|bytes| u32::from_ne_bytes(bytes).into());
-            Some(TableUse { entries, limit })
+    /// The IPv4 and the IPv6 table, which all namespaces share. Their sysctls exist only in the first namespace, but
+    /// netlink shows them in any.
+    pub fn neighbour_tables(&self) -> io::Result<[Option<TableUse>; 2]> {
+        let read = |family| {
+            let mut request = NeighbourTableMessage::default();
+            request.header.family = family;
+            let messages = self.0.dump(libc::RTM_GETNEIGHTBL, &emit(&request), |payload| Some(table_use(payload)))?;
+            // The table comes first, and then its settings for each device. A disabled family has no messages.
+            messages.first().map(|table| table.ok_or_else(unknown_format)).transpose()
         };
-        [libc::AF_INET, libc::AF_INET6]
-            .map(|family| self.0.dump(libc::RTM_GETNEIGHTBL, &[family as u8, 0, 0, 0], usage).ok()?.pop())
+        let tables = read(AddressFamily::Inet).and_then(|ipv4| Ok([ipv4, read(AddressFamily::Inet6)?]));
+        tables.map_err(cannot_read("the neighbour tables' sizes"))
     }
 
-    /// This namespace's number for another, if it has one. Asking assigns none.
-    pub fn nsid_of(&self, other: &NetnsHandle) -> Option<i32> {
-        const NETNSA_NSID: u16 = 1;
-        const NETNSA_FD: u16 = 3;
-        let request = [&[0; 4], &attribute(NETNSA_FD, &other.as_fd().as_raw_fd().to_ne_bytes())[..]].concat();
-        let parse = |payload: &[u8]| Attributes(payload.get(4..)?).array(NETNSA_NSID).map(i32::from_ne_bytes);
-        self.0.get(libc::RTM_GETNSID, &request, parse).ok()?.filter(|nsid| *nsid >= 0)
+    /// The nsid by which this namespace knows another, if it has one. Asking does not assign one.
+    pub fn nsid_of(&self, other: &NetnsHandle) -> io::Result<Option<i32>> {
+        let mut request = NsidMessage::default();
+        request.attributes.push(NsidAttribute::Fd(other.as_fd().as_raw_fd().cast_unsigned()));
+        let nsid = self.0.get(libc::RTM_GETNSID, &emit(&request), nsid).map_err(cannot_read("a namespace's nsid"))?;
+        Ok((nsid >= 0).then_some(nsid))
     }
 }
 
-/// Picks its few attributes by hand: the crate rejects a whole link when a newer kernel extends one that is not needed.
+fn emit(message: &impl Emitable) -> Vec<u8> {
+    let mut bytes = vec![0; message.buffer_len()];
+    message.emit(&mut bytes);
+    bytes
+}
+
+fn table_use(payload: &[u8]) -> Option<TableUse> {
+    let (mut entries, mut limit) = (None, None);
+    for attribute in parse::<NeighbourTableMessage>(payload)?.attributes {
+        match attribute {
+            NeighbourTableAttribute::Config(config) => entries = Some(config.entries),
+            NeighbourTableAttribute::Threshold3(threshold) => limit = Some(threshold),
+            _ => {}
+        }
+    }
+    Some(TableUse { entries: entries?.into(), limit: limit?.into() })
+}
+
+fn nsid(payload: &[u8]) -> Option<i32> {
+    parse::<NsidMessage>(payload)?.attributes.into_iter().find_map(|attribute| match attribute {
+        NsidAttribute::Id(nsid) => Some(nsid),
+        _ => None,
+    })
+}
+
+/// Picks out the few attributes that are needed. netlink-packet-route would reject the whole link if a newer kernel
+/// extended any other attribute.
 fn link(payload: &[u8]) -> Option<Link> {
     const IFLA_BRPORT_MODE: u16 = 4;
     const IFLA_VXLAN_ID: u16 = 1;
     const IFLA_VXLAN_PORT: u16 = 15;
-    let header = LinkHeader::parse(payload).ok()?;
+    let header = LinkHeader::parse(payload).inspect_err(|error| log::debug!("skipping a link: {error}")).ok()?;
     let attributes = Attributes(payload.get(16..)?);
     let index = |kind| attributes.array(kind).map(u32::from_ne_bytes).and_then(IfIndex::new);
     let info = attributes.nested(libc::IFLA_LINKINFO);
@@ -119,7 +146,7 @@ fn link(payload: &[u8]) -> Option<Link> {
 }
 
 fn parse<T: Parseable<[u8]>>(payload: &[u8]) -> Option<T> {
-    T::parse(payload).inspect_err(|error| log::debug!("unreadable netlink message: {error}")).ok()
+    T::parse(payload).inspect_err(|error| log::debug!("skipping a netlink message: {error}")).ok()
 }
 
 fn address(payload: &[u8]) -> Option<LinkAddress> {
@@ -136,14 +163,15 @@ fn address(payload: &[u8]) -> Option<LinkAddress> {
     Some(LinkAddress { device: IfIndex(message.header.index), address })
 }
 
-pub struct NeighbourSlot {
+/// A neighbour entry in any state.
+pub struct NeighbourStatus {
     pub device: IfIndex,
     pub address: IpAddr,
     /// `None` while it is unresolved.
     pub entry: Option<Neighbour>,
 }
 
-pub(super) fn neighbour(payload: &[u8]) -> Option<NeighbourSlot> {
+pub(super) fn neighbour(payload: &[u8]) -> Option<NeighbourStatus> {
     let message: NeighbourMessage = parse(payload)?;
     let (mut address, mut mac) = (None, None);
     for attribute in message.attributes {
@@ -157,11 +185,11 @@ pub(super) fn neighbour(payload: &[u8]) -> Option<NeighbourSlot> {
     let (device, address, state) = (IfIndex(message.header.ifindex), address?, message.header.state);
     let permanent = state == NeighbourState::Permanent;
     let entry = mac.filter(|_| state != NeighbourState::Noarp).map(|mac| Neighbour { device, address, mac, permanent });
-    Some(NeighbourSlot { device, address, entry })
+    Some(NeighbourStatus { device, address, entry })
 }
 
-/// `None` for families other than IPv4 and IPv6.
-fn everything(family: AddressFamily) -> Option<IpNet> {
+/// The prefix that holds every address of the family, or `None` for families other than IPv4 and IPv6.
+fn any_address(family: AddressFamily) -> Option<IpNet> {
     match family {
         AddressFamily::Inet => IpNet::new(Ipv4Addr::UNSPECIFIED.into(), 0).ok(),
         AddressFamily::Inet6 => IpNet::new(Ipv6Addr::UNSPECIFIED.into(), 0).ok(),
@@ -172,7 +200,7 @@ fn everything(family: AddressFamily) -> Option<IpNet> {
 pub(super) fn rule(payload: &[u8]) -> Option<Rule> {
     let RuleMessage { header, attributes, .. } = parse(payload)?;
     let (mut table, mut target, mut mark, mut mask) = (u32::from(header.table), 0, None, None);
-    let mut rule = Rule::new(0, everything(header.family)?, RuleAction::Continue);
+    let mut rule = Rule::new(0, any_address(header.family)?, RuleAction::Continue);
     (rule.has_other_selectors, rule.inverted) = (header.tos != 0, header.flags.contains(RuleFlags::Invert));
     for attribute in attributes {
         match attribute {
@@ -224,7 +252,7 @@ pub(super) fn route(payload: &[u8]) -> Option<Route> {
         RouteType::Prohibit => RouteKind::Reject(Rejection::Prohibit),
         _ => return None,
     };
-    let (table, dst) = (TableId(header.table.into()), everything(header.address_family)?);
+    let (table, dst) = (TableId(header.table.into()), any_address(header.address_family)?);
     let mut route = Route { table, dst, metric: 0, kind, next_hops: Vec::new() };
     let next_hop =
         |device, attributes: &[_]| NextHop { device: IfIndex(device), gateway: attributes.iter().find_map(gateway) };

@@ -8,23 +8,25 @@ use std::{
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
-static SYMBOLS: LazyLock<Symbols> =
-    LazyLock::new(|| File::open(KALLSYMS).map(|file| Symbols::parse(BufReader::new(file))).unwrap_or_default());
+static SYMBOLS: LazyLock<Symbols> = LazyLock::new(|| {
+    let file = File::open(KALLSYMS).inspect_err(|error| log::debug!("cannot read {KALLSYMS}: {error}"));
+    file.map(|file| Symbols::parse(BufReader::new(file))).unwrap_or_default()
+});
 
 #[derive(Default)]
 pub struct Symbols {
-    /// Each function's address and its range in `names`, by address.
+    /// Each function's address and its range in `names`, sorted by address.
     functions: Vec<(u64, u32, u32)>,
     names: String,
 }
 
 impl Symbols {
-    /// Reads them on first use, which takes tens of milliseconds.
+    /// Reads the symbols on first use, which takes tens of milliseconds.
     pub fn get() -> &'static Self {
         &SYMBOLS
     }
 
-    /// False when `kernel.kptr_restrict` zeroes them.
+    /// False when `kernel.kptr_restrict` zeroes the addresses.
     pub fn addresses_are_visible() -> bool {
         let Ok(file) = File::open(KALLSYMS) else { return false };
         let mut lines = BufReader::new(file).lines().map_while(Result::ok);
@@ -54,8 +56,13 @@ impl Symbols {
     pub fn function_at(&self, address: u64) -> Option<&str> {
         let next = self.functions.partition_point(|&(start, ..)| start < address);
         let found = self.functions.get(next.checked_sub(1)?).filter(|(start, ..)| *start != 0)?;
-        // Anything further lies in a module that was loaded since.
+        // An address further than this from any symbol is in a module that was loaded after the symbols were read.
         (address - found.0 < 1 << 17).then(|| self.name(found))
+    }
+
+    /// True if the kernel's symbols could not be read.
+    pub fn is_empty(&self) -> bool {
+        self.functions.is_empty()
     }
 
     pub fn has_function(&self, name: &str) -> bool {
@@ -63,7 +70,7 @@ impl Symbols {
     }
 }
 
-/// The name loses suffixes such as `.cold` and `.constprop.0`, which are the compiler's.
+/// The name loses suffixes such as `.cold` and `.constprop.0`, which the compiler adds.
 fn function(line: &str) -> Option<(u64, &str)> {
     let mut words = line.split_ascii_whitespace();
     let (address, kind, name) = (words.next()?, words.next()?, words.next()?);

@@ -1,53 +1,87 @@
 //! Classic tc filters and qdiscs.
 
+use std::io;
+
+use bytes::Buf;
 use nix::libc;
 use podpath_model::{IfIndex, Queue};
 
-use super::{Routing, netlink::Attributes};
+use super::{Routing, error::cannot_read, netlink::Attributes};
 
-/// `struct tcmsg`: the family, device, handle, parent and info.
+/// The size of `struct tcmsg`, which has five words: the family, device, handle, parent and info.
 const HEADER_LENGTH: usize = 20;
+/// The parents of a clsact qdisc's filters.
+const PARENT_INGRESS: u32 = 0xffff_fff2;
+const PARENT_EGRESS: u32 = 0xffff_fff3;
 
-fn word(bytes: &[u8], index: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*bytes.get(index * 4..)?.first_chunk()?))
+struct TcMessage<'a> {
+    device: IfIndex,
+    handle: u32,
+    kind: String,
+    attributes: Attributes<'a>,
+}
+
+impl<'a> TcMessage<'a> {
+    fn parse(payload: &'a [u8]) -> Option<Self> {
+        let (mut header, attributes) = payload.split_at_checked(HEADER_LENGTH)?;
+        let _family = header.get_u32_ne();
+        let device = IfIndex(header.get_u32_ne());
+        let handle = header.get_u32_ne();
+        let attributes = Attributes(attributes);
+        Some(Self { device, handle, kind: attributes.text(libc::TCA_KIND)?, attributes })
+    }
 }
 
 impl Routing {
-    /// A device's classic tc filters: each program's name, or else the filter's kind.
-    pub fn tc_filters(&self, device: IfIndex, on_ingress: bool) -> Vec<String> {
-        const TCA_BPF_NAME: u16 = 7;
-        let parent: u32 = if on_ingress { 0xffff_fff2 } else { 0xffff_fff3 };
+    /// A device's classic tc filters: each BPF program's name, or else the filter's kind.
+    pub fn tc_filters(&self, device: IfIndex, on_ingress: bool) -> io::Result<Vec<String>> {
+        let parent = if on_ingress { PARENT_INGRESS } else { PARENT_EGRESS };
         let request = [0, device.0, 0, parent, 0].map(u32::to_ne_bytes).concat();
-        let name = |payload: &[u8]| {
-            // Each priority is first announced with no handle.
-            let attributes = Attributes(payload.get(HEADER_LENGTH..).filter(|_| word(payload, 2) != Some(0))?);
-            let kind = attributes.text(libc::TCA_KIND)?;
-            let program = attributes.nested(libc::TCA_OPTIONS).text(TCA_BPF_NAME).filter(|_| kind == "bpf");
-            Some(program.unwrap_or_else(|| format!("a {kind} filter")))
-        };
-        let mut names = self.0.dump(libc::RTM_GETTFILTER, &request, name).unwrap_or_default();
+        let mut names =
+            self.0.dump(libc::RTM_GETTFILTER, &request, filter_name).map_err(cannot_read("the tc filters"))?;
         names.dedup();
-        names
+        Ok(names)
     }
 
-    /// Those that have dropped packets.
-    pub fn queues(&self) -> Vec<Queue> {
-        self.0.dump(libc::RTM_GETQDISC, &[0; HEADER_LENGTH], queue).unwrap_or_default()
+    /// The qdiscs that have dropped packets.
+    pub fn queues(&self) -> io::Result<Vec<Queue>> {
+        self.0.dump(libc::RTM_GETQDISC, &[0; HEADER_LENGTH], queue).map_err(cannot_read("the qdiscs"))
     }
+}
+
+fn filter_name(payload: &[u8]) -> Option<String> {
+    const TCA_BPF_NAME: u16 = 7;
+    // The dump announces each priority with a message that has no handle, before that priority's filters.
+    let TcMessage { kind, attributes, .. } = TcMessage::parse(payload).filter(|message| message.handle != 0)?;
+    let program = attributes.nested(libc::TCA_OPTIONS).text(TCA_BPF_NAME).filter(|_| kind == "bpf");
+    Some(program.unwrap_or_else(|| format!("a {kind} filter")))
 }
 
 fn queue(payload: &[u8]) -> Option<Queue> {
     const TCA_STATS_QUEUE: u16 = 3;
+    /// The offset of `drops` in `struct gnet_stats_queue`.
+    const DROPS: usize = 8;
+    let TcMessage { device, kind, attributes, .. } = TcMessage::parse(payload)?;
+    let drops = attributes.nested(libc::TCA_STATS2).bytes(TCA_STATS_QUEUE)?.get(DROPS..)?.try_get_u32_ne().ok()?;
+    // These two queue nothing. They only count what their filters drop.
+    if drops == 0 || kind == "clsact" || kind == "ingress" {
+        return None;
+    }
+    let description = with_main_setting(&kind, attributes.nested(libc::TCA_OPTIONS)).unwrap_or(kind);
+    Some(Queue { device, description, drops })
+}
+
+/// The qdisc's kind and the setting that makes it drop, as `tc` prints them.
+fn with_main_setting(kind: &str, mut options: Attributes) -> Option<String> {
     const TCA_TBF_PARMS: u16 = 1;
-    let attributes = Attributes(payload.get(HEADER_LENGTH..)?);
-    let drops = word(attributes.nested(libc::TCA_STATS2).bytes(TCA_STATS_QUEUE)?, 2).filter(|&drops| drops > 0)?;
-    let (kind, options) = (attributes.text(libc::TCA_KIND)?, attributes.nested(libc::TCA_OPTIONS));
-    let description = match &*kind {
-        // These only count their filters' drops.
-        "clsact" | "ingress" => return None,
-        "pfifo" | "bfifo" | "pfifo_head_drop" => format!("{kind} limit {}", word(options.0, 0)?),
-        "tbf" => format!("tbf rate {}Kbit", word(options.bytes(TCA_TBF_PARMS)?, 2)? / 125),
-        _ => kind,
-    };
-    Some(Queue { device: IfIndex(word(payload, 1)?), description, drops })
+    /// The offset of `rate.rate`, which is in bytes a second, in `struct tc_tbf_qopt`.
+    const RATE: usize = 8;
+    match kind {
+        "pfifo" | "bfifo" | "pfifo_head_drop" => Some(format!("{kind} limit {}", options.0.try_get_u32_ne().ok()?)),
+        "tbf" => {
+            let bytes_per_second = options.bytes(TCA_TBF_PARMS)?.get(RATE..)?.try_get_u32_ne().ok()?;
+            Some(format!("tbf rate {}Kbit", bytes_per_second / 125))
+        }
+        _ => None,
+    }
 }

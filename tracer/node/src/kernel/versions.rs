@@ -18,21 +18,23 @@ pub fn os_image(host: &Host) -> Option<String> {
     Some(release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?.trim_matches(['"', '\'']).to_owned())
 }
 
-/// Its private library has the version in its name.
+/// systemd's version, from the file name of its private library.
 pub fn systemd(host: &Host) -> Option<String> {
     let own = format!("/usr/lib/{}-linux-gnu/systemd", std::env::consts::ARCH);
     let mut files = ["/usr/lib/systemd", "/usr/lib64/systemd", &own].into_iter().flat_map(|folder| host.list(folder));
     files.find_map(|(name, _)| Some(name.to_str()?.strip_prefix("libsystemd-shared-")?.strip_suffix(".so")?.to_owned()))
 }
 
-/// The plugins of the network that the runtime uses. Nothing else of its configuration is kept.
+/// The CNI plugins that the runtime uses, with their versions. Nothing else of the CNI configuration is kept.
 pub fn cni(host: &Host) -> Option<String> {
     let folder = "/etc/cni/net.d";
     let names = host.list(folder).into_iter().map(|(name, _)| Path::new(folder).join(name));
     let first = names
         .filter(|path| path.extension().is_some_and(|end| end == "conflist" || end == "conf" || end == "json"))
         .min()?;
-    let network: serde_json::Value = serde_json::from_str(&text(host, &first)?).ok()?;
+    let network: serde_json::Value = serde_json::from_str(&text(host, &first)?)
+        .inspect_err(|error| log::debug!("cannot parse {first:?}: {error}"))
+        .ok()?;
     let plugins = network["plugins"].as_array().map_or(std::slice::from_ref(&network), Vec::as_slice);
     let describe =
         |name: &str| plugin_version(host, name).map_or_else(|| name.to_owned(), |version| format!("{name} {version}"));
@@ -46,7 +48,7 @@ fn plugin_version(host: &Host, name: &str) -> Option<String> {
     version_in(&String::from_utf8_lossy(program.section_by_name(".go.buildinfo")?.data().ok()?))
 }
 
-/// Go records the linker's flags, by which most projects set their version, and the main module's own.
+/// Go's build information has the linker flags, by which most projects set their version, and the main module's version.
 fn version_in(build_info: &str) -> Option<String> {
     let from_flags = build_info.split_whitespace().find_map(|word| {
         let (name, value) = word.rsplit_once('=')?;

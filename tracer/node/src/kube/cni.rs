@@ -1,4 +1,4 @@
-//! The results that libcni caches for each pod it has wired. The CNI configuration in the same files is never kept.
+//! The results that libcni caches for each pod's network. The CNI configuration in the same files is never kept.
 
 use std::{
     ffi::OsString,
@@ -15,10 +15,10 @@ use serde::Deserialize;
 use crate::kernel::Host;
 
 pub const RESULTS_FOLDER: &str = "/var/lib/cni/results";
-/// Real ones take a few kilobytes.
+/// A real result is a few kilobytes long.
 const MAX_FILE_LENGTH: u64 = 4 << 20;
 
-/// What is on record about one sandbox of a pod. It may be long gone.
+/// What the node's files say about one sandbox of a pod. The sandbox may no longer exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sandbox {
     pub id: String,
@@ -30,20 +30,21 @@ pub struct Sandbox {
     pub eni: Option<Eni>,
 }
 
-/// The folder's files, newest first. It differs whenever they do.
+/// The time, size and name of each result file, newest first. It changes whenever the results do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ResultsVersion(Vec<(Option<SystemTime>, u64, OsString)>);
 
 impl ResultsVersion {
     pub fn read(host: &Host) -> Self {
         let files = host.list(RESULTS_FOLDER).into_iter();
-        let mut files: Vec<_> = files.map(|(name, about)| (about.modified().ok(), about.len(), name)).collect();
+        let mut files: Vec<_> =
+            files.map(|(name, metadata)| (metadata.modified().ok(), metadata.len(), name)).collect();
         files.sort_by(|a, b| b.cmp(a));
         Self(files)
     }
 }
 
-/// Newest first. A sandbox has a file for each network, loopback included; they are merged.
+/// The sandboxes, newest first. A sandbox has a file for each network, loopback included, and these are merged.
 pub fn sandboxes(host: &Host, version: &ResultsVersion) -> Vec<Sandbox> {
     let mut found: Vec<Sandbox> = Vec::new();
     for (.., name) in &version.0 {
@@ -51,7 +52,7 @@ pub fn sandboxes(host: &Host, version: &ResultsVersion) -> Vec<Sandbox> {
         let file = host.file(&Path::new(RESULTS_FOLDER).join(name));
         let read = file.and_then(|file| file.take(MAX_FILE_LENGTH).read_to_end(&mut text));
         match read.and_then(|_| Ok(parse(&text)?)) {
-            Err(error) => log::debug!("CNI result {}: {error}", name.display()),
+            Err(error) => log::debug!("skipping the CNI result {}: {error}", name.display()),
             Ok(new) => match found.iter_mut().find(|known| known.id == new.id && known.pod == new.pod) {
                 Some(known) => known.merge(new),
                 None => found.push(new),
@@ -129,11 +130,11 @@ fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
     })
 }
 
-/// The AWS CNI adds a made-up interface whose `sandbox` is the ENI's device number. Since v1.20 the pod's interface
-/// also has its route table in place of a MAC, which differs from the usual one on further network cards.
+/// The AWS CNI adds a dummy interface whose `sandbox` is the ENI's device number. Since v1.20 the pod's interface
+/// also has its route table in place of a MAC, which differs from the usual one on instances with several NICs.
 fn eni(interfaces: &[Interface], inside: Option<&Interface>) -> Option<Eni> {
-    let mut made_up = interfaces.iter().filter(|interface| interface.name.starts_with("dummy"));
-    let device_number: u32 = made_up.find_map(|interface| interface.sandbox.parse().ok())?;
+    let mut dummies = interfaces.iter().filter(|interface| interface.name.starts_with("dummy"));
+    let device_number: u32 = dummies.find_map(|interface| interface.sandbox.parse().ok())?;
     let usual = if device_number == 0 { TableId::MAIN } else { TableId(device_number.checked_add(1)?) };
     let stated = inside.and_then(|inside| inside.mac.parse().ok()).filter(|&table| table != 0).map(TableId);
     Some(Eni { device_number, table: stated.unwrap_or(usual) })

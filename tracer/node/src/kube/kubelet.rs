@@ -17,7 +17,7 @@ pub const LOGS_FOLDER: &str = "/var/log/pods";
 /// A pod for each folder named `NAMESPACE_NAME_UID`, newest first.
 pub fn logged_pods(host: &Host) -> Vec<Sandbox> {
     let mut folders = host.list(LOGS_FOLDER);
-    folders.sort_by_key(|(_, about)| std::cmp::Reverse(about.modified().ok()));
+    folders.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
     let pod = |folder: &str| match folder.split('_').collect::<Vec<_>>()[..] {
         [namespace, name, uid] if !uid.is_empty() => Some(Sandbox {
             pod: Some(ObjectName::new(namespace, name)),
@@ -31,7 +31,7 @@ pub fn logged_pods(host: &Host) -> Vec<Sandbox> {
 
 /// The uid of the pod that a container's cgroup belongs to.
 pub(super) fn uid_in(cgroup: &str) -> Option<String> {
-    // CRI-O keeps its monitor in the pod's cgroup and the node's network namespace.
+    // CRI-O's monitor process is in the pod's cgroup, but in the node's network namespace.
     if cgroup.contains("conmon") {
         return None;
     }

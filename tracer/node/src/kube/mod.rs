@@ -8,10 +8,10 @@ mod pods;
 mod resolver;
 mod services;
 
-pub use cgroups::Cgroups;
+pub use cgroups::{CgroupId, Cgroups};
 pub use cni::{RESULTS_FOLDER, ResultsVersion, Sandbox, sandboxes};
 pub use credentials::credentials;
 pub use kubelet::{LOGS_FOLDER, logged_pods, pods_by_namespace, process_of};
-pub use pods::{Neighbouring, identify};
+pub use pods::{Candidate, identify};
 pub use resolver::Resolver;
 pub use services::services;

@@ -10,21 +10,21 @@ use podpath_model::{IfIndex, Link, Netns, NetnsId, NextHop, Pod};
 use super::Sandbox;
 
 /// A namespace that might be a pod.
-pub struct Neighbouring<'a> {
+pub struct Candidate<'a> {
     pub netns: &'a Netns,
-    /// The node's number for it. Those behind a veth have one.
+    /// The nsid by which the node knows it. Every namespace behind a veth has one.
     pub nsid: Option<i32>,
 }
 
 /// `sandboxes` come newest first, each with the namespace that its path opens, if any.
-pub fn identify(node: &Netns, namespaces: &[Neighbouring], sandboxes: &[(Sandbox, Option<NetnsId>)]) -> Vec<Pod> {
+pub fn identify(node: &Netns, namespaces: &[Candidate], sandboxes: &[(Sandbox, Option<NetnsId>)]) -> Vec<Pod> {
     let unlocated = || sandboxes.iter().filter(|(_, netns)| netns.is_none()).map(|(sandbox, _)| sandbox);
     let mut pods = Vec::new();
-    for &Neighbouring { netns, nsid } in namespaces {
+    for &Candidate { netns, nsid } in namespaces {
         let veths: Vec<_> = node.links.iter().filter(|link| nsid.is_some() && peer_nsid(link) == nsid).collect();
         let addresses: Vec<_> = netns.reachable_addresses().collect();
         let mut located = sandboxes.iter().filter(|(_, found)| *found == Some(netns.id)).map(|(sandbox, _)| sandbox);
-        // A dead pod's record can linger after its address has gone to another, so the address comes last.
+        // A deleted pod's record can remain after another pod has got its address, so matching by address comes last.
         let sandbox = located
             .next()
             .or_else(|| unlocated().find(|sandbox| veths.iter().any(|veth| sandbox.host_devices.contains(&veth.name))))
@@ -34,7 +34,7 @@ pub fn identify(node: &Netns, namespaces: &[Neighbouring], sandboxes: &[(Sandbox
                 unlocated().filter(|sandbox| sandbox.host_devices.is_empty() && !veths.is_empty()).find(has_address)
             });
         let is_pod = match sandbox {
-            // One whose veth leads somewhere else belongs to another node.
+            // A sandbox whose veth leads to some other namespace belongs to another node.
             Some(_) => !veths.is_empty() || netns.links.iter().all(|link| peer_nsid(link).is_none()),
             None => veths.iter().any(|veth| default_route_leads_in(node, veth, netns)),
         };
@@ -48,7 +48,7 @@ pub fn identify(node: &Netns, namespaces: &[Neighbouring], sandboxes: &[(Sandbox
             });
         }
     }
-    // Veths that the CNI names, into namespaces that cannot be opened from here.
+    // A pod whose namespace cannot be opened is still known by the veth that its CNI result names.
     for veth in node.links.iter().filter(|link| peer_nsid(link).is_some()) {
         if namespaces.iter().all(|known| known.nsid != peer_nsid(veth))
             && let Some(sandbox) = unlocated().find(|sandbox| sandbox.host_devices.contains(&veth.name))
@@ -111,7 +111,7 @@ mod tests {
     }
 
     fn labels(namespaces: &[(&Netns, Option<i32>)], sandboxes: &[(Sandbox, Option<NetnsId>)]) -> Vec<String> {
-        let namespaces: Vec<_> = namespaces.iter().map(|&(netns, nsid)| Neighbouring { netns, nsid }).collect();
+        let namespaces: Vec<_> = namespaces.iter().map(|&(netns, nsid)| Candidate { netns, nsid }).collect();
         identify(&node(), &namespaces, sandboxes).iter().map(Pod::label).collect()
     }
 
@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn a_dead_pod_does_not_lend_its_name_with_its_address() {
+    fn a_pod_that_reuses_an_address_does_not_get_the_deleted_pods_name() {
         let pod = behind(12, "10.0.1.21/32", Some("169.254.1.1"));
         let dead = (sandbox("old", "eni0"), None);
         assert_eq!(labels(&[(&pod, Some(2))], &[dead.clone(), (sandbox("new", "eni1"), None)]), ["shop/new"]);

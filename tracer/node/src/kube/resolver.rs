@@ -11,7 +11,7 @@ use podpath_model::NetnsId;
 
 use crate::kernel::{Host, Locator};
 
-/// Where runtimes keep a sandbox's copy, before and after its id.
+/// Where runtimes keep a sandbox's `resolv.conf` and `hosts`: the parts of the path before and after the sandbox's id.
 const SANDBOX_FOLDERS: [(&str, &str); 3] = [
     ("/var/lib/containerd/io.containerd.grpc.v1.cri/sandboxes", ""),
     ("/var/lib/rancher/k3s/agent/containerd/io.containerd.grpc.v1.cri/sandboxes", ""),
@@ -28,7 +28,7 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    /// From the runtime's files, which outlast a crashing container; else from a process in the namespace.
+    /// Reads the runtime's files, which outlast a crashing container, or else those of a process in the namespace.
     pub fn of(host: &Host, netns: NetnsId, sandbox_id: Option<&str>) -> Option<Self> {
         let from_runtime = |id| {
             SANDBOX_FOLDERS.iter().find_map(|(before, after)| Self::read(host, &Path::new(before).join(id).join(after)))
@@ -57,7 +57,7 @@ impl Resolver {
         (!servers.is_empty()).then_some(Self { servers, search, dots: config.ndots as usize, hosts })
     }
 
-    /// Its addresses in the hosts file.
+    /// The name's addresses in the hosts file.
     pub fn listed(&self, name: &str) -> Vec<IpAddr> {
         let entry = |line: &str| {
             let mut words = line.split('#').next()?.split_whitespace();
@@ -66,7 +66,7 @@ impl Resolver {
         self.hosts.lines().filter_map(entry).collect()
     }
 
-    /// The whole names to ask for, in order.
+    /// The fully qualified names to query, in order.
     pub fn candidates(&self, name: &str) -> Vec<String> {
         if let Some(whole) = name.strip_suffix('.') {
             return vec![whole.to_owned()];

@@ -1,5 +1,7 @@
 //! Services, as kube-proxy's rules name them: in comments in iptables mode, and in chain names in nftables mode.
 
+use std::io;
+
 use podpath_model::{
     Action, Field, FirewallRule, ObjectName, Protocol, Service, ServiceEntry, SetElement, address_from,
 };
@@ -13,9 +15,9 @@ const EXCERPT: Excerpt = Excerpt {
     sets: &["service-ips", "service-nodeports", "no-endpoint-services", "no-endpoint-nodeports"],
 };
 
-pub fn services(firewall: &Firewall) -> Vec<Service> {
+pub fn services(firewall: Firewall) -> io::Result<Vec<Service>> {
     let mut services = Vec::new();
-    for table in firewall.read(Some(EXCERPT)).tables {
+    for table in firewall.read(Some(EXCERPT))?.tables {
         for chain in table.chains.iter().filter(|chain| EXCERPT.chains.contains(&&*chain.name)) {
             services.extend(chain.rules.iter().filter_map(|rule| from_rule(&chain.name, rule)));
         }
@@ -23,7 +25,7 @@ pub fn services(firewall: &Firewall) -> Vec<Service> {
     }
     services.sort();
     services.dedup();
-    services
+    Ok(services)
 }
 
 /// `NAMESPACE/NAME` or `NAMESPACE/NAME:PORT_NAME`.
@@ -58,6 +60,7 @@ fn from_rule(chain: &str, rule: &FirewallRule) -> Option<Service> {
     })
 }
 
+/// A key has the address, unless it is a node port, and then the protocol and the port, each padded to four bytes.
 fn from_element(element: &SetElement) -> Option<Service> {
     let (address, &[protocol, _, _, _, high, low, _, _]) = element.key.split_last_chunk()?;
     let chain = if let Some(Action::Goto(chain) | Action::Jump(chain)) = &element.verdict { chain } else { "" };

@@ -1,12 +1,13 @@
 //! Joins `capture`, `node` and `kube` into one stream of records from the running node.
 
 mod aim;
-mod cards;
 mod connection;
 mod depth;
 pub mod dns;
-mod inspector;
+mod nic_stats;
 mod origin;
+mod senders;
+mod snapshots;
 mod watch;
 mod watcher;
 
@@ -66,7 +67,7 @@ impl Live {
         let (state, backlog, api) = (watcher.state().clone(), watcher.take_records(), watcher.api.take());
         let cgroups = Cgroups::new(watcher.host.clone());
         let (sender, updates) = mpsc::channel();
-        let requests = watcher.inspector().spawn(sender.clone());
+        let requests = watcher.snapshot_reader().spawn(sender.clone());
         watch::spawn(watcher, sender);
         let mut live =
             Self { capture, interest, depth: Depth::default(), api, cgroups, state, backlog, updates, requests };
@@ -99,7 +100,7 @@ impl Live {
 
     /// The trace is about to end, so the counts of its last second cannot wait their turn.
     pub fn hurry(&mut self) {
-        self.capture.tally_after(SETTLE);
+        self.capture.read_counters_after(SETTLE);
     }
 
     /// Moves the interest in one connection to this one.
@@ -112,7 +113,9 @@ impl Live {
 
     /// The answers come as records.
     pub fn inspect(&self, namespaces: Vec<NetnsId>) {
-        namespaces.into_iter().for_each(|netns| self.requests.send(netns).expect("the inspector outlives its sender"));
+        namespaces
+            .into_iter()
+            .for_each(|netns| self.requests.send(netns).expect("the snapshot reader outlives its sender"));
     }
 
     /// Hands over what has happened since the last call, ending with a tick.
@@ -133,11 +136,12 @@ impl Live {
         if changed {
             self.aim();
         }
-        self.capture.read(&mut self.cgroups, &mut |mut record| {
+        senders::read_with_senders(&mut self.capture, &mut self.cgroups, |mut record| {
             if let Record::Packet(event) = &mut record {
                 self.depth.note(event);
                 // podpath connects on another's behalf, so its own pod is not the sender.
-                if matches!(&self.interest, Interest::Connection(own) if own.ports.contains(&event.packet.tuple.src.port)) {
+                if matches!(&self.interest, Interest::Connection(own) if own.ports.contains(&event.packet.tuple.src.port))
+                {
                     Arc::make_mut(event).sender = None;
                 }
             }
@@ -157,6 +161,6 @@ impl Live {
         }
         let none = BTreeSet::new();
         let pod_addresses = selection.addresses.as_ref().filter(|_| of_pods).unwrap_or(&none);
-        self.capture.aim(&self.state, &selection, aim::devices(&self.state, pod_addresses));
+        self.capture.configure(&self.state, &selection, aim::devices(&self.state, pod_addresses));
     }
 }

@@ -12,71 +12,75 @@ use podpath_cluster::api::ApiFeed;
 use podpath_model::{Netns, NetnsId, NodeState, Record};
 
 use super::{
-    cards::NicStats,
-    inspector::{Directory, Inspector},
+    nic_stats::NicStats,
+    snapshots::{PodLocators, SnapshotReader},
 };
 use crate::{
-    kernel::{Authors, Change, Changes, Firewall, Host, Locator, NetnsHandle, Revision, Routing},
+    kernel::{Change, Changes, Firewall, Host, Locator, NetnsHandle, PortOwners, Revision, Routing},
     kube,
-    kube::{Neighbouring, ResultsVersion, Sandbox},
+    kube::{Candidate, ResultsVersion, Sandbox},
 };
 
-/// A new pod's namespace may come within reach only when its first process starts.
-const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
+/// How long to look for a new pod's namespace. It may become visible only when the pod's first process starts.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 const SEARCH_INTERVAL: Duration = Duration::from_millis(200);
-/// In a storm of changes, only this many get their author.
-const MAX_EDITS: usize = 100;
+/// In a storm of changes, the process that made each is looked up for only this many.
+const MAX_CHANGED_BY: usize = 100;
 
 /// A namespace other than the node's: a pod, or whatever lies behind an uplink.
-struct Known {
+struct OtherNetns {
     locator: Locator,
     nsid: Option<i32>,
-    /// `None` when it has to be read again.
+    /// The last state that was read, which stays until a later read succeeds.
     netns: Option<Arc<Netns>>,
+    is_stale: bool,
 }
 
 pub struct NodeWatcher {
     pub host: Arc<Host>,
     pub api: Option<ApiFeed>,
-    directory: Directory,
+    pod_locators: PodLocators,
     routing: Routing,
     changes: Changes,
-    authors: Authors,
-    /// Who made the changes that the next refresh will find.
-    edits: Vec<Record>,
-    cards: NicStats,
+    port_owners: PortOwners,
+    /// The processes that made the changes which the next refresh will find.
+    changed_by: Vec<Record>,
+    nic_stats: NicStats,
     state: NodeState,
     records: Vec<Record>,
     node_is_stale: bool,
     results: ResultsVersion,
-    /// Each with the namespace that it is known to have.
+    /// Each with its namespace, if that could be opened.
     sandboxes: Vec<(Sandbox, Option<NetnsId>)>,
-    /// Namespaces that the user named, which count as pods whatever else is on record.
+    /// Namespaces that the user named, which count as pods whatever the node's files say.
     adopted: Vec<(Sandbox, Locator)>,
-    known: BTreeMap<NetnsId, Known>,
+    known: BTreeMap<NetnsId, OtherNetns>,
     /// Pods without a CNI result, as their cgroups and log folders name them.
     by_cgroup: Vec<(Sandbox, NetnsId)>,
+    /// The namespaces of the pods that have no name yet.
     unnamed: Vec<NetnsId>,
-    /// When the veths or the records last changed, and when namespaces were last looked for.
-    rewired: Instant,
+    /// When the node's links or the CNI results last changed.
+    links_changed: Instant,
+    /// When namespaces were last looked for. `None` asks for a search at the next refresh.
     searched: Option<Instant>,
-    firewall: Option<Revision>,
+    /// The revision of the rules that the Services were read from.
+    services_revision: Option<Revision>,
 }
 
 impl NodeWatcher {
-    /// The node is the calling thread's namespace.
-    pub fn take(host: Host, name: String) -> io::Result<Self> {
+    /// Reads the node, which is the calling thread's namespace.
+    pub fn start(host: Host, name: String) -> io::Result<Self> {
         let netns = Locator::own().open(&host)?.id;
         let mut watcher = Self {
             host: Arc::new(host),
             api: None,
-            directory: Directory::default(),
+            pod_locators: PodLocators::default(),
             routing: Routing::open()?,
-            // Before the first read, so that nothing falls in between.
+            // Listening starts before the first read, so that no change is missed.
             changes: Changes::listen()?,
-            authors: Authors::default(),
-            edits: Vec::new(),
-            cards: NicStats::default(),
+            port_owners: PortOwners::default(),
+            changed_by: Vec::new(),
+            nic_stats: NicStats::default(),
             state: NodeState::default(),
             records: Vec::new(),
             node_is_stale: true,
@@ -86,9 +90,9 @@ impl NodeWatcher {
             known: BTreeMap::new(),
             by_cgroup: Vec::new(),
             unnamed: Vec::new(),
-            rewired: Instant::now(),
+            links_changed: Instant::now(),
             searched: None,
-            firewall: None,
+            services_revision: None,
         };
         watcher.publish(Record::Node { name, netns });
         watcher.refresh()?;
@@ -101,8 +105,8 @@ impl NodeWatcher {
 
     /// Waits for the API's first answers, for a name that the node does not know.
     pub fn await_api(&mut self) {
-        const PATIENCE: Duration = Duration::from_secs(3);
-        self.api.as_mut().and_then(|api| api.take(PATIENCE)).into_iter().for_each(|record| self.publish(record));
+        const API_TIMEOUT: Duration = Duration::from_secs(3);
+        self.api.as_mut().and_then(|api| api.take(API_TIMEOUT)).into_iter().for_each(|record| self.publish(record));
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
@@ -114,20 +118,21 @@ impl NodeWatcher {
     }
 
     pub fn open(&self, id: NetnsId) -> Option<NetnsHandle> {
-        self.known.get(&id)?.locator.open(&self.host).ok().filter(|handle| handle.id == id)
+        self.known.get(&id)?.locator.reopen(&self.host, id).ok()
     }
 
-    pub fn inspector(&self) -> Inspector {
-        Inspector::new(self.host.clone(), self.directory.clone(), self.state.node.id)
+    pub fn snapshot_reader(&self) -> SnapshotReader {
+        SnapshotReader::new(self.host.clone(), self.pod_locators.clone(), self.state.node.id)
     }
 
     /// The state, with a snapshot of the node.
-    pub fn inspected_state(&self) -> NodeState {
+    pub fn state_with_snapshot(&self) -> NodeState {
         let mut state = self.state.clone();
-        state.apply(&Record::Snapshot(self.inspector().inspect(state.node.id).into()));
+        state.apply(&Record::Snapshot(self.snapshot_reader().read(state.node.id).into()));
         state
     }
 
+    /// Treats a namespace as a pod from now on.
     pub fn adopt(&mut self, sandbox: Sandbox, locator: Locator) -> io::Result<()> {
         self.adopted.push((sandbox, locator));
         self.searched = None;
@@ -136,12 +141,12 @@ impl NodeWatcher {
 
     /// Waits for the kernel to announce changes, and notes what they make stale.
     pub fn await_changes(&mut self, timeout: Duration) {
-        // A namespace can have a number for itself.
-        let own_nsid = LazyCell::new(|| self.routing.nsid_of(&Locator::own().open(&self.host).ok()?));
+        // A namespace can have an nsid for itself, and its own notifications then carry that.
+        let own_nsid = LazyCell::new(|| self.routing.nsid_of(&Locator::own().open(&self.host).ok()?).ok()?);
         for change in self.changes.wait(timeout) {
             let (Change::Neighbour { nsid, .. } | Change::Other { nsid, .. }) = change else {
                 self.node_is_stale = true;
-                self.known.values_mut().for_each(|known| known.netns = None);
+                self.known.values_mut().for_each(|known| known.is_stale = true);
                 continue;
             };
             let known = self.known.iter_mut().find(|(_, known)| nsid.is_some() && known.nsid == nsid);
@@ -160,43 +165,44 @@ impl NodeWatcher {
                 }
             }
             match known {
-                Some((_, known)) => known.netns = None,
+                Some((_, known)) => known.is_stale = true,
                 None => self.node_is_stale = true,
             }
             if let Change::Other { edit: Some((entry, port)), .. } = change
                 && id == self.state.node.id
-                && self.edits.len() < MAX_EDITS
-                && let Some(process) = self.authors.name(&self.host, port)
+                && self.changed_by.len() < MAX_CHANGED_BY
+                && let Some(process) = self.port_owners.describe(&self.host, port)
             {
-                self.edits.push(Record::ChangedBy { entry, process });
+                self.changed_by.push(Record::ChangedBy { entry, process });
             }
         }
     }
 
+    /// Reads what is stale. Whatever cannot be read keeps its last value, and is tried again at the next call.
     pub fn refresh(&mut self) -> io::Result<()> {
         let mut changed = false;
         if self.node_is_stale {
             let node = self.routing.read(self.state.node.id)?;
             self.node_is_stale = false;
             if node.links != self.state.node.links {
-                (self.rewired, self.searched) = (Instant::now(), None);
+                (self.links_changed, self.searched) = (Instant::now(), None);
             }
             changed = node != *self.state.node;
             if changed {
                 self.publish(Record::Netns(Arc::new(node)));
             }
         }
-        let rises = self.cards.rises(&self.state.node).into_iter().map(Record::EnaAllowanceRise);
-        std::mem::take(&mut self.edits).into_iter().chain(rises).for_each(|record| self.publish(record));
+        let rises = self.nic_stats.rises(&self.state.node).into_iter().map(Record::EnaAllowanceRise);
+        std::mem::take(&mut self.changed_by).into_iter().chain(rises).for_each(|record| self.publish(record));
         let results = ResultsVersion::read(&self.host);
         if results != self.results {
             self.sandboxes = kube::sandboxes(&self.host, &results).into_iter().map(|sandbox| (sandbox, None)).collect();
-            (self.results, self.rewired, self.searched) = (results, Instant::now(), None);
+            (self.results, self.links_changed, self.searched) = (results, Instant::now(), None);
         }
         let is_due = |last: Instant| {
             last.elapsed() > SEARCH_INTERVAL
-                && self.rewired.elapsed() < SEARCH_PATIENCE
-                && !(self.unreached().is_empty() && self.unnamed.is_empty())
+                && self.links_changed.elapsed() < SEARCH_TIMEOUT
+                && !(self.unfound().is_empty() && self.unnamed.is_empty())
         };
         if self.searched.is_none_or(is_due) {
             self.find_namespaces();
@@ -206,16 +212,20 @@ impl NodeWatcher {
             self.publish_pods();
             self.name_by_cgroups();
         }
-        self.refresh_services();
+        // The Services only add names, so podpath goes on without them. A snapshot of the node shows the same error.
+        if let Err(error) = self.refresh_services() {
+            log::debug!("cannot update the Services: {error}");
+        }
         Ok(())
     }
 
-    /// The numbers of the namespaces behind the node's veths.
+    /// The nsids of the namespaces behind the node's veths.
     fn behind_veths(&self) -> BTreeSet<i32> {
         self.state.node.links.iter().filter_map(|link| link.peer?.nsid).collect()
     }
 
-    fn unreached(&self) -> BTreeSet<i32> {
+    /// The nsids of the namespaces behind veths that have not been found yet.
+    fn unfound(&self) -> BTreeSet<i32> {
         &self.behind_veths() - &self.known.values().filter_map(|known| known.nsid).collect()
     }
 
@@ -224,72 +234,87 @@ impl NodeWatcher {
         let mut sandboxes = std::mem::take(&mut self.sandboxes);
         for (sandbox, netns) in &mut sandboxes {
             let mut locators = sandbox.netns.iter().flat_map(|path| Locator::named(path));
-            *netns = locators.find_map(|locator| self.consider(locator));
+            *netns = locators.find_map(|locator| self.add_namespace(locator));
         }
         self.sandboxes = sandboxes;
         for (_, locator) in self.adopted.clone() {
-            self.consider(locator);
+            self.add_namespace(locator);
         }
-        let mut unreached = self.unreached();
+        let mut unfound = self.unfound();
         let earlier: Vec<_> = before.values().map(|known| known.locator.clone()).collect();
-        // Listed only if the earlier ones do not do.
+        // Listing every namespace is slow, so it happens only if the earlier locators leave one unfound.
         let all = std::iter::once(()).flat_map(|()| Locator::all(&self.host).collect::<Vec<_>>());
         let mut found = Vec::new();
         let mut candidates = earlier.into_iter().chain(all);
-        while !unreached.is_empty()
+        while !unfound.is_empty()
             && let Some(locator) = candidates.next()
         {
             found.extend(
-                self.examine(locator).filter(|(_, known)| known.nsid.is_some_and(|nsid| unreached.remove(&nsid))),
+                self.open_other(locator).filter(|(_, known)| known.nsid.is_some_and(|nsid| unfound.remove(&nsid))),
             );
         }
         drop(candidates);
         self.known.extend(found);
         for (id, known) in &mut self.known {
-            known.netns = before
-                .remove(id)
-                .filter(|old| old.nsid == known.nsid && old.locator == known.locator)
-                .and_then(|old| old.netns);
+            if let Some(old) = before.remove(id).filter(|old| old.nsid == known.nsid && old.locator == known.locator) {
+                *known = old;
+            }
         }
         self.searched = Some(Instant::now());
     }
 
-    fn examine(&self, locator: Locator) -> Option<(NetnsId, Known)> {
+    fn open_other(&self, locator: Locator) -> Option<(NetnsId, OtherNetns)> {
         let handle = locator.open(&self.host).ok()?;
-        Some((handle.id, Known { locator, nsid: self.routing.nsid_of(&handle), netns: None }))
+        let nsid = self.routing.nsid_of(&handle).inspect_err(|error| log::debug!("{locator:?}: {error}")).ok()?;
+        Some((handle.id, OtherNetns { locator, nsid, netns: None, is_stale: true }))
     }
 
-    /// Keeps the namespace, unless it is the node's.
-    fn consider(&mut self, locator: Locator) -> Option<NetnsId> {
-        let (id, known) = self.examine(locator)?;
+    /// Adds the namespace to those known, unless it is the node's.
+    fn add_namespace(&mut self, locator: Locator) -> Option<NetnsId> {
+        let (id, known) = self.open_other(locator)?;
         if id != self.state.node.id {
             self.known.insert(id, known);
         }
         Some(id)
     }
 
-    /// Returns whether any was stale.
+    /// Reads the namespaces that are stale, and forgets those that are gone. Returns whether it did either.
     fn read_namespaces(&mut self) -> bool {
-        let stale: Vec<_> = self.known.iter().filter(|(_, known)| known.netns.is_none()).map(|(id, _)| *id).collect();
-        for &id in &stale {
-            match self.open(id).and_then(|handle| handle.enter(Routing::open).and_then(|routing| routing.read(id)).ok())
-            {
-                Some(netns) => self.known.entry(id).and_modify(|known| known.netns = Some(Arc::new(netns))),
-                None => {
-                    self.known.remove(&id);
-                    self.rewired = Instant::now();
-                    continue;
+        let mut changed = false;
+        self.known.retain(|&id, known| {
+            if !known.is_stale {
+                return true;
+            }
+            let handle = known.locator.reopen(&self.host, id);
+            let is_open = handle.is_ok();
+            match handle.and_then(|handle| handle.enter(Routing::open)?.read(id)) {
+                Ok(netns) => {
+                    known.netns = Some(Arc::new(netns));
+                    known.is_stale = false;
+                    changed = true;
+                    true
                 }
-            };
-        }
-        !stale.is_empty()
+                Err(error) if is_open && known.netns.is_some() => {
+                    log::debug!("namespace {} keeps its last state: {error}", id.0);
+                    true
+                }
+                Err(error) => {
+                    // If its veth is still there, the namespace is looked for again.
+                    log::debug!("lost namespace {}: {error}", id.0);
+                    self.links_changed = Instant::now();
+                    changed = true;
+                    false
+                }
+            }
+        });
+        changed
     }
 
     fn name_by_cgroups(&mut self) {
         let unnamed: Vec<_> =
             self.state.pods.iter().filter(|pod| pod.name.is_none()).filter_map(|pod| pod.netns).collect();
-        // A sandbox's first process may come a little after its network.
-        if !unnamed.is_empty() && (unnamed != self.unnamed || self.rewired.elapsed() < SEARCH_PATIENCE) {
+        // A sandbox's first process may start a little after its network is set up.
+        if !unnamed.is_empty() && (unnamed != self.unnamed || self.links_changed.elapsed() < SEARCH_TIMEOUT) {
             self.by_cgroup.extend(kube::pods_by_namespace(&self.host, &unnamed));
             self.publish_pods();
         }
@@ -301,7 +326,7 @@ impl NodeWatcher {
         let namespaces: Vec<_> = self
             .known
             .values()
-            .filter_map(|known| Some(Neighbouring { netns: known.netns.as_ref()?, nsid: known.nsid }))
+            .filter_map(|known| Some(Candidate { netns: known.netns.as_ref()?, nsid: known.nsid }))
             .collect();
         let adopted = self
             .adopted
@@ -313,7 +338,7 @@ impl NodeWatcher {
 
         let current: BTreeMap<_, _> =
             pods.iter().filter_map(|pod| Some((pod.netns?, self.known[&pod.netns?].netns.clone()?))).collect();
-        *self.directory.lock().expect("no holder panics") =
+        *self.pod_locators.lock().expect("no holder panics") =
             current.keys().map(|id| (*id, self.known[id].locator.clone())).collect();
         for gone in self.state.pod_namespaces().filter(|id| !current.contains_key(id)).collect::<Vec<_>>() {
             self.publish(Record::NetnsGone(gone));
@@ -328,16 +353,18 @@ impl NodeWatcher {
         }
     }
 
-    fn refresh_services(&mut self) {
-        let firewall = Firewall::open();
-        let revision = Some(firewall.revision());
-        if revision != self.firewall {
-            self.firewall = revision;
-            let services = kube::services(&firewall);
-            if *self.state.services != services {
-                self.publish(Record::Services(services.into()));
-            }
+    fn refresh_services(&mut self) -> io::Result<()> {
+        let firewall = Firewall::open()?;
+        let revision = Some(firewall.revision().clone());
+        if revision == self.services_revision {
+            return Ok(());
         }
+        let services = kube::services(firewall)?;
+        self.services_revision = revision;
+        if *self.state.services != services {
+            self.publish(Record::Services(services.into()));
+        }
+        Ok(())
     }
 
     fn publish(&mut self, record: Record) {

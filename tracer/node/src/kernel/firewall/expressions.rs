@@ -1,15 +1,13 @@
 //! Turns an nftables rule, which is a small program over registers, back into conditions and actions.
-//!
-//! The attribute numbers are those of `linux/netfilter/nf_tables.h`.
 
+use bytes::Buf;
 use nix::libc;
 use podpath_model::{Action, Condition, Field, FirewallRule, address_from};
 
-use super::extensions;
+use super::{attributes::*, extensions};
 use crate::kernel::netlink::Attributes;
 
-const DATA_VALUE: u16 = 1;
-const DATA_VERDICT: u16 = 2;
+const VERDICT_REGISTER: u32 = libc::NFT_REG_VERDICT as u32;
 
 /// What the expressions since the last comparison have loaded.
 #[derive(Default)]
@@ -17,7 +15,7 @@ struct Registers {
     fields: Vec<Field>,
     /// The mask and the exclusive-or applied to the last field.
     bitwise: Option<(Vec<u8>, Vec<u8>)>,
-    /// By register.
+    /// Each constant, with the register that holds it.
     constants: Vec<(u32, Vec<u8>)>,
 }
 
@@ -26,7 +24,16 @@ impl Registers {
         self.constants.iter().rfind(|(held_in, _)| Some(*held_in) == register).map(|(_, value)| &value[..])
     }
 
-    /// What a store to `mark` keeps of it and flips.
+    /// The value of a range whose ends are in these two registers, if it is a single value.
+    fn single_value(&self, first: Option<u32>, last: Option<u32>) -> Option<&[u8]> {
+        self.constant(first).filter(|_| first == last)
+    }
+
+    fn single_port(&self, first: Option<u32>, last: Option<u32>) -> Option<u16> {
+        self.single_value(first, last)?.try_get_u16().ok()
+    }
+
+    /// For a store to `mark`: the bits of it that are kept, and those that are then flipped.
     fn change_of(&self, mark: &Field) -> Option<(u32, u32)> {
         let word = |bytes: &[u8]| Some(u32::from_ne_bytes(bytes.try_into().ok()?));
         match (&self.constants[..], &self.fields[..], &self.bitwise) {
@@ -41,8 +48,8 @@ pub fn decompile(expressions: Attributes, rule: &mut FirewallRule) {
     let mut registers = Registers::default();
     for (_, expression) in expressions.iter() {
         let expression = Attributes(expression);
-        let name = expression.text(1).unwrap_or_default();
-        if take(&name, expression.nested(2), &mut registers, rule).is_none() {
+        let name = expression.text(NFTA_EXPR_NAME).unwrap_or_default();
+        if apply(&name, expression.nested(NFTA_EXPR_DATA), &mut registers, rule).is_none() {
             rule.conditions.push(Condition::Unknown(name));
         }
     }
@@ -50,58 +57,52 @@ pub fn decompile(expressions: Attributes, rule: &mut FirewallRule) {
 
 /// A verdict, from the attribute that holds it.
 pub fn verdict(data: Attributes) -> Option<Action> {
-    let verdict = data.nested(DATA_VERDICT);
-    match verdict.number(1)? as i32 {
+    let verdict = data.nested(NFTA_DATA_VERDICT);
+    match verdict.number(NFTA_VERDICT_CODE)? as i32 {
         libc::NF_DROP => Some(Action::Drop),
         libc::NF_ACCEPT => Some(Action::Accept),
         libc::NFT_RETURN => Some(Action::Return),
-        libc::NFT_JUMP => verdict.text(2).map(Action::Jump),
-        libc::NFT_GOTO => verdict.text(2).map(Action::Goto),
+        libc::NFT_JUMP => verdict.text(NFTA_VERDICT_CHAIN).map(Action::Jump),
+        libc::NFT_GOTO => verdict.text(NFTA_VERDICT_CHAIN).map(Action::Goto),
         _ => None,
     }
 }
 
-/// `None` if the expression is not understood.
-fn take(name: &str, data: Attributes, registers: &mut Registers, rule: &mut FirewallRule) -> Option<()> {
-    let value = |kind| data.nested(kind).bytes(DATA_VALUE);
-    // An expression that loads has its destination register first. One that stores has none.
-    let loads = data.number(1).is_some();
+/// Adds one expression's effect to the registers or the rule. Returns `None` if the expression is not understood.
+fn apply(name: &str, data: Attributes, registers: &mut Registers, rule: &mut FirewallRule) -> Option<()> {
     match name {
-        "payload" | "meta" | "ct" | "fib" | "numgen" | "hash" | "rt" | "exthdr" | "socket" if loads => {
+        _ if is_load(name, data) => {
             registers.fields.push(field(name, data).unwrap_or_else(|| Field::Other(name.to_owned())));
         }
-        "meta" if data.number(2) == Some(libc::NFT_META_MARK as u32) => {
+        "meta" if data.number(NFTA_META_KEY) == Some(libc::NFT_META_MARK as u32) => {
             let loaded = std::mem::take(registers);
             let restore = loaded.fields.contains(&Field::ConnectionMark).then_some(Action::RestoreMark);
             let set = loaded.change_of(&Field::Mark).map(|(keep, flip)| Action::SetMark { keep, flip });
             rule.actions.extend(set.or(restore));
         }
-        "ct" if data.number(2) == Some(libc::NFT_CT_MARK as u32) => {
+        "ct" if data.number(NFTA_CT_KEY) == Some(libc::NFT_CT_MARK as u32) => {
             let change = std::mem::take(registers).change_of(&Field::ConnectionMark);
             rule.actions.extend(change.map(|(keep, flip)| Action::SetConnectionMark { keep, flip }));
         }
-        "nat" if data.number(1) == Some(libc::NFT_NAT_DNAT as u32) => {
-            // A range has its ends in two registers.
-            let only =
-                |from, to| registers.constant(data.number(from)).filter(|_| data.number(from) == data.number(to));
-            let port = only(5, 6).and_then(<[u8]>::first_chunk).copied().map(u16::from_be_bytes);
-            rule.actions.push(Action::Dnat { address: only(3, 4).and_then(address_from), port });
+        "nat" if data.number(NFTA_NAT_TYPE) == Some(libc::NFT_NAT_DNAT as u32) => {
+            let address =
+                registers.single_value(data.number(NFTA_NAT_REG_ADDR_MIN), data.number(NFTA_NAT_REG_ADDR_MAX));
+            let port = registers.single_port(data.number(NFTA_NAT_REG_PROTO_MIN), data.number(NFTA_NAT_REG_PROTO_MAX));
+            rule.actions.push(Action::Dnat { address: address.and_then(address_from), port });
         }
-        "bitwise" => match value(4).zip(value(5)) {
-            Some((mask, flip)) => registers.bitwise = Some((mask.to_vec(), flip.to_vec())),
+        "redir" => {
+            let port =
+                registers.single_port(data.number(NFTA_REDIR_REG_PROTO_MIN), data.number(NFTA_REDIR_REG_PROTO_MAX));
+            rule.actions.push(Action::Redirect { port });
+        }
+        "bitwise" => match value(data, NFTA_BITWISE_MASK).zip(value(data, NFTA_BITWISE_XOR)) {
+            Some(mask_and_flip) => registers.bitwise = Some(mask_and_flip),
             None => registers.fields.push(Field::Other(name.to_owned())),
         },
         "byteorder" => registers.fields.push(Field::Other(name.to_owned())),
         "cmp" | "range" => {
             let Registers { mut fields, bitwise, .. } = std::mem::take(registers);
-            let (operation, operand) = (data.number(2)? as i32, value(3)?.to_vec());
-            let (lowest, highest) = (vec![0; operand.len()], vec![0xff; operand.len()]);
-            let (range, negated) = match operation {
-                _ if name == "range" => ((operand, value(4)?.to_vec()), operation != 0),
-                libc::NFT_CMP_EQ | libc::NFT_CMP_NEQ => ((operand.clone(), operand), operation == libc::NFT_CMP_NEQ),
-                libc::NFT_CMP_LTE | libc::NFT_CMP_GT => ((lowest, operand), operation == libc::NFT_CMP_GT),
-                _ => ((operand, highest), operation == libc::NFT_CMP_LT),
-            };
+            let (range, negated) = if name == "cmp" { cmp_bounds(data)? } else { range_bounds(data)? };
             let mask = match bitwise {
                 Some((_, flip)) if flip.iter().any(|&byte| byte != 0) => return None,
                 bitwise => bitwise.map(|(mask, _)| mask),
@@ -110,27 +111,26 @@ fn take(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fire
         }
         "lookup" => {
             let Registers { fields, bitwise: None, .. } = std::mem::take(registers) else { return None };
-            let set = data.text(1)?;
-            match data.number(3) {
-                Some(0) => rule.actions.push(Action::VerdictMap { fields, set }),
-                _ => rule.conditions.push(Condition::InSet {
-                    fields,
-                    set,
-                    negated: data.number(5).unwrap_or(0) & 1 != 0,
-                }),
+            let set = data.text(NFTA_LOOKUP_SET)?;
+            if data.number(NFTA_LOOKUP_DREG) == Some(VERDICT_REGISTER) {
+                rule.actions.push(Action::VerdictMap { fields, set });
+            } else {
+                let negated = data.number(NFTA_LOOKUP_FLAGS).unwrap_or(0) & libc::NFT_LOOKUP_F_INV as u32 != 0;
+                rule.conditions.push(Condition::InSet { fields, set, negated });
             }
         }
-        "immediate" if data.number(1) == Some(0) => rule.actions.extend(verdict(data.nested(2))),
-        "immediate" => registers.constants.push((data.number(1)?, value(2)?.to_vec())),
+        "immediate" => match data.number(NFTA_IMMEDIATE_DREG)? {
+            VERDICT_REGISTER => rule.actions.extend(verdict(data.nested(NFTA_IMMEDIATE_DATA))),
+            register => registers.constants.push((register, value(data, NFTA_IMMEDIATE_DATA)?)),
+        },
         "reject" => rule.actions.push(Action::Reject),
-        "redir" => {
-            let port = registers.constant(data.number(1)).filter(|_| data.number(1) == data.number(2));
-            let port = port.and_then(<[u8]>::first_chunk).copied().map(u16::from_be_bytes);
-            rule.actions.push(Action::Redirect { port });
-        }
         "nat" | "masq" | "queue" => rule.actions.push(Action::Final(name.to_owned())),
-        "match" => extensions::add_match(rule, &data.text(1)?, data.bytes(3)?),
-        "target" => rule.actions.extend(extensions::target(&data.text(1)?, data.number(2)? as u8, data.bytes(3)?)),
+        "match" => extensions::add_match(rule, &data.text(NFTA_MATCH_NAME)?, data.bytes(NFTA_MATCH_INFO)?),
+        "target" => {
+            let revision = data.number(NFTA_TARGET_REV)? as u8;
+            let action = extensions::target(&data.text(NFTA_TARGET_NAME)?, revision, data.bytes(NFTA_TARGET_INFO)?);
+            rule.actions.extend(action);
+        }
         "counter" | "log" | "notrack" | "objref" | "dynset" | "meta" | "ct" | "payload" => {
             *registers = Registers::default()
         }
@@ -139,26 +139,76 @@ fn take(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fire
     Some(())
 }
 
+/// Whether the expression loads something into a register. Those that can also store have no destination when they do.
+fn is_load(name: &str, data: Attributes) -> bool {
+    let destination = match name {
+        "payload" => NFTA_PAYLOAD_DREG,
+        "meta" => NFTA_META_DREG,
+        "ct" => NFTA_CT_DREG,
+        "exthdr" => NFTA_EXTHDR_DREG,
+        _ => return matches!(name, "fib" | "numgen" | "hash" | "rt" | "socket"),
+    };
+    data.number(destination).is_some()
+}
+
+fn value(data: Attributes, kind: u16) -> Option<Vec<u8>> {
+    data.nested(kind).bytes(NFTA_DATA_VALUE).map(<[u8]>::to_vec)
+}
+
+/// The first and last value of an inclusive range.
+type Bounds = (Vec<u8>, Vec<u8>);
+
+/// A comparison as a range, and whether the value must lie outside it.
+fn cmp_bounds(data: Attributes) -> Option<(Bounds, bool)> {
+    let operation = data.number(NFTA_CMP_OP)? as i32;
+    let operand = value(data, NFTA_CMP_DATA)?;
+    let length = operand.len();
+    Some(match operation {
+        libc::NFT_CMP_EQ | libc::NFT_CMP_NEQ => ((operand.clone(), operand), operation == libc::NFT_CMP_NEQ),
+        libc::NFT_CMP_LTE | libc::NFT_CMP_GT => ((vec![0; length], operand), operation == libc::NFT_CMP_GT),
+        _ => ((operand, vec![0xff; length]), operation == libc::NFT_CMP_LT),
+    })
+}
+
+fn range_bounds(data: Attributes) -> Option<(Bounds, bool)> {
+    let bounds = (value(data, NFTA_RANGE_FROM_DATA)?, value(data, NFTA_RANGE_TO_DATA)?);
+    Some((bounds, data.number(NFTA_RANGE_OP)? as i32 != libc::NFT_RANGE_EQ))
+}
+
 fn field(name: &str, data: Attributes) -> Option<Field> {
-    const FIB_ADDRESS_TYPE: u32 = 3;
-    Some(match (name, data.number(2)? as i32) {
-        ("payload", base) => match (base, data.number(3)? as usize, data.number(4)? as usize) {
-            (libc::NFT_PAYLOAD_NETWORK_HEADER, offset, length) => Field::Network { offset, length },
-            (libc::NFT_PAYLOAD_TRANSPORT_HEADER, offset, length) => Field::Transport { offset, length },
+    const NFT_FIB_RESULT_ADDRTYPE: u32 = 3;
+    const NFTA_FIB_F_SADDR: u32 = 1;
+    const NFTA_FIB_F_DADDR: u32 = 2;
+    Some(match name {
+        "payload" => {
+            let offset = data.number(NFTA_PAYLOAD_OFFSET)? as usize;
+            let length = data.number(NFTA_PAYLOAD_LEN)? as usize;
+            match data.number(NFTA_PAYLOAD_BASE)? as i32 {
+                libc::NFT_PAYLOAD_NETWORK_HEADER => Field::Network { offset, length },
+                libc::NFT_PAYLOAD_TRANSPORT_HEADER => Field::Transport { offset, length },
+                _ => return None,
+            }
+        }
+        "meta" => match data.number(NFTA_META_KEY)? as i32 {
+            libc::NFT_META_L4PROTO => Field::Protocol,
+            libc::NFT_META_NFPROTO => Field::Family,
+            libc::NFT_META_MARK => Field::Mark,
+            libc::NFT_META_IIFNAME => Field::InName,
+            libc::NFT_META_OIFNAME => Field::OutName,
+            libc::NFT_META_IIF => Field::InIndex,
+            libc::NFT_META_OIF => Field::OutIndex,
             _ => return None,
         },
-        ("meta", libc::NFT_META_L4PROTO) => Field::Protocol,
-        ("meta", libc::NFT_META_NFPROTO) => Field::Family,
-        ("meta", libc::NFT_META_MARK) => Field::Mark,
-        ("meta", libc::NFT_META_IIFNAME) => Field::InName,
-        ("meta", libc::NFT_META_OIFNAME) => Field::OutName,
-        ("meta", libc::NFT_META_IIF) => Field::InIndex,
-        ("meta", libc::NFT_META_OIF) => Field::OutIndex,
-        ("ct", libc::NFT_CT_STATE) => Field::ConnectionState,
-        ("ct", libc::NFT_CT_MARK) => Field::ConnectionMark,
-        ("fib", result) if result as u32 == FIB_ADDRESS_TYPE => {
-            Field::AddressType { of_source: data.number(3).filter(|flags| matches!(flags, 1 | 2))? == 1 }
-        }
+        "ct" => match data.number(NFTA_CT_KEY)? as i32 {
+            libc::NFT_CT_STATE => Field::ConnectionState,
+            libc::NFT_CT_MARK => Field::ConnectionMark,
+            _ => return None,
+        },
+        "fib" if data.number(NFTA_FIB_RESULT)? == NFT_FIB_RESULT_ADDRTYPE => match data.number(NFTA_FIB_FLAGS)? {
+            NFTA_FIB_F_SADDR => Field::AddressType { of_source: true },
+            NFTA_FIB_F_DADDR => Field::AddressType { of_source: false },
+            _ => return None,
+        },
         _ => return None,
     })
 }
@@ -172,13 +222,24 @@ mod tests {
 
     fn sample(address: [u8; 4], port: u16) -> Vec<u8> {
         let expression = |name: &str, data: &[Vec<u8>]| {
-            attribute(1, &[attribute(1, name.as_bytes()), attribute(2, &data.concat())].concat())
+            attribute(
+                1,
+                &[attribute(NFTA_EXPR_NAME, name.as_bytes()), attribute(NFTA_EXPR_DATA, &data.concat())].concat(),
+            )
         };
         let number = |kind, value: u32| attribute(kind, &value.to_be_bytes());
         let load = |base, offset, length| {
-            expression("payload", &[number(1, 1), number(2, base), number(3, offset), number(4, length)])
+            let fields = [
+                (NFTA_PAYLOAD_DREG, 1),
+                (NFTA_PAYLOAD_BASE, base),
+                (NFTA_PAYLOAD_OFFSET, offset),
+                (NFTA_PAYLOAD_LEN, length),
+            ];
+            expression("payload", &fields.map(|(kind, value)| number(kind, value)))
         };
-        let equals = |value: &[u8]| expression("cmp", &[number(2, 0), attribute(3, &attribute(DATA_VALUE, value))]);
+        let equals = |value: &[u8]| {
+            expression("cmp", &[number(NFTA_CMP_OP, 0), attribute(NFTA_CMP_DATA, &attribute(NFTA_DATA_VALUE, value))])
+        };
         [load(1, 12, 4), equals(&[9; 4]), load(1, 16, 4), equals(&address), load(2, 2, 2), equals(&port.to_be_bytes())]
             .concat()
     }

@@ -1,122 +1,272 @@
 //! iptables' match and target extensions, which both of its back ends store as the same C structs.
+//!
+//! Each reader checks the length of its struct once, and then takes the fields in order.
 
+use bytes::Buf;
+use nix::libc;
 use podpath_model::{Action, Condition, Field, FirewallRule, address_from};
 
 use crate::kernel::netlink::c_text;
 
-fn u16_at(data: &[u8], at: usize) -> Option<u16> {
-    Some(u16::from_ne_bytes(*data.get(at..)?.first_chunk()?))
-}
-
-fn u32_at(data: &[u8], at: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*data.get(at..)?.first_chunk()?))
-}
-
 pub fn add_match(rule: &mut FirewallRule, name: &str, data: &[u8]) {
-    match (name, conditions(name, data)) {
-        ("comment", _) => {
-            // Calico gives each rule its hash, and then its meaning.
-            let earlier = rule.comment.take().map(|earlier| earlier + "; ").unwrap_or_default();
-            rule.comment = Some(earlier + &c_text(data));
-        }
-        (_, Some(conditions)) => rule.conditions.extend(conditions),
-        (_, None) => rule.conditions.push(Condition::Unknown(name.to_owned())),
+    if name == "comment" {
+        // Calico gives each rule two comments: its hash, and then its meaning.
+        let earlier = rule.comment.take().map(|earlier| earlier + "; ").unwrap_or_default();
+        rule.comment = Some(earlier + &c_text(data));
+        return;
     }
+    let conditions = match name {
+        "tcp" => tcp(data),
+        "udp" => udp(data),
+        "multiport" => multiport(data),
+        "mark" => mark(data),
+        "state" => state(data),
+        "conntrack" => conntrack(data),
+        "addrtype" => address_type(data),
+        _ => None,
+    };
+    rule.conditions.extend(conditions.unwrap_or_else(|| vec![Condition::Unknown(name.to_owned())]));
 }
 
-fn ports(field: Field, ranges: Vec<(u16, u16)>, negated: bool) -> Condition {
-    let ranges =
-        ranges.into_iter().map(|(from, to)| (from.to_be_bytes().to_vec(), to.to_be_bytes().to_vec())).collect();
+fn in_ports(field: Field, ranges: &[(u16, u16)], negated: bool) -> Condition {
+    let ranges = ranges.iter().map(|(from, to)| (from.to_be_bytes().to_vec(), to.to_be_bytes().to_vec())).collect();
     Condition::Compare { field, mask: None, ranges, negated }
 }
 
-fn any_state(states: u32, negated: bool) -> Condition {
+/// The source and destination port ranges with which `struct xt_tcp` and `struct xt_udp` begin.
+fn port_ranges(mut data: &[u8], inversions: u8) -> Vec<Condition> {
+    const INVERT_SOURCE: u8 = 1;
+    const INVERT_DESTINATION: u8 = 2;
+    let mut conditions = Vec::new();
+    for (field, inversion) in [(Field::SRC_PORT, INVERT_SOURCE), (Field::DST_PORT, INVERT_DESTINATION)] {
+        let range = (data.get_u16_ne(), data.get_u16_ne());
+        if range != (0, u16::MAX) {
+            conditions.push(in_ports(field, &[range], inversions & inversion != 0));
+        }
+    }
+    conditions
+}
+
+fn tcp(data: &[u8]) -> Option<Vec<Condition>> {
+    const INVERT_FLAGS: u8 = 4;
+    let (ports, rest) = data.split_at_checked(8)?;
+    let &[_option, flag_mask, flags, inversions] = rest.first_chunk()?;
+    let mut conditions = port_ranges(ports, inversions);
+    if flag_mask != 0 {
+        conditions.push(Condition::equals(
+            Field::TCP_FLAGS,
+            &[flags],
+            Some(&[flag_mask]),
+            inversions & INVERT_FLAGS != 0,
+        ));
+    }
+    Some(conditions)
+}
+
+fn udp(data: &[u8]) -> Option<Vec<Condition>> {
+    let (ports, rest) = data.split_at_checked(8)?;
+    Some(port_ranges(ports, *rest.first()?))
+}
+
+/// `struct xt_multiport_v1`.
+fn multiport(data: &[u8]) -> Option<Vec<Condition>> {
+    const MAX_PORTS: usize = 15;
+    let mut data = data.get(..48)?;
+    let field = match data.get_u8() {
+        0 => Field::SRC_PORT,
+        1 => Field::DST_PORT,
+        _ => return None,
+    };
+    let count = usize::from(data.get_u8());
+    let ports: [u16; MAX_PORTS] = std::array::from_fn(|_| data.get_u16_ne());
+    let starts_range: [bool; MAX_PORTS] = std::array::from_fn(|_| data.get_u8() != 0);
+    let negated = data.get_u8() != 0;
+
+    let mut entries = ports.get(..count)?.iter().zip(starts_range);
+    let mut ranges = Vec::new();
+    while let Some((&first, starts_range)) = entries.next() {
+        let last = if starts_range { *entries.next()?.0 } else { first };
+        ranges.push((first, last));
+    }
+    Some(vec![in_ports(field, &ranges, negated)])
+}
+
+/// `struct xt_mark_mtinfo1`.
+fn mark(data: &[u8]) -> Option<Vec<Condition>> {
+    let mut data = data.get(..9)?;
+    let value = data.get_u32_ne().to_ne_bytes();
+    let mask = data.get_u32_ne().to_ne_bytes();
+    Some(vec![Condition::equals(Field::Mark, &value, Some(&mask), data.get_u8() != 0)])
+}
+
+fn in_states(states: u32, negated: bool) -> Condition {
     Condition::equals(Field::ConnectionState, &[0; 4], Some(&states.to_ne_bytes()), !negated)
 }
 
-fn conditions(name: &str, data: &[u8]) -> Option<Vec<Condition>> {
-    Some(match name {
-        "tcp" | "udp" => {
-            let inverted = *data.get(if name == "tcp" { 11 } else { 8 })?;
-            let mut conditions = Vec::new();
-            for (index, field) in [Field::SRC_PORT, Field::DST_PORT].into_iter().enumerate() {
-                let range = (u16_at(data, index * 4)?, u16_at(data, index * 4 + 2)?);
-                conditions
-                    .extend((range != (0, u16::MAX)).then(|| ports(field, vec![range], inverted & 1 << index != 0)));
-            }
-            if name == "tcp" && data[9] != 0 {
-                conditions.push(Condition::equals(Field::TCP_FLAGS, &[data[10]], Some(&[data[9]]), inverted & 4 != 0));
-            }
-            conditions
-        }
-        "multiport" => {
-            let field = [Field::SRC_PORT, Field::DST_PORT].into_iter().nth((*data.first()?).into())?;
-            let (mut indices, mut ranges) = (0..usize::from(*data.get(1)?), Vec::new());
-            while let Some(index) = indices.next() {
-                let last = if *data.get(32 + index)? == 0 { index } else { indices.next()? };
-                ranges.push((u16_at(data, 2 + index * 2)?, u16_at(data, 2 + last * 2)?));
-            }
-            vec![ports(field, ranges, *data.get(47)? != 0)]
-        }
-        "mark" => vec![Condition::equals(Field::Mark, data.get(..4)?, Some(data.get(4..8)?), *data.get(8)? != 0)],
-        "state" => vec![any_state(u32_at(data, 0)?, false)],
-        "conntrack" => {
-            const BY_STATE: u16 = 1;
-            const IS_ALIAS: u16 = 1 << 13;
-            // Only the four plain states have the same bits as in nftables.
-            let states = u16_at(data, 150).filter(|states| states & !0xf == 0)?;
-            (u16_at(data, 146)? & !IS_ALIAS == BY_STATE).then_some(())?;
-            vec![any_state(states.into(), u16_at(data, 148)? & BY_STATE != 0)]
-        }
-        "addrtype" => {
-            const LOCAL: u16 = 1 << nix::libc::RTN_LOCAL;
-            let flags = u32_at(data, 4).filter(|flags| flags & !3 == 0)?;
-            let types = [(true, u16_at(data, 0)?, flags & 1), (false, u16_at(data, 2)?, flags & 2)];
-            let is_local = |(of_source, wanted, inverted): (bool, u16, u32)| {
-                let local = u32::from(nix::libc::RTN_LOCAL).to_ne_bytes();
-                (wanted == LOCAL)
-                    .then(|| Condition::equals(Field::AddressType { of_source }, &local, None, inverted != 0))
-            };
-            types.into_iter().filter(|(_, wanted, _)| *wanted != 0).map(is_local).collect::<Option<_>>()?
-        }
-        _ => return None,
-    })
+fn state(mut data: &[u8]) -> Option<Vec<Condition>> {
+    Some(vec![in_states(data.try_get_u32_ne().ok()?, false)])
 }
 
-/// `None` for targets that let the packet go on unchanged.
+/// `struct xt_conntrack_mtinfo3`. Only a match on the state alone is understood.
+fn conntrack(data: &[u8]) -> Option<Vec<Condition>> {
+    const MATCH_FLAGS_OFFSET: usize = 146;
+    const XT_CONNTRACK_STATE: u16 = 1;
+    const XT_CONNTRACK_STATE_ALIAS: u16 = 1 << 13;
+    /// INVALID, ESTABLISHED, RELATED and NEW. The other states do not have the same bits as in nftables.
+    const PLAIN_STATES: u16 = 0xf;
+    let mut data = data.get(MATCH_FLAGS_OFFSET..MATCH_FLAGS_OFFSET + 6)?;
+    let match_flags = data.get_u16_ne();
+    let inversions = data.get_u16_ne();
+    let states = data.get_u16_ne();
+    if match_flags & !XT_CONNTRACK_STATE_ALIAS != XT_CONNTRACK_STATE || states & !PLAIN_STATES != 0 {
+        return None;
+    }
+    Some(vec![in_states(states.into(), inversions & XT_CONNTRACK_STATE != 0)])
+}
+
+/// `struct xt_addrtype_info_v1`. Only the type LOCAL is understood, and only without a limit to one interface.
+fn address_type(data: &[u8]) -> Option<Vec<Condition>> {
+    const LOCAL: u16 = 1 << libc::RTN_LOCAL;
+    const INVERT_SOURCE: u32 = 1;
+    const INVERT_DESTINATION: u32 = 2;
+    let mut data = data.get(..8)?;
+    let source_types = data.get_u16_ne();
+    let destination_types = data.get_u16_ne();
+    let flags = data.get_u32_ne();
+    if flags & !(INVERT_SOURCE | INVERT_DESTINATION) != 0 {
+        return None;
+    }
+    let local = u32::from(libc::RTN_LOCAL).to_ne_bytes();
+    let mut conditions = Vec::new();
+    for (of_source, types, inversion) in
+        [(true, source_types, INVERT_SOURCE), (false, destination_types, INVERT_DESTINATION)]
+    {
+        match types {
+            0 => {}
+            LOCAL => conditions.push(Condition::equals(
+                Field::AddressType { of_source },
+                &local,
+                None,
+                flags & inversion != 0,
+            )),
+            _ => return None,
+        }
+    }
+    Some(conditions)
+}
+
+/// Returns `None` for targets that let the packet go on unchanged.
 pub fn target(name: &str, revision: u8, data: &[u8]) -> Option<Action> {
     match name {
         "REJECT" => Some(Action::Reject),
-        "MARK" => Some(Action::SetMark { flip: u32_at(data, 0)?, keep: !u32_at(data, 4)? }),
-        "CONNMARK" => match data.get(if revision < 2 { 12 } else { 14 })? {
-            0 => Some(Action::SetConnectionMark { flip: u32_at(data, 0)?, keep: !u32_at(data, 4)? }),
-            2 => Some(Action::RestoreMark),
-            _ => None,
-        },
-        "DNAT" => dnat(revision, data),
-        "REDIRECT" => Some(Action::Redirect { port: redirect_port(data) }),
+        "MARK" => mark_change(data).map(|(keep, flip)| Action::SetMark { keep, flip }),
+        "CONNMARK" => connection_mark(revision, data),
+        "DNAT" => {
+            let range = if revision == 0 { NatRange::ipv4_only(data)? } else { NatRange::any_family(data)? };
+            Some(Action::Dnat { address: range.address.and_then(address_from), port: range.port })
+        }
+        "REDIRECT" => {
+            // It has one revision, whose struct depends on the family. The one for IPv4 is too short to pass for the other.
+            let range = NatRange::any_family(data).or_else(|| NatRange::ipv4_only(data))?;
+            Some(Action::Redirect { port: range.port })
+        }
         "SNAT" | "MASQUERADE" | "NETMAP" | "NFQUEUE" | "TPROXY" => Some(Action::Final(name.to_owned())),
         _ => None,
     }
 }
 
-/// Revision 0 has a count and then a range of IPv4 addresses. Later ones have a range with room for IPv6.
-fn dnat(revision: u8, data: &[u8]) -> Option<Action> {
-    let (start, size) = if revision == 0 { (8, 4) } else { (4, 16) };
-    let only = |at: usize, size: usize| {
-        let (from, to) = data.get(at..at + 2 * size)?.split_at(size);
-        (from == to && from.iter().any(|&byte| byte != 0)).then_some(from)
-    };
-    let address =
-        only(start, size).map(|bytes| if bytes[4..].iter().all(|&byte| byte == 0) { &bytes[..4] } else { bytes });
-    let port = only(start + 2 * size, 2).and_then(<[u8]>::first_chunk).copied().map(u16::from_be_bytes);
-    Some(Action::Dnat { address: address.and_then(address_from), port })
+/// The bits that are kept and those that are flipped, from the value and mask with which MARK and CONNMARK begin.
+fn mark_change(data: &[u8]) -> Option<(u32, u32)> {
+    let mut data = data.get(..8)?;
+    let value = data.get_u32_ne();
+    let mask = data.get_u32_ne();
+    Some((!mask, value))
 }
 
-/// REDIRECT has one revision, whose struct is `nf_nat_range` for IPv6 and a shorter one for IPv4.
-fn redirect_port(data: &[u8]) -> Option<u16> {
-    const NF_NAT_RANGE_SIZE: usize = 40;
-    let at = if data.len() >= NF_NAT_RANGE_SIZE { 36 } else { 16 };
-    let first = u16_at(data, at)?;
-    (first != 0 && u16_at(data, at + 2)? == first).then(|| u16::from_be(first))
+fn connection_mark(revision: u8, data: &[u8]) -> Option<Action> {
+    const XT_CONNMARK_SET: u8 = 0;
+    const XT_CONNMARK_RESTORE: u8 = 2;
+    let mode_offset = if revision < 2 { 12 } else { 14 };
+    match *data.get(mode_offset)? {
+        XT_CONNMARK_SET => mark_change(data).map(|(keep, flip)| Action::SetConnectionMark { keep, flip }),
+        XT_CONNMARK_RESTORE => Some(Action::RestoreMark),
+        _ => None,
+    }
+}
+
+/// Where a NAT target translates to. Each part is `None` unless the rule gives it exactly one value.
+struct NatRange<'a> {
+    address: Option<&'a [u8]>,
+    port: Option<u16>,
+}
+
+impl<'a> NatRange<'a> {
+    /// `struct nf_nat_ipv4_multi_range_compat`, which begins with a count and flags.
+    fn ipv4_only(data: &'a [u8]) -> Option<Self> {
+        Self::parse(data.get(8..)?, 4)
+    }
+
+    /// `struct nf_nat_range`, which begins with flags. An IPv4 address leaves the rest of its field zero.
+    fn any_family(data: &'a [u8]) -> Option<Self> {
+        let mut range = Self::parse(data.get(4..)?, 16)?;
+        if let Some((ipv4, rest)) = range.address.map(|address| address.split_at(4))
+            && is_zero(rest)
+        {
+            range.address = Some(ipv4);
+        }
+        Some(range)
+    }
+
+    fn parse(mut data: &'a [u8], address_length: usize) -> Option<Self> {
+        let first_address = data.split_off(..address_length)?;
+        let last_address = data.split_off(..address_length)?;
+        let first_port = data.try_get_u16().ok()?;
+        let last_port = data.try_get_u16().ok()?;
+        Some(Self {
+            address: (first_address == last_address && !is_zero(first_address)).then_some(first_address),
+            port: (first_port == last_port && first_port != 0).then_some(first_port),
+        })
+    }
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::select};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(podpath_model::seeded!())]
+
+        /// `bytes` panics on a short read, so this holds each reader to its length check.
+        #[test]
+        fn a_match_is_unknown_exactly_until_its_struct_is_whole(
+            (name, size) in select(&[("tcp", 12), ("udp", 9), ("multiport", 48), ("mark", 9), ("state", 4), ("addrtype", 8)][..]),
+            length in 0..60usize,
+        ) {
+            let mut rule = FirewallRule::default();
+            add_match(&mut rule, name, &vec![0; length]);
+            prop_assert_eq!(rule.conditions == [Condition::Unknown(name.to_owned())], length < size);
+        }
+
+        #[test]
+        fn multiport_keeps_its_ranges_in_order(ranges in vec((any::<u16>(), any::<Option<u16>>()), 1..8), negated: bool) {
+            let mut data = [0; 48];
+            let mut count = 0;
+            for &(first, last) in &ranges {
+                data[32 + count] = last.is_some().into();
+                for port in [first].into_iter().chain(last) {
+                    data[2 + 2 * count..][..2].copy_from_slice(&port.to_ne_bytes());
+                    count += 1;
+                }
+            }
+            (data[0], data[1], data[47]) = (1, count as u8, negated.into());
+            let expected: Vec<_> = ranges.iter().map(|&(first, last)| (first, last.unwrap_or(first))).collect();
+            prop_assert_eq!(multiport(&data), Some(vec![in_ports(Field::DST_PORT, &expected, negated)]));
+        }
+    }
 }

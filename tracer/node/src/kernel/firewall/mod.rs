@@ -1,18 +1,26 @@
 //! Reads the rules of nftables and legacy iptables.
 
+mod attributes;
 mod expressions;
 mod extensions;
 mod nftables;
 mod xtables;
 
+use std::io;
+
 use podpath_model::Ruleset;
 
 use self::nftables::Nftables;
+use super::error::{cannot_read, changed_while_read, retry_on_change};
 
-/// Changes whenever the rules do, and is cheap to read. For legacy iptables, that is when their number or size does.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+const NFTABLES: &str = "the nftables rules";
+const LEGACY: &str = "the iptables-legacy rules";
+
+/// A cheap value that changes when the rules do. For legacy iptables, it changes only when their number or size does.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Revision {
-    nftables: Option<u32>,
+    /// `None` if nftables is not loaded.
+    generation: Option<u32>,
     legacy: Vec<xtables::Table>,
 }
 
@@ -30,26 +38,51 @@ pub struct Excerpt {
     pub sets: &'static [&'static str],
 }
 
-/// The firewall of the calling thread's namespace, at one moment.
+/// The firewall of the calling thread's namespace.
 pub struct Firewall {
     nftables: Option<Nftables>,
-    legacy: Vec<xtables::Table>,
+    revision: Revision,
 }
 
 impl Firewall {
-    pub fn open() -> Self {
-        Self { nftables: Nftables::open_if_loaded(), legacy: xtables::existing_tables() }
+    pub fn open() -> io::Result<Self> {
+        let nftables = Nftables::open_if_loaded().map_err(cannot_read(NFTABLES))?;
+        let generation = nftables.as_ref().map(Nftables::generation).transpose().map_err(cannot_read(NFTABLES))?;
+        let legacy = xtables::existing_tables().map_err(cannot_read(LEGACY))?;
+        Ok(Self { nftables, revision: Revision { generation, legacy } })
     }
 
-    pub fn revision(&self) -> Revision {
-        Revision { nftables: self.nftables.as_ref().and_then(Nftables::generation), legacy: self.legacy.clone() }
+    /// The revision at the time of [`Self::open`].
+    pub fn revision(&self) -> &Revision {
+        &self.revision
     }
 
-    /// At least the excerpt; without one, everything.
-    pub fn read(&self, excerpt: Option<Excerpt>) -> Ruleset {
-        let native = self.nftables.iter().flat_map(|nftables| nftables.tables(excerpt));
-        let mut tables: Vec<_> = native.chain(self.legacy.iter().filter_map(xtables::Table::read)).collect();
-        tables.iter_mut().for_each(|table| table.chains.sort_unstable_by(|a, b| a.name.cmp(&b.name)));
-        Ruleset { tables }
+    /// Reads at least the excerpt, or everything if there is none. All that it returns is from one revision.
+    pub fn read(self, excerpt: Option<Excerpt>) -> io::Result<Ruleset> {
+        let mut first_attempt = Some(self);
+        retry_on_change(|| first_attempt.take().map_or_else(Self::open, Ok)?.read_once(excerpt))
+    }
+
+    fn read_once(self, excerpt: Option<Excerpt>) -> io::Result<Ruleset> {
+        let ruleset = self.ruleset(excerpt);
+        // Chains, rules and sets come in separate dumps, and a change between two of them interrupts neither.
+        if Self::open()?.revision != self.revision {
+            return Err(changed_while_read()).map_err(cannot_read("the firewall rules"));
+        }
+        ruleset
+    }
+
+    fn ruleset(&self, excerpt: Option<Excerpt>) -> io::Result<Ruleset> {
+        let mut tables = match &self.nftables {
+            Some(nftables) => nftables.tables(excerpt).map_err(cannot_read(NFTABLES))?,
+            None => Vec::new(),
+        };
+        for table in &self.revision.legacy {
+            tables.push(table.read().map_err(cannot_read(LEGACY))?);
+        }
+        for table in &mut tables {
+            table.chains.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        }
+        Ok(Ruleset { tables })
     }
 }

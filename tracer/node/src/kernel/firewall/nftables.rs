@@ -1,8 +1,6 @@
 //! Reads nftables, which also holds the rules of iptables-nft.
-//!
-//! The attribute numbers are those of `linux/netfilter/nf_tables.h`. In every request, 1 is the table and 2 the object.
 
-use std::{path::Path, sync::LazyLock};
+use std::{io, path::Path, sync::LazyLock};
 
 use foldhash::HashMap;
 use netlink_sys::protocols::NETLINK_NETFILTER;
@@ -11,110 +9,140 @@ use podpath_model::{
     BaseChain, Chain, FirewallBackend, FirewallRule, FirewallTable, NamedSet, SetElement, TableFamily,
 };
 
-use super::{Excerpt, expressions};
+use super::{Excerpt, attributes::*, expressions};
 use crate::kernel::{
     Symbols,
+    error::if_exists,
     netlink::{Attributes, Netlink, attribute, c_text},
 };
 
-/// Family, version and resource id.
+/// The size of `struct nfgenmsg`: the family, version and resource id.
 const HEADER_LENGTH: usize = 4;
+/// Every message about a chain, rule, set or set element names its table in the attribute of this number.
+const OWNING_TABLE: u16 = 1;
+const NFT_TABLE_F_DORMANT: u32 = 1;
 const IPTABLES_TABLES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
 
 pub struct Nftables(Netlink);
 
 impl Nftables {
-    /// Any request would load the module, so none is made unless it is there.
-    pub fn open_if_loaded() -> Option<Self> {
+    /// Any request would load the module, so none is made unless it is already loaded.
+    pub fn open_if_loaded() -> io::Result<Option<Self>> {
         static BUILT_IN: LazyLock<bool> = LazyLock::new(|| Symbols::get().has_function("nft_do_chain"));
-        (Path::new("/sys/module/nf_tables").exists() || *BUILT_IN)
-            .then(|| Netlink::open(NETLINK_NETFILTER).ok().map(Self))?
+        if Path::new("/sys/module/nf_tables").exists() || *BUILT_IN {
+            Ok(Some(Self(Netlink::open(NETLINK_NETFILTER)?)))
+        } else if Symbols::get().is_empty() {
+            Err(io::Error::other("without /proc/kallsyms, podpath cannot tell whether nftables is loaded"))
+        } else {
+            Ok(None)
+        }
     }
 
-    pub fn generation(&self) -> Option<u32> {
-        self.0.get(message(libc::NFT_MSG_GETGEN), &[0; HEADER_LENGTH], |payload| body(payload).number(1)).ok()?
+    /// A number that changes with every change to the namespace's nftables.
+    pub fn generation(&self) -> io::Result<u32> {
+        self.0.get(message(libc::NFT_MSG_GETGEN), &[0; HEADER_LENGTH], |payload| body(payload).number(NFTA_GEN_ID))
     }
 
-    /// Those that see IP packets.
-    pub fn tables(&self, excerpt: Option<Excerpt>) -> Vec<FirewallTable> {
-        const DORMANT: u32 = 1;
-        let awake = |payload: &[u8]| {
-            Some((*payload.first()?, body(payload).text(1)?))
-                .filter(|_| body(payload).number(2).unwrap_or(0) & DORMANT == 0)
+    /// The tables that see IP packets. After an error, the socket cannot be used again.
+    pub fn tables(&self, excerpt: Option<Excerpt>) -> io::Result<Vec<FirewallTable>> {
+        let active_table = |payload: &[u8]| {
+            let family_number = *payload.first()?;
+            let family = match i32::from(family_number) {
+                libc::NFPROTO_IPV4 => TableFamily::Ip,
+                libc::NFPROTO_IPV6 => TableFamily::Ip6,
+                libc::NFPROTO_INET => TableFamily::Inet,
+                _ => return None,
+            };
+            if body(payload).number(NFTA_TABLE_FLAGS).unwrap_or(0) & NFT_TABLE_F_DORMANT != 0 {
+                return None;
+            }
+            Some(Table { netlink: &self.0, family, family_number, name: body(payload).text(NFTA_TABLE_NAME)? })
         };
-        let tables = self.0.dump(message(libc::NFT_MSG_GETTABLE), &[0; HEADER_LENGTH], awake).unwrap_or_default();
-        tables.into_iter().filter_map(|(family, name)| Table { netlink: &self.0, family, name }.read(excerpt)).collect()
+        let tables = self.0.dump_once(message(libc::NFT_MSG_GETTABLE), &[0; HEADER_LENGTH], active_table)?;
+        tables.into_iter().map(|table| table.read(excerpt)).collect()
     }
 }
 
 struct Table<'a> {
     netlink: &'a Netlink,
-    family: u8,
+    family: TableFamily,
+    family_number: u8,
     name: String,
 }
 
 impl Table<'_> {
-    fn read(self, excerpt: Option<Excerpt>) -> Option<FirewallTable> {
-        let family = match i32::from(self.family) {
-            libc::NFPROTO_IPV4 => TableFamily::Ip,
-            libc::NFPROTO_IPV6 => TableFamily::Ip6,
-            libc::NFPROTO_INET => TableFamily::Inet,
-            _ => return None,
+    fn read(self, excerpt: Option<Excerpt>) -> io::Result<FirewallTable> {
+        let chains = match excerpt {
+            None => self.all_chains()?,
+            Some(excerpt) => excerpt.chains.iter().map(|name| self.one_chain(name)).collect::<io::Result<_>>()?,
         };
-        let (chains, mut sets) = match excerpt {
-            None => (self.all_chains(), self.dump(libc::NFT_MSG_GETSET, None, set)),
-            Some(Excerpt { chains, sets }) => {
-                let chain = |&name: &&str| Chain {
-                    name: name.to_owned(),
-                    base: None,
-                    rules: self.dump(libc::NFT_MSG_GETRULE, Some(name), |found| Some(rule(found))),
-                };
-                (
-                    chains.iter().map(chain).collect(),
-                    sets.iter().map(|&name| NamedSet { name: name.to_owned(), ..NamedSet::default() }).collect(),
-                )
-            }
+        let named = |&name: &&str| NamedSet { name: name.to_owned(), ..NamedSet::default() };
+        let mut sets = match excerpt {
+            None => self.dump(libc::NFT_MSG_GETSET, &[], set)?,
+            Some(excerpt) => excerpt.sets.iter().map(named).collect(),
         };
         for set in &mut sets {
-            let elements = |list: Attributes| Some(list.nested(3).iter().filter_map(element).collect::<Vec<_>>());
-            set.elements = self.dump(libc::NFT_MSG_GETSETELEM, Some(&set.name), elements).concat();
+            set.elements = self.elements(&set.name)?;
         }
         let has_iptables_names = IPTABLES_TABLES.contains(&&*self.name)
             && chains
                 .iter()
-                .filter(|chain: &&Chain| chain.base.is_some())
+                .filter(|chain| chain.base.is_some())
                 .all(|chain| chain.name.chars().all(|letter| letter.is_ascii_uppercase()));
-        let backend = if has_iptables_names && family != TableFamily::Inet {
+        let backend = if has_iptables_names && self.family != TableFamily::Inet {
             FirewallBackend::IptablesNft
         } else {
             FirewallBackend::Nftables
         };
         let chains = chains.into_iter().map(Into::into).collect();
         let sets = sets.into_iter().map(Into::into).collect();
-        Some(FirewallTable { backend, family, name: self.name, chains, sets })
+        Ok(FirewallTable { backend, family: self.family, name: self.name, chains, sets })
     }
 
-    fn all_chains(&self) -> Vec<Chain> {
+    fn all_chains(&self) -> io::Result<Vec<Chain>> {
         let mut rules: HashMap<String, Vec<FirewallRule>> = HashMap::default();
-        for (chain, rule) in self.dump(libc::NFT_MSG_GETRULE, None, |found| Some((found.text(2)?, rule(found)))) {
+        let with_chain = |found: Attributes| Some((found.text(NFTA_RULE_CHAIN)?, rule(found)));
+        for (chain, rule) in self.dump(libc::NFT_MSG_GETRULE, &[], with_chain)? {
             rules.entry(chain).or_default().push(rule);
         }
-        let mut chains = self.dump(libc::NFT_MSG_GETCHAIN, None, chain);
-        chains.iter_mut().for_each(|chain| chain.rules = rules.remove(&chain.name).unwrap_or_default());
-        chains
+        let mut chains = self.dump(libc::NFT_MSG_GETCHAIN, &[], chain)?;
+        for chain in &mut chains {
+            chain.rules = rules.remove(&chain.name).unwrap_or_default();
+        }
+        Ok(chains)
     }
 
-    /// An object that does not exist is empty. Chains come from every table, whatever is asked.
-    fn dump<T>(&self, kind: i32, object: Option<&str>, parse: impl Fn(Attributes) -> Option<T>) -> Vec<T> {
-        let text = |kind, text: &str| attribute(kind, format!("{text}\0").as_bytes());
-        let request =
-            [vec![self.family, 0, 0, 0], text(1, &self.name), object.map(|name| text(2, name)).unwrap_or_default()]
-                .concat();
-        let parse_own = |payload: &[u8]| {
-            Some(body(payload)).filter(|found| found.text(1).as_ref() == Some(&self.name)).and_then(&parse)
-        };
-        self.netlink.dump(message(kind), &request, parse_own).unwrap_or_default()
+    /// A chain that the table does not have is empty.
+    fn one_chain(&self, name: &str) -> io::Result<Chain> {
+        let selector = text_attribute(NFTA_RULE_CHAIN, name);
+        let rules = if_exists(self.dump(libc::NFT_MSG_GETRULE, &selector, |found| Some(rule(found))))?;
+        Ok(Chain { name: name.to_owned(), base: None, rules: rules.unwrap_or_default() })
     }
+
+    /// A set that the table does not have is empty.
+    fn elements(&self, set: &str) -> io::Result<Vec<SetElement>> {
+        let batch = |message: Attributes| {
+            let list = message.nested(NFTA_SET_ELEM_LIST_ELEMENTS).iter();
+            Some(list.filter_map(|(_, item)| element(Attributes(item))).collect::<Vec<_>>())
+        };
+        let selector = text_attribute(NFTA_SET_ELEM_LIST_SET, set);
+        let batches = if_exists(self.dump(libc::NFT_MSG_GETSETELEM, &selector, batch))?;
+        Ok(batches.into_iter().flatten().flatten().collect())
+    }
+
+    /// The kernel dumps every table's chains, whichever table is asked for, so those of other tables are left out here.
+    fn dump<T>(&self, kind: i32, selector: &[u8], parse: impl Fn(Attributes) -> Option<T>) -> io::Result<Vec<T>> {
+        let header = [self.family_number, 0, 0, 0];
+        let request = [&header, &text_attribute(OWNING_TABLE, &self.name)[..], selector].concat();
+        self.netlink.dump_once(message(kind), &request, |payload| {
+            let found = body(payload);
+            if found.text(OWNING_TABLE)? == self.name { parse(found) } else { None }
+        })
+    }
+}
+
+fn text_attribute(kind: u16, text: &str) -> Vec<u8> {
+    attribute(kind, format!("{text}\0").as_bytes())
 }
 
 fn message(kind: i32) -> u16 {
@@ -126,37 +154,40 @@ fn body(payload: &[u8]) -> Attributes<'_> {
 }
 
 fn chain(attributes: Attributes) -> Option<Chain> {
-    let (hook, policy, kind) = (attributes.nested(4), attributes.number(5), attributes.text(7));
-    let base = hook.number(1).zip(hook.number(2)).map(|(hook, priority)| BaseChain {
+    let hook = attributes.nested(NFTA_CHAIN_HOOK);
+    let base = hook.number(NFTA_HOOK_HOOKNUM).zip(hook.number(NFTA_HOOK_PRIORITY)).map(|(hook, priority)| BaseChain {
         hook: hook as u8,
         priority: priority as i32,
-        is_nat: kind.as_deref() == Some("nat"),
-        policy_drops: policy == Some(libc::NF_DROP as u32),
+        is_nat: attributes.text(NFTA_CHAIN_TYPE).as_deref() == Some("nat"),
+        policy_drops: attributes.number(NFTA_CHAIN_POLICY) == Some(libc::NF_DROP as u32),
     });
-    Some(Chain { name: attributes.text(3)?, base, rules: Vec::new() })
+    Some(Chain { name: attributes.text(NFTA_CHAIN_NAME)?, base, rules: Vec::new() })
 }
 
 fn rule(attributes: Attributes) -> FirewallRule {
-    let (handle, comment) = (attributes.array(3).map(u64::from_be_bytes), attributes.bytes(7).and_then(comment));
-    let mut rule = FirewallRule { handle, comment, ..FirewallRule::default() };
-    expressions::decompile(attributes.nested(4), &mut rule);
+    let mut rule = FirewallRule {
+        handle: attributes.array(NFTA_RULE_HANDLE).map(u64::from_be_bytes),
+        comment: attributes.bytes(NFTA_RULE_USERDATA).and_then(comment),
+        ..FirewallRule::default()
+    };
+    expressions::decompile(attributes.nested(NFTA_RULE_EXPRESSIONS), &mut rule);
     rule
 }
 
 fn set(attributes: Attributes) -> Option<NamedSet> {
-    let has_intervals = attributes.number(3).unwrap_or(0) & libc::NFT_SET_INTERVAL as u32 != 0;
-    Some(NamedSet { name: attributes.text(2)?, has_intervals, elements: Vec::new() })
+    let has_intervals = attributes.number(NFTA_SET_FLAGS).unwrap_or(0) & libc::NFT_SET_INTERVAL as u32 != 0;
+    Some(NamedSet { name: attributes.text(NFTA_SET_NAME)?, has_intervals, elements: Vec::new() })
 }
 
-fn element((_, attributes): (u16, &[u8])) -> Option<SetElement> {
-    let attributes = Attributes(attributes);
-    let key = |kind| attributes.nested(kind).bytes(1).map(<[u8]>::to_vec);
+fn element(attributes: Attributes) -> Option<SetElement> {
+    let key = |kind| attributes.nested(kind).bytes(NFTA_DATA_VALUE).map(<[u8]>::to_vec);
+    let flags = attributes.number(NFTA_SET_ELEM_FLAGS).unwrap_or(0);
     Some(SetElement {
-        key: key(1)?,
-        key_end: key(10),
-        ends_interval: attributes.number(3).unwrap_or(0) & libc::NFT_SET_ELEM_INTERVAL_END as u32 != 0,
-        verdict: expressions::verdict(attributes.nested(2)),
-        comment: attributes.bytes(6).and_then(comment),
+        key: key(NFTA_SET_ELEM_KEY)?,
+        key_end: key(NFTA_SET_ELEM_KEY_END),
+        ends_interval: flags & libc::NFT_SET_ELEM_INTERVAL_END as u32 != 0,
+        verdict: expressions::verdict(attributes.nested(NFTA_SET_ELEM_DATA)),
+        comment: attributes.bytes(NFTA_SET_ELEM_USERDATA).and_then(comment),
     })
 }
 

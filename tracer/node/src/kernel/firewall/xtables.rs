@@ -1,27 +1,37 @@
-//! Reads legacy iptables. Asking for a table creates it, so only those that the kernel already lists are read.
+//! Reads legacy iptables. Asking for a table would create it, so only those that the kernel already lists are read.
 
-use std::{fs, os::fd::AsRawFd};
+use std::{fs, io, os::fd::AsRawFd};
 
+use bytes::Buf;
 use foldhash::HashMap;
-use nix::libc;
+use nix::{errno::Errno, libc};
 use podpath_model::{
     Action, BaseChain, Chain, Condition, Field, FirewallBackend, FirewallRule, FirewallTable, NetfilterHook,
     TableFamily,
 };
 use socket2::{Domain, Socket, Type};
 
-use super::extensions;
-use crate::kernel::netlink::c_text;
+use super::extensions::{self, is_zero};
+use crate::kernel::{
+    error::{changed_while_read, if_exists, unknown_format},
+    netlink::c_text,
+};
 
 const GET_INFO: i32 = 64;
 const GET_ENTRIES: i32 = 65;
 const NAME_LENGTH: usize = 32;
+const HOOKS: usize = 5;
+/// The size of `struct ipt_getinfo`.
 const INFO_LENGTH: usize = 84;
+/// The offset of the entries in `struct ipt_get_entries`.
 const ENTRIES_START: usize = 40;
 /// A match or target begins with its size, name and revision.
 const EXTENSION_HEADER: usize = 32;
+const VERDICT_DROP: i32 = -libc::NF_DROP - 1;
+const VERDICT_ACCEPT: i32 = -libc::NF_ACCEPT - 1;
+const VERDICT_RETURN: i32 = -libc::NF_REPEAT - 1;
 
-/// Where `ipt_entry` and `ip6t_entry` differ.
+/// What differs between IPv4 and IPv6, including the offsets of fields in `struct ipt_entry` and `struct ip6t_entry`.
 #[derive(Debug, PartialEq, Eq)]
 struct Family {
     listing: &'static str,
@@ -29,7 +39,7 @@ struct Family {
     level: i32,
     address_length: usize,
     protocol: usize,
-    /// The flags, which the inversions follow.
+    /// The byte of flags, which is followed by the byte that says which selectors are negated.
     flags: usize,
     goto_flag: u8,
     target_offset: usize,
@@ -61,44 +71,104 @@ static FAMILIES: [Family; 2] = [
     },
 ];
 
+/// What `struct ipt_getinfo` says about a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
     family: &'static Family,
-    /// `ipt_getinfo`: the name, the chains' offsets, the number of rules and their size.
-    info: Vec<u8>,
+    name: String,
+    /// The offset of each hook's built-in chain, if the table has one.
+    chain_offsets: [Option<usize>; HOOKS],
+    /// The offset of each built-in chain's policy, and the number of entries. They are kept only to notice changes.
+    policy_offsets: [u32; HOOKS],
+    entry_count: u32,
+    size: u32,
 }
 
-pub fn existing_tables() -> Vec<Table> {
-    let tables_of = |family: &'static Family| {
-        let names = fs::read_to_string(family.listing).unwrap_or_default();
-        let table = |name: &str| Some(Table { family, info: family.ask(GET_INFO, name.as_bytes(), INFO_LENGTH)? });
-        names.lines().filter_map(table).collect::<Vec<_>>()
-    };
-    FAMILIES.iter().flat_map(tables_of).collect()
+pub fn existing_tables() -> io::Result<Vec<Table>> {
+    let mut tables = Vec::new();
+    for family in &FAMILIES {
+        for name in if_exists(fs::read_to_string(family.listing))?.unwrap_or_default().lines() {
+            match family.get_option(GET_INFO, name.as_bytes(), INFO_LENGTH) {
+                Ok(info) => tables.push(Table::from_info(family, &info)),
+                // IPv6 is disabled, so its tables see no packets.
+                Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(tables)
 }
 
 impl Table {
-    pub fn read(&self) -> Option<FirewallTable> {
-        let word = |index: usize| {
-            u32::from_ne_bytes(std::array::from_fn(|byte| self.info[NAME_LENGTH + index * 4 + byte])) as usize
+    fn from_info(family: &'static Family, info: &[u8]) -> Self {
+        let (name, mut info) = info.split_at(NAME_LENGTH);
+        let valid_hooks = info.get_u32_ne();
+        let chain_offsets = std::array::from_fn(|hook| {
+            let offset = info.get_u32_ne() as usize;
+            (valid_hooks & 1 << hook != 0).then_some(offset)
+        });
+        let policy_offsets = std::array::from_fn(|_| info.get_u32_ne());
+        let entry_count = info.get_u32_ne();
+        let size = info.get_u32_ne();
+        Self { family, name: c_text(name), chain_offsets, policy_offsets, entry_count, size }
+    }
+
+    pub fn read(&self) -> io::Result<FirewallTable> {
+        let mut request = self.name.clone().into_bytes();
+        request.resize(NAME_LENGTH, 0);
+        request.extend(self.size.to_ne_bytes());
+        let answer = match self.family.get_option(GET_ENTRIES, &request, ENTRIES_START + self.size as usize) {
+            // The table no longer has that size.
+            Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => return Err(changed_while_read()),
+            answer => answer?,
         };
-        let size = &self.info[INFO_LENGTH - 4..];
-        let answer =
-            self.family.ask(GET_ENTRIES, &[&self.info[..NAME_LENGTH], size].concat(), ENTRIES_START + word(12))?;
-        let name = c_text(&self.info[..NAME_LENGTH]);
-        let priority = match &*name {
+        let entries = self.family.entries(&answer[ENTRIES_START..]).ok_or_else(unknown_format)?;
+        Ok(FirewallTable {
+            backend: FirewallBackend::IptablesLegacy,
+            family: if self.family.domain == libc::AF_INET { TableFamily::Ip } else { TableFamily::Ip6 },
+            name: self.name.clone(),
+            chains: self.chains(&entries).into_iter().map(Into::into).collect(),
+            sets: Vec::new(),
+        })
+    }
+
+    /// The built-in chain that starts at this offset.
+    fn base_chain_at(&self, offset: usize) -> Option<BaseChain> {
+        let hook = self.chain_offsets.iter().position(|start| *start == Some(offset))?;
+        let priority = match &*self.name {
             "raw" => -300,
             "mangle" => -150,
             "security" => 50,
             _ => 0,
         };
-        let base = |hook: usize| {
-            (word(1 + hook), BaseChain { hook: hook as u8, priority, is_nat: name == "nat", policy_drops: false })
-        };
-        let bases: Vec<_> = (0..5).filter(|hook| word(0) & 1 << hook != 0).map(base).collect();
-        let family = if self.family.domain == libc::AF_INET { TableFamily::Ip } else { TableFamily::Ip6 };
-        let chains = self.family.chains(&answer[ENTRIES_START..], &bases).into_iter().map(Into::into).collect();
-        Some(FirewallTable { backend: FirewallBackend::IptablesLegacy, family, name, chains, sets: Vec::new() })
+        Some(BaseChain { hook: hook as u8, priority, is_nat: self.name == "nat", policy_drops: false })
+    }
+
+    fn chains(&self, entries: &[Entry]) -> Vec<Chain> {
+        // A user chain begins with an entry whose ERROR target holds its name. Jumps lead to the entry after it.
+        let heads = entries.iter().filter(|entry| entry.target.name == "ERROR");
+        let names: HashMap<_, _> =
+            heads.map(|head| (head.offset + head.bytes.len(), c_text(head.target.data))).collect();
+        let mut chains: Vec<Chain> = Vec::new();
+        for entry in entries.iter().filter(|entry| entry.target.name != "ERROR") {
+            let base = self.base_chain_at(entry.offset);
+            let name =
+                base.map(|base| NetfilterHook::ip(base.hook).to_string()).or_else(|| names.get(&entry.offset).cloned());
+            if let Some(name) = name {
+                chains.push(Chain { name, base, rules: Vec::new() });
+            }
+            if let Some(chain) = chains.last_mut() {
+                chain.rules.push(self.family.rule(entry, &names));
+            }
+        }
+        // The last entry of a built-in chain is its policy, and that of a user chain is a RETURN.
+        for chain in &mut chains {
+            let drops = chain.rules.pop().is_some_and(|last| last.actions == [Action::Drop]);
+            if let Some(base) = &mut chain.base {
+                base.policy_drops = drops;
+            }
+        }
+        chains
     }
 }
 
@@ -117,54 +187,45 @@ struct Extension<'a> {
 }
 
 impl Family {
-    fn ask(&self, option: i32, request: &[u8], length: usize) -> Option<Vec<u8>> {
-        let socket = Socket::new(Domain::from(self.domain), Type::DGRAM, None).ok()?;
+    /// Calls `getsockopt`, which writes an answer of `length` bytes over the request.
+    fn get_option(&self, option: i32, request: &[u8], length: usize) -> io::Result<Vec<u8>> {
+        let socket = Socket::new(Domain::from(self.domain), Type::DGRAM, None)?;
         let mut buffer = request.to_vec();
         buffer.resize(length, 0);
-        let mut length = libc::socklen_t::try_from(length).ok()?;
+        let mut length = libc::socklen_t::try_from(length).map_err(|_| unknown_format())?;
         // SAFETY: the kernel reads and writes no more than `length` bytes, which the buffer has.
         let status = unsafe {
             libc::getsockopt(socket.as_raw_fd(), self.level, option, buffer.as_mut_ptr().cast(), &raw mut length)
         };
-        (status == 0).then_some(buffer)
+        Errno::result(status)?;
+        Ok(buffer)
     }
 
-    fn entries<'a>(&self, table: &'a [u8]) -> impl Iterator<Item = Entry<'a>> {
-        let mut next = 0;
-        std::iter::from_fn(move || {
-            let (offset, rest) = (next, table.get(next..)?);
-            let bytes = rest.get(..number_at(rest, self.target_offset + 2)?)?;
-            let (head, target) = bytes.split_at_checked(number_at(bytes, self.target_offset)?)?;
-            let target = extensions_in(target).next()?;
-            next += bytes.len();
-            Some(Entry { offset, bytes, matches: head.get(self.matches..)?, target })
-        })
+    /// Returns `None` unless the whole table is well-formed entries.
+    fn entries<'a>(&self, table: &'a [u8]) -> Option<Vec<Entry<'a>>> {
+        let mut entries = Vec::new();
+        let mut offset = 0;
+        while offset < table.len() {
+            let entry = self.entry_at(table, offset)?;
+            offset += entry.bytes.len();
+            entries.push(entry);
+        }
+        Some(entries)
     }
 
-    /// `bases` are the built-in chains, with the offsets at which they start.
-    fn chains(&self, table: &[u8], bases: &[(usize, BaseChain)]) -> Vec<Chain> {
-        // A user chain begins with an entry whose ERROR target holds its name. Jumps lead to the entry after it.
-        let heads = self.entries(table).filter(|entry| entry.target.name == "ERROR");
-        let names: HashMap<_, _> =
-            heads.map(|head| (head.offset + head.bytes.len(), c_text(head.target.data))).collect();
-        let mut chains: Vec<Chain> = Vec::new();
-        for entry in self.entries(table).filter(|entry| entry.target.name != "ERROR") {
-            let base = bases.iter().find(|(start, _)| *start == entry.offset).map(|(_, base)| *base);
-            let name =
-                base.map(|base| NetfilterHook::ip(base.hook).to_string()).or_else(|| names.get(&entry.offset).cloned());
-            chains.extend(name.map(|name| Chain { name, base, rules: Vec::new() }));
-            chains.last_mut().into_iter().for_each(|chain| chain.rules.push(self.rule(&entry, &names)));
-        }
-        // The last entry of a chain is its policy, or its return.
-        for chain in &mut chains {
-            let drops = chain.rules.pop().is_some_and(|last| last.actions == [Action::Drop]);
-            chain.base.iter_mut().for_each(|base| base.policy_drops = drops);
-        }
-        chains
+    fn entry_at<'a>(&self, table: &'a [u8], offset: usize) -> Option<Entry<'a>> {
+        let mut lengths = table.get(offset + self.target_offset..)?;
+        let target_start = lengths.try_get_u16_ne().ok()?;
+        let length = lengths.try_get_u16_ne().ok()?;
+        let bytes = table[offset..].get(..length.into())?;
+        let (head, target) = bytes.split_at_checked(target_start.into())?;
+        Some(Entry { offset, bytes, matches: head.get(self.matches..)?, target: extensions_in(target).next()? })
     }
 
     fn rule(&self, entry: &Entry, chain_names: &HashMap<usize, String>) -> FirewallRule {
-        let (size, is_ipv6) = (self.address_length, self.domain == libc::AF_INET6);
+        let size = self.address_length;
+        let is_ipv6 = self.domain == libc::AF_INET6;
+        // An entry begins with two addresses and their masks, and then two device names and their masks.
         let address = |index: usize| &entry.bytes[index * size..][..size];
         let device = |index: usize| &entry.bytes[4 * size + index * 16..][..16];
         let name_length = |index: usize| device(index + 2).iter().take_while(|&&mask| mask != 0).count();
@@ -179,31 +240,29 @@ impl Family {
         ];
         let mut rule = FirewallRule::default();
         for (field, value, mask, inversion) in selectors {
-            if mask.unwrap_or(value).iter().any(|&byte| byte != 0) {
+            if !is_zero(mask.unwrap_or(value)) {
                 rule.conditions.push(Condition::equals(field, value, mask, inverted & inversion != 0));
             }
         }
         extensions_in(entry.matches).for_each(|found| extensions::add_match(&mut rule, &found.name, found.data));
         let Extension { name, revision, data } = &entry.target;
         let jump = if flags & self.goto_flag == 0 { Action::Jump } else { Action::Goto };
-        rule.actions.extend(match data.first_chunk().map(|verdict| i32::from_ne_bytes(*verdict)) {
+        // The standard target has no name. It holds a verdict, or the offset that it jumps to.
+        rule.actions.extend(match (&data[..]).try_get_i32_ne().ok() {
             _ if !name.is_empty() => extensions::target(name, *revision, data),
-            Some(-1) => Some(Action::Drop),
-            Some(-2) => Some(Action::Accept),
-            Some(-5) => Some(Action::Return),
+            Some(VERDICT_DROP) => Some(Action::Drop),
+            Some(VERDICT_ACCEPT) => Some(Action::Accept),
+            Some(VERDICT_RETURN) => Some(Action::Return),
             offset => offset.and_then(|offset| chain_names.get(&offset.try_into().ok()?)).cloned().map(jump),
         });
         rule
     }
 }
 
-fn number_at(bytes: &[u8], offset: usize) -> Option<usize> {
-    Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?).into())
-}
-
 fn extensions_in(mut bytes: &[u8]) -> impl Iterator<Item = Extension<'_>> {
     std::iter::from_fn(move || {
-        let (header, data) = bytes.split_off(..number_at(bytes, 0)?)?.split_at_checked(EXTENSION_HEADER)?;
+        let length = bytes.get(..2)?.get_u16_ne();
+        let (header, data) = bytes.split_off(..length.into())?.split_at_checked(EXTENSION_HEADER)?;
         Some(Extension { name: c_text(&header[2..EXTENSION_HEADER - 1]), revision: header[EXTENSION_HEADER - 1], data })
     })
 }
@@ -217,13 +276,26 @@ mod tests {
     proptest! {
         #![proptest_config(podpath_model::seeded!())]
 
-        /// Small bytes make lengths that fit, so the walk goes deep.
+        /// Zero bytes are frequent so that some lengths fit, and parsing gets past the first check.
         #[test]
-        fn any_bytes_give_a_bounded_number_of_rules(bytes in vec(prop_oneof![Just(0), 0..=255u8], 0..2000)) {
+        fn any_entry_that_parses_can_be_read_as_a_rule(bytes in vec(prop_oneof![Just(0), 0..=255u8], 0..2000)) {
             for family in &FAMILIES {
-                let rules: Vec<_> = family.entries(&bytes).map(|entry| family.rule(&entry, &HashMap::default())).collect();
-                prop_assert!(rules.len() <= bytes.len() / family.matches);
+                let entries = (0..bytes.len()).filter_map(|offset| family.entry_at(&bytes, offset));
+                for entry in entries {
+                    let rule = family.rule(&entry, &HashMap::default());
+                    prop_assert!(entry.bytes.len() >= family.matches + EXTENSION_HEADER && rule.actions.len() <= 1);
+                }
             }
+        }
+
+        #[test]
+        fn a_table_that_ends_inside_an_entry_is_refused(length in 0..=3 * 152usize) {
+            let family = &FAMILIES[0];
+            let mut entry = [0; 152];
+            entry[family.target_offset..][..4].copy_from_slice(bytemuck::cast_slice(&[112u16, 152]));
+            entry[family.matches..][..2].copy_from_slice(&40u16.to_ne_bytes());
+            let count = family.entries(&entry.repeat(3)[..length]).map(|entries| entries.len());
+            prop_assert_eq!(count, (length % 152 == 0).then_some(length / 152));
         }
     }
 }

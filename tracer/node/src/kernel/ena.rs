@@ -1,8 +1,8 @@
-//! The counters in which an AWS network card reports packets that went over the instance's allowances.
+//! The counters in which an AWS NIC (ENA) reports packets that exceeded the instance's network allowances.
 
-use std::os::fd::AsRawFd;
+use std::{io, os::fd::AsRawFd};
 
-use nix::libc;
+use nix::{errno::Errno, libc};
 use socket2::{Domain, Socket, Type};
 
 use super::netlink::c_text;
@@ -12,17 +12,22 @@ const GET_STRINGS: u32 = 0x1b;
 const GET_STATISTICS: u32 = 0x1d;
 const STATISTICS_SET: u32 = 1;
 const NAME_LENGTH: usize = 32;
-/// The kernel writes as many as the card has at that moment, whatever room the caller claims. ENA has about 35 for each
-/// of at most 128 queues.
+/// The kernel writes every statistic that the NIC has, whatever size the caller states. ENA has about 35 for each of
+/// at most 128 queues.
 const MAX_STATISTICS: usize = 16_384;
 
-/// `None` unless the device, in the calling thread's namespace, is an ENA.
-pub fn allowances(device: &str) -> Option<Vec<(String, u64)>> {
-    let driver = ask(device, &[GET_DRIVER_INFO], 256)?;
-    (c_text(&driver[4..]) == "ena").then_some(())?;
-    let names = ask(device, &[GET_STRINGS, STATISTICS_SET], 12 + MAX_STATISTICS * NAME_LENGTH)?;
-    let values = ask(device, &[GET_STATISTICS], 8 + MAX_STATISTICS * 8)?;
-    Some(exceeded(&names[12..], &values[8..]))
+/// The device's `*_allowance_exceeded` counters, if it is an ENA. It must be in the calling thread's namespace.
+pub fn allowance_counters(device: &str) -> io::Result<Vec<(String, u64)>> {
+    let driver = match ethtool(device, &[GET_DRIVER_INFO], 256) {
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => return Ok(Vec::new()),
+        driver => driver?,
+    };
+    if c_text(&driver[4..]) != "ena" {
+        return Ok(Vec::new());
+    }
+    let names = ethtool(device, &[GET_STRINGS, STATISTICS_SET], 12 + MAX_STATISTICS * NAME_LENGTH)?;
+    let values = ethtool(device, &[GET_STATISTICS], 8 + MAX_STATISTICS * 8)?;
+    Ok(exceeded(&names[12..], &values[8..]))
 }
 
 fn exceeded(names: &[u8], values: &[u8]) -> Vec<(String, u64)> {
@@ -31,18 +36,19 @@ fn exceeded(names: &[u8], values: &[u8]) -> Vec<(String, u64)> {
     names.zip(values).filter(|(name, _)| name.ends_with("_allowance_exceeded")).collect()
 }
 
-/// One ethtool request, whose answer takes its place. Driver statistics have no netlink form.
-fn ask(device: &str, request: &[u32], room: usize) -> Option<Vec<u8>> {
-    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).ok()?;
-    let mut buffer = vec![0; room];
+/// Makes one ethtool ioctl, since netlink has no driver statistics. The kernel writes its answer over the request.
+fn ethtool(device: &str, request: &[u32], answer_size: usize) -> io::Result<Vec<u8>> {
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
+    let mut buffer = vec![0; answer_size];
     buffer[..request.len() * 4].copy_from_slice(bytemuck::cast_slice(request));
     let mut call = libc::ifreq {
         ifr_name: std::array::from_fn(|index| device.as_bytes().get(index).map_or(0, |&byte| byte as libc::c_char)),
         ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: buffer.as_mut_ptr().cast() },
     };
-    // SAFETY: each request's answer fits the room that its caller gives, and the buffer outlives the call.
+    // SAFETY: each request's answer fits the size that its caller gives, and the buffer outlives the call.
     let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut call) };
-    (status == 0).then_some(buffer)
+    Errno::result(status)?;
+    Ok(buffer)
 }
 
 #[cfg(test)]

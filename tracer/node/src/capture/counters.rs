@@ -11,7 +11,7 @@ use aya::{
 };
 use podpath_ebpf::{
     counter::{Counter, REFRESH_INTERVAL},
-    event::{PacketEvent, flag, hook},
+    event::{SkbEvent, flag, hook},
 };
 use podpath_model::{DropCounter, FlowCounters, Record, Time, Tuple};
 
@@ -20,8 +20,8 @@ use super::{
     maps::{self, Plain},
 };
 
-/// A counter as an event gave it.
-struct Seen {
+/// A counter as it was at an event.
+struct Reported {
     time: Time,
     key: u64,
     tuple: Tuple,
@@ -29,21 +29,22 @@ struct Seen {
     is_drop: bool,
 }
 
-pub struct Tallies {
-    counters: HashMap<MapData, u64, Plain<Counter>>,
+pub struct CounterReader {
+    map: HashMap<MapData, u64, Plain<Counter>>,
+    /// How long after an event its counter is read.
     pub delay: Duration,
-    unread: VecDeque<Seen>,
+    unread: VecDeque<Reported>,
 }
 
-impl Tallies {
+impl CounterReader {
     pub fn new(programs: &mut Ebpf) -> Self {
         let delay = Duration::from_nanos(REFRESH_INTERVAL);
-        Self { counters: maps::take(programs, "COUNTERS"), delay, unread: VecDeque::new() }
+        Self { map: maps::take(programs, "COUNTERS"), delay, unread: VecDeque::new() }
     }
 
-    pub fn note(&mut self, event: &PacketEvent) {
+    pub fn note(&mut self, event: &SkbEvent) {
         if let Some(tuple) = decode::tuple(&event.headers.tuple).filter(|_| event.flags & flag::COUNTED != 0) {
-            self.unread.push_back(Seen {
+            self.unread.push_back(Reported {
                 time: clock::from_kernel(event.time),
                 key: event.counter_key,
                 tuple,
@@ -53,14 +54,14 @@ impl Tallies {
         }
     }
 
-    /// Returns how many of the counters had been pushed out by others.
-    pub fn read_due(&mut self, now: Time, sink: &mut impl FnMut(Record)) -> u64 {
-        let mut gone = 0;
-        while let Some(Seen { time, key, tuple, packets, is_drop }) =
-            self.unread.pop_front_if(|seen| seen.time + self.delay <= now)
+    /// Returns how many of the counters had been evicted from the kernel's map before they were read.
+    pub fn read_due(&mut self, now: Time, mut sink: impl FnMut(Record)) -> u64 {
+        let mut evicted = 0;
+        while let Some(Reported { time, key, tuple, packets, is_drop }) =
+            self.unread.pop_front_if(|reported| reported.time + self.delay <= now)
         {
-            match self.counters.get(&key, 0) {
-                Err(_) => gone += 1,
+            match self.map.get(&key, 0) {
+                Err(_) => evicted += 1,
                 Ok(Plain(counter)) if counter.packets == packets => {}
                 Ok(Plain(counter)) if is_drop => {
                     sink(Record::DropCounter(DropCounter { after: time, tuple, packets: counter.packets }))
@@ -72,6 +73,6 @@ impl Tallies {
                 })),
             }
         }
-        gone
+        evicted
     }
 }

@@ -1,4 +1,4 @@
-//! Notices when a network card's allowance counters rise.
+//! Notices when an ENA's allowance counters rise.
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ pub struct NicStats {
 }
 
 impl NicStats {
+    /// The counters that have risen since they were last read.
     pub fn rises(&mut self, node: &Netns) -> Vec<EnaAllowanceRise> {
         if self.last_read.is_some_and(|last| last.elapsed() < INTERVAL) {
             return Vec::new();
@@ -24,7 +25,9 @@ impl NicStats {
         let before = std::mem::take(&mut self.counters);
         let mut rises = Vec::new();
         for link in node.links.iter().filter(|link| link.up && link.kind == LinkKind::Physical) {
-            for (counter, total) in kernel::allowances(&link.name).unwrap_or_default() {
+            let counters = kernel::allowance_counters(&link.name)
+                .inspect_err(|error| log::debug!("cannot read the NIC statistics of {:?}: {error}", link.name));
+            for (counter, total) in counters.unwrap_or_default() {
                 let key = (link.index, counter.clone());
                 if let Some(&earlier) = before.get(&key).filter(|&&earlier| earlier < total) {
                     rises.push(EnaAllowanceRise {

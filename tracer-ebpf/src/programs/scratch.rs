@@ -1,0 +1,73 @@
+//! Each program's working memory, which would not fit on the BPF stack.
+
+use aya_ebpf::{macros::map, maps::PerCpuArray};
+use podpath_ebpf::{
+    event::{SkbEvent, kind},
+    parse::{SNAP_LENGTH, Snap},
+};
+
+use crate::{
+    details::SkbCopy,
+    kernel::{PacketBounds, Skb, read_into},
+};
+
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Program::Decapsulate as u32 + 1, 0);
+
+/// Each program has its own scratch space, because one can interrupt another.
+#[derive(Clone, Copy)]
+pub enum Program {
+    TcIngress,
+    TcEgress,
+    Receive,
+    Transmit,
+    Drop,
+    Netfilter,
+    Encapsulate,
+    Decapsulate,
+}
+
+#[repr(C)]
+pub struct Scratch {
+    pub event: SkbEvent,
+    pub snap: Snap,
+    /// Not zero while a packet is being processed here.
+    pub busy: u64,
+    /// It comes last, so that the verifier refuses a kernel whose `sk_buff` would not fit.
+    pub copy: SkbCopy,
+}
+
+#[inline(always)]
+pub fn scratch_of(program: u32) -> Option<*mut Scratch> {
+    SCRATCH.get_ptr_mut(program)
+}
+
+impl Scratch {
+    /// Starts a new event, and clears the fields that not every hook sets.
+    #[inline(always)]
+    pub fn begin(&mut self, skb: Skb, hook: u32, netns: u32, ifindex: u32) -> &mut SkbEvent {
+        let event = &mut self.event;
+        (event.kind, event.hook, event.skb, event.netns, event.ifindex) = (kind::PACKET, hook, skb.0, netns, ifindex);
+        (event.location, event.detail, event.flags, event.original.protocol) = (0, 0, 0, 0);
+        event
+    }
+
+    /// The part of the capture buffer that `available` bytes would fill.
+    #[inline(always)]
+    pub fn snap_buffer(&mut self, available: u64) -> Option<&mut [u8]> {
+        // Hidden from the optimiser, so that the verifier sees the bounds check on the register that the helper gets.
+        let length = core::hint::black_box(available.min(SNAP_LENGTH as u64));
+        if length == 0 || length > SNAP_LENGTH as u64 {
+            return None;
+        }
+        self.snap.captured = length as u16;
+        self.snap.bytes.get_mut(..length as usize)
+    }
+
+    /// Copies the packet's first bytes, and returns whether that worked.
+    #[inline(always)]
+    pub fn capture(&mut self, PacketBounds { ip_header, linear_end, end }: PacketBounds) -> bool {
+        self.snap.length = end.wrapping_sub(ip_header) as u32;
+        self.snap_buffer(linear_end.saturating_sub(ip_header)).is_some_and(|bytes| read_into(bytes, ip_header))
+    }
+}

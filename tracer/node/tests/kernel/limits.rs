@@ -1,0 +1,58 @@
+//! More pods or filter addresses than the BPF maps hold.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, UdpSocket},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use ipnet::IpNet;
+use podpath_ebpf::settings::{MAX_FILTER_ADDRESSES, MAX_PODS};
+use podpath_model::{KernelProbe, Netns, NetnsId, Record, Selection};
+use podpath_node::capture::{Capacity, Capture};
+
+use crate::node::Node;
+
+pub fn too_many_pods(node: Node) -> Result<()> {
+    let mut capture = Capture::start(Capacity::ONE_CONNECTION)?;
+    let mut note_with = |extra_pods: u32| {
+        let mut state = node.watcher.state().clone();
+        // No real namespace has so low an inode.
+        for id in 1..=extra_pods {
+            state.apply(&Record::Netns(Arc::new(Netns { id: NetnsId(id), ..Netns::default() })));
+        }
+        capture.configure(&state, &Selection::default(), Vec::new());
+        let missing = capture.settle().expect("a job was submitted").missing;
+        missing.into_iter().find(|missing| missing.probe == KernelProbe::Devices).map(|missing| missing.why)
+    };
+    let note = note_with(MAX_PODS + 2).context("the pods that are left out are not mentioned")?;
+    assert_eq!(note, "in 3 pods, because podpath traces at most 4096 on a node");
+    assert_eq!(note_with(MAX_PODS - 1), None, "with the real pod, the map is exactly full");
+    Ok(())
+}
+
+pub fn too_many_addresses(node: Node) -> Result<()> {
+    let pod = IpAddr::from([10, 0, 0, 2]);
+    let mut capture = Capture::start(Capacity::ONE_CONNECTION)?;
+    // The other addresses sort before the pod's, so the pod's is the one that a full map would refuse.
+    let mut sees_a_packet = |others: std::ops::Range<u32>, selects_pod: bool| -> Result<bool> {
+        let others = others.map(|number| IpAddr::from(Ipv4Addr::from_bits(1 << 24 | number)));
+        let addresses = others.chain(selects_pod.then_some(pod)).map(IpNet::from).collect();
+        let selection = Selection { addresses: Some(addresses), ..Selection::default() };
+        capture.configure(node.watcher.state(), &selection, Vec::new());
+        capture.settle();
+        let socket = UdpSocket::bind("10.0.0.1:0")?;
+        socket.send_to(b"hello", (pod, 9))?;
+        let port = socket.local_addr()?.port();
+        let mut is_seen = false;
+        capture.read(|record, _| {
+            is_seen |= matches!(record, Record::Packet(event) if event.packet.tuple.src.port == port)
+        });
+        Ok(is_seen)
+    };
+    const FULL: u32 = MAX_FILTER_ADDRESSES;
+    ensure!(sees_a_packet(0..FULL, true)?, "an address past the limit is not traced");
+    ensure!(!sees_a_packet(0..FULL, false)?, "the kernel does not filter by a list that fits");
+    ensure!(sees_a_packet(FULL..2 * FULL - 1, true)?, "a full map took no new addresses in place of its old ones");
+    Ok(())
+}
