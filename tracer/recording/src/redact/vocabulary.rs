@@ -55,18 +55,18 @@ const KERNEL_FUNCTIONS: &str = "\
 /// The C library's errors, DNS response codes, the reasons in pods' statuses and events, and podpath's own sentences.
 const MESSAGES: &str = "\
     abort aborted add address addresses already answer are argument assign at attach available bad be because broken \
-    buffer busy call can cannot changes cmd code connect connection containercreating context could crashloopbackoff \
-    create createcontainerconfigerror createcontainererror deadline denied desc descriptor device devices dial \
-    directory does down enter errimagepull evicted exists failedcreatepodsandbox failedmount failedscheduling family \
-    file files filters format formaterror found function gives gone hides image imagepullbackoff inferred \
-    insufficient interrupted interrupting invalid invalidimagename it its kallsyms kept kernel kprobes kptr links \
-    listeners load loaded long longer many memory message missing module more most mount neighbour neighbours netlink \
-    networknotready networkplugin networkpluginnotready nftables nodes none notimplemented now on open operation os \
-    peer pending permission permitted pid place plugin podinitializing podpath proc pull qdiscs read ready refused \
-    requested resource restrict returned routes rpc ruleset runcontainererror running s sandbox server servfail setup \
-    so sockets something space status such supported symbols sys sysctls tables tell temporarily than that there they \
-    this timed timeout too traces type unavailable unexpected unknown unreachable unschedulable up use volume was \
-    whether without";
+    buffer busy call can cannot changes cmd code connect connection containercreating context could counter \
+    crashloopbackoff create createcontainerconfigerror createcontainererror deadline denied desc descriptor device \
+    devices dial directory does down enter errimagepull evicted exists failedcreatepodsandbox failedmount \
+    failedscheduling family file files filters format formaterror found function gives gone hides image \
+    imagepullbackoff inferred insufficient interrupted interrupting invalid invalidimagename it its kallsyms kept \
+    kernel kprobes kptr links listeners listening listenoverflows load loaded long longer many memory message missing \
+    module more most mount neighbour neighbours netlink networknotready networkplugin networkpluginnotready nftables \
+    nodes none notimplemented now nsid on open operation os peer pending permission permitted pid place plugin \
+    podinitializing podpath proc pull qdiscs read ready refused requested resource restrict returned routes rpc \
+    ruleset runcontainererror running s sandbox server servfail setup sizes so sockets something space status such \
+    supported symbols sys sysctls tables tell temporarily than that there they this timed timeout too traces type \
+    unavailable unexpected unknown unreachable unschedulable up use virtual volume was whether without";
 
 /// These are kept with one or two digits after them too, as in `eth0`.
 const NUMBERED_DEVICES: [&str; 17] = [
