@@ -4,3 +4,4 @@ pub mod capture;
 pub mod kernel;
 pub mod kube;
 pub mod live;
+pub mod probe;

@@ -1,56 +1,95 @@
-//! Prints findings in the format asked for, and gives the exit status that goes with them.
+//! What `why` and `doctor` share: they run a source to its end, and print its findings once.
 
-use std::io::{self, IsTerminal};
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal},
+    sync::Arc,
+};
 
-use anyhow::{Context, Result};
-use podpath_analysis::{Finding, Verdict};
-use podpath_model::Feature;
-use podpath_view as view;
+use anyhow::Result;
+use podpath_analysis::{Cluster, Finding, Verdict};
+use podpath_recording::{Limits, Output, Recorder};
 use ratatui::crossterm::terminal;
 
-use super::{Common, Exit, Format, print};
+use super::{
+    Exit, print,
+    saving::{ATTACHMENT_BYTES, say_written},
+    session::{Consumer, Recording, Session},
+    source::Source,
+};
 
 /// Prose is hard to read in longer lines.
 const MAX_WIDTH: u16 = 110;
 
+/// The width to wrap text to.
 pub fn width() -> usize {
-    io::stdout()
-        .is_terminal()
-        .then(terminal::size)
-        .and_then(Result::ok)
+    match io::stdout().is_terminal().then(terminal::size) {
         // A serial console, or a terminal that nobody has sized, reports 0.
-        .filter(|&(columns, _)| columns > 0)
-        .map_or(MAX_WIDTH, |(columns, _)| columns.min(MAX_WIDTH))
-        .into()
-}
-
-pub fn exit<'a>(findings: impl Iterator<Item = &'a Finding> + Clone) -> Exit {
-    let has = |wanted: fn(Verdict) -> bool| findings.clone().any(|finding| wanted(finding.verdict));
-    match (has(Verdict::is_failure), has(|verdict| verdict == Verdict::Unknown)) {
-        (true, _) => Exit::Failure,
-        (false, true) => Exit::CannotTell,
-        (false, false) => Exit::Healthy,
+        Some(Ok((columns @ 1.., _))) => columns.min(MAX_WIDTH).into(),
+        _ => MAX_WIDTH.into(),
     }
 }
 
-impl Common {
-    pub(super) fn answer_why(&self, findings: &[Finding], is_list: bool) -> Result<Exit> {
-        if is_list {
-            return self.answer_all(findings, None);
+/// The exit status that goes with these findings.
+pub fn exit<'a>(findings: impl Iterator<Item = &'a Finding>) -> Exit {
+    let mut exit = Exit::Healthy;
+    for finding in findings {
+        if finding.verdict.is_failure() {
+            return Exit::Failure;
         }
-        let finding = findings.first().context("the pod has no address to ask from")?;
-        print(&match self.format {
-            Format::Json => view::json::document(finding),
-            _ => view::text::page(finding, width(), self.verbose),
-        })?;
-        Ok(exit([finding].into_iter()))
+        if finding.verdict == Verdict::Unknown {
+            exit = Exit::CannotTell;
+        }
+    }
+    exit
+}
+
+pub struct Answer {
+    pub findings: Vec<Finding>,
+    /// Kept until the answer is printed, since detaching its probes takes a while.
+    session: Session,
+}
+
+/// Leaves the findings in the analysis until the end.
+struct Collector {
+    cluster: Cluster,
+    notify: fn(&dyn Display),
+}
+
+impl Consumer for Collector {
+    fn with_cluster<T>(&mut self, work: impl FnOnce(&mut Cluster) -> T) -> T {
+        work(&mut self.cluster)
     }
 
-    pub(super) fn answer_all(&self, findings: &[Finding], kernel: Option<&[Feature]>) -> Result<Exit> {
-        print(&match self.format {
-            Format::Json => view::json::list(findings, kernel),
-            _ => view::text::list(findings, kernel, width(), self.verbose),
-        })?;
-        Ok(exit(findings.iter()))
+    fn update(&mut self, session: &mut Session) -> Result<()> {
+        session.source.take_notices().iter().for_each(|notice| (self.notify)(notice));
+        Ok(())
+    }
+}
+
+impl Answer {
+    /// `notify` gets the source's notices as they come.
+    pub async fn collect(source: Box<dyn Source>, output: Option<Output>, notify: fn(&dyn Display)) -> Result<Self> {
+        let limits = Limits { bytes: ATTACHMENT_BYTES, window: None };
+        let mut collector = Collector { cluster: source.cluster(), notify };
+        let mut session = Session::new(source, output.map(|output| Recording { output: Some(output), limits }))?;
+        session.run(&mut collector, |_, _| false).await?;
+        collector.cluster.finish();
+        let findings = collector.cluster.take_news().into_iter().map(Arc::unwrap_or_clone).collect();
+        Ok(Self { findings, session })
+    }
+
+    /// Prints the text, unless the recording goes to stdout, and ends the recording.
+    pub fn finish(mut self, text: &str) -> Result<Exit> {
+        let recorder = &mut self.session.recorder;
+        if !recorder.as_ref().and_then(Recorder::output).is_some_and(Output::is_stdout) {
+            print(text)?;
+        }
+        if let Some(recorder) = recorder {
+            recorder.finish()?;
+            let output = recorder.output().expect("it was started with one");
+            say_written(output, &format!("{} events", recorder.events));
+        }
+        Ok(exit(self.findings.iter()))
     }
 }

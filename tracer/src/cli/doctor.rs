@@ -1,20 +1,80 @@
-//! `podpath doctor`.
+//! `doctor`, for one node or for the cluster.
 
-use anyhow::Result;
-use podpath_model::{ProbeStep, Record};
-use podpath_node::capture;
+use anyhow::{Result, ensure};
+use podpath_analysis::Finding;
+use podpath_recording::{MAX_NODES, Output};
+use podpath_view::{
+    self as view,
+    nodes::{Checkup, Condition},
+};
 
-use super::{Common, Exit, minutes::ProbeSession, session::Saving};
+use super::{
+    Common, Exit, Format,
+    answer::{self, Answer},
+    node, notice,
+    plugin::Plugin,
+    saving::Saving,
+    signals::Signals,
+    source::Collected,
+};
 
-pub fn run(saving: &Saving, common: &Common) -> Result<Exit> {
-    let (output, watcher) = (saving.prepare()?, common.local_watcher()?);
-    let mut minutes = ProbeSession::new(ProbeSession::header(&watcher, output))?;
-    watcher
-        .state_with_snapshot()
-        .records()
-        .into_iter()
-        .chain([Record::Tick(capture::now())])
-        .for_each(|record| minutes.apply(record));
-    [ProbeStep::Examination, ProbeStep::Done].into_iter().for_each(|step| minutes.note(step));
-    minutes.close(|findings| common.answer_all(findings, Some(&capture::features())))
+pub async fn run(saving: &Saving, common: &Common, plugin: Option<&mut Plugin<'_>>) -> Result<Exit> {
+    let output = saving.prepare()?;
+    match plugin {
+        Some(plugin) => of_cluster(plugin, output, common).await,
+        None => of_node(output, common).await,
+    }
+}
+
+async fn of_node(output: Option<Output>, common: &Common) -> Result<Exit> {
+    let (source, features) = node::doctor(common)?;
+    let answer = Answer::collect(Box::new(source), output, |text| notice(text)).await?;
+    let text = match common.format {
+        Format::Json => view::json::list(&answer.findings, Some(&features)),
+        _ => view::text::list(&answer.findings, Some(&features), answer::width(), common.verbose),
+    };
+    answer.finish(&text)
+}
+
+async fn of_cluster(plugin: &mut Plugin<'_>, output: Option<Output>, common: &Common) -> Result<Exit> {
+    let check_count = |count| {
+        let fits = output.is_none() || count <= MAX_NODES;
+        ensure!(fits, "a recording holds at most {MAX_NODES} nodes. Name some with --node");
+        Ok(())
+    };
+    let mut examined = Vec::new();
+    let mut errors = Vec::new();
+    for (name, result) in Signals::catch()?.complete(plugin.doctor(check_count)).await? {
+        errors.push((name, result.as_ref().err().map(|error| format!("{error:#}"))));
+        examined.extend(result);
+    }
+    let is_incomplete = examined.len() < errors.len();
+    // A recording needs at least one node.
+    let output = output.filter(|_| !examined.is_empty());
+    let answer = Answer::collect(Box::new(Collected::new(examined)), output, |text| notice(text)).await?;
+
+    let findings = &answer.findings;
+    let checkups: Vec<_> = errors.into_iter().map(|(name, error)| checkup(name, error, findings)).collect();
+    let text = match common.format {
+        Format::Json => view::nodes::json(&checkups, findings),
+        _ => view::nodes::text(&checkups, findings, answer::width(), common.verbose),
+    };
+    Ok(match answer.finish(&text)? {
+        Exit::Healthy if is_incomplete => Exit::CannotTell,
+        exit => exit,
+    })
+}
+
+/// One node's row in the table.
+fn checkup(name: String, error: Option<String>, findings: &[Finding]) -> Checkup {
+    let own = findings.iter().filter(|finding| finding.node == name);
+    let causes: std::collections::BTreeSet<_> = own.map(|finding| finding.cause.0).collect();
+    let condition = if error.is_some() {
+        Condition::Unexamined
+    } else if causes.is_empty() {
+        Condition::Healthy
+    } else {
+        Condition::Broken
+    };
+    Checkup { name, condition, causes, error }
 }

@@ -1,85 +1,81 @@
 //! Live tracing without a screen: a line for each finding.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
-use podpath_analysis::{Cluster, Finding};
-use podpath_view as view;
-use podpath_view::Repeats;
+use podpath_analysis::Cluster;
+use podpath_view::{self as view, Repeats};
 
 use super::{
     Format, notice, print,
-    session::{Session, Source},
-    ticker::{Ticker, stop_if},
+    session::{Consumer, Session},
+    signals::Signals,
 };
 
-/// After the order to stop, packets already seen get the first time to become failures, and the second to be explained.
-const LAST_PACKETS: Duration = Duration::from_millis(60);
-const LAST_FINDINGS: Duration = Duration::from_secs(4);
+/// After the order to stop, the failures that were already seen get this long to be explained.
+const STOP_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Lines {
-    pub session: Session,
-    pub cluster: Cluster,
-    /// `None` if stdout is taken.
+    cluster: Cluster,
+    /// `None` if the recording goes to stdout.
     format: Option<Format>,
     repeats: Repeats,
     pub failures: u64,
     has_reported_loss: bool,
-    /// Nobody reads them any more.
-    pub is_unread: bool,
+    /// As after `| head`.
+    pub is_stdout_closed: bool,
+}
+
+impl Consumer for Lines {
+    fn with_cluster<T>(&mut self, work: impl FnOnce(&mut Cluster) -> T) -> T {
+        work(&mut self.cluster)
+    }
+
+    fn update(&mut self, session: &mut Session) -> Result<()> {
+        session.source.take_notices().into_iter().for_each(notice);
+        if !self.has_reported_loss && self.lost_events() > 0 {
+            self.has_reported_loss = true;
+            notice("events are being lost; a filter would lighten the load");
+        }
+        self.print_new_findings()
+    }
 }
 
 impl Lines {
-    pub fn new(session: Session, cluster: Cluster, format: Option<Format>) -> Self {
-        Self {
-            session,
-            cluster,
-            format,
-            repeats: Repeats::default(),
-            failures: 0,
-            has_reported_loss: false,
-            is_unread: false,
-        }
-    }
-
-    pub fn poll(&mut self) -> Result<()> {
-        let news = self.session.poll(&mut self.cluster);
-        self.session.write()?;
-        self.session.take_complaints()?.into_iter().for_each(notice);
-        if self.lost_events() > 0 && !std::mem::replace(&mut self.has_reported_loss, true) {
-            notice("events are being lost; a filter would lighten the load");
-        }
-        self.print(&news)
+    pub fn new(cluster: Cluster, format: Option<Format>) -> Self {
+        let repeats = Repeats::default();
+        Self { cluster, format, repeats, failures: 0, has_reported_loss: false, is_stdout_closed: false }
     }
 
     fn lost_events(&self) -> u64 {
         self.cluster.members.iter().map(|member| member.analysis.state.lost_events).fold(0, u64::saturating_add)
     }
 
-    fn print(&mut self, news: &[Arc<Finding>]) -> Result<()> {
-        for finding in news.iter().filter(|finding| self.repeats.is_news(finding, self.cluster.now)) {
+    fn print_new_findings(&mut self) -> Result<()> {
+        for finding in self.cluster.take_news() {
+            if !self.repeats.is_news(&finding, self.cluster.now) {
+                continue;
+            }
             self.failures += u64::from(finding.verdict.is_failure());
-            self.is_unread |= match self.format {
-                Some(Format::Json) => !print(&view::json::line(finding))?,
-                Some(_) => !print(&view::text::line(finding))?,
-                None => false,
+            let line = match self.format {
+                Some(Format::Json) => view::json::line(&finding),
+                Some(_) => view::text::line(&finding),
+                None => continue,
             };
+            self.is_stdout_closed |= !print(&line)?;
         }
         Ok(())
     }
 
-    pub fn finish(&mut self, ticker: &mut Ticker) -> Result<()> {
-        if let Source::Node(live) = &mut self.session.source {
-            live.hurry();
-        }
-        ticker.run(Some(LAST_PACKETS), || self.poll().and_then(|()| stop_if(false)))?;
-        ticker
-            .run(Some(LAST_FINDINGS), || self.poll().and_then(|()| stop_if(self.session.wind_down(&self.cluster))))?;
+    /// Stops the trace, and prints the findings that were still to come. Another signal cuts the wait short.
+    pub async fn finish(&mut self, session: &mut Session, signals: &mut Signals) -> Result<()> {
+        session.source.stop();
+        signals.run(Some(STOP_TIMEOUT), session.run(self, |_, _| false)).await?;
         self.cluster.finish();
-        let (news, lost) = (self.cluster.take_news(), self.lost_events());
+        let lost = self.lost_events();
         if lost > 0 {
             notice(format_args!("{lost} events were lost in all"));
         }
-        self.print(&news)
+        self.print_new_findings()
     }
 }

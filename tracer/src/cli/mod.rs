@@ -6,15 +6,20 @@ mod files;
 mod filter;
 mod flows;
 mod lines;
-mod minutes;
+mod live_screen;
+#[cfg_attr(not(target_os = "linux"), path = "not_linux.rs")]
+mod node;
 mod plugin;
 mod record;
 mod redact;
 mod replay;
 mod report;
+mod runtime;
+mod saving;
 mod screen;
 mod session;
-mod ticker;
+mod signals;
+mod source;
 mod why;
 
 use std::{
@@ -25,12 +30,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use kube::config::{Kubeconfig, KubeconfigError};
-use podpath_cluster::api::{ApiFeed, Credentials};
-use podpath_node::{capture::CaptureError, kernel, kernel::Host, live::NodeWatcher};
+use podpath_model::spec::PodSpec;
 use podpath_view::clean;
+
+use self::plugin::Plugin;
 
 /// Says where a Kubernetes pod's traffic dies, why, and what to change.
 ///
@@ -51,18 +56,18 @@ struct Cli {
 
 /// For completions and the man page.
 pub fn command() -> clap::Command {
-    plugin::adapt(Cli::command(), false)
+    plugin::adapt_help(Cli::command(), false)
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Make one connection from a pod, follow it and explain it
+    /// Make one connection from a pod, trace it and explain it
     Why(why::Options),
     /// List what this kernel lets podpath see, and the faults that show without traffic
-    Doctor(session::Saving),
+    Doctor(saving::Saving),
     /// Write a recording for a bug report, until the time is up or Ctrl-C
     Record(record::Options),
-    /// Print the findings in recordings, with several nodes' joined
+    /// Print the findings in recordings, joining those of several nodes
     Report(files::Files),
     /// Show recordings in the TUI
     Replay(files::Files),
@@ -81,10 +86,10 @@ struct Common {
     /// The namespace of POD; or show only the flows of the pods and Services in these
     #[arg(short, long, global = true, value_delimiter = ',', value_parser = |text: &str| Ok::<_, String>(text.trim().to_lowercase()))]
     namespace: Vec<String>,
-    /// Credentials for the API [default: $KUBECONFIG; on a node, then the pod's own and the node's]
+    /// Credentials for the API server [default: $KUBECONFIG; on a node, then the pod's own and the node's]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// On a node, do not ask the API for names
+    /// On a node, do not ask the API server for names
     #[arg(long, global = true, conflicts_with = "kubeconfig")]
     no_api: bool,
     /// Show every hop, the evidence and debug lines
@@ -92,8 +97,6 @@ struct Common {
     verbose: bool,
     #[command(flatten)]
     cluster: plugin::Options,
-    #[arg(skip)]
-    is_plugin: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -115,10 +118,11 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let is_plugin = env::args_os().next().map(PathBuf::from).is_some_and(|path| path.ends_with("kubectl-podpath"));
-    let matches = plugin::adapt(Cli::command(), is_plugin).get_matches();
-    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    cli.common.is_plugin = is_plugin;
+    let program = PathBuf::from(env::args_os().next().unwrap_or_default());
+    // On Windows the name ends in .exe.
+    let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-podpath");
+    let matches = plugin::adapt_help(Cli::command(), is_plugin).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if cli.common.verbose {
         let started = Instant::now();
         env_logger::builder()
@@ -126,82 +130,90 @@ pub fn main() -> ExitCode {
             .format(move |out, line| writeln!(out, "[{:.3}] {}", started.elapsed().as_secs_f64(), line.args()))
             .init();
     }
-    let is_for_reports = matches!(cli.common.format, Format::Markdown | Format::Pcapng);
-    let result = match cli.command {
-        Some(_) if cli.flows != flows::Options::default() => {
-            Err(anyhow::anyhow!("filters, --all and --duration are for live flows, or go after `record`"))
-        }
-        Some(Command::Report(_) | Command::Replay(_) | Command::Redact(_)) if !cli.common.namespace.is_empty() => {
-            Err(anyhow::anyhow!("-n does not apply to recordings. In `replay`, / filters"))
-        }
-        _ if !cli.common.is_plugin && cli.common.cluster.is_given() => Err(anyhow::anyhow!(
-            "that option is for `kubectl podpath`, which runs this file under the name kubectl-podpath"
-        )),
-        Some(Command::Report(files)) => report::run(files, &cli.common),
-        _ if is_for_reports => Err(anyhow::anyhow!(
-            "only `report` has that format. Write a recording with -o, and give it to `podpath report`"
-        )),
-        Some(Command::Why(options)) if cli.common.is_plugin => plugin::why(&options, &cli.common),
-        Some(Command::Why(options)) => why::run(&options, &cli.common),
-        Some(Command::Doctor(saving)) if cli.common.is_plugin => plugin::doctor(&saving, &cli.common),
-        Some(Command::Doctor(saving)) => doctor::run(&saving, &cli.common),
-        Some(Command::Record(options)) => record::run(&options, &cli.common),
-        Some(Command::Replay(files)) => replay::run(files),
-        Some(Command::Redact(options)) => redact::run(&options),
-        None => flows::run(&cli.flows, &cli.common),
-    };
-    let exit = result.unwrap_or_else(|error| {
+    let exit = cli.run(is_plugin).unwrap_or_else(|error| {
         notice(format_args!("podpath: {error:#}"));
         Exit::CannotTell
     });
     ExitCode::from(exit as u8)
 }
 
-impl Common {
-    fn kubeconfig(&self) -> Result<Option<Kubeconfig>> {
-        // The parser's own message can quote a line with a key in it.
-        let read = |path: &PathBuf| {
-            Kubeconfig::read_from(path).map_err(|error| match error {
-                KubeconfigError::ReadConfig(error, _) => anyhow::anyhow!("cannot read {}: {error}", path.display()),
-                _ => anyhow::anyhow!("{} is not a valid kubeconfig; `kubectl config view` says where", path.display()),
-            })
-        };
-        self.kubeconfig.as_ref().map(read).transpose()
+impl Cli {
+    /// Refuses the options that clap accepts everywhere, but that this command would ignore.
+    fn check(&self, is_plugin: bool) -> Result<()> {
+        let Self { command, flows, common } = self;
+        ensure!(
+            command.is_none() || *flows == flows::Options::default(),
+            "filters, --all and --duration are for live flows, or go after `record`"
+        );
+        let reads_recordings = matches!(command, Some(Command::Report(_) | Command::Replay(_) | Command::Redact(_)));
+        ensure!(
+            !reads_recordings || common.namespace.is_empty(),
+            "-n does not apply to recordings. In `replay`, / filters"
+        );
+        ensure!(
+            is_plugin || !common.cluster.is_given(),
+            "that option is for `kubectl podpath`, which runs this file under the name kubectl-podpath"
+        );
+        ensure!(
+            matches!(command, Some(Command::Report(_))) || matches!(common.format, Format::Text | Format::Json),
+            "only `report` has that format. Write a recording with -o, and give it to `podpath report`"
+        );
+        Ok(())
     }
 
-    fn watcher(&self) -> Result<NodeWatcher> {
-        let (given, mut watcher) = (self.kubeconfig()?.map(Box::new).map(Credentials::File), self.local_watcher()?);
-        if !self.no_api {
-            let candidates = given.map_or_else(|| podpath_node::kube::credentials(&watcher.host), |given| vec![given]);
-            watcher.api = ApiFeed::on_node(candidates, watcher.state().node.reachable_addresses().collect());
+    fn run(self, is_plugin: bool) -> Result<Exit> {
+        self.check(is_plugin)?;
+        let common = &self.common;
+        match self.command {
+            Some(Command::Report(files)) => report::run(files, common),
+            Some(Command::Redact(options)) => redact::run(&options),
+            Some(Command::Replay(files)) => on_runtime(common, false, async |_| replay::run(files).await),
+            Some(Command::Why(options)) => {
+                on_runtime(common, is_plugin, async |plugin| why::run(&options, common, plugin).await)
+            }
+            Some(Command::Doctor(saving)) => {
+                on_runtime(common, is_plugin, async |plugin| doctor::run(&saving, common, plugin).await)
+            }
+            Some(Command::Record(options)) => {
+                on_runtime(common, is_plugin, async |plugin| record::run(&options, common, plugin).await)
+            }
+            None => on_runtime(common, is_plugin, async |plugin| flows::run(&self.flows, common, plugin).await),
         }
-        Ok(watcher)
-    }
-
-    fn local_watcher(&self) -> Result<NodeWatcher> {
-        if !kernel::is_privileged() {
-            return Err(CaptureError::NoPrivilege.into());
-        }
-        let root = self.host_root.as_deref();
-        let host = Host::open(root)
-            .with_context(|| format!("cannot read the node's files at {}", root.unwrap_or("/".as_ref()).display()))?;
-        // A pod can be given its node's Kubernetes name. With the host's network it has the host's name anyway.
-        let given = env::var("NODE_NAME").ok().filter(|name| !name.is_empty());
-        let name =
-            given.unwrap_or_else(|| nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned());
-        NodeWatcher::start(host, name).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => CaptureError::NoPrivilege.into(),
-            _ => anyhow::Error::new(error).context("cannot read the node's network state"),
-        })
     }
 }
 
-/// A line on stderr. There is nowhere to report a failure to write it.
+/// Runs a command on the runtime, and then deletes any pods that it has started.
+fn on_runtime(
+    common: &Common,
+    is_plugin: bool,
+    command: impl AsyncFnOnce(Option<&mut Plugin<'_>>) -> Result<Exit>,
+) -> Result<Exit> {
+    let runtime = runtime::start().context("cannot start a thread")?;
+    let mut plugin = is_plugin.then(|| Plugin::new(common, &runtime));
+    let result = runtime.block_on(command(plugin.as_mut()));
+    drop(plugin);
+    // A task may be blocked on a name lookup, a prompt or a node that has gone silent. None is worth waiting for.
+    runtime.shutdown_background();
+    result
+}
+
+impl Common {
+    /// The namespace of names that have none.
+    fn default_namespace(&self) -> Option<&str> {
+        self.namespace.first().map(String::as_str)
+    }
+}
+
+fn parse_pod(text: &str) -> Result<PodSpec> {
+    text.parse().with_context(|| format!("bad pod {text:.80}"))
+}
+
+/// Prints a line on stderr. There is nowhere to report a failure to write it.
 fn notice(text: impl fmt::Display) {
     let _ = writeln!(io::stderr(), "{}", clean(&text.to_string()));
 }
 
-/// A result on stdout. Returns false once nobody reads them any more.
+/// Prints a result on stdout. Returns false if stdout has been closed, as by `head`.
 fn print(text: &str) -> Result<bool> {
     match writeln!(anstream::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
@@ -209,7 +221,7 @@ fn print(text: &str) -> Result<bool> {
     }
 }
 
-/// `30s`, `1m 30s`, `500ms`, or a bare number of seconds.
+/// Takes `30s`, `1m 30s`, `500ms`, or a bare number of seconds.
 fn parse_duration(text: &str) -> Result<Duration, String> {
     let text = text.trim().to_lowercase();
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -224,6 +236,6 @@ mod tests {
 
     #[test]
     fn the_arguments_are_consistent() {
-        [false, true].into_iter().for_each(|is_plugin| plugin::adapt(Cli::command(), is_plugin).debug_assert());
+        [false, true].into_iter().for_each(|is_plugin| plugin::adapt_help(Cli::command(), is_plugin).debug_assert());
     }
 }

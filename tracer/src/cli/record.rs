@@ -9,19 +9,22 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use podpath_analysis::counted;
-use podpath_recording::Limits;
+use podpath_recording::{Limits, Recorder};
 
 use super::{
-    Common, Exit, flows,
+    Common, Exit,
+    flows::{self, Trace},
     lines::Lines,
     notice, parse_duration,
-    session::{self, Saving},
-    ticker::stop_if,
+    plugin::Plugin,
+    saving::{Saving, say_written},
+    session::{Recording, Session},
 };
 
 /// With `--until-finding`, what follows the failure is recorded for this long.
-const AFTERMATH: Duration = Duration::from_secs(2);
+const TIME_AFTER_FAILURE: Duration = Duration::from_secs(2);
 const MIN_BYTES: u64 = 10_000;
+const STOPPED: &str = "the recording has stopped, and holds all but its last second";
 
 #[derive(Args)]
 #[command(mut_arg("output", |output| output.required(true)))]
@@ -47,39 +50,43 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
     size.filter(|&bytes| bytes >= MIN_BYTES).ok_or("give a size such as 500kB, 25MB or 1GiB, of at least 10kB")
 }
 
-pub fn run(options: &Options, common: &Common) -> Result<Exit> {
+pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<'_>>) -> Result<Exit> {
     let output = options.saving.prepare()?.context("give -o FILE")?;
     ensure!(options.ring.is_none() || !output.is_stream, "--ring rewrites its file, so -o must name one");
     let format = (!output.is_stdout()).then_some(common.format);
-    let room = Limits { bytes: options.max_size, window: options.ring };
-    let (session, cluster, mut ticker) = options.flows.start(common, Some((Some(output), room)), false)?;
-    let (mut lines, mut progress, mut first_failure) = (Lines::new(session, cluster, format), Progress::new(), None);
-    let recorded = ticker.run(options.flows.duration, || {
-        lines.poll()?;
-        progress.show(&lines);
-        first_failure = first_failure.or((options.until_finding && lines.failures > 0).then(Instant::now));
-        let is_full = lines.session.recorder.as_ref().is_some_and(|recorder| recorder.is_full);
-        stop_if(is_full || first_failure.is_some_and(|time| time.elapsed() >= AFTERMATH))
-    });
+    // The plugin applies the other filters only after it has recorded.
+    let useful_filters = if plugin.is_some() { "--host, --port" } else { "A filter" };
+    let recording =
+        Recording { output: Some(output), limits: Limits { bytes: options.max_size, window: options.ring } };
+    let Trace { mut session, cluster, mut signals, .. } =
+        options.flows.start(common, plugin, Some(recording), options.flows.all).await?;
+
+    let mut lines = Lines::new(cluster, format);
+    let mut progress = Progress::new();
+    let mut first_failure = None;
+    let is_done = |session: &Session, lines: &Lines| {
+        let recorder = session.recorder.as_ref().expect("it was started with one");
+        progress.show(recorder, lines.failures);
+        if options.until_finding && lines.failures > 0 {
+            first_failure.get_or_insert_with(Instant::now);
+        }
+        recorder.is_full || first_failure.is_some_and(|time| time.elapsed() >= TIME_AFTER_FAILURE)
+    };
+    let ended = signals.run(options.flows.duration, session.run(&mut lines, is_done)).await;
     progress.clear();
-    let recorded = recorded.and_then(|()| lines.finish(&mut ticker));
-    let mut recorder = lines.session.recorder.take().expect("it was started with one");
-    recorded
-        .and_then(|()| recorder.finish())
-        .context("the recording has stopped, and holds all but its last second")?;
+    ended.context(STOPPED)?;
+    lines.finish(&mut session, &mut signals).await.context(STOPPED)?;
+    let mut recorder = session.recorder.take().expect("it was started with one");
+    recorder.finish().context(STOPPED)?;
+
     if recorder.is_full {
-        // The plugin applies the other filters after it has recorded.
-        let filter = if common.is_plugin { "--host, --port" } else { "A filter" };
+        let limit = ByteSize(options.max_size).display().si();
         notice(format_args!(
-            "stopped at the size limit of {}. {filter}, --ring or --max-size makes it last",
-            ByteSize(room.bytes).display().si()
+            "stopped at the size limit of {limit}. {useful_filters}, --ring or --max-size makes it last"
         ));
     }
-    let output = recorder.output().expect("it was started with one");
-    session::say_written(
-        output,
-        &format!("{:.0?}, {}", progress.started.elapsed(), counted(lines.failures as u32, "failure")),
-    );
+    let summary = format!("{:.0?}, {}", progress.started.elapsed(), counted(lines.failures as u32, "failure"));
+    say_written(recorder.output().expect("it was started with one"), &summary);
     Ok(Exit::Healthy)
 }
 
@@ -95,18 +102,18 @@ impl Progress {
         Self { started: Instant::now(), last_shown: Instant::now(), is_in_place: io::stderr().is_terminal() }
     }
 
-    fn show(&mut self, lines: &Lines) {
+    fn show(&mut self, recorder: &Recorder, failures: u64) {
         let interval = Duration::from_millis(if self.is_in_place { 250 } else { 5000 });
-        let Some(recorder) = lines.session.recorder.as_ref().filter(|_| self.last_shown.elapsed() >= interval) else {
+        if self.last_shown.elapsed() < interval {
             return;
-        };
+        }
         self.last_shown = Instant::now();
         let text = format!(
             "recording: {} s, {} events, {}, {}",
             self.started.elapsed().as_secs(),
             recorder.events,
             ByteSize(recorder.output().map_or(0, |output| output.written)).display().si(),
-            counted(lines.failures as u32, "failure"),
+            counted(failures as u32, "failure"),
         );
         // The cursor goes back to the start, so a finding's line covers this one.
         let _ = if self.is_in_place {

@@ -10,7 +10,7 @@ use super::{
     Exit,
     files::{Files, OpenFile},
     notice,
-    session::say_written,
+    saving::say_written,
 };
 
 #[derive(Args)]

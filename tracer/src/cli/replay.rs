@@ -1,28 +1,32 @@
 //! `podpath replay`.
 
-use std::time::Instant;
+use std::{sync::Mutex, time::Instant};
 
 use anyhow::{Result, ensure};
 use podpath_analysis::playback::Player;
 use podpath_view::tui::{Request, SharedState};
 
-use super::{Exit, files::Files, screen, ticker::Ticker};
+use super::{Exit, files::Files, screen, signals::Signals};
 
-pub fn run(files: Files) -> Result<Exit> {
+pub async fn run(files: Files) -> Result<Exit> {
     let (timeline, _) = files.line_up()?;
     ensure!(screen::is_available(), "replay needs a terminal. `podpath report` prints the findings");
     let (mut player, cluster) = Player::open(timeline)?;
-    let (desk, mut last_beat) = (SharedState::new(cluster, Some(player.position.clone())), Instant::now());
-    screen::run(desk, Ticker::new()?, None, |desk| {
-        let desk = &mut *desk.lock().expect("the screen did not panic");
-        player.pass(last_beat.elapsed(), &mut desk.cluster)?;
-        for request in desk.requests.drain(..) {
-            if let Request::Move(motion) = request {
-                player.make(motion, &mut desk.cluster)?;
+    let shared = SharedState::new(cluster, Some(player.position.clone()));
+    let feed = async |shared: &Mutex<SharedState>| {
+        loop {
+            let paused = Instant::now();
+            tokio::time::sleep(screen::REQUEST_INTERVAL).await;
+            let shared = &mut *screen::lock(shared);
+            player.pass(paused.elapsed(), &mut shared.cluster)?;
+            for request in shared.requests.drain(..) {
+                if let Request::Move(motion) = request {
+                    player.make(motion, &mut shared.cluster)?;
+                }
             }
+            shared.position = Some(player.position.clone());
         }
-        (desk.position, last_beat) = (Some(player.position.clone()), Instant::now());
-        Ok(())
-    })?;
+    };
+    screen::run(shared, &mut Signals::catch()?, None, feed).await?;
     Ok(Exit::Healthy)
 }

@@ -1,125 +1,172 @@
 //! The little that podpath keeps of an API object. Specs, annotations and all else are dropped here.
+//!
+//! Every kind is watched as a `DynamicObject`, and only the parts that are needed are parsed into k8s-openapi's types.
+//! A watcher and a whole parser for each kind would make the binary much larger.
 
 use std::net::IpAddr;
 
-use podpath_model::*;
-use serde_json::Value;
+use k8s_openapi::{
+    api::{
+        core::v1::{NodeAddress, PodSpec, PodStatus, ServiceSpec, ServiceStatus},
+        discovery::v1::Endpoint,
+    },
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+    serde::de::DeserializeOwned,
+};
+use kube::api::DynamicObject;
+use podpath_model::{
+    ApiEndpoint, ApiNode, ApiPod, ApiPolicy, ApiService, ApiSlice, Kind, Labels, Object, ObjectName, Protocol,
+    Requirement, Selector, Service, ServiceEntry,
+};
 
-fn text(value: &Value) -> Option<String> {
-    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+/// Takes the part at a JSON pointer out of the object. `None` if it is not there.
+fn part<T: DeserializeOwned>(object: &mut DynamicObject, pointer: &str) -> Option<T> {
+    let value = object.data.pointer_mut(pointer)?.take();
+    serde_json::from_value(value).inspect_err(|error| log::debug!("reading {pointer} of an API object: {error}")).ok()
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
+fn non_empty(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
 }
 
-fn address(value: &Value) -> Option<IpAddr> {
-    value.as_str()?.parse().ok()
+/// A node's name has an empty namespace.
+pub fn name_of(object: &DynamicObject) -> ObjectName {
+    let metadata = &object.metadata;
+    ObjectName::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
 }
 
-/// `None` for a pod that has finished, whose address is another's by now.
-pub fn reduce(kind: Kind, name: &ObjectName, labels: Labels, object: &Value) -> Option<Object> {
-    let (spec, status) = (&object["spec"], &object["status"]);
+/// `None` for an object that no finding can use.
+pub fn reduce(kind: Kind, mut object: DynamicObject) -> Option<Object> {
+    let object = &mut object;
+    let mut labels = object.metadata.labels.take().unwrap_or_default();
     Some(match kind {
-        Kind::Node => Object::Node(ApiNode {
-            addresses: list(&status["addresses"]).filter_map(|entry| address(&entry["address"])).collect(),
-            is_linux: status["nodeInfo"]["operatingSystem"] != "windows",
-        }),
-        Kind::Pod if status["phase"] == "Succeeded" || status["phase"] == "Failed" => return None,
-        Kind::Pod => Object::Pod(ApiPod {
-            node: text(&spec["nodeName"]),
-            addresses: list(&status["podIPs"]).filter_map(|entry| address(&entry["ip"])).collect(),
-            is_on_host_network: spec["hostNetwork"] == true,
-            is_ready: list(&status["conditions"])
-                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
-            waiting: (list(&status["initContainerStatuses"]).chain(list(&status["containerStatuses"])))
-                .find_map(|container| text(&container["state"]["waiting"]["reason"]))
-                .or_else(|| text(&status["phase"]).filter(|phase| phase != "Running")),
-            labels,
-        }),
-        Kind::Service => Object::Service(ApiService {
-            entries: entries(name, spec, status),
-            selector: Some(equalities(&spec["selector"])).filter(|all| !all.is_empty()).map(Selector),
-        }),
-        Kind::EndpointSlice => Object::EndpointSlice(ApiSlice {
-            service: labels.get("kubernetes.io/service-name")?.clone(),
-            endpoints: list(&object["endpoints"]).filter_map(endpoint).collect(),
-        }),
+        Kind::Node => {
+            let addresses: Vec<NodeAddress> = part(object, "/status/addresses").unwrap_or_default();
+            let system: Option<String> = part(object, "/status/nodeInfo/operatingSystem");
+            Object::Node(ApiNode {
+                addresses: addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect(),
+                is_linux: system.as_deref() != Some("windows"),
+            })
+        }
+        Kind::Pod => Object::Pod(pod(part(object, "/spec")?, part(object, "/status").unwrap_or_default(), labels)?),
+        Kind::Service => {
+            let spec = part(object, "/spec")?;
+            let status = part(object, "/status").unwrap_or_default();
+            Object::Service(service(&name_of(object), spec, status))
+        }
+        Kind::EndpointSlice => {
+            let endpoints: Option<Vec<Endpoint>> = part(object, "/endpoints").flatten();
+            Object::EndpointSlice(ApiSlice {
+                service: labels.remove("kubernetes.io/service-name")?,
+                endpoints: endpoints.into_iter().flatten().filter_map(endpoint).collect(),
+            })
+        }
         Kind::NetworkPolicy => {
-            let limits = |direction: &str| list(&spec["policyTypes"]).any(|found| found == direction);
+            let directions: Vec<String> = part(object, "/spec/policyTypes").unwrap_or_default();
             Object::NetworkPolicy(ApiPolicy {
-                pods: selector(&spec["podSelector"]),
-                limits_ingress: limits("Ingress"),
-                limits_egress: limits("Egress"),
+                pods: selector(part(object, "/spec/podSelector").unwrap_or_default()),
+                limits_ingress: directions.iter().any(|direction| direction == "Ingress"),
+                limits_egress: directions.iter().any(|direction| direction == "Egress"),
             })
         }
     })
 }
 
-fn endpoint(entry: &Value) -> Option<ApiEndpoint> {
-    // A condition that is not given counts as true.
-    Some(ApiEndpoint {
-        address: address(&entry["addresses"][0])?,
-        is_ready: entry["conditions"]["ready"] != false,
-        node: text(&entry["nodeName"]),
+/// The selector of a Deployment, StatefulSet or DaemonSet.
+pub fn workload_selector(mut workload: DynamicObject) -> Option<Selector> {
+    part(&mut workload, "/spec/selector").map(selector)
+}
+
+/// `None` for a pod that has finished, whose address may be another's by now.
+fn pod(spec: PodSpec, status: PodStatus, labels: Labels) -> Option<ApiPod> {
+    if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        return None;
+    }
+    let mut conditions = status.conditions.iter().flatten();
+    let mut containers = status.init_container_statuses.into_iter().chain(status.container_statuses).flatten();
+    let waiting_reason = containers.find_map(|container| non_empty(container.state?.waiting?.reason));
+    Some(ApiPod {
+        node: non_empty(spec.node_name),
+        addresses: status.pod_ips.iter().flatten().filter_map(|entry| entry.ip.parse().ok()).collect(),
+        is_on_host_network: spec.host_network == Some(true),
+        is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        waiting: waiting_reason.or(non_empty(status.phase).filter(|phase| phase != "Running")),
+        labels,
     })
 }
 
-fn entries(name: &ObjectName, spec: &Value, status: &Value) -> Vec<Service> {
-    let balancers = list(&status["loadBalancer"]["ingress"]).map(|ingress| &ingress["ip"]);
-    let external = list(&spec["externalIPs"]).chain(balancers).filter_map(address).map(ServiceEntry::External);
-    let addresses: Vec<_> =
-        list(&spec["clusterIPs"]).filter_map(address).map(ServiceEntry::ClusterIp).chain(external).collect();
-    let of_port = |port: &Value| {
-        let protocol =
-            [Protocol::Tcp, Protocol::Udp].into_iter().find(|protocol| port["protocol"] == protocol.to_string());
-        let ways = addresses.iter().map(|&entry| (entry, "port")).chain([(ServiceEntry::NodePort, "nodePort")]);
-        let service = |(entry, field)| {
-            Some(Service {
-                name: name.clone(),
-                port_name: text(&port["name"]),
-                entry,
-                protocol: protocol?,
-                port: port[field].as_u64()?.try_into().ok()?,
-            })
+fn endpoint(endpoint: Endpoint) -> Option<ApiEndpoint> {
+    Some(ApiEndpoint {
+        address: endpoint.addresses.first()?.parse().ok()?,
+        // The API defines a condition that is not given as true.
+        is_ready: endpoint.conditions.and_then(|conditions| conditions.ready).unwrap_or(true),
+        node: non_empty(endpoint.node_name),
+    })
+}
+
+fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiService {
+    let parse = |text: String| text.parse::<IpAddr>().ok();
+    let balancers = status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();
+    let external = spec.external_ips.into_iter().flatten().chain(balancers.into_iter().filter_map(|one| one.ip));
+    let cluster_ips = spec.cluster_ips.into_iter().flatten().filter_map(parse).map(ServiceEntry::ClusterIp);
+    let addresses: Vec<_> = cluster_ips.chain(external.filter_map(parse).map(ServiceEntry::External)).collect();
+
+    let mut entries = Vec::new();
+    for port in spec.ports.into_iter().flatten() {
+        let protocol = match port.protocol.as_deref() {
+            None | Some("TCP") => Protocol::Tcp,
+            Some("UDP") => Protocol::Udp,
+            Some(_) => continue,
         };
-        ways.filter_map(service).collect::<Vec<_>>()
-    };
-    list(&spec["ports"]).flat_map(of_port).collect()
+        let port_name = non_empty(port.name);
+        let node_port = port.node_port.map(|number| (ServiceEntry::NodePort, number));
+        for (entry, number) in addresses.iter().map(|&entry| (entry, port.port)).chain(node_port) {
+            if let Ok(port) = number.try_into() {
+                entries.push(Service { name: name.clone(), port_name: port_name.clone(), entry, protocol, port });
+            }
+        }
+    }
+    let requirements = equalities(spec.selector);
+    ApiService { entries, selector: (!requirements.is_empty()).then_some(Selector(requirements)) }
 }
 
-fn equalities(labels: &Value) -> Vec<Requirement> {
-    let pairs = labels.as_object().into_iter().flatten();
-    pairs
-        .map(|(key, value)| Requirement {
-            key: key.clone(),
-            values: Some(vec![text(value).unwrap_or_default()]),
-            negated: false,
-        })
-        .collect()
+fn equalities(labels: Option<Labels>) -> Vec<Requirement> {
+    let pairs = labels.into_iter().flatten();
+    pairs.map(|(key, value)| Requirement { key, values: Some(vec![value]), negated: false }).collect()
 }
 
-pub fn selector(selector: &Value) -> Selector {
-    let expressions = list(&selector["matchExpressions"]).map(|expression| Requirement {
-        key: text(&expression["key"]).unwrap_or_default(),
-        values: (expression["operator"] == "In" || expression["operator"] == "NotIn")
-            .then(|| list(&expression["values"]).map(|value| text(value).unwrap_or_default()).collect()),
-        negated: expression["operator"] == "NotIn" || expression["operator"] == "DoesNotExist",
-    });
-    Selector(equalities(&selector["matchLabels"]).into_iter().chain(expressions).collect())
+fn selector(selector: LabelSelector) -> Selector {
+    let mut requirements = equalities(selector.match_labels);
+    for expression in selector.match_expressions.into_iter().flatten() {
+        let operator = expression.operator.as_str();
+        requirements.push(Requirement {
+            key: expression.key,
+            values: matches!(operator, "In" | "NotIn").then(|| expression.values.unwrap_or_default()),
+            negated: matches!(operator, "NotIn" | "DoesNotExist"),
+        });
+    }
+    Selector(requirements)
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use podpath_model::testing::ip;
+    use serde_json::{Value, json};
 
     use super::*;
+
+    fn object(mut json: Value) -> DynamicObject {
+        json["metadata"]["namespace"] = "shop".into();
+        json["metadata"]["name"] = "orders".into();
+        serde_json::from_value(json).unwrap()
+    }
 
     #[test]
     fn a_selector_matches_as_the_apis_does() {
         let expressions =
             json!([{"key": "tier", "operator": "NotIn", "values": ["db"]}, {"key": "old", "operator": "DoesNotExist"}]);
-        let selector = selector(&json!({"matchLabels": {"app": "web"}, "matchExpressions": expressions}));
+        let spec = json!({"selector": {"matchLabels": {"app": "web"}, "matchExpressions": expressions}});
+        let selector = workload_selector(object(json!({"spec": spec}))).unwrap();
         assert_eq!(selector.to_string(), "app=web,tier notin (db),!old");
         let matches = |labels| selector.matches(&serde_json::from_value(labels).unwrap());
         let labels = [
@@ -129,5 +176,40 @@ mod tests {
             json!({"tier": "x"}),
         ];
         assert_eq!(labels.map(matches), [true, false, false, false]);
+    }
+
+    #[test]
+    fn a_pod_keeps_why_it_waits_until_it_has_finished() {
+        let pod = |phase| {
+            let waiting = json!([{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]);
+            let status = json!({"phase": phase, "podIPs": [{"ip": "10.0.0.1"}], "containerStatuses": waiting});
+            reduce(Kind::Pod, object(json!({"spec": {"nodeName": "n1", "fromANewerVersion": 1}, "status": status})))
+        };
+        let expected = ApiPod {
+            node: Some("n1".to_owned()),
+            addresses: vec![ip("10.0.0.1")],
+            waiting: Some("CrashLoopBackOff".to_owned()),
+            ..ApiPod::default()
+        };
+        assert_eq!(pod("Running"), Some(Object::Pod(expected)));
+        assert_eq!(pod("Succeeded"), None);
+    }
+
+    #[test]
+    fn a_service_has_an_entry_for_each_address_and_node_port() {
+        let ports = json!([{"port": 80, "nodePort": 30080, "protocol": "TCP"}, {"port": 9, "protocol": "SCTP"}]);
+        let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}, {"hostname": "lb"}]}});
+        let json = json!({"spec": {"clusterIPs": ["10.96.0.1"], "ports": ports}, "status": status});
+        let Some(Object::Service(service)) = reduce(Kind::Service, object(json)) else { panic!("it is a Service") };
+        let entries: Vec<_> = service.entries.iter().map(|entry| (entry.entry.address(), entry.port)).collect();
+        assert_eq!(entries, [(Some(ip("10.96.0.1")), 80), (Some(ip("192.0.2.1")), 80), (None, 30080)]);
+        assert_eq!(service.selector, None);
+    }
+
+    #[test]
+    fn a_slice_whose_endpoints_are_null_is_an_empty_slice() {
+        let json = json!({"metadata": {"labels": {"kubernetes.io/service-name": "orders"}}, "endpoints": null});
+        let expected = ApiSlice { service: "orders".to_owned(), endpoints: Vec::new() };
+        assert_eq!(reduce(Kind::EndpointSlice, object(json)), Some(Object::EndpointSlice(expected)));
     }
 }

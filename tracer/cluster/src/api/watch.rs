@@ -1,6 +1,6 @@
-//! Lists and watches the kinds that findings can use, and tells each change once.
+//! Lists and watches the kinds that findings can use, and reports each change once.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use futures::StreamExt;
@@ -14,15 +14,15 @@ use kube::{
     },
 };
 use podpath_model::{ApiChange, Kind, Object, ObjectName};
+use tokio::sync::mpsc;
 
 use super::objects;
 
 const KINDS: [Kind; 5] = [Kind::Node, Kind::Pod, Kind::Service, Kind::EndpointSlice, Kind::NetworkPolicy];
 /// A page of pods takes far more memory than what is kept of it.
-const PAGE: u32 = 200;
+const PAGE_SIZE: u32 = 200;
 
-#[derive(Clone)]
-pub struct Scope {
+pub struct WatchScope {
     /// Empty for all.
     pub namespaces: Vec<String>,
     /// A kubelet may see only its own node and pods.
@@ -37,92 +37,125 @@ pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicO
         Kind::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
         Kind::NetworkPolicy => ApiResource::erase::<NetworkPolicy>(&()),
     };
-    namespace.map_or_else(
-        || Api::all_with(client.clone(), &resource),
-        |namespace| Api::namespaced_with(client.clone(), namespace, &resource),
-    )
+    match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    }
 }
 
-/// It goes on in tasks of its own until nobody listens.
-pub async fn start(client: Client, scope: Scope, changes: mpsc::Sender<ApiChange>) {
-    // Each task drops its sender when it has listed, or has failed to.
-    let (unsettled, mut settled) = tokio::sync::mpsc::channel::<()>(1);
+/// Returns once every kind has been listed, or cannot be. The watches go on in tasks until `changes` is closed.
+pub async fn start(client: &Client, scope: WatchScope, changes: mpsc::UnboundedSender<ApiChange>) {
+    // Nothing is sent on this channel. It closes when every watch has dropped its sender.
+    let (listing, mut all_listed) = mpsc::channel::<()>(1);
     for kind in KINDS {
-        let namespaces = scope.namespaces.iter().filter(|_| kind != Kind::Node).cloned().map(Some);
-        for namespace in namespaces.chain((scope.namespaces.is_empty() || kind == Kind::Node).then_some(None)) {
-            let own = scope.own_node.as_ref().and_then(|node| match kind {
-                Kind::Node => Some(format!("metadata.name={node}")),
-                Kind::Pod => Some(format!("spec.nodeName={node}")),
-                _ => None,
-            });
-            let api = api(&client, kind, namespace.as_deref());
+        let namespaces = if kind == Kind::Node || scope.namespaces.is_empty() {
+            vec![None]
+        } else {
+            scope.namespaces.iter().cloned().map(Some).collect()
+        };
+        let field_selector = match (kind, &scope.own_node) {
+            (Kind::Node, Some(node)) => Some(format!("metadata.name={node}")),
+            (Kind::Pod, Some(node)) => Some(format!("spec.nodeName={node}")),
+            _ => None,
+        };
+        for namespace in namespaces {
+            let api = api(client, kind, namespace.as_deref());
             let watch = Watch {
                 kind,
                 namespace,
+                field_selector: field_selector.clone(),
                 changes: changes.clone(),
-                unsettled: Some(unsettled.clone()),
+                listing: Some(listing.clone()),
                 known: HashMap::default(),
             };
-            tokio::spawn(watch.run(api, own));
+            tokio::spawn(watch.run(api));
         }
     }
-    drop(unsettled);
-    settled.recv().await;
+    drop(listing);
+    all_listed.recv().await;
     let _ = changes.send(ApiChange::Settled);
 }
 
 struct Watch {
     kind: Kind,
     namespace: Option<String>,
-    changes: mpsc::Sender<ApiChange>,
-    unsettled: Option<tokio::sync::mpsc::Sender<()>>,
+    field_selector: Option<String>,
+    changes: mpsc::UnboundedSender<ApiChange>,
+    /// Held until the first list has come or failed.
+    listing: Option<mpsc::Sender<()>>,
     known: HashMap<ObjectName, Arc<Object>>,
 }
 
 impl Watch {
-    /// `None` once it is refused, or nobody listens.
-    async fn run(mut self, api: Api<DynamicObject>, fields: Option<String>) -> Option<()> {
-        let config = watcher::Config { field_selector: fields.clone(), ..watcher::Config::default().page_size(PAGE) };
-        let (mut events, mut relisted) = (watcher::watcher(api, config).default_backoff().boxed(), HashSet::default());
+    /// Ends when RBAC refuses the watch, or when nobody reads the changes any more.
+    async fn run(mut self, api: Api<DynamicObject>) {
+        let mut config = watcher::Config::default().page_size(PAGE_SIZE);
+        config.field_selector.clone_from(&self.field_selector);
+        let mut events = watcher::watcher(api, config).default_backoff().boxed();
+        let mut listed = HashSet::default();
         loop {
-            match events.next().await? {
-                Ok(Event::Init) => relisted.clear(),
-                Ok(Event::InitApply(object)) => _ = relisted.insert(self.put(object, true)?),
-                Ok(Event::Apply(object)) => _ = self.put(object, true)?,
-                Ok(Event::Delete(object)) => _ = self.put(object, false)?,
-                Ok(Event::InitDone) => {
-                    let gone = self
-                        .known
-                        .extract_if(|name, _| !relisted.contains(name))
-                        .map(|(name, _)| ApiChange::Gone(self.kind, name));
-                    let listed = fields.is_none().then(|| ApiChange::Listed(self.kind, self.namespace.clone()));
-                    gone.chain(listed).try_for_each(|change| self.changes.send(change).ok())?;
-                    (self.unsettled, relisted) = (None, HashSet::default());
-                }
+            let event = tokio::select! {
+                Some(event) = events.next() => event,
+                () = self.changes.closed() => return,
+            };
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(object)) => _ = listed.insert(self.put(object)),
+                Ok(Event::InitDone) => self.finish_list(&std::mem::take(&mut listed)),
+                Ok(Event::Apply(object)) => _ = self.put(object),
+                Ok(Event::Delete(object)) => self.remove(objects::name_of(&object)),
                 Err(error) => {
                     log::debug!("watching {:?}: {error}", self.kind);
-                    self.unsettled = None;
-                    let (watcher::Error::InitialListFailed(kube::Error::Api(status))
-                    | watcher::Error::WatchStartFailed(kube::Error::Api(status))) = error
-                    else {
-                        continue;
-                    };
-                    (!status.is_forbidden()).then_some(())?;
+                    self.listing = None;
+                    if is_forbidden(&error) {
+                        return;
+                    }
                 }
             }
         }
     }
 
-    fn put(&mut self, DynamicObject { metadata, data, .. }: DynamicObject, exists: bool) -> Option<ObjectName> {
-        let name = ObjectName::new(metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
-        let change = match objects::reduce(self.kind, &name, metadata.labels.unwrap_or_default(), &data)
-            .filter(|_| exists)
-            .map(Arc::new)
-        {
-            Some(new) => (self.known.insert(name.clone(), new.clone()).as_ref() != Some(&new))
-                .then(|| ApiChange::Put(name.clone(), new)),
-            None => self.known.remove(&name).map(|_| ApiChange::Gone(self.kind, name.clone())),
-        };
-        change.into_iter().try_for_each(|change| self.changes.send(change).ok()).map(|()| name)
+    /// Removes the objects that went away while the watch was broken.
+    fn finish_list(&mut self, listed: &HashSet<ObjectName>) {
+        let gone: Vec<_> = self.known.keys().filter(|name| !listed.contains(*name)).cloned().collect();
+        gone.into_iter().for_each(|name| self.remove(name));
+        // A list of one node's pods does not show that another pod does not exist.
+        if self.field_selector.is_none() {
+            self.send(ApiChange::Listed(self.kind, self.namespace.clone()));
+        }
+        self.listing = None;
+    }
+
+    fn put(&mut self, object: DynamicObject) -> ObjectName {
+        let name = objects::name_of(&object);
+        match objects::reduce(self.kind, object) {
+            Some(new) if self.known.get(&name).is_some_and(|old| **old == new) => {}
+            Some(new) => {
+                let new = Arc::new(new);
+                self.known.insert(name.clone(), new.clone());
+                self.send(ApiChange::Put(name.clone(), new));
+            }
+            None => self.remove(name.clone()),
+        }
+        name
+    }
+
+    fn remove(&mut self, name: ObjectName) {
+        if self.known.remove(&name).is_some() {
+            self.send(ApiChange::Gone(self.kind, name));
+        }
+    }
+
+    /// A closed channel ends [`Self::run`] at its next turn.
+    fn send(&self, change: ApiChange) {
+        let _ = self.changes.send(change);
+    }
+}
+
+fn is_forbidden(error: &watcher::Error) -> bool {
+    match error {
+        watcher::Error::InitialListFailed(kube::Error::Api(status))
+        | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.is_forbidden(),
+        _ => false,
     }
 }

@@ -1,89 +1,134 @@
-//! Commands in the pod. Their output comes over exec, and never lands in the pod's log.
+//! Commands in a pod. Their output comes over exec, and never lands in the pod's log.
 
-use std::{io::Read, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use kube::api::{AttachParams, AttachedProcess};
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    api::{AttachParams, AttachedProcess},
+};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
-    sync::watch,
+    sync::oneshot,
     task::JoinHandle,
     time::{sleep, timeout},
 };
-use tokio_util::io::SyncIoBridge;
 
-use super::{AgentPod, RUNTIME, manifest, refusal};
+use super::{errors, manifest};
 
-const HEARTBEAT: Duration = Duration::from_secs(5);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_TEXT_BYTES: usize = 64 << 10;
 /// The slowest upload that is waited for.
 const MIN_BYTES_PER_SECOND: usize = 20_000;
+const CONNECTION_BROKE: &str = "the connection broke";
 
-/// Its end, if it is long.
-async fn text(stream: Option<impl AsyncRead + Unpin>) -> String {
-    let (Some(mut stream), mut bytes) = (stream, Vec::new()) else { return String::new() };
+/// The container of a running pod.
+#[derive(Clone)]
+pub struct Container {
+    pub pods: Api<Pod>,
+    pub pod_name: String,
+    /// How long the node gets to start a command.
+    pub timeout: Duration,
+}
+
+/// podpath, running in a pod.
+pub struct RemoteProcess {
+    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    /// Sending on this, or dropping it, asks podpath to stop.
+    pub stop: oneshot::Sender<()>,
+    /// The last line on its stderr, once it has ended.
+    pub last_message: JoinHandle<String>,
+}
+
+/// Reads a stream to its end. Of a long text, only the end is kept.
+async fn read_text(stream: Option<impl AsyncRead + Unpin>) -> String {
+    let Some(mut stream) = stream else { return String::new() };
+    let mut bytes = Vec::new();
     while stream.read_buf(&mut bytes).await.is_ok_and(|length| length > 0) {
         bytes.drain(..bytes.len().saturating_sub(MAX_TEXT_BYTES));
     }
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-impl AgentPod {
+impl Container {
     async fn exec(&self, script: &str, arguments: &[String]) -> Result<AttachedProcess> {
-        let command = ["sh", "-c", script, "podpath"].into_iter().chain(arguments.iter().map(String::as_str));
+        let mut command = vec!["sh", "-c", script, "podpath"];
+        command.extend(arguments.iter().map(String::as_str));
         let options = AttachParams::default()
-            .container("podpath")
+            .container(manifest::CONTAINER)
             .stdin(true)
             .max_stdin_buf_size(1 << 16)
             .max_stdout_buf_size(1 << 18);
-        let started =
-            timeout(self.launcher.patience, self.launcher.pods.exec(&self.name, command.collect::<Vec<_>>(), &options))
-                .await;
-        started.map_err(|_| anyhow!("the node's kubelet does not answer the API server"))?.map_err(refusal::of_exec)
+        match timeout(self.timeout, self.pods.exec(&self.pod_name, command, &options)).await {
+            Ok(started) => started.map_err(errors::explain_exec),
+            Err(_) => bail!("the node's kubelet does not answer the API server"),
+        }
     }
 
-    /// Returns what it prints.
-    pub(super) fn run(&self, script: &str, input: &[u8]) -> Result<String> {
-        let limit = self.launcher.patience + Duration::from_secs((input.len() / MIN_BYTES_PER_SECOND) as u64);
-        RUNTIME.block_on(async {
-            let mut process = self.exec(script, &[]).await?;
-            let (mut stdin, status) = process.stdin().zip(process.take_status()).context("exec gave no input")?;
-            let (stdout, stderr) = (text(process.stdout()), text(process.stderr()));
-            let all = async { tokio::join!(stdin.write_all(input), stdout, stderr, status) };
-            let (_, stdout, stderr, status) =
-                timeout(limit, all).await.map_err(|_| anyhow!("the node stopped answering"))?;
-            let why = || Some(stderr.trim().to_owned()).filter(|text| !text.is_empty()).or(status.clone()?.message);
-            ensure!(
-                status.as_ref().is_some_and(|status| status.status.as_deref() == Some("Success")),
-                "a command in the pod failed: {}",
-                why().unwrap_or("the connection broke".to_owned())
-            );
-            Ok(stdout)
-        })
+    /// Runs a script to its end, and returns what it prints.
+    pub async fn run(&self, script: &str, input: &[u8]) -> Result<String> {
+        let limit = self.timeout + Duration::from_secs((input.len() / MIN_BYTES_PER_SECOND) as u64);
+        let mut process = self.exec(script, &[]).await?;
+        let mut stdin = process.stdin().context("exec gave no input")?;
+        let status = process.take_status().context("exec gave no status")?;
+        let stdout = read_text(process.stdout());
+        let stderr = read_text(process.stderr());
+        let all = async { tokio::join!(stdin.write_all(input), stdout, stderr, status) };
+        let (_, stdout, stderr, status) =
+            timeout(limit, all).await.map_err(|_| anyhow!("the node stopped answering"))?;
+
+        let status = status.unwrap_or_default();
+        if status.status.as_deref() == Some("Success") {
+            return Ok(stdout);
+        }
+        let reason = match stderr.trim() {
+            "" => status.message.as_deref().unwrap_or(CONNECTION_BROKE),
+            message => message,
+        };
+        bail!("a command in the pod failed: {reason}")
     }
 
-    /// Returns its stdout, and its last words on stderr. It is asked to stop when `stop` changes or its sender goes.
-    pub fn podpath(
-        &self,
-        arguments: &[String],
-        mut stop: watch::Receiver<()>,
-    ) -> Result<(impl Read + Send + use<>, JoinHandle<String>)> {
-        let mut process = RUNTIME.block_on(self.exec(manifest::RUN_SCRIPT, arguments))?;
-        let (mut stdin, stdout) = process.stdin().zip(process.stdout()).context("exec gave no input")?;
-        RUNTIME.spawn(async move {
-            loop {
-                tokio::select! {
-                    () = sleep(HEARTBEAT) => stdin.write_all(b"\n").await?,
-                    _ = stop.changed() => return stdin.write_all(b"stop\n").await,
-                }
-            }
+    pub async fn start_podpath(&self, arguments: &[String]) -> Result<RemoteProcess> {
+        let mut process = self.exec(manifest::RUN_SCRIPT, arguments).await?;
+        let mut stdin = process.stdin().context("exec gave no input")?;
+        let stdout = Box::new(process.stdout().context("exec gave no output")?);
+        let (stop, stop_requested) = oneshot::channel();
+        tokio::spawn(async move {
+            let _ = stop_requested.await;
+            stdin.write_all(b"stop\n").await
         });
-        let complaint = RUNTIME.spawn(async move {
-            let notices = text(process.stderr()).await;
-            // Dropping it would cut its output off.
+        let last_message = tokio::spawn(async move {
+            let stderr = read_text(process.stderr()).await;
+            // Dropping the process would cut its stdout off.
             let _ = process.join().await;
-            notices.lines().last().unwrap_or("the connection broke").trim_start_matches("podpath: ").to_owned()
+            stderr.lines().last().unwrap_or(CONNECTION_BROKE).trim_start_matches("podpath: ").to_owned()
         });
-        Ok((SyncIoBridge::new_with_handle(stdout, RUNTIME.handle().clone()), complaint))
+        Ok(RemoteProcess { stdout, stop, last_message })
+    }
+
+    /// Keeps the container's watchdog from ending it, for as long as this future is polled.
+    ///
+    /// The heartbeats have a connection of their own, so they go on while the pod waits for other nodes, and while its
+    /// output is held back. The connection is made late, since most runs are over by then, and again if it breaks.
+    pub async fn keep_alive(self) {
+        loop {
+            sleep(HEARTBEAT_INTERVAL).await;
+            if let Err(error) = self.send_heartbeats().await {
+                log::debug!("sending heartbeats to {}: {error:#}", self.pod_name);
+            }
+        }
+    }
+
+    async fn send_heartbeats(&self) -> Result<()> {
+        let mut process = self.exec(manifest::HEARTBEAT_SCRIPT, &[]).await?;
+        let mut stdin = process.stdin().context("exec gave no input")?;
+        let mut ended = std::pin::pin!(process.join());
+        loop {
+            stdin.write_all(b"\n").await?;
+            if let Ok(result) = timeout(HEARTBEAT_INTERVAL, &mut ended).await {
+                return Ok(result?);
+            }
+        }
     }
 }

@@ -2,9 +2,9 @@
 //! is a recording.
 
 mod binary;
+mod errors;
 mod exec;
 mod manifest;
-mod refusal;
 
 use std::{
     sync::{Arc, Mutex},
@@ -14,121 +14,167 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    Api, Client,
+    Api,
     api::{DeleteParams, ListParams, PostParams},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
 
-pub use self::{manifest::DEFAULT_IMAGE, refusal::explain};
-use super::api::RUNTIME;
+pub(crate) use self::exec::RemoteProcess;
+pub use self::manifest::DEFAULT_IMAGE;
+use self::{binary::Binaries, errors::Progress, exec::Container};
+use crate::api::{Connection, explain};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const CLEAN_UP_TIME: Duration = Duration::from_secs(10);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(10);
+const LIST_TIMEOUT: Duration = Duration::from_secs(2);
+/// Each launch uploads the binary through the API server.
+pub(crate) const LAUNCHES_AT_ONCE: usize = 16;
 
-pub struct Launcher {
+pub struct LaunchOptions {
+    pub namespace: String,
+    pub image: String,
+    /// The kubelet ends a pod after this long, whatever happens.
+    pub deadline: Duration,
+    /// How long a node gets for each step of the start.
+    pub start_timeout: Duration,
+}
+
+/// The pods of one run. The caller must end with [`Self::delete_all`].
+pub struct AgentPods {
     pods: Api<Pod>,
-    namespace: String,
-    image: String,
-    /// The kubelet ends the pod after this long, whatever happens.
-    deadline: Duration,
-    /// How long a node gets for each step.
-    patience: Duration,
-    binaries: binary::Binaries,
+    pub options: LaunchOptions,
+    binaries: Binaries,
     /// Every pod that has been asked for. `None` once they have been deleted.
     names: Mutex<Option<Vec<String>>>,
 }
 
-/// A running pod that has the binary.
+/// A running pod that has the binary. It gets heartbeats until its last clone is dropped.
 #[derive(Clone)]
 pub struct AgentPod {
-    launcher: Arc<Launcher>,
-    name: String,
+    container: Container,
+    _heartbeats: Arc<JoinSet<()>>,
 }
 
-impl Launcher {
-    pub fn new(client: Client, namespace: String, image: String, deadline: Duration, patience: Duration) -> Arc<Self> {
-        let (pods, names) = (Api::namespaced(client, &namespace), Mutex::new(Some(Vec::new())));
-        Arc::new(Self { pods, namespace, image, deadline, patience, binaries: binary::Binaries::default(), names })
+/// Runs each job as a task, at most `limit` at a time, and returns the results in the order of the jobs.
+pub(crate) async fn in_parallel<T: Send + 'static>(
+    limit: usize,
+    jobs: Vec<impl Future<Output = T> + Send + 'static>,
+) -> Vec<T> {
+    let permits = Arc::new(Semaphore::new(limit));
+    let mut tasks = JoinSet::new();
+    for (index, job) in jobs.into_iter().enumerate() {
+        let permits = permits.clone();
+        tasks.spawn(async move {
+            let _permit = permits.acquire().await;
+            (index, job.await)
+        });
+    }
+    let mut results = tasks.join_all().await;
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+impl AgentPods {
+    pub fn new(connection: &Connection, options: LaunchOptions) -> Arc<Self> {
+        Arc::new(Self {
+            pods: Api::namespaced(connection.client.clone(), &options.namespace),
+            options,
+            binaries: Binaries::default(),
+            names: Mutex::new(Some(Vec::new())),
+        })
     }
 
-    pub fn launch(self: &Arc<Self>, node: &str) -> Result<AgentPod> {
-        let outpost = AgentPod {
-            launcher: self.clone(),
-            name: format!("podpath-{:010x}", getrandom::u64().expect("there is a source of randomness") >> 24),
-        };
-        self.names
-            .lock()
-            .expect("no holder panics")
-            .as_mut()
-            .ok_or(anyhow!("it was interrupted"))?
-            .push(outpost.name.clone());
-        let pod = manifest::pod(&outpost.name, node, &self.image, self.deadline, self.patience);
-        RUNTIME.block_on(async {
-            let created = timeout(self.patience, self.pods.create(&PostParams::default(), &pod))
-                .await
-                .map_err(|_| anyhow!("the API did not answer"))?;
-            created.map_err(|error| refusal::of_pod(error, &self.namespace))?;
-            self.await_running(&outpost.name).await
-        })?;
-        let machine = outpost.run("uname -m", &[])?;
-        let packed = self.binaries.packed(machine.trim())?;
-        outpost.run(&manifest::receive_script(packed.len()), &packed).map(|_| outpost)
+    /// The results are in the order of `nodes`.
+    pub(crate) async fn launch_all(self: &Arc<Self>, nodes: &[String]) -> Vec<Result<AgentPod>> {
+        in_parallel(LAUNCHES_AT_ONCE, nodes.iter().map(|node| self.clone().launch(node.clone())).collect()).await
+    }
+
+    pub(crate) async fn launch(self: Arc<Self>, node: String) -> Result<AgentPod> {
+        let LaunchOptions { namespace, image, deadline, start_timeout } = &self.options;
+        let name = format!("podpath-{:010x}", getrandom::u64().expect("there is a source of randomness") >> 24);
+        match &mut *self.names.lock().expect("no holder panics") {
+            Some(names) => names.push(name.clone()),
+            None => bail!("interrupted"),
+        }
+        let pod = manifest::pod(&name, &node, image, *deadline, *start_timeout);
+        let created = self.in_time(self.pods.create(&PostParams::default(), &pod)).await?;
+        created.map_err(|error| errors::explain_create(error, namespace))?;
+        self.await_running(&name).await?;
+
+        let container = Container { pods: self.pods.clone(), pod_name: name, timeout: *start_timeout };
+        let mut heartbeats = JoinSet::new();
+        heartbeats.spawn(container.clone().keep_alive());
+        let machine = container.run("uname -m", &[]).await?;
+        let binary = self.binaries.gzipped(machine.trim()).await?;
+        container.run(&manifest::upload_script(binary.len()), &binary).await?;
+        Ok(AgentPod { container, _heartbeats: heartbeats.into() })
+    }
+
+    async fn in_time<T>(&self, request: impl Future<Output = T>) -> Result<T> {
+        timeout(self.options.start_timeout, request).await.map_err(|_| anyhow!("the API server did not answer"))
     }
 
     async fn await_running(&self, name: &str) -> Result<()> {
+        let LaunchOptions { image, start_timeout, .. } = &self.options;
         let started = Instant::now();
         loop {
-            let pod = timeout(self.patience, self.pods.get(name))
-                .await
-                .map_err(|_| anyhow!("the API did not answer"))?
-                .map_err(explain)?;
-            match refusal::progress(&pod, &self.image)? {
-                refusal::Progress::Running => return Ok(()),
-                _ if started.elapsed() < self.patience => sleep(POLL_INTERVAL).await,
-                refusal::Progress::Unnoticed => bail!(
-                    "the node never answered: its kubelet did not take the pod up in {:?}. It is down, or cannot reach the API",
-                    self.patience
+            let pod = self.in_time(self.pods.get(name)).await?.map_err(explain)?;
+            match errors::progress(&pod, image)? {
+                Progress::Running => return Ok(()),
+                _ if started.elapsed() < *start_timeout => sleep(POLL_INTERVAL).await,
+                Progress::Unclaimed => bail!(
+                    "the node never answered: its kubelet reported nothing about the pod in {start_timeout:?}. It is \
+                     down, or cannot reach the API server"
                 ),
-                refusal::Progress::Starting => bail!(
-                    "the pod did not start in {:?}; pulling {} may be slow. --start-timeout waits longer",
-                    self.patience,
-                    self.image
+                Progress::Starting => bail!(
+                    "the pod did not start in {start_timeout:?}; pulling {image} may be slow. --start-timeout waits \
+                     longer"
                 ),
             }
         }
     }
 
-    /// Deletes its pods, and those that an earlier run had to leave to their deadline. Returns the names of any that remain.
-    pub fn clean_up(&self) -> Vec<String> {
-        let Some(mut names) = self.names.lock().expect("no holder panics").take().filter(|names| !names.is_empty())
-        else {
-            return Vec::new();
-        };
-        RUNTIME.block_on(async {
-            let finished = ListParams::default()
-                .labels(&format!("{}={}", manifest::LABEL.0, manifest::LABEL.1))
-                .fields("status.phase!=Running,status.phase!=Pending");
-            let earlier = timeout(CLEAN_UP_TIME / 5, self.pods.list(&finished)).await.ok().and_then(Result::ok);
-            names.extend(earlier.into_iter().flatten().filter_map(|pod| pod.metadata.name));
-            let remaining =
-                futures::future::join_all(names.into_iter().map(async |name| self.delete(&name).await.then_some(name)));
-            remaining.await.into_iter().flatten().collect()
-        })
-    }
-
-    /// Returns whether it may remain. It has no grace period, so that it goes even from a node that never answers.
-    async fn delete(&self, name: &str) -> bool {
-        match timeout(CLEAN_UP_TIME, self.pods.delete(name, &DeleteParams::default().grace_period(0))).await {
-            Ok(Ok(_)) => false,
-            // What could not be made need not be deleted.
-            Ok(Err(kube::Error::Api(status))) => !status.is_not_found() && self.pods.get(name).await.is_ok(),
-            _ => true,
+    /// Deletes this run's pods, and the finished ones that an earlier run left. Returns the names of any that remain.
+    pub async fn delete_all(&self) -> Vec<String> {
+        let mut names = self.names.lock().expect("no holder panics").take().unwrap_or_default();
+        if names.is_empty() {
+            return names;
         }
+        let finished = ListParams::default()
+            .labels(&format!("{}={}", manifest::LABEL_KEY, manifest::LABEL_VALUE))
+            .fields("status.phase!=Running,status.phase!=Pending");
+        if let Ok(Ok(earlier)) = timeout(LIST_TIMEOUT, self.pods.list(&finished)).await {
+            names.extend(earlier.into_iter().filter_map(|pod| pod.metadata.name));
+        }
+        let deletions = names.into_iter().map(async |name| (!delete(&self.pods, &name).await).then_some(name));
+        futures::future::join_all(deletions).await.into_iter().flatten().collect()
     }
 }
 
 impl AgentPod {
-    pub fn dismiss(self) {
-        RUNTIME.block_on(self.launcher.delete(&self.name));
+    pub(crate) async fn start_podpath(&self, arguments: &[String]) -> Result<RemoteProcess> {
+        self.container.start_podpath(arguments).await
     }
+
+    /// If this fails, [`AgentPods::delete_all`] tries again.
+    pub(crate) async fn delete(self) {
+        delete(&self.container.pods, &self.container.pod_name).await;
+    }
+}
+
+/// Returns whether the pod is gone. There is no grace period, so that it goes even from a node that never answers.
+async fn delete(pods: &Api<Pod>, name: &str) -> bool {
+    let deletion = async {
+        match pods.delete(name, &DeleteParams::default().grace_period(0)).await {
+            Ok(_) => true,
+            // A user who may not delete pods probably could not create this one.
+            Err(kube::Error::Api(status)) => status.is_not_found() || pods.get(name).await.is_err(),
+            Err(_) => false,
+        }
+    };
+    timeout(DELETE_TIMEOUT, deletion).await.unwrap_or(false)
 }

@@ -1,77 +1,141 @@
 //! Several nodes' live records as one stream, in the order of a common clock.
 
 mod feed;
-mod plan;
 
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use anyhow::{Result, bail};
 use podpath_analysis::{Analysis, ClockOffset, Cluster, playback};
 use podpath_model::{Header, Record, Time};
+use tokio::sync::Notify;
 
-pub use self::{
-    feed::Feed,
-    plan::{Directory, PodRef, in_cluster},
-};
-use crate::api::ApiFeed;
+pub(crate) use self::feed::Feed;
+use crate::{api::Changes, launch::AgentPod};
 
 /// The others go on without a node that has been silent for this long.
-const MAX_HOLD_UP: Duration = Duration::from_secs(5);
+const MAX_SILENCE: Duration = Duration::from_secs(5);
+/// How long the nodes get to send their last records, once they have been asked to stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) enum Purpose {
+    /// Trace until stopped, with the API's names kept current.
+    Trace(Changes),
+    /// The first node runs `why`, and the others trace until it is done.
+    Why,
+}
 
 pub struct Remote {
-    pub feeds: Vec<Feed>,
+    feeds: Vec<Feed>,
     offsets: Vec<ClockOffset>,
-    api: Option<ApiFeed>,
+    purpose: Purpose,
+    arrivals: Arc<Notify>,
+    notices: Vec<String>,
+    stopped: Option<Instant>,
 }
 
 impl Remote {
-    /// Every node's analysis gets `api_cache`, and what the API says from then on.
-    pub fn new(mut feeds: Vec<Feed>, api_cache: &Record, api: Option<ApiFeed>) -> Self {
-        feeds.iter_mut().for_each(|feed| feed.add_to_state(api_cache.clone()));
+    /// Every node's analysis starts with the record `api_cache`. `arrivals` is the one that the feeds notify.
+    pub(crate) fn new(
+        mut feeds: Vec<Feed>,
+        arrivals: Arc<Notify>,
+        api_cache: &Record,
+        purpose: Purpose,
+        notices: Vec<String>,
+    ) -> Self {
+        feeds.iter_mut().for_each(|feed| feed.insert(api_cache.clone()));
         let starts: Vec<_> = feeds.iter().map(|feed| (feed.header.clone(), feed.first_tick)).collect();
-        Self { offsets: playback::line_up_live(&starts), feeds, api }
+        Self { offsets: playback::line_up_live(&starts), feeds, purpose, arrivals, notices, stopped: None }
     }
 
     pub fn headers(&self) -> Vec<Header> {
         self.feeds.iter().map(|feed| feed.header.clone()).collect()
     }
 
+    /// An analysis for each node, with its place on the common clock.
     pub fn cluster(&self) -> Cluster {
         Cluster::new(self.feeds.iter().map(|feed| Analysis::new(&feed.header)).zip(self.offsets.iter().cloned()))
     }
 
-    pub fn stop(&self) {
-        self.feeds.iter().for_each(Feed::stop);
+    /// In the order of the nodes.
+    pub fn pods(&self) -> Vec<AgentPod> {
+        self.feeds.iter().map(|feed| feed.pod.clone()).collect()
     }
 
-    pub fn take_complaints(&mut self) -> Vec<String> {
-        self.feeds
-            .iter_mut()
-            .filter_map(|feed| Some(format!("{} has stopped: {}", feed.header.node, feed.complaint.take()?)))
-            .collect()
+    /// Which nodes could not be traced or have stopped, and why. Each is reported once.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
+    /// Waits until a node has sent more records.
+    pub async fn ready(&self) {
+        self.arrivals.notified().await;
+    }
+
+    /// Asks every node to stop. Their last records are still to come.
+    pub fn stop(&mut self) {
+        self.feeds.iter_mut().for_each(Feed::stop);
+        self.stopped.get_or_insert_with(Instant::now);
     }
 
     pub fn has_ended(&self) -> bool {
-        self.feeds.iter().all(Feed::has_ended)
+        self.feeds.iter().all(Feed::has_ended) || self.stopped.is_some_and(|time| time.elapsed() >= STOP_TIMEOUT)
     }
 
-    /// Hands over as much as every node has caught up with.
-    pub fn read(&mut self, mut sink: impl FnMut(usize, Record)) {
-        if let Some(change) = self.api.as_mut().and_then(|api| api.take(Duration::ZERO)) {
-            self.feeds.iter_mut().filter(|feed| !feed.has_ended()).for_each(|feed| feed.add_to_state(change.clone()));
+    /// Hands over the records up to the time that every node has reached.
+    ///
+    /// It fails when the node that runs `why` does, or when the last node of a trace does.
+    pub fn read(&mut self, mut sink: impl FnMut(usize, Record)) -> Result<()> {
+        self.pass_on_api_changes();
+        while let Some(node) = self.next_node() {
+            self.feeds[node].take_batch().into_iter().for_each(|record| sink(node, record));
         }
-        loop {
-            let mut earliest: Option<(Time, usize)> = None;
-            for (node, feed) in self.feeds.iter_mut().enumerate() {
-                match feed.next_time() {
-                    Some(time) => {
-                        earliest = earliest.into_iter().chain([(self.offsets[node].common(time), node)]).min()
-                    }
-                    None if !feed.has_ended() && feed.silence() < MAX_HOLD_UP => return,
-                    None => {}
-                }
+        let is_why = matches!(self.purpose, Purpose::Why);
+        if is_why && self.feeds[0].has_ended() {
+            if let Some(error) = self.feeds[0].error.take() {
+                bail!("{}: {error}", self.feeds[0].header.node);
             }
-            let Some((_, node)) = earliest else { return };
-            self.feeds[node].take_next().into_iter().for_each(|record| sink(node, record));
+            self.stop();
         }
+        let mut errors = Vec::new();
+        for feed in &mut self.feeds {
+            if let Some(error) = feed.error.take() {
+                errors.push(format!("{} has stopped: {error}", feed.header.node));
+            }
+        }
+        if !is_why && !errors.is_empty() && self.has_ended() {
+            bail!("{}", errors.join("; "));
+        }
+        self.notices.extend(errors);
+        Ok(())
+    }
+
+    fn pass_on_api_changes(&mut self) {
+        let Purpose::Trace(api) = &mut self.purpose else { return };
+        let changes: Arc<[_]> = std::iter::from_fn(|| api.try_recv().ok()).collect();
+        if !changes.is_empty() {
+            let running = self.feeds.iter_mut().filter(|feed| !feed.has_ended());
+            running.for_each(|feed| feed.insert(Record::Api(changes.clone())));
+        }
+    }
+
+    /// The node whose next batch ends first. `None` while an earlier batch may still come.
+    fn next_node(&mut self) -> Option<usize> {
+        let mut earliest: Option<(Time, usize)> = None;
+        for (node, feed) in self.feeds.iter_mut().enumerate() {
+            match feed.next_time() {
+                Some(time) => {
+                    let time = self.offsets[node].common(time);
+                    if earliest.is_none_or(|(known, _)| time < known) {
+                        earliest = Some((time, node));
+                    }
+                }
+                None if !feed.has_ended() && feed.silence() < MAX_SILENCE => return None,
+                None => {}
+            }
+        }
+        earliest.map(|(_, node)| node)
     }
 }

@@ -1,12 +1,16 @@
-//! POD and TARGET, as people type and paste them.
+//! POD, TARGET and FILTER, as people type and paste them. A node and the plugin share this one grammar.
 
+mod filter;
 mod pattern;
 mod pod;
 mod target;
+mod why;
 
+pub use filter::FilterSpec;
 pub use pattern::NamePattern;
-pub use pod::PodSpec;
+pub use pod::{PodSpec, WorkloadKind};
 pub use target::TargetSpec;
+pub use why::WhyRequest;
 
 /// Far more than any name, path or URL needs.
 const MAX_LENGTH: usize = 8192;
@@ -16,7 +20,33 @@ const MAX_LENGTH: usize = 8192;
 #[error("{0}")]
 pub struct SpecError(String);
 
-/// Takes off the spaces, line ends and quotes that pasting brings along.
+/// Where names are looked up, which decides what to say about a name that is not found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// In what one node knows.
+    Node,
+    /// In the API server, by the plugin.
+    Cluster,
+}
+
+impl Scope {
+    /// `advice_on_node` is for a node, which may know only a part of the cluster.
+    fn advice(self, advice_on_node: &str) -> &str {
+        match self {
+            Self::Node => advice_on_node,
+            Self::Cluster => "Check the namespace (-n) and the context",
+        }
+    }
+
+    fn not_found(self, what: &str, hint: &str) -> SpecError {
+        SpecError(match self {
+            Self::Node => format!("this node knows no {what}. {hint}"),
+            Self::Cluster => format!("the cluster has no {what}. {hint}"),
+        })
+    }
+}
+
+/// Removes the spaces, line ends and quotes that pasting brings along.
 fn tidy(text: &str) -> Result<&str, SpecError> {
     if text.len() > MAX_LENGTH {
         return Err(SpecError(format!("it is longer than {MAX_LENGTH} bytes")));
@@ -24,8 +54,8 @@ fn tidy(text: &str) -> Result<&str, SpecError> {
     Ok(text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '`' | ',')))
 }
 
-/// The rest, if the text starts with one of these words in any case.
-fn after<'a>(text: &'a str, prefixes: &[&str]) -> Option<&'a str> {
+/// Removes the first of these prefixes that the text starts with, ignoring case.
+fn strip_any_prefix<'a>(text: &'a str, prefixes: &[&str]) -> Option<&'a str> {
     prefixes.iter().find_map(|prefix| {
         let (head, rest) = text.split_at_checked(prefix.len())?;
         head.eq_ignore_ascii_case(prefix).then_some(rest)

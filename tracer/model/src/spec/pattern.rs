@@ -1,13 +1,15 @@
+//! A name of a pod or Service, and how it is found among those that exist.
+
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{SpecError, tidy};
+use super::{Scope, SpecError, tidy};
 use crate::ObjectName;
 
 const MAX_LISTED: usize = 5;
 /// How alike a name must be, from 0 to 1, to be offered as what was meant.
-const LIKENESS: f64 = 0.7;
+const MIN_SIMILARITY: f64 = 0.7;
 
 /// `NAMESPACE/NAME` or just `NAME`, where the start of the name will do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +53,12 @@ impl NamePattern {
         self.namespace.as_deref()
     }
 
-    /// Unless it has a namespace of its own.
+    /// The name as it was written, without the namespace.
+    pub fn name(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Puts a name that has no namespace into this one.
     pub fn within(self, namespace: &str) -> Self {
         Self { namespace: self.namespace.or(Some(namespace.to_owned())), ..self }
     }
@@ -65,12 +72,13 @@ impl NamePattern {
         self.matches(name) && *name.name == self.prefix
     }
 
-    /// The one name that is meant. A whole name wins over longer ones that start with it.
+    /// Picks the one name that is meant. A whole name wins over longer ones that start with it.
     pub fn pick<'a>(
         &self,
         kind: &str,
         names: BTreeSet<&'a ObjectName>,
-        advice: &str,
+        scope: Scope,
+        advice_on_node: &str,
     ) -> Result<&'a ObjectName, SpecError> {
         let mut matching: Vec<_> = names.iter().copied().filter(|name| self.matches(name)).collect();
         if matching.iter().any(|name| self.matches_whole(name)) {
@@ -78,34 +86,36 @@ impl NamePattern {
         }
         match matching[..] {
             [only] => Ok(only),
-            [] => Err(self.not_found(kind, names, advice)),
+            [] => Err(self.not_found(kind, names, scope, advice_on_node)),
             _ => Err(SpecError(format!("{self} could be {}. Give more of the name", list(&matching)))),
         }
     }
 
-    /// As `pick`, where the start of a name could well be another object that this node has no record of.
+    /// Like `pick`, but the whole name is needed. The start of one Service's name is often the name of another.
     pub fn pick_whole<'a>(
         &self,
         kind: &str,
         names: BTreeSet<&'a ObjectName>,
-        advice: &str,
+        scope: Scope,
+        advice_on_node: &str,
     ) -> Result<&'a ObjectName, SpecError> {
         if names.iter().any(|name| self.matches_whole(name)) {
-            self.pick(kind, names, advice)
+            self.pick(kind, names, scope, advice_on_node)
         } else {
-            Err(self.not_found(kind, names, advice))
+            Err(self.not_found(kind, names, scope, advice_on_node))
         }
     }
 
-    pub fn not_found(&self, kind: &str, names: BTreeSet<&ObjectName>, advice: &str) -> SpecError {
-        let likeness = |name: &ObjectName| {
+    fn not_found(&self, kind: &str, names: BTreeSet<&ObjectName>, scope: Scope, advice_on_node: &str) -> SpecError {
+        let similarity = |name: &ObjectName| {
             let start: String = name.name.chars().take(self.prefix.chars().count()).collect();
             strsim::normalized_damerau_levenshtein(&start, &self.prefix)
         };
-        let mut similar: Vec<_> = names.into_iter().filter(|name| likeness(name) >= LIKENESS).collect();
-        similar.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+        let mut similar: Vec<_> = names.into_iter().filter(|name| similarity(name) >= MIN_SIMILARITY).collect();
+        similar.sort_by(|a, b| similarity(b).total_cmp(&similarity(a)));
+        let advice = scope.advice(advice_on_node);
         let hint = if similar.is_empty() { advice.to_owned() } else { format!("Did you mean {}?", list(&similar)) };
-        SpecError(format!("this node knows no {kind} {self}. {hint}"))
+        scope.not_found(&format!("{kind} {self}"), &hint)
     }
 }
 
@@ -126,7 +136,7 @@ mod tests {
         let names = names.map(|(namespace, name)| ObjectName::new(namespace, name));
         let picked = pattern
             .parse::<NamePattern>()
-            .and_then(|pattern| pattern.pick("pod", names.iter().collect(), "Look elsewhere"));
+            .and_then(|pattern| pattern.pick("pod", names.iter().collect(), Scope::Node, "Look elsewhere"));
         picked.map(ToString::to_string).map_err(|error| error.to_string())
     }
 

@@ -1,14 +1,88 @@
-use std::{net::IpAddr, path::PathBuf, str::FromStr};
+//! POD: where a connection starts.
 
-use super::{NamePattern, SpecError, after, tidy};
+use std::{fmt, net::IpAddr, path::PathBuf, str::FromStr};
+
+use super::{NamePattern, SpecError, strip_any_prefix, tidy};
+
+const FORMS: &str = "give NAMESPACE/NAME, deploy/NAME, an address, node, node/NAME, netns:NAME or pid:N";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PodSpec {
     Name(NamePattern),
+    /// The pod or the node that has this address.
     Address(IpAddr),
-    Node,
+    /// The node of this name, or the one that podpath runs on.
+    Node(Option<String>),
+    /// One of a workload's pods. Only the plugin can find it.
+    Workload(WorkloadKind, NamePattern),
+    /// This form and the next mean something only on a node.
     Netns(PathBuf),
     Pid(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkloadKind {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+}
+
+impl WorkloadKind {
+    /// The kind as the Kubernetes API spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deployment => "Deployment",
+            Self::StatefulSet => "StatefulSet",
+            Self::DaemonSet => "DaemonSet",
+        }
+    }
+
+    /// Takes the names that kubectl takes.
+    fn from_resource(word: &str) -> Option<Self> {
+        match word.strip_suffix(".apps").unwrap_or(word) {
+            "deploy" | "deployment" | "deployments" => Some(Self::Deployment),
+            "sts" | "statefulset" | "statefulsets" => Some(Self::StatefulSet),
+            "ds" | "daemonset" | "daemonsets" => Some(Self::DaemonSet),
+            _ => None,
+        }
+    }
+}
+
+impl PodSpec {
+    /// The namespace that was written, if any.
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Name(name) | Self::Workload(_, name) => name.namespace(),
+            _ => None,
+        }
+    }
+
+    /// Puts a name that has no namespace into this one.
+    pub fn within(self, namespace: &str) -> Self {
+        match self {
+            Self::Name(name) => Self::Name(name.within(namespace)),
+            Self::Workload(kind, name) => Self::Workload(kind, name.within(namespace)),
+            _ => self,
+        }
+    }
+
+    /// Parses the forms that name a Kubernetes object. `text` is in lower case.
+    fn parse_object(text: &str) -> Option<Self> {
+        let parts: Vec<_> = text.split('/').map(str::trim).collect();
+        let name = |parts: &[&str]| parts.join("/").parse().ok();
+        // A workload's name becomes part of a URL.
+        let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '.' | '/' | ' '));
+        let workload = |kind, parts: &[&str]| Some(Self::Workload(kind, name(parts).filter(|_| is_plain)?));
+        match parts[..] {
+            ["node"] => Some(Self::Node(None)),
+            ["node" | "nodes", node] if !node.is_empty() => Some(Self::Node(Some(node.to_owned()))),
+            // `kubectl get -o name` prints pod/NAME. The prefix also allows a namespace called `node` or `ds`.
+            ["pod" | "pods", _, ..] => name(&parts[1..]).map(Self::Name),
+            [word, _, ..] if let Some(kind) = WorkloadKind::from_resource(word) => workload(kind, &parts[1..]),
+            [namespace, word, own_name] => workload(WorkloadKind::from_resource(word)?, &[namespace, own_name]),
+            _ => name(&parts).map(Self::Name),
+        }
+    }
 }
 
 impl FromStr for PodSpec {
@@ -17,41 +91,85 @@ impl FromStr for PodSpec {
     fn from_str(text: &str) -> Result<Self, SpecError> {
         let text = tidy(text)?;
         if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(Self::Address(address.to_canonical()))
-        } else if text.eq_ignore_ascii_case("node") {
-            Ok(Self::Node)
-        } else if let Some(path) = after(text, &["netns:"]).map(str::trim).filter(|path| !path.is_empty()) {
-            Ok(Self::Netns(path.into()))
-        } else if let Some(pid) = after(text, &["pid:"]) {
-            pid.trim()
-                .parse()
-                .map(Self::Pid)
-                .map_err(|_| SpecError("pid: takes a process number, as in pid:4321".to_owned()))
-        } else {
-            // `kubectl get -o name` prints pod/NAME.
-            let name = after(text, &["pod/", "pods/"]).unwrap_or(text).parse().ok().filter(|_| !text.contains(':'));
-            name.map(Self::Name)
-                .ok_or_else(|| SpecError("give NAMESPACE/NAME, an address, node, netns:NAME or pid:N".to_owned()))
+            return Ok(Self::Address(address.to_canonical()));
+        }
+        if let Some(path) = strip_any_prefix(text, &["netns:"]).map(str::trim).filter(|path| !path.is_empty()) {
+            return Ok(Self::Netns(path.into()));
+        }
+        if let Some(pid) = strip_any_prefix(text, &["pid:"]) {
+            let pid = pid.trim().parse();
+            return pid.map(Self::Pid).map_err(|_| SpecError("pid: takes a process number, as in pid:4321".to_owned()));
+        }
+        let object = if text.contains(':') { None } else { Self::parse_object(&text.to_lowercase()) };
+        object.ok_or_else(|| SpecError(FORMS.to_owned()))
+    }
+}
+
+/// Writes the form that parses back to the same value, whatever the namespace is called.
+impl fmt::Display for PodSpec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(f, "pod/{name}"),
+            Self::Address(address) => address.fmt(f),
+            Self::Node(None) => f.write_str("node"),
+            Self::Node(Some(name)) => write!(f, "node/{name}"),
+            Self::Workload(kind, name) => write!(f, "{}/{name}", kind.name().to_lowercase()),
+            Self::Netns(path) => write!(f, "netns:{}", path.display()),
+            Self::Pid(pid) => write!(f, "pid:{pid}"),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::testing::ip;
 
     #[test]
     fn reads_each_form() {
         let name = |text: &str| PodSpec::Name(text.parse().unwrap());
-        assert_eq!("pod/shop/cart".parse(), Ok(name("shop/cart")));
-        assert_eq!("pod/cart".parse(), Ok(name("cart")));
-        assert_eq!(" NODE ".parse(), Ok(PodSpec::Node));
-        assert_eq!("[fd00::5]".parse(), Ok(PodSpec::Address(ip("fd00::5"))));
-        assert_eq!("netns:/run/netns/Blue".parse(), Ok(PodSpec::Netns("/run/netns/Blue".into())));
-        assert_eq!("PID:42\r".parse(), Ok(PodSpec::Pid(42)));
-        for bad in ["", "pid:x", "netns:", "a/b/c", "shop/cart:80"] {
+        let workload = |kind, text: &str| PodSpec::Workload(kind, text.parse().unwrap());
+        let cases = [
+            ("pod/shop/cart", name("shop/cart")),
+            ("pod/cart", name("cart")),
+            ("pod/ds/cart", name("ds/cart")),
+            ("pod/node", name("node")),
+            ("deploy", name("deploy")),
+            (" NODE ", PodSpec::Node(None)),
+            ("nodes/N1", PodSpec::Node(Some("n1".to_owned()))),
+            ("'Deployment.apps/cart',", workload(WorkloadKind::Deployment, "cart")),
+            ("sts/shop/db", workload(WorkloadKind::StatefulSet, "shop/db")),
+            ("shop/ds/agent", workload(WorkloadKind::DaemonSet, "shop/agent")),
+            ("[fd00::5]", PodSpec::Address(ip("fd00::5"))),
+            ("::ffff:10.0.0.1", PodSpec::Address(ip("10.0.0.1"))),
+            ("netns:/run/netns/Blue", PodSpec::Netns("/run/netns/Blue".into())),
+            ("PID:42\r", PodSpec::Pid(42)),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(text.parse(), Ok(expected), "{text}");
+        }
+        for bad in ["", "pid:x", "netns:", "a/b/c", "shop/cart:80", "node/", "deploy/", "deploy/a?watch=1"] {
             assert!(bad.parse::<PodSpec>().is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded!())]
+
+        #[test]
+        fn what_parses_reads_back_the_same(text in "((pod|node|ds|deploy|shop|a-1|10.0.0.1|pid:7|netns:x|)/?){1,4}") {
+            if let Ok(spec) = text.parse::<PodSpec>() {
+                prop_assert_eq!(spec.to_string().parse(), Ok(spec));
+            }
+        }
+
+        #[test]
+        fn any_text_gives_a_pod_or_says_what_to_give(text in "\\PC{0,30}") {
+            if let Err(error) = text.parse::<PodSpec>() {
+                prop_assert!(error.to_string().contains("pid:"));
+            }
         }
     }
 }

@@ -1,3 +1,5 @@
+//! TARGET: where a connection goes.
+
 use std::{
     fmt,
     net::{IpAddr, SocketAddr},
@@ -6,7 +8,7 @@ use std::{
 
 use url::Url;
 
-use super::{NamePattern, SpecError, after, tidy};
+use super::{NamePattern, Scope, SpecError, strip_any_prefix, tidy};
 use crate::{Endpoint, NodeState, Protocol, Service, ServiceEntry};
 
 const FORMS: &str = "Give ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT or a URL";
@@ -53,10 +55,10 @@ impl FromStr for TargetSpec {
         let looks_numeric = host.chars().all(|c| !c.is_ascii_alphabetic());
         if !host.chars().all(is_name) || looks_numeric {
             Err(SpecError(format!("it is neither an address nor a name. {FORMS}")))
-        } else if let Some(name) = after(&host, &["pod/", "pods/"]) {
+        } else if let Some(name) = strip_any_prefix(&host, &["pod/", "pods/"]) {
             Ok(Self::Pod { name: name.parse()?, port: number()? })
         } else if host.contains('/') {
-            let name = after(&host, &["svc/", "service/", "services/"]).unwrap_or(&host).parse()?;
+            let name = strip_any_prefix(&host, &["svc/", "service/", "services/"]).unwrap_or(&host).parse()?;
             Ok(Self::Service { name, port: port.map(str::to_lowercase) })
         } else {
             Ok(Self::Host { port: number()?, name: host })
@@ -96,7 +98,7 @@ fn unicast(endpoint: Endpoint) -> Result<TargetSpec, SpecError> {
 }
 
 impl TargetSpec {
-    /// Unless it has a namespace of its own.
+    /// Puts a name that has no namespace into this one.
     pub fn within(self, namespace: &str) -> Self {
         match self {
             Self::Service { name, port } => Self::Service { name: name.within(namespace), port },
@@ -106,35 +108,46 @@ impl TargetSpec {
     }
 
     /// Of several addresses, one in a family that `source` has is preferred.
-    pub fn resolve(&self, state: &NodeState, protocol: Protocol, source: &[IpAddr]) -> Result<Endpoint, SpecError> {
+    pub fn resolve(
+        &self,
+        state: &NodeState,
+        scope: Scope,
+        protocol: Protocol,
+        source: &[IpAddr],
+    ) -> Result<Endpoint, SpecError> {
         let candidates = match self {
             Self::Address(endpoint) => vec![*endpoint],
-            Self::Service { name, port } => service_endpoints(state, name, port.as_deref(), protocol)?,
+            Self::Service { name, port } => service_endpoints(state, scope, name, port.as_deref(), protocol)?,
             Self::Pod { name, port } => {
                 let names = state.all_pods().map(|(name, _)| name).collect();
-                let name =
-                    name.pick("pod", names, "For a pod on another node, give its address (kubectl get pod -o wide)")?;
+                let name = name.pick(
+                    "pod",
+                    names,
+                    scope,
+                    "For a pod on another node, give its address (kubectl get pod -o wide)",
+                )?;
                 let pods = state.all_pods().filter(|(other, _)| *other == name);
                 pods.flat_map(|(_, addresses)| addresses).map(|&address| Endpoint { address, port: *port }).collect()
             }
             Self::Host { name, port } => {
-                service_endpoints(state, &service_named_by(name)?, Some(&port.to_string()), protocol)?
+                service_endpoints(state, scope, &service_named_by(name)?, Some(&port.to_string()), protocol)?
             }
         };
         let reachable = |endpoint: &&Endpoint| source.iter().any(|own| own.is_ipv4() == endpoint.address.is_ipv4());
         let chosen = candidates.iter().find(reachable).or(candidates.first());
-        chosen
-            .copied()
-            .ok_or_else(|| SpecError("the target pod has no address. Ask why about that pod first".to_owned()))
+        chosen.copied().ok_or_else(|| {
+            SpecError("the target pod has no address. Run `why` from that pod to see the reason".to_owned())
+        })
     }
 
-    /// The DNS name and the port of a Service that no rule names.
+    /// The DNS name and the port of a Service that is not among the known ones, such as a headless Service.
     pub fn in_dns(&self, state: &NodeState) -> Option<(String, u16)> {
         let Self::Service { name, port } = self else { return None };
         let is_listed = state.all_services().any(|service| name.matches_whole(&service.name));
-        let text = Some(name.to_string()).filter(|_| !is_listed)?;
-        let (namespace, name) = text.split_once('/')?;
-        Some((format!("{name}.{namespace}.svc"), port_number(port.as_ref()?).ok()?))
+        if is_listed {
+            return None;
+        }
+        Some((format!("{}.{}.svc", name.name(), name.namespace()?), port_number(port.as_ref()?).ok()?))
     }
 }
 
@@ -150,16 +163,18 @@ fn service_named_by(host: &str) -> Result<NamePattern, SpecError> {
 
 fn service_endpoints(
     state: &NodeState,
+    scope: Scope,
     name: &NamePattern,
     port: Option<&str>,
     protocol: Protocol,
 ) -> Result<Vec<Endpoint>, SpecError> {
     let advice = if state.all_services().next().is_none() {
-        "It has no kube-proxy rules that name Services, so give the ClusterIP and port (kubectl get service)"
+        "No kube-proxy rule here names a Service, so give the ClusterIP and port (kubectl get service)"
     } else {
         "kube-proxy has no rule for it here; a headless Service has none. Give an address and port instead"
     };
-    let name = name.pick_whole("Service", state.all_services().map(|service| &service.name).collect(), advice)?;
+    let name =
+        name.pick_whole("Service", state.all_services().map(|service| &service.name).collect(), scope, advice)?;
     let all: Vec<(&Service, IpAddr)> = state
         .all_services()
         .filter_map(|service| match service.entry {
@@ -218,7 +233,8 @@ mod tests {
             ]
             .into(),
         ));
-        let endpoint = text.parse::<TargetSpec>().and_then(|target| target.resolve(&state, protocol, &[ip(source)]));
+        let endpoint =
+            text.parse::<TargetSpec>().and_then(|target| target.resolve(&state, Scope::Node, protocol, &[ip(source)]));
         endpoint.map(|endpoint| endpoint.to_string()).map_err(|error| error.to_string())
     }
 
@@ -257,6 +273,16 @@ mod tests {
         for (text, message) in cases {
             let error = resolve(text, Protocol::Tcp, "10.0.0.1").unwrap_err();
             assert!(error.contains(message), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_plugin_gets_no_advice_about_one_nodes_rules() {
+        for text in ["shop/orders:80", "pod/shop/web:80"] {
+            let target: TargetSpec = text.parse().unwrap();
+            let error = target.resolve(&NodeState::default(), Scope::Cluster, Protocol::Tcp, &[]).unwrap_err();
+            let message = error.to_string();
+            assert!(message.starts_with("the cluster has no") && message.ends_with("the context"), "{message}");
         }
     }
 

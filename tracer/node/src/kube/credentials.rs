@@ -1,9 +1,6 @@
-//! The credentials that a node has lying about, the most able first.
+//! The kubeconfig files that a node has, those with the most rights first.
 
 use std::{io::Read, os::fd::IntoRawFd, path::Path};
-
-use kube::config::{Config, Kubeconfig};
-use podpath_cluster::api::Credentials;
 
 use crate::kernel::Host;
 
@@ -22,38 +19,27 @@ const LAYOUTS: [&str; 9] = [
     "/etc/kubernetes/kubeconfig-kubelet",
 ];
 
-/// `~/.kube/config` is left alone, since on a node it is as likely another cluster's.
-pub fn credentials(host: &Host) -> Vec<Credentials> {
-    let given = Kubeconfig::from_env().ok().flatten().map(Box::new).map(Credentials::File);
-    let own = Config::incluster().ok().map(Box::new).map(Credentials::ServiceAccount);
-    let on_node =
-        LAYOUTS.into_iter().filter_map(|path| on_host(host, Path::new(path))).map(Box::new).map(Credentials::File);
-    given.into_iter().chain(own).chain(on_node).collect()
+pub struct KubeconfigFile {
+    /// As the node sees it.
+    pub path: &'static Path,
+    pub text: String,
 }
 
-/// Its paths and commands are the node's, which a pod has under `/host`.
-fn on_host(host: &Host, path: &Path) -> Option<Kubeconfig> {
-    let mut text = String::new();
-    host.file(path).ok()?.take(MAX_FILE_BYTES).read_to_string(&mut text).ok()?;
-    let mut file =
-        Kubeconfig::from_yaml(&text).inspect_err(|_| log::debug!("{} is no kubeconfig", path.display())).ok()?;
-    // The descriptor stays open, and gives a path that has the node's links resolved.
-    let relocate = |named: &mut Option<String>| {
-        let opened = named.as_ref().and_then(|named| host.file(&path.with_file_name("").join(named)).ok());
-        *named = opened.map(|file| format!("/proc/self/fd/{}", file.into_raw_fd()));
+/// `~/.kube/config` is left alone, since on a node it is as likely another cluster's.
+pub fn kubeconfigs(host: &Host) -> Vec<KubeconfigFile> {
+    let read = |path: &'static Path| {
+        let mut text = String::new();
+        host.file(path).ok()?.take(MAX_FILE_BYTES).read_to_string(&mut text).ok()?;
+        Some(KubeconfigFile { path, text })
     };
-    file.clusters
-        .iter_mut()
-        .filter_map(|named| named.cluster.as_mut())
-        .for_each(|cluster| relocate(&mut cluster.certificate_authority));
-    for user in file.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        [&mut user.client_certificate, &mut user.client_key, &mut user.token_file].into_iter().for_each(relocate);
-        if let Some(exec) = user.exec.as_mut().filter(|_| host.display("/") != "/") {
-            let command = exec.command.replace("chroot".to_owned());
-            exec.args = Some(
-                [host.display("/")].into_iter().chain(command).chain(exec.args.take().into_iter().flatten()).collect(),
-            );
-        }
+    LAYOUTS.into_iter().map(Path::new).filter_map(read).collect()
+}
+
+impl KubeconfigFile {
+    /// Turns a path in this file, such as its key's, into one that podpath can open from inside a pod too.
+    pub fn locate(&self, host: &Host, named: &str) -> Option<String> {
+        // The descriptor stays open, and gives a path that has the node's links resolved.
+        let file = host.file(&self.path.with_file_name("").join(named)).ok()?;
+        Some(format!("/proc/self/fd/{}", file.into_raw_fd()))
     }
-    Some(file)
 }

@@ -10,7 +10,7 @@ mod services;
 
 pub use cgroups::{CgroupId, Cgroups};
 pub use cni::{RESULTS_FOLDER, ResultsVersion, Sandbox, sandboxes};
-pub use credentials::credentials;
+pub use credentials::{KubeconfigFile, kubeconfigs};
 pub use kubelet::{LOGS_FOLDER, logged_pods, pods_by_namespace, process_of};
 pub use pods::{Candidate, identify};
 pub use resolver::Resolver;

@@ -1,11 +1,11 @@
-//! Joins `capture`, `node` and `kube` into one stream of records from the running node.
+//! Joins `capture`, `kernel` and `kube` into one stream of records from the running node.
 
-mod aim;
-mod connection;
-mod depth;
-pub mod dns;
+mod api;
+mod deep_probes;
+mod local;
 mod nic_stats;
 mod origin;
+mod selection;
 mod senders;
 mod snapshots;
 mod watch;
@@ -13,65 +13,99 @@ mod watcher;
 
 use std::{
     collections::BTreeSet,
-    net::IpAddr,
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-pub use connection::Connection;
-pub use origin::{Origin, locate};
-use podpath_cluster::api::ApiFeed;
-use podpath_model::{Filter, NetnsId, NodeState, Protocol, Record, SETTLE, Selection};
+use anyhow::Result;
+pub use api::ApiUpdates;
+pub use local::LocalNode;
+pub(crate) use origin::Origin;
+use podpath_model::{
+    Demand, Filter, Header, NetnsId, NodeState, Protocol, Record, SETTLE, Selection, spec::FilterSpec,
+};
+use tokio::time::{Interval, MissedTickBehavior};
 pub use watcher::NodeWatcher;
 
-use self::depth::{Depth, Step};
-use crate::{capture, capture::Capture, kube::Cgroups};
+use self::{
+    deep_probes::{DeepProbes, Step},
+    watch::WatchThread,
+};
+use crate::{
+    capture::{self, Capacity, Capture},
+    kube::Cgroups,
+};
+
+/// How often the ring buffer is read. The programs submit events without a wakeup, which would cost an interrupt on
+/// the packet's path, and the analysis needs regular ticks anyway to notice silence.
+const FLOWS_READ_INTERVAL: Duration = Duration::from_millis(20);
+/// `why` has few events, and somebody is waiting for each step.
+const CONNECTION_READ_INTERVAL: Duration = Duration::from_millis(5);
+/// After the order to stop, packets that were already seen get this long to become failures.
+const LAST_PACKETS: Duration = Duration::from_millis(60);
 
 /// What the kernel should report.
-pub enum Interest {
-    /// Flows that a filter admits, in outline.
+pub(crate) enum Interest {
+    /// The flows that a filter admits, with some of their packets.
     Flows(Filter),
-    /// Every packet of one connection, in depth.
+    /// Every packet of one connection, with the deep probes attached.
     Connection(Selection),
 }
 
 pub struct Live {
+    header: Header,
     capture: Capture,
     interest: Interest,
-    depth: Depth,
-    api: Option<ApiFeed>,
+    deep_probes: DeepProbes,
+    api: ApiUpdates,
     cgroups: Cgroups,
     state: NodeState,
     /// Records that the consumer has yet to see.
     backlog: Vec<Record>,
     updates: mpsc::Receiver<Record>,
-    requests: mpsc::Sender<NetnsId>,
+    snapshot_requests: mpsc::Sender<NetnsId>,
+    reads: Interval,
+    stopped: Option<Instant>,
+    _watch: WatchThread,
 }
 
 impl Live {
-    /// Starts on what the analysis asks for. The results come as records.
-    pub fn serve(&mut self, demands: Vec<podpath_model::Demand>) {
-        let (mut snapshots, mut senders) = (Vec::new(), Vec::new());
-        for demand in demands {
-            match demand {
-                podpath_model::Demand::Snapshot(netns) => snapshots.push(netns),
-                podpath_model::Demand::DeepProbes(sender) => senders.push(sender),
-            }
-        }
-        self.inspect(snapshots);
-        self.look_deeper(senders);
+    /// Traces the flows that a filter admits, and returns once every probe is attached.
+    ///
+    /// The programs are loaded while `open_node` reads the node's state, since both take a while.
+    pub async fn trace(open_node: impl FnOnce() -> Result<LocalNode>, filter: &FilterSpec) -> Result<Self> {
+        let capture = tokio::task::spawn_blocking(|| Capture::start(Capacity::WHOLE_NODE));
+        let mut node = open_node()?;
+        let filter = node.resolve_filter(filter).await?;
+        let header = node.header(filter.clone());
+        Ok(Self::start(header, capture.await??, node, Interest::Flows(filter)))
     }
 
     /// Returns once every probe is attached.
-    pub fn start(capture: Capture, mut watcher: NodeWatcher, interest: Interest) -> Self {
-        let (state, backlog, api) = (watcher.state().clone(), watcher.take_records(), watcher.api.take());
-        let cgroups = Cgroups::new(watcher.host.clone());
+    pub(crate) fn start(header: Header, capture: Capture, node: LocalNode, interest: Interest) -> Self {
+        let LocalNode { mut watcher, api } = node;
+        let mut reads = tokio::time::interval(match interest {
+            Interest::Flows(_) => FLOWS_READ_INTERVAL,
+            Interest::Connection(_) => CONNECTION_READ_INTERVAL,
+        });
+        reads.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (sender, updates) = mpsc::channel();
-        let requests = watcher.snapshot_reader().spawn(sender.clone());
-        watch::spawn(watcher, sender);
-        let mut live =
-            Self { capture, interest, depth: Depth::default(), api, cgroups, state, backlog, updates, requests };
-        live.aim();
+        let mut live = Self {
+            header,
+            capture,
+            interest,
+            deep_probes: DeepProbes::default(),
+            api,
+            cgroups: Cgroups::new(watcher.host.clone()),
+            state: watcher.state().clone(),
+            backlog: watcher.take_records(),
+            updates,
+            snapshot_requests: watcher.snapshot_reader().spawn(sender.clone()),
+            reads,
+            stopped: None,
+            _watch: WatchThread::spawn(watcher, sender),
+        };
+        live.configure();
         if let Interest::Connection(_) = live.interest {
             live.capture.observe_thread(nix::unistd::gettid());
             live.capture.set_deep(true);
@@ -82,48 +116,25 @@ impl Live {
         live
     }
 
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
     pub fn state(&self) -> &NodeState {
         &self.state
     }
 
-    /// Attaches the deep probes for a while, to see why these senders' packets fail.
-    pub fn look_deeper(&mut self, senders: impl IntoIterator<Item = IpAddr>) {
-        let now = capture::now();
-        self.depth.ask_about(senders, now);
-        match self.depth.next_step(self.capture.is_settled(), now) {
-            Some(Step::Attach) => self.capture.set_deep(true),
-            Some(Step::FollowAnew) => self.capture.follow_anew(),
-            Some(Step::Detach) => self.capture.set_deep(false),
-            None => {}
-        }
-    }
-
-    /// The trace is about to end, so the counts of its last second cannot wait their turn.
-    pub fn hurry(&mut self) {
-        self.capture.read_counters_after(SETTLE);
-    }
-
-    /// Moves the interest in one connection to this one.
-    pub fn follow(&mut self, protocol: Protocol, port: u16) {
-        if let Interest::Connection(selection) = &mut self.interest {
-            (selection.protocols, selection.ports) = (vec![protocol], vec![port]);
-        }
-        self.aim();
-    }
-
-    /// The answers come as records.
-    pub fn inspect(&self, namespaces: Vec<NetnsId>) {
-        namespaces
-            .into_iter()
-            .for_each(|netns| self.requests.send(netns).expect("the snapshot reader outlives its sender"));
+    /// Waits until it is time for the next [`Self::read`].
+    pub async fn ready(&mut self) {
+        self.reads.tick().await;
     }
 
     /// Hands over what has happened since the last call, ending with a tick.
     pub fn read(&mut self, mut sink: impl FnMut(Record)) {
         self.backlog.drain(..).for_each(&mut sink);
-        let mut changed = false;
-        for record in self.updates.try_iter().chain(self.api.as_mut().and_then(|api| api.take(Duration::ZERO))) {
-            changed |= match (&record, &self.interest) {
+        let mut needs_configuring = false;
+        for record in self.updates.try_iter().chain(self.api.take()) {
+            needs_configuring |= match (&record, &self.interest) {
                 (Record::Api(_), Interest::Flows(filter)) => filter.selects_pods() || !filter.services.is_empty(),
                 _ => !matches!(
                     record,
@@ -133,14 +144,15 @@ impl Live {
             self.state.apply(&record);
             sink(record);
         }
-        if changed {
-            self.aim();
+        if needs_configuring {
+            self.configure();
         }
         senders::read_with_senders(&mut self.capture, &mut self.cgroups, |mut record| {
             if let Record::Packet(event) = &mut record {
-                self.depth.note(event);
-                // podpath connects on another's behalf, so its own pod is not the sender.
-                if matches!(&self.interest, Interest::Connection(own) if own.ports.contains(&event.packet.tuple.src.port))
+                self.deep_probes.note(event);
+                // podpath connects on a pod's behalf, so the cgroup of its own socket does not name the sender.
+                if let Interest::Connection(own) = &self.interest
+                    && own.ports.contains(&event.packet.tuple.src.port)
                 {
                     Arc::make_mut(event).sender = None;
                 }
@@ -149,9 +161,53 @@ impl Live {
         });
     }
 
-    fn aim(&mut self) {
-        let (selection, of_pods) = match &self.interest {
-            Interest::Flows(filter) => (aim::selection(filter, &self.state), filter.selects_pods()),
+    /// Starts on what the analysis asks for. The results come as records.
+    ///
+    /// It must be called after every read, even with no demands, so that the deep probes are detached in time.
+    pub fn serve(&mut self, demands: Vec<Demand>) {
+        let now = capture::now();
+        for demand in demands {
+            match demand {
+                Demand::Snapshot(netns) => self.request_snapshot(netns),
+                Demand::DeepProbes(sender) => self.deep_probes.request(sender, now),
+            }
+        }
+        match self.deep_probes.next_step(self.capture.is_settled(), now) {
+            Some(Step::Attach) => self.capture.set_deep(true),
+            Some(Step::FollowNextPackets) => self.capture.follow_anew(),
+            Some(Step::Detach) => self.capture.set_deep(false),
+            None => {}
+        }
+    }
+
+    /// The trace is about to end, so packet counters are read at once and not a second after their last event.
+    pub fn stop(&mut self) {
+        self.capture.read_counters_after(SETTLE);
+        self.stopped.get_or_insert_with(Instant::now);
+    }
+
+    /// Whether everything from before [`Self::stop`] has been read.
+    pub fn has_stopped(&self) -> bool {
+        self.stopped.is_some_and(|stopped| stopped.elapsed() >= LAST_PACKETS)
+    }
+
+    /// Makes the kernel report the connection from this local port, in place of the one before.
+    pub(crate) fn follow(&mut self, protocol: Protocol, port: u16) {
+        if let Interest::Connection(selection) = &mut self.interest {
+            selection.protocols = vec![protocol];
+            selection.ports = vec![port];
+        }
+        self.configure();
+    }
+
+    pub(crate) fn request_snapshot(&self, netns: NetnsId) {
+        self.snapshot_requests.send(netns).expect("the snapshot reader outlives its sender");
+    }
+
+    /// Updates the kernel's filter, and the devices that have tc programs, from the node's current state.
+    fn configure(&mut self) {
+        let (selection, selects_pods) = match &self.interest {
+            Interest::Flows(filter) => (selection::for_filter(filter, &self.state), filter.selects_pods()),
             Interest::Connection(selection) => (selection.clone(), true),
         };
         if self.state.selection.as_ref().is_none_or(|(_, known)| *known != selection) {
@@ -160,7 +216,7 @@ impl Live {
             self.backlog.push(record);
         }
         let none = BTreeSet::new();
-        let pod_addresses = selection.addresses.as_ref().filter(|_| of_pods).unwrap_or(&none);
-        self.capture.configure(&self.state, &selection, aim::devices(&self.state, pod_addresses));
+        let pod_addresses = selection.addresses.as_ref().filter(|_| selects_pods).unwrap_or(&none);
+        self.capture.configure(&self.state, &selection, selection::devices(&self.state, pod_addresses));
     }
 }

@@ -8,7 +8,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use podpath_cluster::api::ApiFeed;
 use podpath_model::{Netns, NetnsId, NodeState, Record};
 
 use super::{
@@ -38,7 +37,6 @@ struct OtherNetns {
 
 pub struct NodeWatcher {
     pub host: Arc<Host>,
-    pub api: Option<ApiFeed>,
     pod_locators: PodLocators,
     routing: Routing,
     changes: Changes,
@@ -73,7 +71,6 @@ impl NodeWatcher {
         let netns = Locator::own().open(&host)?.id;
         let mut watcher = Self {
             host: Arc::new(host),
-            api: None,
             pod_locators: PodLocators::default(),
             routing: Routing::open()?,
             // Listening starts before the first read, so that no change is missed.
@@ -101,12 +98,6 @@ impl NodeWatcher {
 
     pub fn state(&self) -> &NodeState {
         &self.state
-    }
-
-    /// Waits for the API's first answers, for a name that the node does not know.
-    pub fn await_api(&mut self) {
-        const API_TIMEOUT: Duration = Duration::from_secs(3);
-        self.api.as_mut().and_then(|api| api.take(API_TIMEOUT)).into_iter().for_each(|record| self.publish(record));
     }
 
     pub fn take_records(&mut self) -> Vec<Record> {
@@ -367,7 +358,7 @@ impl NodeWatcher {
         Ok(())
     }
 
-    fn publish(&mut self, record: Record) {
+    pub(super) fn publish(&mut self, record: Record) {
         self.state.apply(&record);
         self.records.push(record);
     }

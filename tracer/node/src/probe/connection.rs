@@ -1,4 +1,4 @@
-//! The one connection that `why` makes, from inside the pod's network namespace.
+//! A connection that `why` makes, from inside the pod's network namespace.
 
 use std::{
     io::{self, Read},
@@ -23,7 +23,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Takes a port and sends nothing yet, so that the probes can be aimed first.
+    /// Takes a port and sends nothing yet, so that the kernel's filter can be set first.
     pub fn prepare(netns: &NetnsHandle, protocol: Protocol, target: Endpoint) -> io::Result<Self> {
         let kind = if protocol == Protocol::Udp { Type::DGRAM } else { Type::STREAM };
         let socket = netns.enter(|| Socket::new(Domain::for_address(target.into()), kind.nonblocking(), None))?;

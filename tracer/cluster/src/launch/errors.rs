@@ -3,30 +3,16 @@
 use anyhow::{Result, anyhow, bail};
 use k8s_openapi::api::core::v1::Pod;
 
+use crate::api::explain;
+
 pub enum Progress {
     /// No kubelet has reported on it.
-    Unnoticed,
+    Unclaimed,
     Starting,
     Running,
 }
 
-/// For any request.
-pub fn explain(error: kube::Error) -> anyhow::Error {
-    match &error {
-        kube::Error::Api(status) if status.code == 401 => {
-            anyhow!("the API does not accept these credentials. Log in again, and check with `kubectl get pods`")
-        }
-        kube::Error::Api(status) if status.is_forbidden() => {
-            anyhow!("RBAC refuses: {}. deploy/plugin-rbac.yaml has the rights that the plugin needs", status.message)
-        }
-        kube::Error::Api(status) => anyhow!("{}", status.message),
-        _ => {
-            anyhow!("cannot reach the API ({}). On a node, podpath needs none", anyhow::Error::new(error).root_cause())
-        }
-    }
-}
-
-pub fn of_pod(error: kube::Error, namespace: &str) -> anyhow::Error {
+pub fn explain_create(error: kube::Error, namespace: &str) -> anyhow::Error {
     match &error {
         kube::Error::Api(status) if status.message.contains("violates PodSecurity") => anyhow!(
             "Pod Security refuses privileged pods in the namespace {namespace}. Give --launch-namespace one that allows \
@@ -39,12 +25,12 @@ pub fn of_pod(error: kube::Error, namespace: &str) -> anyhow::Error {
     }
 }
 
-pub fn of_exec(error: kube::Error) -> anyhow::Error {
+pub fn explain_exec(error: kube::Error) -> anyhow::Error {
     match &error {
         kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(code))
             if code.as_u16() == 403 =>
         {
-            anyhow!("RBAC refuses pods/exec. deploy/plugin-rbac.yaml has the rights that the plugin needs")
+            anyhow!("RBAC refuses pods/exec. deploy/plugin-rbac.yaml has the roles that the plugin needs")
         }
         kube::Error::UpgradeConnection(_) => {
             anyhow!("the API server cannot reach the node's kubelet to run a command ({error})")
@@ -53,13 +39,14 @@ pub fn of_exec(error: kube::Error) -> anyhow::Error {
     }
 }
 
+/// Fails if the pod will never run.
 pub fn progress(pod: &Pod, image: &str) -> Result<Progress> {
     let status = pod.status.clone().unwrap_or_default();
     let Some(state) = status.container_statuses.into_iter().flatten().find_map(|container| container.state) else {
         if status.phase.as_deref() == Some("Failed") {
-            bail!("the kubelet turned the pod away: {}", status.message.or(status.reason).unwrap_or_default());
+            bail!("the kubelet rejected the pod: {}", status.message.or(status.reason).unwrap_or_default());
         }
-        return Ok(Progress::Unnoticed);
+        return Ok(Progress::Unclaimed);
     };
     if let Some(ended) = state.terminated {
         bail!(

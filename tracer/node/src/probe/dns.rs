@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE, rdata::RData};
 
 pub const PORT: u16 = 53;
-/// Any reply about the API Service shows that the server was reached, whatever the cluster's domain.
+/// Any reply about the API server's Service shows that the DNS server was reached, whatever the cluster's domain.
 pub const ANY_NAME: &str = "kubernetes.default.svc.cluster.local";
 
 pub fn query(name: &str, is_ipv6: bool) -> Result<Vec<u8>> {
@@ -22,7 +22,7 @@ pub fn query(name: &str, is_ipv6: bool) -> Result<Vec<u8>> {
     Ok(packet.build_bytes_vec()?)
 }
 
-/// The addresses, of which there may be none; or what is wrong.
+/// Returns the addresses in a reply, of which there may be none. The error is the response code.
 pub fn addresses(reply: &[u8]) -> Result<Vec<IpAddr>, String> {
     let packet = Packet::parse(reply)
         .ok()

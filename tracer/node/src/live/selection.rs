@@ -10,9 +10,9 @@ use crate::capture::Watched;
 /// With more pods selected than this, the tracepoints are the quicker way to watch them.
 const MAX_POD_DEVICES: usize = 4;
 
-/// Admits at least what the filter does. NAT can put a flow's address and its port in different packets, so the kernel
+/// The kernel's filter admits at least what the user's does. NAT can put a flow's address and its port in different packets, so the kernel
 /// matches on one of them only, and user space on all.
-pub fn selection(filter: &Filter, state: &NodeState) -> Selection {
+pub fn for_filter(filter: &Filter, state: &NodeState) -> Selection {
     let addresses = filter.addresses(state);
     let ports = if addresses.is_some() { Vec::new() } else { filter.ports.clone() };
     Selection { addresses, ports, protocols: filter.protocols.clone(), follow_all: false }

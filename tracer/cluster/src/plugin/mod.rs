@@ -1,0 +1,70 @@
+//! `kubectl podpath`: runs podpath's commands on the nodes that they concern.
+//!
+//! Each command first makes a plan from the API alone. The caller can ask the user about it, and then starts it.
+
+mod directory;
+pub mod doctor;
+pub mod trace;
+pub mod why;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use podpath_model::Filter;
+use tokio::sync::Notify;
+
+use crate::{
+    launch::{AgentPod, in_parallel},
+    remote::Feed,
+};
+
+/// A cluster of up to this many nodes is traced whole, and more than this many pods need the user's consent.
+pub const FEW_NODES: usize = 5;
+/// For the pods of a command that ends by itself.
+const SHORT_DEADLINE: Duration = Duration::from_secs(15 * 60);
+
+/// The pods that a plan needs.
+pub struct PodsNeeded {
+    pub nodes: Vec<String>,
+    /// Where to start them, unless the user says otherwise.
+    pub namespace: String,
+    /// After this long they can be ended, whatever happens.
+    pub deadline: Duration,
+}
+
+/// The arguments that make podpath on a node write a recording to stdout. The plugin adds the API's names itself.
+fn arguments(command: &str) -> Vec<String> {
+    [command, "--no-api", "-o", "-"].map(str::to_owned).into()
+}
+
+/// A node does not know the names of other nodes' pods, so it gets only the filter's addresses, ports and protocols.
+fn record_arguments(filter: &Filter) -> Vec<String> {
+    let mut arguments = arguments("record");
+    arguments.push("--max-size=1PB".to_owned());
+    arguments.extend(filter.hosts.iter().map(|host| format!("--host={host}")));
+    arguments.extend(filter.ports.iter().map(|port| format!("--port={port}")));
+    arguments.extend(filter.protocols.iter().map(|protocol| format!("--proto={protocol}")));
+    arguments
+}
+
+/// Starts recording in every pod that could be launched, all at once. The results keep their order.
+async fn start_recording(pods: Vec<Result<AgentPod>>, filter: &Filter, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {
+    let start = |pod: Result<AgentPod>| {
+        let arguments = record_arguments(filter);
+        let arrivals = arrivals.clone();
+        async move { Feed::start(pod?, arguments, arrivals).await }
+    };
+    in_parallel(pods.len(), pods.into_iter().map(start).collect()).await
+}
+
+/// Returns the feeds that started, and adds a notice for each node whose feed did not.
+fn keep_started(nodes: &[String], results: Vec<Result<Feed>>, notices: &mut Vec<String>) -> Vec<Feed> {
+    let mut feeds = Vec::new();
+    for (node, result) in nodes.iter().zip(results) {
+        match result {
+            Ok(feed) => feeds.push(feed),
+            Err(error) => notices.push(format!("going on without {node}: {error:#}")),
+        }
+    }
+    feeds
+}

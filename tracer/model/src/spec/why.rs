@@ -1,0 +1,64 @@
+//! What `why` is asked to test.
+
+use std::time::Duration;
+
+use super::{PodSpec, TargetSpec};
+use crate::{ProbeStep, Protocol, Tuple};
+
+#[derive(Clone, Debug)]
+pub struct WhyRequest {
+    pub pod: PodSpec,
+    /// Without a target, `why` checks the pod's gateway, DNS and the API server.
+    pub target: Option<TargetSpec>,
+    pub protocol: Protocol,
+    /// How long to wait for a reply, if not the default.
+    pub timeout: Option<Duration>,
+}
+
+impl WhyRequest {
+    /// Repeats a connection that was seen live.
+    pub fn repeating(tuple: Tuple) -> Self {
+        Self {
+            pod: PodSpec::Address(tuple.src.address),
+            target: Some(TargetSpec::Address(tuple.dst)),
+            protocol: tuple.protocol,
+            timeout: None,
+        }
+    }
+
+    /// Completes the names that have no namespace: the pod's with `default`, and the target's with the pod's.
+    pub fn with_default_namespace(mut self, default: Option<&str>) -> Self {
+        if let Some(namespace) = self.pod.namespace().or(default).map(str::to_owned) {
+            self.pod = self.pod.within(&namespace);
+            self.target = self.target.map(|target| target.within(&namespace));
+        }
+        self
+    }
+
+    /// The only step of a test whose pod has no address to send from. `reason` comes from the pod's events.
+    pub fn no_address(&self, source: String, has_namespace: bool, reason: Option<String>) -> ProbeStep {
+        let destination = self.target.as_ref().map_or("any".to_owned(), ToString::to_string);
+        ProbeStep::NoAddress { source, destination, protocol: self.protocol, has_namespace, reason }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn namespaces(pod: &str, target: &str, default: Option<&str>) -> String {
+        let target = Some(target.parse().unwrap());
+        let request = WhyRequest { pod: pod.parse().unwrap(), target, protocol: Protocol::Tcp, timeout: None };
+        let request = request.with_default_namespace(default);
+        format!("{} {}", request.pod, request.target.unwrap())
+    }
+
+    #[test]
+    fn a_target_without_a_namespace_is_in_the_pods() {
+        assert_eq!(namespaces("shop/cart", "svc/orders", Some("blog")), "pod/shop/cart shop/orders");
+        assert_eq!(namespaces("cart", "svc/orders", Some("blog")), "pod/blog/cart blog/orders");
+        assert_eq!(namespaces("node", "svc/orders", Some("blog")), "node blog/orders");
+        assert_eq!(namespaces("shop/cart", "blog/front", None), "pod/shop/cart blog/front");
+        assert_eq!(namespaces("cart", "svc/orders", None), "pod/cart orders");
+    }
+}

@@ -1,0 +1,142 @@
+//! Decides what `why` tries, from the target and from what the node knows.
+
+use std::{net::IpAddr, path::Path};
+
+use anyhow::{Result, bail};
+use podpath_model::{
+    Endpoint, Protocol,
+    spec::{Scope, SpecError, TargetSpec, WhyRequest},
+};
+
+use super::dns;
+use crate::{kernel::NetnsHandle, kube::Resolver, live::LocalNode};
+
+/// The pod, or the node, that the connections start from.
+pub struct ProbeSource {
+    pub label: String,
+    pub netns: NetnsHandle,
+    /// The addresses that others can reach it by.
+    pub addresses: Vec<IpAddr>,
+}
+
+pub struct Plan {
+    /// The target, for the line that announces the trace.
+    pub title: String,
+    /// A notice for each check that cannot be made.
+    pub skipped: Vec<String>,
+    pub test: Test,
+}
+
+pub enum Test {
+    Connect(Protocol, Endpoint),
+    ConnectByName(NamedTarget),
+    /// No rule names a headless Service, or any Service under IPVS or Cilium, but DNS does.
+    UnlistedService {
+        target: NamedTarget,
+        label: String,
+        not_found: SpecError,
+    },
+    /// The gateway is checked from the node's state, since most CNIs' gateways answer nothing.
+    Basics {
+        pod: String,
+        targets: Vec<(Protocol, Endpoint)>,
+    },
+}
+
+/// A name to look up with the pod's own DNS settings, and how to connect to its address.
+pub struct NamedTarget {
+    pub resolver: Resolver,
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+}
+
+impl Plan {
+    pub async fn new(node: &mut LocalNode, source: &ProbeSource, request: &WhyRequest) -> Result<Self> {
+        match &request.target {
+            Some(target) => Self::for_target(node, source, target, request.protocol).await,
+            None => Self::for_basics(node, source).await,
+        }
+    }
+
+    async fn for_target(
+        node: &mut LocalNode,
+        source: &ProbeSource,
+        target: &TargetSpec,
+        protocol: Protocol,
+    ) -> Result<Self> {
+        let plan = |title, test| Ok(Self { title, skipped: Vec::new(), test });
+        if let TargetSpec::Host { name, port } = target
+            && let Some(resolver) = source.resolver(node)
+        {
+            let named = NamedTarget { resolver, name: name.clone(), protocol, port: *port };
+            return plan(format!("{target} ({protocol})"), Test::ConnectByName(named));
+        }
+        if source.resolve(node, target, protocol).is_err() {
+            node.await_api().await;
+        }
+        match source.resolve(node, target, protocol) {
+            Ok(endpoint) => {
+                let remark = match target {
+                    TargetSpec::Host { .. } => "; DNS settings not found, so DNS is not asked",
+                    _ => "",
+                };
+                plan(format!("{endpoint} ({protocol}{remark})"), Test::Connect(protocol, endpoint))
+            }
+            Err(not_found) => {
+                let Some((name, port)) = target.in_dns(node.state()) else { return Err(not_found.into()) };
+                let Some(resolver) = source.resolver(node) else { return Err(not_found.into()) };
+                let named = NamedTarget { resolver, name, protocol, port };
+                let test = Test::UnlistedService { target: named, label: target.to_string(), not_found };
+                plan(format!("{target} ({protocol}, by DNS)"), test)
+            }
+        }
+    }
+
+    async fn for_basics(node: &mut LocalNode, source: &ProbeSource) -> Result<Self> {
+        if node.state().services.is_empty() {
+            node.await_api().await;
+        }
+        let service = |name: &str, protocol| source.resolve(node, &name.parse().ok()?, protocol).ok();
+        let dns_server = match source.resolver(node) {
+            Some(resolver) => Some(Endpoint { address: resolver.servers[0], port: dns::PORT }),
+            None => service("kube-system/kube-dns:53", Protocol::Udp),
+        };
+        let api_server = service("default/kubernetes", Protocol::Tcp);
+
+        let mut targets = Vec::new();
+        let mut skipped = Vec::new();
+        let checks = [("DNS", Protocol::Udp, dns_server), ("the API server", Protocol::Tcp, api_server)];
+        for (what, protocol, endpoint) in checks {
+            match endpoint {
+                Some(endpoint) => targets.push((protocol, endpoint)),
+                None => skipped.push(format!("not checked: {what}, whose address this node does not know")),
+            }
+        }
+        if targets.is_empty() {
+            bail!(
+                "neither the pod's DNS settings nor kube-proxy's rules say where DNS and the API server are. \
+                 Give a TARGET"
+            );
+        }
+        let test = Test::Basics { pod: source.label.clone(), targets };
+        Ok(Self { title: "DNS and the API server".to_owned(), skipped, test })
+    }
+}
+
+impl ProbeSource {
+    fn resolve(&self, node: &LocalNode, target: &TargetSpec, protocol: Protocol) -> Result<Endpoint, SpecError> {
+        target.resolve(node.state(), Scope::Node, protocol, &self.addresses)
+    }
+
+    fn resolver(&self, node: &LocalNode) -> Option<Resolver> {
+        let netns = self.netns.id;
+        if netns == node.state().node.id {
+            return Resolver::read(node.host(), Path::new("/etc"));
+        }
+        let name = node.state().pod_in(netns).and_then(|pod| pod.name.as_ref());
+        let mut sandboxes = node.watcher.sandboxes().map(|(sandbox, _)| sandbox);
+        let sandbox = sandboxes.find(|sandbox| name.is_some() && sandbox.pod.as_ref() == name);
+        Resolver::of(node.host(), netns, sandbox.map(|sandbox| &*sandbox.id))
+    }
+}

@@ -1,0 +1,146 @@
+//! Wires podpath-node to the session, and the API server's names to podpath-node.
+
+use anyhow::Result;
+use podpath_analysis::{Cluster, Verdict};
+use podpath_cluster::api::{Credentials, NodeApi};
+use podpath_model::{
+    ApiChange, Feature, Filter, Header, Record,
+    spec::{FilterSpec, WhyRequest},
+};
+use podpath_node::{
+    capture, kube,
+    live::{ApiUpdates, Live, LocalNode},
+    probe::{self, Probe, Started},
+};
+
+use super::{
+    Common,
+    source::{Collected, Ready, Source},
+};
+
+pub async fn trace(filter: &FilterSpec, common: &Common) -> Result<Box<dyn Source>> {
+    let live = Live::trace(|| Ok(open_with_api(common)?.0), filter).await?;
+    Ok(Box::new(LiveSource { live, is_explaining: false }))
+}
+
+pub async fn why(request: &WhyRequest, common: &Common) -> Result<Box<dyn Source>> {
+    let (node, api) = open_with_api(common)?;
+    start_why(node, request, Some(&api)).await
+}
+
+/// Runs `why` beside a live trace, with the names that the trace already has from the API server.
+pub async fn why_with_names(request: &WhyRequest, names: &[ApiChange], common: &Common) -> Result<Box<dyn Source>> {
+    let mut node = LocalNode::open(common.host_root.as_deref())?;
+    node.use_api(ApiUpdates::fixed(names));
+    start_why(node, request, None).await
+}
+
+async fn start_why(node: LocalNode, request: &WhyRequest, api: Option<&NodeApi>) -> Result<Box<dyn Source>> {
+    Ok(match probe::start(node, request, async |pod| api?.last_warning(pod).await).await? {
+        Started::Probing(probe) => probe,
+        Started::NoAddress(header, records) => Box::new(Collected::new(vec![(*header, records)])),
+    })
+}
+
+/// Also returns what this kernel lets podpath see.
+pub fn doctor(common: &Common) -> Result<(Collected, Vec<Feature>)> {
+    let node = LocalNode::open(common.host_root.as_deref())?;
+    Ok((Collected::new(vec![(node.header(Filter::default()), node.examination())]), capture::features()))
+}
+
+fn open_with_api(common: &Common) -> Result<(LocalNode, NodeApi)> {
+    let given = common.kubeconfig.as_deref().map(Credentials::from_path).transpose()?;
+    let mut node = LocalNode::open(common.host_root.as_deref())?;
+    let candidates = match given {
+        Some(given) => vec![given],
+        None if common.no_api => Vec::new(),
+        None => credentials_on(&node),
+    };
+    let (api, changes) = NodeApi::connect(candidates, node.state().node.reachable_addresses().collect());
+    node.use_api(ApiUpdates::new(changes));
+    Ok((node, api))
+}
+
+fn credentials_on(node: &LocalNode) -> Vec<Credentials> {
+    let host = node.host();
+    let mut candidates = Credentials::from_environment();
+    for file in kube::kubeconfigs(host) {
+        match Credentials::from_node_file(&file.text, &host.display("/"), |path| file.locate(host, path)) {
+            Some(credentials) => candidates.push(credentials),
+            None => log::debug!("{} is not a kubeconfig", file.path.display()),
+        }
+    }
+    candidates
+}
+
+struct LiveSource {
+    live: Live,
+    /// Whether the analysis has seen a failure, and waits for the node's state to explain it.
+    is_explaining: bool,
+}
+
+impl Source for LiveSource {
+    fn headers(&self) -> Vec<Header> {
+        vec![self.live.header().clone()]
+    }
+
+    fn ready(&mut self) -> Ready<'_> {
+        Box::pin(async {
+            self.live.ready().await;
+            Ok(())
+        })
+    }
+
+    fn read(&mut self, sink: &mut dyn FnMut(usize, Record)) -> Result<()> {
+        self.live.read(|record| sink(0, record));
+        Ok(())
+    }
+
+    fn serve(&mut self, cluster: &mut Cluster) {
+        let analysis = &mut cluster.members[0].analysis;
+        self.live.serve(analysis.take_demands());
+        self.is_explaining = analysis.is_explaining();
+    }
+
+    fn stop(&mut self) {
+        self.live.stop();
+    }
+
+    fn has_ended(&self) -> bool {
+        self.live.has_stopped() && !self.is_explaining
+    }
+}
+
+impl Source for Probe {
+    fn headers(&self) -> Vec<Header> {
+        vec![self.header().clone()]
+    }
+
+    fn ready(&mut self) -> Ready<'_> {
+        Box::pin(Probe::ready(self))
+    }
+
+    fn read(&mut self, sink: &mut dyn FnMut(usize, Record)) -> Result<()> {
+        Probe::read(self, |record| sink(0, record));
+        Ok(())
+    }
+
+    fn serve(&mut self, cluster: &mut Cluster) {
+        let analysis = &mut cluster.members[0].analysis;
+        Probe::serve(self, analysis.take_demands());
+        if let Some(run) = &analysis.probe_run
+            && !run.is_waiting()
+            && let Some(latest) = run.conclusions.last()
+        {
+            self.conclude(latest.finding.verdict == Verdict::Delivered);
+        }
+    }
+
+    fn take_notices(&mut self) -> Vec<String> {
+        Probe::take_notices(self)
+    }
+
+    fn has_ended(&self) -> bool {
+        Probe::has_ended(self)
+    }
+}

@@ -1,0 +1,86 @@
+//! `why POD [TARGET]`, on a node and in the plugin.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use podpath_model::{
+    Protocol,
+    spec::{TargetSpec, WhyRequest},
+};
+use podpath_view as view;
+
+use super::{
+    Common, Exit, Format,
+    answer::{self, Answer},
+    node, notice, parse_duration, parse_pod,
+    plugin::Plugin,
+    saving::Saving,
+    signals::Signals,
+};
+
+#[derive(Args)]
+pub struct Options {
+    /// NAMESPACE/NAME (the start of the name will do), an address or node/NAME. On a node also node,
+    /// netns:NAME_OR_PATH or pid:N; in the plugin also deploy/NAME, sts/NAME or ds/NAME
+    pod: String,
+    /// ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT, a DNS NAME:PORT or a URL
+    /// [default: the pod's gateway, DNS and the API server]
+    target: Option<String>,
+    /// Send a UDP packet in place of a TCP handshake; to port 53, a DNS query
+    #[arg(long, requires = "target")]
+    udp: bool,
+    /// How long to wait for a reply [default: 3s, or 5s while a neighbour is being resolved]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    saving: Saving,
+}
+
+impl Options {
+    fn request(&self, common: &Common) -> Result<WhyRequest> {
+        let request = WhyRequest {
+            pod: parse_pod(&self.pod)?,
+            target: self.target.as_deref().map(parse_target).transpose()?,
+            protocol: if self.udp { Protocol::Udp } else { Protocol::Tcp },
+            timeout: self.timeout,
+        };
+        Ok(request.with_default_namespace(common.default_namespace()))
+    }
+}
+
+fn parse_target(text: &str) -> Result<TargetSpec> {
+    // A pasted URL may hold a password, which must not be repeated.
+    let shown = text.rsplit('@').next().unwrap_or(text);
+    text.parse().with_context(|| format!("bad target {shown:.80}"))
+}
+
+pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<'_>>) -> Result<Exit> {
+    let request = options.request(common)?;
+    let output = options.saving.prepare()?;
+    // Only the plugin has anything to clean up. On a node, the kernel detaches the probes of a process that dies.
+    let mut signals = if plugin.is_some() { Signals::catch()? } else { Signals::default() };
+    let work = async {
+        let source = match plugin {
+            Some(plugin) => plugin.why(request).await?,
+            None => node::why(&request, common).await?,
+        };
+        Answer::collect(source, output, |text| notice(text)).await
+    };
+    let answer = signals.complete(work).await?;
+
+    let findings = &answer.findings;
+    let text = if options.target.is_some() {
+        let finding = findings.first().context("the test ended without a finding")?;
+        match common.format {
+            Format::Json => view::json::document(finding),
+            _ => view::text::page(finding, answer::width(), common.verbose),
+        }
+    } else {
+        match common.format {
+            Format::Json => view::json::list(findings, None),
+            _ => view::text::list(findings, None, answer::width(), common.verbose),
+        }
+    };
+    answer.finish(&text)
+}
