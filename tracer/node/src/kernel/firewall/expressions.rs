@@ -100,6 +100,12 @@ fn apply(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fir
             None => registers.fields.push(Field::Other(name.to_owned())),
         },
         "byteorder" => registers.fields.push(Field::Other(name.to_owned())),
+        // nft writes a range as one load and two comparisons. This is the second, which has the upper bound.
+        "cmp" if registers.fields.is_empty() && data.number(NFTA_CMP_OP) == Some(libc::NFT_CMP_LTE as u32) => {
+            let Condition::Compare { ranges, negated: false, .. } = rule.conditions.last_mut()? else { return None };
+            let [(_, upper_bound)] = &mut ranges[..] else { return None };
+            *upper_bound = value(data, NFTA_CMP_DATA)?.min(upper_bound.clone());
+        }
         "cmp" | "range" => {
             let Registers { mut fields, bitwise, .. } = std::mem::take(registers);
             let (range, negated) = if name == "cmp" { cmp_bounds(data)? } else { range_bounds(data)? };
