@@ -79,7 +79,7 @@ pub struct SkbEvent {
     pub conntrack_info: u16,
 }
 
-/// How a netfilter hook ended: `result` is 1 if it accepted the packet, 0 if it queued or stole it, and negative for a drop.
+/// How a netfilter hook ended. `result` is 1 for an accept, 0 for a queued or stolen packet, and negative for a drop.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct VerdictEvent {

@@ -2,7 +2,7 @@
 
 use crate::headers::{Address, Tuple};
 
-/// Hashes of a tuple's two endpoints. They are keyed with a secret, so that nobody can craft a collision with another flow.
+/// Hashes of a tuple's two endpoints. They are keyed with a secret, so that nobody can craft a collision.
 #[derive(Clone, Copy)]
 pub struct EndpointHashes {
     src: u64,

@@ -57,10 +57,10 @@ pub struct NodeWatcher {
     by_cgroup: Vec<(Sandbox, NetnsId)>,
     /// The namespaces of the pods that have no name yet.
     unnamed: Vec<NetnsId>,
-    /// When the node's links or the CNI results last changed.
-    links_changed: Instant,
+    /// When there was last a reason to look for namespaces: a change of links or CNI results, or a lost namespace.
+    search_started: Instant,
     /// When namespaces were last looked for. `None` asks for a search at the next refresh.
-    searched: Option<Instant>,
+    last_search: Option<Instant>,
     /// The revision of the rules that the Services were read from.
     services_revision: Option<Revision>,
 }
@@ -87,8 +87,8 @@ impl NodeWatcher {
             known: BTreeMap::new(),
             by_cgroup: Vec::new(),
             unnamed: Vec::new(),
-            links_changed: Instant::now(),
-            searched: None,
+            search_started: Instant::now(),
+            last_search: None,
             services_revision: None,
         };
         watcher.publish(Record::Node { name, netns });
@@ -126,7 +126,7 @@ impl NodeWatcher {
     /// Treats a namespace as a pod from now on.
     pub fn adopt(&mut self, sandbox: Sandbox, locator: Locator) -> io::Result<()> {
         self.adopted.push((sandbox, locator));
-        self.searched = None;
+        self.last_search = None;
         self.refresh()
     }
 
@@ -176,7 +176,7 @@ impl NodeWatcher {
             let node = self.routing.read(self.state.node.id)?;
             self.node_is_stale = false;
             if node.links != self.state.node.links {
-                (self.links_changed, self.searched) = (Instant::now(), None);
+                self.restart_search();
             }
             changed = node != *self.state.node;
             if changed {
@@ -188,14 +188,15 @@ impl NodeWatcher {
         let results = ResultsVersion::read(&self.host);
         if results != self.results {
             self.sandboxes = kube::sandboxes(&self.host, &results).into_iter().map(|sandbox| (sandbox, None)).collect();
-            (self.results, self.links_changed, self.searched) = (results, Instant::now(), None);
+            self.results = results;
+            self.restart_search();
         }
         let is_due = |last: Instant| {
             last.elapsed() > SEARCH_INTERVAL
-                && self.links_changed.elapsed() < SEARCH_TIMEOUT
+                && self.search_started.elapsed() < SEARCH_TIMEOUT
                 && !(self.unfound().is_empty() && self.unnamed.is_empty())
         };
-        if self.searched.is_none_or(is_due) {
+        if self.last_search.is_none_or(is_due) {
             self.find_namespaces();
             changed = true;
         }
@@ -208,6 +209,11 @@ impl NodeWatcher {
             log::debug!("cannot update the Services: {error}");
         }
         Ok(())
+    }
+
+    fn restart_search(&mut self) {
+        self.search_started = Instant::now();
+        self.last_search = None;
     }
 
     /// The nsids of the namespaces behind the node's veths.
@@ -251,7 +257,7 @@ impl NodeWatcher {
                 *known = old;
             }
         }
-        self.searched = Some(Instant::now());
+        self.last_search = Some(Instant::now());
     }
 
     fn open_other(&self, locator: Locator) -> Option<(NetnsId, OtherNetns)> {
@@ -292,7 +298,7 @@ impl NodeWatcher {
                 Err(error) => {
                     // If its veth is still there, the namespace is looked for again.
                     log::debug!("lost namespace {}: {error}", id.0);
-                    self.links_changed = Instant::now();
+                    self.search_started = Instant::now();
                     changed = true;
                     false
                 }
@@ -305,7 +311,7 @@ impl NodeWatcher {
         let unnamed: Vec<_> =
             self.state.pods.iter().filter(|pod| pod.name.is_none()).filter_map(|pod| pod.netns).collect();
         // A sandbox's first process may start a little after its network is set up.
-        if !unnamed.is_empty() && (unnamed != self.unnamed || self.links_changed.elapsed() < SEARCH_TIMEOUT) {
+        if !unnamed.is_empty() && (unnamed != self.unnamed || self.search_started.elapsed() < SEARCH_TIMEOUT) {
             self.by_cgroup.extend(kube::pods_by_namespace(&self.host, &unnamed));
             self.publish_pods();
         }
