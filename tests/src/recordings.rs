@@ -46,10 +46,10 @@ pub fn must_replay(path: &Path, live: &[Value]) -> Result<()> {
     replayed
         .iter_mut()
         .filter_map(Value::as_object_mut)
-        .for_each(|finding| finding.retain(|name, _| name != "connections" && name != "time"));
+        .for_each(|finding| finding.retain(|name, _| name != "connections"));
     replayed.extend_from_slice(list(&report, "passed"));
     let is_alike = |one: &Value, other: &Value| {
-        ["source", "destination", "summary"].iter().all(|field| one[field] == other[field])
+        ["source", "destination", "cause", "culprit"].iter().all(|field| one[field] == other[field])
     };
     for finding in &replayed {
         ensure!(live.contains(finding), "only the recording gives:\n{}", pattern::show(finding));

@@ -172,9 +172,7 @@ impl Scenario {
             case.check().with_context(|| format!("case {}", index + 1))?;
         }
         if self.fix_mends {
-            let fix = findings[0]["fix"].as_str().unwrap_or_default().trim_start_matches("Now: ");
-            let commands: Vec<_> = fix.lines().take_while(|line| !line.ends_with('.')).collect();
-            Namespace(NODE).shell(&commands.join("\n"))?;
+            mend(&findings[0])?;
             self.breaks.iter().try_for_each(Traffic::must_work).context("after the suggested fix")?;
         }
         Ok(())
@@ -201,6 +199,19 @@ impl Scenario {
         ensure!(matches!(status.code(), Some(0 | 1)), "it ended with {status}");
         Ok(())
     }
+}
+
+/// Runs each of the finding's commands on the node that it names.
+pub fn mend(finding: &Value) -> Result<()> {
+    let commands =
+        finding["commands"].as_array().filter(|commands| !commands.is_empty()).context("it has no command")?;
+    for command in commands {
+        let node = command["where"].as_str().and_then(|site| site.strip_prefix("node/")).context("it names no node")?;
+        let run = command["run"].as_str().context("it has nothing to run")?;
+        ensure!(finding["fix"].as_str().is_some_and(|fix| fix.contains(run)), "the fix does not show `{run}`");
+        Namespace(node).shell(run)?;
+    }
+    Ok(())
 }
 
 fn apply(scripts: &Scripts) -> Result<()> {

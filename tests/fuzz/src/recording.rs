@@ -30,7 +30,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let far = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tracer/samples/v1-n2.gz"));
     let far = (recording.header.node == "n1").then(|| Recording::open(far).unwrap().remove(0));
     let timeline = Timeline::new([recording].into_iter().chain(far).collect()).unwrap();
-    let report = Report::read(&timeline, Some(&mut |flows| drop(view::json::line(&flows)))).unwrap();
+    let report =
+        Report::read(&timeline, Some(&mut |flows: Vec<_>| flows.iter().map(view::json::flow_line).for_each(drop)))
+            .unwrap();
     view::text::report(&report, 80, true);
     view::markdown::report(&report);
     let _ = view::pcapng::write(&timeline, &report, std::io::sink());

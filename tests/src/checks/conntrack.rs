@@ -27,7 +27,7 @@ pub fn snat_ports_used_up() -> Result<()> {
     traffic.must_fail()?;
     expect(
         &podpath::why("n1", "shop/cart 192.0.2.80:8080")?,
-        json!({"cause": "conntrack-insert-failed", "summary": ["10.0.1.10:500"]}),
+        json!({"cause": "conntrack-insert-failed", "culprit": {"source": "10.0.1.10"}, "evidence": [{"text": ["10.0.1.10:500"]}]}),
     )
 }
 
@@ -58,10 +58,9 @@ pub fn stale_udp_entry() -> Result<()> {
         ensure!(ask(0.5).is_err(), "the old socket should get no answer");
         Ok(())
     })?;
-    let fix = tracer.await_finding(&stale)?["fix"].as_str().and_then(|fix| fix.lines().next()).unwrap_or_default();
-    let command = fix.trim_start_matches("Now: ").to_owned();
+    let finding = tracer.await_finding(&stale)?.clone();
     tracer.finish()?;
-    Namespace("n1").shell(&command)?;
+    crate::scenario::mend(&finding)?;
     Ok(ask(30.0).map(drop)?)
 }
 
@@ -70,8 +69,9 @@ pub fn stale_udp_entry() -> Result<()> {
 pub fn invalid_reply() -> Result<()> {
     let _lab = Lab::build("eni")?;
     let (service, backend): (Traffic, SocketAddr) = ("cart tcp 172.20.0.11:80".parse()?, "10.0.1.11:8080".parse()?);
-    let mut tracer = Tracer::record("n1", "")?;
     for (words, is_reset) in [("--ctstate INVALID -j DROP", false), ("not translated back", true)] {
+        // Both have the same culprit, which one tracer would print once.
+        let mut tracer = Tracer::record("n1", "")?;
         let mut stream = service.connect()?;
         let client = stream.local_addr()?;
         let mut raw = Namespace("web").enter(|| Ok(Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP))?))?;
@@ -89,8 +89,9 @@ pub fn invalid_reply() -> Result<()> {
         let outcome = stream.write_all(b"hello").and_then(|()| stream.read_exact(&mut [0; 5]));
         ensure!(outcome.is_err() == is_reset, "after {words:?}, the connection gave {outcome:?}");
         Namespace("n1").shell("iptables-nft -F KUBE-FORWARD")?;
+        tracer.finish()?;
     }
-    tracer.finish().map(drop)
+    Ok(())
 }
 
 /// Builds a TCP packet for IPv4, with four bytes of data.

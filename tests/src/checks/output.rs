@@ -31,7 +31,12 @@ pub fn text_with_hostile_names() -> Result<()> {
     let title = r"DROPPED  shop/x\u{1b}[2J\n -> shop/orders:80";
     must_contain(
         &outcome.stdout,
-        &[title, "OTHERHOST", "\nNow       ip link set dev 'a;reboot' address 02:00:00:00:ee:0c\n", "\nFor good  "],
+        &[
+            title,
+            "OTHERHOST",
+            "\nQuick fix      ip link set dev 'a;reboot' address 02:00:00:00:ee:0c\n",
+            "\nPermanent fix  ",
+        ],
     )
 }
 

@@ -47,7 +47,7 @@ pub fn live() -> Result<()> {
             &failing,
             &["pod", "veth", "DNAT", "route", "ENI", "✗ beyond"],
             &["Table 2 has no route"],
-            &["Now", "ip route add default"],
+            &["Quick fix", "ip route add default"],
         ],
     )?;
     tmux.press("j", &[&["> ", "shop/web"], &["DELIVERED"]])?;

@@ -3,15 +3,15 @@
 use std::{collections::VecDeque, net::IpAddr, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use podpath_model::{Clock, Demand, Filter, Header, NodeState, ProbeStep, Record, SETTLE, Time};
+use podpath_model::{Demand, Filter, Header, NodeState, ProbeStep, Record, SETTLE, Time};
 
-use super::{Conclusion, Finding, case::Case, causes, probe_run::ProbeRun, snapshots::SnapshotRequests};
+use super::{Conclusion, Finding, case::Case, explain, probe_run::ProbeRun, snapshots::SnapshotRequests};
 use crate::flow::{Flow, FlowId, Flows, Health};
 
 const MAX_UNEXPLAINED: usize = 64;
 
 /// What a record has led to.
-pub(super) enum Outcome {
+pub(super) enum Update {
     Changed(FlowId),
     Found(Option<FlowId>, Arc<Finding>),
     Departed(Box<Flow>, Option<Arc<Finding>>),
@@ -22,11 +22,10 @@ pub struct Analysis {
     pub state: NodeState,
     pub flows: Flows,
     pub filter: Filter,
-    pub clock: Clock,
     /// If the records are `why`'s or `doctor`'s, or only support another node's. Then an answer is the only news.
     pub probe_run: Option<ProbeRun>,
     pub(super) snapshots: SnapshotRequests,
-    pub(super) outcomes: Vec<Outcome>,
+    pub(super) updates: Vec<Update>,
     /// Each failure is explained once, from the state of its own time.
     findings: HashMap<FlowId, Explained>,
     /// Failures wait a moment, since a drop and the reset about it arrive as separate packets.
@@ -43,7 +42,9 @@ struct Explained {
 
 impl Analysis {
     pub fn new(header: &Header) -> Self {
-        Self { filter: header.filter.clone(), clock: header.clock.clone(), ..Self::default() }
+        let mut analysis = Self { filter: header.filter.clone(), ..Self::default() };
+        analysis.state.clock = header.clock.clone();
+        analysis
     }
 
     /// Makes each flow that is answered news too.
@@ -56,8 +57,8 @@ impl Analysis {
         match record {
             Record::Probe(ProbeStep::Done) => {
                 let conclusions = self.probe_run.get_or_insert_default().conclusions.iter().cloned();
-                self.outcomes
-                    .extend(conclusions.map(|Conclusion { flow, finding }| Outcome::Found(flow, finding.into())));
+                self.updates
+                    .extend(conclusions.map(|Conclusion { flow, finding }| Update::Found(flow, finding.into())));
             }
             Record::Probe(step) => self.probe_run.get_or_insert_default().take(step, &self.state),
             Record::Tick(_) => {
@@ -81,8 +82,8 @@ impl Analysis {
         waiting.sort_unstable();
         waiting.dedup();
         for id in waiting {
-            let found = self.explain(id).map(|finding| Outcome::Found(Some(id), finding));
-            self.outcomes.extend(found);
+            let found = self.explain(id).map(|finding| Update::Found(Some(id), finding));
+            self.updates.extend(found);
         }
     }
 
@@ -105,8 +106,8 @@ impl Analysis {
     /// A finding for any flow, failing or not.
     pub(super) fn describe(&self, flow: &Flow) -> Arc<Finding> {
         let afresh = || match &flow.failure {
-            Some(failure) => Case::new(&self.state, &self.flows, flow, failure).finding(),
-            None => causes::healthy::finding(&self.state, flow, false),
+            Some(failure) => explain::failure(Case::new(&self.state, &self.flows, flow, failure)),
+            None => explain::working_flow(&self.state, flow, false),
         };
         self.failure_of(flow.id).cloned().unwrap_or_else(|| afresh().into())
     }
@@ -114,15 +115,15 @@ impl Analysis {
     /// Explains the flow's failure from the state as it is now.
     pub(super) fn explain(&mut self, id: FlowId) -> Option<Arc<Finding>> {
         let flow = self.flows.get(id)?;
-        let finding = Arc::new(Case::new(&self.state, &self.flows, flow, flow.failure.as_ref()?).finding());
+        let finding = Arc::new(explain::failure(Case::new(&self.state, &self.flows, flow, flow.failure.as_ref()?)));
         let explained = self.findings.entry(id).or_insert(Explained { revision: flow.revision, finding: None });
-        self.outcomes.push(Outcome::Changed(id));
+        self.updates.push(Update::Changed(id));
         Some(explained.finding.insert(finding).clone())
     }
 
     fn take_changes(&mut self) {
         for id in self.flows.take_changed() {
-            self.outcomes.push(Outcome::Changed(id));
+            self.updates.push(Update::Changed(id));
             let Some(flow) = self.flows.get(id).filter(|flow| flow.matches(&self.filter)) else { continue };
             if flow.failure.is_some() {
                 let explained = self.findings.entry(id).or_insert(Explained { revision: 0, finding: None });
@@ -135,7 +136,7 @@ impl Analysis {
                 && flow.reply.path.is_some()
                 && announced.insert(id)
             {
-                self.outcomes.push(Outcome::Found(Some(id), causes::healthy::finding(&self.state, flow, false).into()));
+                self.updates.push(Update::Found(Some(id), explain::working_flow(&self.state, flow, false).into()));
             }
         }
     }
@@ -154,10 +155,10 @@ impl Analysis {
             if !self.snapshots.are_ready(&self.state, &failure.path, due) {
                 unready.push((due, id, revision));
             } else if let Some(finding) = self.explain(id).filter(|_| self.probe_run.is_none()) {
-                if finding.cause.is_general() && self.unexplained.len() < MAX_UNEXPLAINED {
+                if finding.cause.wants_deep_probes && self.unexplained.len() < MAX_UNEXPLAINED {
                     self.unexplained.push(sender);
                 }
-                self.outcomes.push(Outcome::Found(Some(id), finding));
+                self.updates.push(Update::Found(Some(id), finding));
             }
         }
         unready.into_iter().rev().for_each(|waiting| self.due.push_front(waiting));
@@ -167,7 +168,7 @@ impl Analysis {
         for flow in self.flows.take_departed() {
             let finding = self.findings.remove(&flow.id).and_then(|explained| explained.finding);
             self.announced.iter_mut().for_each(|announced| _ = announced.remove(&flow.id));
-            self.outcomes.push(Outcome::Departed(flow, finding));
+            self.updates.push(Update::Departed(flow, finding));
         }
     }
 }

@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use podpath_model::{NodeState, RoutingEntry, StateChange, Subject};
+use podpath_model::{Change, Neighbour, NodeState, RoutingEntry, StateChange};
 
-use super::words::netns_label;
-use crate::flow::{Flow, Path};
+use crate::{
+    RecentChange,
+    flow::{Flow, Path},
+    names::netns_name,
+};
 
 const RECENT: Duration = Duration::from_secs(5 * 60);
 const MAX_SHOWN: usize = 3;
 
 /// The latest first.
-pub fn behind(state: &NodeState, flow: &Flow, path: &Path) -> Vec<String> {
+pub fn behind(state: &NodeState, flow: &Flow, path: &Path) -> Vec<RecentChange> {
     let (first, last) = (path.first_tuple(), path.last().packet.tuple);
     let sender = state.pod_at(first.src.address).and_then(|pod| pod.netns);
     let earlier = [&flow.request.path, &flow.reply.path].into_iter().flatten().flat_map(|path| path.events());
@@ -20,39 +23,36 @@ pub fn behind(state: &NodeState, flow: &Flow, path: &Path) -> Vec<String> {
         .chain(earlier)
         .flat_map(|seen| [seen.device, seen.ingress, seen.routed_to].map(|device| (seen.netns, device)))
         .collect();
-    let is_on_its_way = |change: &&StateChange| match change.subject {
+    let is_on_its_way = |change: &&StateChange| match change.change {
         _ if change.netns != state.node.id
             && Some(change.netns) != sender
             && Some(change.netns) != path.last_netns() =>
         {
             false
         }
-        Subject::Device(device) => places.contains(&(Some(change.netns), Some(device))),
-        Subject::Routing(RoutingEntry::Rule(ref rule)) => {
+        Change::Link { device, .. } => places.contains(&(Some(change.netns), Some(device))),
+        Change::Routing { entry: RoutingEntry::Rule(ref rule), .. } => {
             rule.src.contains(&first.src.address) && rule.dst.is_none_or(|dst| dst.contains(&last.dst.address))
         }
-        Subject::Routing(RoutingEntry::Route(ref route)) => route.dst.contains(&last.dst.address),
-        Subject::Neighbour(device, address) => {
+        Change::Routing { entry: RoutingEntry::Route(ref route), .. } => route.dst.contains(&last.dst.address),
+        Change::Neighbour { entry: Neighbour { device, address, .. }, .. } => {
             let is_same_family = address.is_ipv4() == last.dst.address.is_ipv4();
             is_same_family && (Some(change.netns) == sender || places.contains(&(Some(change.netns), Some(device))))
         }
     };
     let sent = path.first().time;
     let recent = state.changes.iter().rev().take_while(|change| sent.since(change.time) < RECENT);
-    let tell = |change: &StateChange| {
-        format!(
-            "in {}, {} {:.1} s before{}",
-            netns_label(state, change.netns),
-            change.text,
-            sent.since(change.time).as_secs_f64(),
-            change.author.as_ref().map(|author| format!(", by {author}")).unwrap_or_default()
-        )
+    let describe = |made: &StateChange| RecentChange {
+        place: netns_name(state, made.netns),
+        change: made.change.clone(),
+        before: sent.since(made.time),
+        by: made.made_by.clone(),
     };
     // The state is read a moment after it changes.
     recent
         .filter(|change| change.time.since(sent) < Duration::from_millis(500))
         .filter(is_on_its_way)
         .take(MAX_SHOWN)
-        .map(tell)
+        .map(describe)
         .collect()
 }

@@ -1,133 +1,21 @@
-//! Tells a packet's path as hops: devices, translations, route decisions, tunnels and the drop.
+//! Turns a packet's path into hops: devices, translations, route decisions, tunnels and the drop.
 //!
 //! The path is cut into legs, in each of which the packet is routed at most once: one for every namespace it visits,
 //! and one more for the outer packet of a tunnel.
 
 use podpath_model::*;
-use serde::Serialize;
 
-use super::{
-    Basis,
-    actors::{self, AppliedBy},
-    route::{Query, RouteDecision, Router},
-    words::{backend_label, netns_label},
-};
 use crate::{
-    flow,
-    flow::{Direction, End, Flow, Path, PathStep},
+    Address, Basis, Device, Hop, HopStep, LinkDetails, NamedAddress, PlaceKind, applied_by,
+    flow::{Direction, DropDetails, End, Flow, Path, PathStep},
+    names::netns_name,
+    route::{Query, Router},
 };
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Hop {
-    pub direction: Direction,
-    /// `pod`, `node` or `network`.
-    pub place: &'static str,
-    pub name: String,
-    #[serde(flatten)]
-    pub step: HopStep,
-    pub basis: Basis,
-    /// The kind of program that saw it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub seen_by: Option<Observer>,
-    /// Since the packet was first seen.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub microseconds: Option<u64>,
-    /// At a device.
-    #[serde(flatten)]
-    pub link: Option<LinkFacts>,
-    /// The rule or program that did it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub by: Option<AppliedBy>,
-    #[serde(skip)]
-    pub netns: NetnsId,
-    /// Nothing happened here that a short answer needs.
-    #[serde(skip)]
-    pub is_minor: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct LinkFacts {
-    pub device_kind: Option<&'static str>,
-    pub src_mac: Option<String>,
-    pub dst_mac: Option<String>,
-    pub device_mac: Option<String>,
-    /// From the outermost IP header on.
-    pub length: u32,
-    pub ttl: u8,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(tag = "step", rename_all = "lowercase")]
-pub enum HopStep {
-    In {
-        device: String,
-        packet: String,
-    },
-    Out {
-        device: String,
-        packet: String,
-    },
-    Dnat {
-        from: String,
-        to: String,
-    },
-    Snat {
-        from: String,
-        to: String,
-    },
-    Route(RouteDecision),
-    /// Passed from port to port, without being routed.
-    Bridge {
-        device: String,
-    },
-    /// Sent to a device by a tc program, past routing.
-    Redirect {
-        device: String,
-    },
-    Netfilter {
-        hook: String,
-        verdict: Option<HookResult>,
-    },
-    #[serde(rename = "wrap")]
-    Encapsulate {
-        device: String,
-        tunnel: Option<Outer>,
-    },
-    #[serde(rename = "unwrap")]
-    Decapsulate {
-        tunnel: Option<Outer>,
-    },
-    /// Between two nodes that were both recorded.
-    Network {
-        from: String,
-        to: String,
-        arrived: bool,
-    },
-    Drop {
-        reason: Option<String>,
-        reason_basis: Basis,
-        function: Option<String>,
-        device: Option<String>,
-    },
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Outer {
-    pub src: String,
-    pub dst: String,
-    pub vni: u32,
-}
-
-impl From<Tunnel> for Outer {
-    fn from(tunnel: Tunnel) -> Self {
-        Self { src: tunnel.src.address.to_string(), dst: tunnel.dst.to_string(), vni: tunnel.vni }
-    }
-}
 
 /// With the rules and programs that acted, which takes a search of the rules.
-pub fn hops_with_actors(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -> Vec<Hop> {
+pub fn hops_with_rules(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -> Vec<Hop> {
     let mut hops = hops(state, flow, direction, path);
-    actors::name(state, path, &mut hops);
+    applied_by::fill_in(state, path, &mut hops);
     hops
 }
 
@@ -187,25 +75,16 @@ struct HopBuilder<'a> {
 
 impl<'a> HopBuilder<'a> {
     fn push(&mut self, step: HopStep, basis: Basis) -> &mut Hop {
-        let place = if self.netns == self.state.node.id { "node" } else { "pod" };
-        let name = netns_label(self.state, self.netns);
-        self.hops.push_mut(Hop {
-            direction: self.direction,
-            place,
-            name,
-            step,
-            basis,
-            seen_by: None,
-            microseconds: None,
-            by: None,
-            link: None,
-            netns: self.netns,
-            is_minor: false,
-        })
+        let place = if self.netns == self.state.node.id { PlaceKind::Node } else { PlaceKind::Pod };
+        let hop = Hop::new(self.direction, place, netns_name(self.state, self.netns), self.netns, step);
+        self.hops.push_mut(Hop { basis, ..hop })
     }
 
-    fn device(&self, index: Option<IfIndex>) -> String {
-        index.map(|index| self.state.device_name(self.netns, index)).unwrap_or_default()
+    /// An event that has no device gets one without a name.
+    fn device(&self, index: Option<IfIndex>) -> Device {
+        index.map_or(Device { index: IfIndex(0), name: String::new() }, |index| {
+            Device::of(self.state, self.netns, index)
+        })
     }
 
     /// The hops before the first event, as far as the packet shows where it came from.
@@ -222,14 +101,11 @@ impl<'a> HopBuilder<'a> {
         if let Some((inside, &veth)) = pod.and_then(|pod| pod.netns.zip(pod.devices.first())) {
             let node = std::mem::replace(&mut self.netns, inside);
             let device = self.device(self.state.link(node, veth).and_then(|link| link.peer).map(|peer| peer.index));
-            self.push(HopStep::Out { device, packet: self.tuple.to_string() }, Basis::Inferred);
+            self.push(HopStep::Out { device, packet: self.tuple }, Basis::Inferred);
             self.netns = node;
         }
         if !was_seen_entering {
-            self.push(
-                HopStep::In { device: self.device(Some(entry)), packet: self.tuple.to_string() },
-                Basis::Observed,
-            );
+            self.push(HopStep::In { device: self.device(Some(entry)), packet: self.tuple }, Basis::Observed);
         }
     }
 
@@ -241,9 +117,9 @@ impl<'a> HopBuilder<'a> {
         let pod = netns.and_then(|netns| self.state.pod_in(netns)).filter(|_| was_received);
         let inside = pod.and_then(|pod| self.state.far_end(self.netns, *pod.devices.first()?));
         if let Some((inside, netns)) = inside.zip(netns) {
-            self.push(HopStep::Redirect { device: inside.name.clone() }, Basis::Inferred);
+            self.push(HopStep::Redirect { device: inside.into() }, Basis::Inferred);
             self.netns = netns;
-            self.push(HopStep::In { device: inside.name.clone(), packet: self.tuple.to_string() }, Basis::Inferred);
+            self.push(HopStep::In { device: inside.into(), packet: self.tuple }, Basis::Inferred);
         }
     }
 
@@ -253,9 +129,10 @@ impl<'a> HopBuilder<'a> {
             self.redirect_into_pod(first.netns);
         }
         self.netns = first.netns.unwrap_or(self.netns);
-        let wraps = leg.iter().all(|step| step.event.point != Point::Encapsulate) && first.packet.tunnel.is_some();
-        if wraps && let Some(device) = self.tunnel_before(leg).map(|step| self.device(step.event.device)) {
-            self.push(HopStep::Encapsulate { device, tunnel: first.packet.tunnel.map(Outer::from) }, Basis::Observed);
+        let encapsulates =
+            leg.iter().all(|step| step.event.point != Point::Encapsulate) && first.packet.tunnel.is_some();
+        if encapsulates && let Some(device) = self.tunnel_before(leg).map(|step| self.device(step.event.device)) {
+            self.push(HopStep::Encapsulate { device, tunnel: first.packet.tunnel }, Basis::Observed);
         }
         let routing = leg.iter().position(|step| is_past_routing(&step.event)).unwrap_or(leg.len());
         let source = if first.packet.sender() == first.packet.tuple.src.address {
@@ -280,9 +157,11 @@ impl<'a> HopBuilder<'a> {
             self.route(leg, routing, source);
         }
         let last = &leg[leg.len() - 1].event;
-        let unwraps = matches!(first.point, Point::Receive(_)) && !is_last && !matches!(last.point, Point::Transmit(_));
-        if unwraps && last.packet.tunnel.is_some() && leg.iter().all(|step| step.event.point != Point::Decapsulate) {
-            self.push(HopStep::Decapsulate { tunnel: last.packet.tunnel.map(Outer::from) }, Basis::Observed);
+        let decapsulates =
+            matches!(first.point, Point::Receive(_)) && !is_last && !matches!(last.point, Point::Transmit(_));
+        if decapsulates && last.packet.tunnel.is_some() && leg.iter().all(|step| step.event.point != Point::Decapsulate)
+        {
+            self.push(HopStep::Decapsulate { tunnel: last.packet.tunnel }, Basis::Observed);
         }
     }
 
@@ -299,8 +178,12 @@ impl<'a> HopBuilder<'a> {
         let from = std::mem::replace(&mut self.tuple.dst, to);
         if from != to {
             let protocol = self.tuple.protocol;
-            let to = if to == self.flow.destination() { backend_label(self.flow) } else { to.label(protocol) };
-            self.push(HopStep::Dnat { from: from.label(protocol), to }, Basis::Observed);
+            let to = if to == self.flow.destination() {
+                self.flow.server()
+            } else {
+                NamedAddress { address: Address::of(to, protocol), name: None }
+            };
+            self.push(HopStep::Dnat { from: Address::of(from, protocol), to, at_socket: false }, Basis::Observed);
         }
     }
 
@@ -308,7 +191,10 @@ impl<'a> HopBuilder<'a> {
         let from = std::mem::replace(&mut self.tuple.src, to);
         if from != to {
             let protocol = self.tuple.protocol;
-            self.push(HopStep::Snat { from: from.label(protocol), to: to.label(protocol) }, Basis::Observed);
+            self.push(
+                HopStep::Snat { from: Address::of(from, protocol), to: Address::of(to, protocol) },
+                Basis::Observed,
+            );
         }
     }
 
@@ -316,7 +202,7 @@ impl<'a> HopBuilder<'a> {
     fn route(&mut self, leg: &[PathStep], routing: usize, source: std::net::IpAddr) {
         let Some(netns) = self.state.netns(self.netns) else { return };
         let (before, after) = leg.split_at(routing);
-        let witness = after.first().or(before.last()).map_or(self.path.last(), |step| &*step.event);
+        let nearest = after.first().or(before.last()).map_or(self.path.last(), |step| &*step.event);
         let sent = after.iter().map(|step| &*step.event).find(|event| matches!(event.point, Point::Transmit(_)));
         let tunnel = self.tunnel_before(leg);
         let observed = (before.iter().rev().chain(tunnel).find_map(|step| step.route_after.as_deref()))
@@ -336,18 +222,18 @@ impl<'a> HopBuilder<'a> {
             self.push(HopStep::Redirect { device: self.device(sent.device) }, Basis::Inferred);
             return;
         }
-        let exit = sent.map_or(witness.routed_to, |sent| sent.device);
-        let outer = witness.packet.tunnel;
+        let exit = sent.map_or(nearest.routed_to, |sent| sent.device);
+        let outer = nearest.packet.tunnel;
         let query = Query {
             key: observed.map_or_else(
                 || RouteKey {
                     src: outer.map_or(source, |outer| outer.src.address),
                     dst: outer.map_or(self.tuple.dst.address, |outer| outer.dst.address),
-                    mark: witness.mark,
-                    ingress: (if matches!(witness.point, Point::Receive(_)) {
-                        witness.device
+                    mark: nearest.mark,
+                    ingress: (if matches!(nearest.point, Point::Receive(_)) {
+                        nearest.device
                     } else {
-                        witness.ingress
+                        nearest.ingress
                     })
                     .filter(|_| tunnel.is_none())
                     .unwrap_or(IfIndex::LOOPBACK),
@@ -359,8 +245,9 @@ impl<'a> HopBuilder<'a> {
         };
         // Without kprobes or a reply, only the lookup shows that a queued packet was translated.
         if outer.is_none() && query.key.dst != self.tuple.dst.address {
-            let (from, to) = (self.tuple.dst.label(self.tuple.protocol), query.key.dst.to_string());
-            self.push(HopStep::Dnat { from, to }, Basis::Observed);
+            let from = Address::of(self.tuple.dst, self.tuple.protocol);
+            let to = NamedAddress { address: Address { ip: query.key.dst, port: None }, name: None };
+            self.push(HopStep::Dnat { from, to, at_socket: false }, Basis::Observed);
         }
         let in_node = netns.id == self.state.node.id;
         let is_delivery = netns.owns(query.key.dst) && sent.is_none();
@@ -371,7 +258,7 @@ impl<'a> HopBuilder<'a> {
             None if in_node && was_routed => router.inferred(),
             None => return,
         };
-        // A pod's own routing, and the receipt of a tunnel's outer packet, are seldom news.
+        // A pod's own routing, and the receipt of a tunnel's outer packet, seldom matter.
         let is_minor = decision.device.is_some() && (!in_node || is_delivery && outer.is_some());
         let basis = decision.basis;
         self.push(HopStep::Route(decision), basis).is_minor = is_minor;
@@ -379,45 +266,32 @@ impl<'a> HopBuilder<'a> {
 
     fn step(&mut self, step: &PathStep, leg: &[PathStep]) {
         let event = &step.event;
-        let (device, packet) = (self.device(event.device), self.tuple.to_string());
-        let tunnel = leg.iter().find_map(|step| step.event.packet.tunnel).map(Outer::from);
-        let (told, seen_by) = match &event.point {
+        let (device, packet) = (self.device(event.device), self.tuple);
+        let tunnel = leg.iter().find_map(|step| step.event.packet.tunnel);
+        let (hop_step, seen_by) = match &event.point {
             Point::Receive(observer) => (HopStep::In { device, packet }, *observer),
             Point::Transmit(observer) => (HopStep::Out { device, packet }, *observer),
             Point::Netfilter { hook, .. } => {
-                (HopStep::Netfilter { hook: hook.to_string(), verdict: step.verdict }, Observer::Kprobe)
+                (HopStep::Netfilter { hook: *hook, verdict: step.verdict }, Observer::Kprobe)
             }
             Point::Encapsulate => (HopStep::Encapsulate { device, tunnel }, Observer::Kprobe),
             Point::Decapsulate => (HopStep::Decapsulate { tunnel }, Observer::Kprobe),
-            // Its protocol had it, and had no use for it.
+            // The packet arrived, and its protocol freed it as a duplicate.
             Point::Drop(_) if self.path.end != End::Dropped && self.flow.failure.is_none() => return,
-            Point::Drop(site) => {
-                let reason = flow::reason(site);
-                let told = HopStep::Drop {
-                    reason: reason.map(|reason| reason.name.to_owned()),
-                    reason_basis: if reason.is_some_and(|reason| reason.inferred) {
-                        Basis::Inferred
-                    } else {
-                        Basis::Observed
-                    },
-                    function: site.function.as_deref().map(str::to_owned),
-                    device: event.device.map(|_| device),
-                };
-                (told, Observer::Tracepoint)
-            }
+            Point::Drop(site) => (
+                HopStep::Drop { details: DropDetails::of(site), device: event.device.map(|_| device) },
+                Observer::Tracepoint,
+            ),
         };
         let microseconds = event.time.since(self.path.first().time).as_micros() as u64;
-        let mac = |pick: fn(Frame) -> Mac| event.frame.map(|frame| pick(frame).to_string());
-        let is_at_device = matches!(told, HopStep::In { .. } | HopStep::Out { .. } | HopStep::Drop { .. });
-        let link = event.device.filter(|_| is_at_device).map(|device| LinkFacts {
+        let is_at_device = matches!(hop_step, HopStep::In { .. } | HopStep::Out { .. } | HopStep::Drop { .. });
+        let link = event.device.filter(|_| is_at_device).map(|device| LinkDetails {
             device_kind: self.state.device_kind(self.netns, device),
-            src_mac: mac(|frame| frame.src),
-            dst_mac: mac(|frame| frame.dst),
-            device_mac: mac(|frame| frame.device),
+            frame: event.frame,
             length: event.packet.wire_length(),
             ttl: event.packet.ttl,
         });
-        let hop = self.push(told, Basis::Observed);
+        let hop = self.push(hop_step, Basis::Observed);
         (hop.seen_by, hop.microseconds, hop.link) = (Some(seen_by), Some(microseconds), link);
         hop.is_minor = matches!(hop.step, HopStep::Netfilter { verdict, .. } if verdict != Some(HookResult::Drop));
     }

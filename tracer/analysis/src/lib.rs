@@ -1,31 +1,33 @@
-//! From flows and the node's state to findings. Each family of causes has a file in `causes`.
+//! From records to flows, and from flows and the node's state to findings.
+//!
+//! A failed flow becomes a `case`, every one of the `causes` is run on it, and `explain` makes a [`Finding`] of the
+//! strongest. Findings are data: podpath-view puts them into words.
 
-mod actors;
 mod analysis;
+mod applied_by;
 mod attempt;
 mod case;
 mod causes;
 mod changes;
 mod cluster;
+mod datapaths;
 mod doctor;
+mod explain;
 mod finding;
 pub mod firewall;
 pub mod flow;
 mod hops;
+mod names;
 pub mod playback;
 mod probe_run;
 mod ranking;
 mod route;
 mod snapshots;
 pub mod testing;
-mod words;
 
 pub use analysis::Analysis;
-pub use case::evidence_at;
-pub use causes::dns::NO_SUCH_NAME;
+pub use causes::{ALL as CAUSES, Cause, Class};
 pub use cluster::{ClockOffset, ClockSync, Cluster, FlowRef, FlowSummary, Member};
-pub use finding::{Basis, Cause, Conclusion, Evidence, Finding, Verdict};
-pub use hops::{Hop, HopStep};
+pub use finding::*;
+pub use names::netns_name;
 pub use ranking::rank;
-pub use route::RouteDecision;
-pub use words::{counted, destination_label, netns_label, shell_word, source_label, table_label};

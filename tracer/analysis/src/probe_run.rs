@@ -1,13 +1,14 @@
-//! Makes `why`'s answer from the steps that it took, so that a recording gives the same.
+//! Makes the answer of `why` or `doctor` from the steps that it took, so that a recording gives the same answer.
 
-use podpath_model::{Lookup, NodeState, ProbeStep};
+use podpath_model::{Endpoint, Lookup, NodeState, ProbeStep, Protocol};
 
-use super::{
-    Analysis, Conclusion, Verdict,
+use crate::{
+    Analysis, Basis, Conclusion, Destination, Evidence, Fact, Finding, Outcome, Verdict,
     attempt::Attempt,
-    case::bare_finding,
-    causes::{dns, no_path},
-    doctor, ranking,
+    case::ProbeCase,
+    causes, doctor,
+    explain::{self, Ends},
+    ranking,
 };
 
 /// A name with many search domains and servers takes a few dozen.
@@ -15,79 +16,89 @@ const MAX_CONCLUSIONS: usize = 1000;
 
 #[derive(Default)]
 pub struct ProbeRun {
-    trial: Option<Attempt>,
+    attempt: Option<Attempt>,
     /// How the name of the next attempt's target was resolved.
-    resolution: Option<String>,
+    resolution: Option<Fact>,
     pub conclusions: Vec<Conclusion>,
 }
 
 impl ProbeRun {
     /// Whether an attempt has yet to be concluded.
     pub fn is_waiting(&self) -> bool {
-        self.trial.is_some()
+        self.attempt.is_some()
     }
 
     pub(super) fn take(&mut self, step: ProbeStep, state: &NodeState) {
         self.conclusions.truncate(MAX_CONCLUSIONS);
         match step {
             ProbeStep::NoAddress { source, destination, protocol, has_namespace, reason } => {
-                let explanation = reason.map_or_else(
-                    || no_path::without_address(&source, has_namespace),
-                    |reason| no_path::stuck(&source, &reason),
-                );
-                let finding = bare_finding(
-                    state,
-                    (source, destination),
-                    protocol,
-                    "nothing could be sent".to_owned(),
-                    explanation,
-                );
+                let case = ProbeCase::NoAddress { pod: &source, has_namespace, event: reason.as_deref() };
+                let diagnosed = causes::of_probe(&case);
+                let ends = Ends { source, destination: Destination::AsTyped(destination), protocol };
+                let finding = explain::without_packet(state, ends, Outcome::NothingSent, diagnosed);
                 self.conclusions.push(Conclusion { flow: None, finding });
             }
-            ProbeStep::Attempt(attempt) => self.trial = Some(Attempt::new(attempt)),
-            ProbeStep::Outcome(outcome) => self.trial.iter_mut().for_each(|trial| trial.outcome = outcome.clone()),
-            ProbeStep::Lookup { server, result: Lookup::Resolved { whole_name, address }, .. } => {
-                self.conclusions.clear();
-                self.resolution = Some(format!("DNS server {server} resolved {whole_name} to {address}"));
-            }
-            ProbeStep::Lookup { name, server, result } => {
-                // Of a query that reached no server, the first one's failure is the answer.
-                let delivered = self.conclusions.iter().rposition(|query| query.finding.verdict == Verdict::Delivered);
-                let decisive =
-                    if let Lookup::Undelivered = result { delivered.map(|index| index + 1) } else { delivered };
-                let query = self.conclusions.drain(..).nth(decisive.unwrap_or(0));
-                self.conclusions.extend(query.map(|mut query| {
-                    query.finding.headline = format!("looking up {name}: {}", query.finding.headline);
-                    dns::refused(&mut query.finding, &name, server, &result);
-                    query
-                }));
-            }
-            ProbeStep::Service { label, protocol, port } => {
-                if let Some(Conclusion { finding, .. }) = self.conclusions.last_mut()
-                    && finding.destination.ends_with(&format!(":{port}"))
-                    && finding.protocol == protocol
-                {
-                    let address = std::mem::replace(&mut finding.destination, label);
-                    finding.backend.get_or_insert(address);
+            ProbeStep::Attempt(start) => self.attempt = Some(Attempt::new(start)),
+            ProbeStep::Outcome(outcome) => {
+                if let Some(attempt) = &mut self.attempt {
+                    attempt.outcome = outcome;
                 }
             }
+            ProbeStep::Lookup { server, result: Lookup::Resolved { whole_name, address }, .. } => {
+                self.conclusions.clear();
+                self.resolution = Some(Fact::Resolved { server, name: whole_name, address });
+            }
+            ProbeStep::Lookup { name, server, result } => self.fail_lookup(state, name, server, &result),
+            ProbeStep::Service { label, protocol, port } => self.name_service(label, protocol, port),
             ProbeStep::Checkup { pod } => {
-                self.conclusions =
-                    ranking::with_faults(&pod, std::mem::take(&mut self.conclusions), doctor::examine(state));
+                let checks = std::mem::take(&mut self.conclusions);
+                self.conclusions = ranking::with_faults(&pod, checks, doctor::examine(state));
             }
             ProbeStep::Examination => {
-                self.conclusions =
-                    doctor::examine(state).into_iter().map(|finding| Conclusion { flow: None, finding }).collect()
+                let faults = doctor::examine(state).into_iter();
+                self.conclusions = faults.map(|finding| Conclusion { flow: None, finding }).collect();
             }
             ProbeStep::Done => {}
         }
     }
 
-    pub(super) fn review(&mut self, analysis: &mut Analysis) {
-        if let Some(mut conclusion) = self.trial.as_mut().and_then(|trial| trial.conclude(analysis)) {
-            self.resolution.take().into_iter().for_each(|text| conclusion.finding.note_observed(text));
-            self.trial = None;
-            self.conclusions.push(conclusion);
+    /// Keeps the one query that tells why the name did not resolve.
+    fn fail_lookup(&mut self, state: &NodeState, name: String, server: Endpoint, result: &Lookup) {
+        let last_answered = self.conclusions.iter().rposition(|query| query.finding.verdict == Verdict::Delivered);
+        let is_undelivered = matches!(result, Lookup::Undelivered);
+        // Of a query that reached no server, the failure at the first server is the answer.
+        let decisive = last_answered.map_or(0, |index| index + usize::from(is_undelivered));
+        let Some(mut query) = self.conclusions.drain(..).nth(decisive) else { return };
+        if !is_undelivered {
+            let Finding { source, destination, protocol, backend, hops, .. } = query.finding;
+            let replica = backend.as_ref().map_or(server.address, |backend| backend.address.ip);
+            let diagnosed = causes::of_probe(&ProbeCase::Lookup { name: &name, server, replica, result });
+            let ends = Ends { source, destination, protocol };
+            query.finding =
+                Finding { backend, hops, ..explain::without_packet(state, ends, Outcome::NameNotResolved, diagnosed) };
         }
+        query.finding.lookup = Some(name);
+        self.conclusions.push(query);
+    }
+
+    /// The last attempt went to an address that DNS gave for a Service, unless the lookup itself failed.
+    fn name_service(&mut self, service: String, protocol: Protocol, port: u16) {
+        let Some(Conclusion { finding, .. }) = self.conclusions.last_mut() else { return };
+        if let Destination::Address(resolved) = &finding.destination
+            && (finding.protocol, resolved.address.port) == (protocol, Some(port))
+            && finding.lookup.is_none()
+        {
+            finding.backend.get_or_insert_with(|| resolved.clone());
+            finding.destination = Destination::AsTyped(service);
+        }
+    }
+
+    pub(super) fn review(&mut self, analysis: &mut Analysis) {
+        let Some(mut conclusion) = self.attempt.as_mut().and_then(|attempt| attempt.conclude(analysis)) else { return };
+        if let Some(fact) = self.resolution.take() {
+            conclusion.finding.evidence.insert(0, Evidence { basis: Basis::Observed, fact });
+        }
+        self.attempt = None;
+        self.conclusions.push(conclusion);
     }
 }

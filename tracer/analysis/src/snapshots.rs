@@ -7,9 +7,9 @@ use podpath_model::{NetnsId, NodeState, Time};
 
 use crate::flow::Path;
 
-/// A namespace is inspected at most this often, however much fails.
+/// A namespace is read at most this often, however much fails.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// After this long a finding makes do without.
+/// After this long a finding is made without the snapshots.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
@@ -19,18 +19,21 @@ pub struct SnapshotRequests {
 }
 
 impl SnapshotRequests {
-    /// Whether the node and the path's last namespace were inspected after the packet was sent. Asks for them if not.
+    /// Whether the node and the path's last namespace have a snapshot from after the packet was sent. Asks if not.
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
+        self.are_newer_than(state, path.last_netns(), path.first().time, waiting_since)
+    }
+
+    /// The same for the node and `pod`, after any time.
+    pub fn are_newer_than(&mut self, state: &NodeState, pod: Option<NetnsId>, time: Time, waiting_since: Time) -> bool {
         let mut ready = !state.api_cache.is_worth_waiting_for(state.now);
-        for netns in
-            [Some(state.node.id), path.last_netns()].into_iter().flatten().filter(|&netns| state.netns(netns).is_some())
-        {
-            let inspected = state.snapshot(netns).map(|snapshot| snapshot.time);
-            if inspected >= Some(path.first().time) {
+        for netns in [Some(state.node.id), pod].into_iter().flatten().filter(|&netns| state.netns(netns).is_some()) {
+            let taken = state.snapshot(netns).map(|snapshot| snapshot.time);
+            if taken >= Some(time) {
                 continue;
             }
             ready = false;
-            let is_free = |asked: &Time| inspected >= Some(*asked) && state.now.since(*asked) >= INTERVAL;
+            let is_free = |asked: &Time| taken >= Some(*asked) && state.now.since(*asked) >= INTERVAL;
             if self.asked.get(&netns).is_none_or(is_free) {
                 self.asked.retain(|netns, _| state.netns(*netns).is_some());
                 self.asked.insert(netns, state.now);

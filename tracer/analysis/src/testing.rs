@@ -1,11 +1,18 @@
-//! Made-up traffic for unit tests and benchmarks.
+//! Made-up and recorded traffic for unit tests and benchmarks.
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 pub use podpath_model::testing::*;
 use podpath_model::*;
+use podpath_recording::Recording;
 
-use crate::{Analysis, Cluster};
+use crate::{
+    Analysis, Cluster,
+    playback::{Report, Timeline},
+};
 
 /// Plays traffic between the pod and the world through an analysis.
 pub struct Stage {
@@ -79,4 +86,24 @@ impl Stage {
             }
         }
     }
+}
+
+/// The lab's recordings in tests/fixtures. Each folder has the files of one check, and `findings.json`.
+pub fn fixtures() -> Vec<PathBuf> {
+    sorted_entries(Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures")))
+}
+
+pub fn fixture_recordings(folder: &Path) -> Vec<Recording> {
+    let files = sorted_entries(folder).into_iter().filter(|file| file.extension().is_some_and(|ending| ending == "gz"));
+    files.flat_map(|file| Recording::open(&file).unwrap()).collect()
+}
+
+pub fn fixture_report(folder: &Path) -> Report {
+    Report::read(&Timeline::new(fixture_recordings(folder)).unwrap(), None).unwrap()
+}
+
+fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
+    let mut entries: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    entries.sort();
+    entries
 }

@@ -4,16 +4,15 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{IfIndex, Link, Neighbour, Netns, NetnsId, Route, RouteKind, Rule, Time};
+use super::{IfIndex, Link, Mac, Neighbour, Netns, NetnsId, Route, Rule, Time};
 
 #[derive(Clone, Debug)]
 pub struct StateChange {
     pub time: Time,
     pub netns: NetnsId,
-    pub text: String,
-    pub subject: Subject,
+    pub change: Change,
     /// The process that made it.
-    pub author: Option<String>,
+    pub made_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,55 +31,70 @@ pub struct EnaAllowanceRise {
     pub packets: u64,
 }
 
-/// What a change can affect.
+/// Devices come with their names, since they may be gone by the time that the change is shown.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
-    Device(IfIndex),
-    Routing(RoutingEntry),
-    Neighbour(IfIndex, IpAddr),
+pub enum Change {
+    Link {
+        device: IfIndex,
+        name: String,
+        what: LinkChange,
+    },
+    /// `device` is the name of the route's first device.
+    Routing {
+        entry: RoutingEntry,
+        device: Option<String>,
+        was_added: bool,
+    },
+    /// `new_mac` is `None` if the entry was deleted.
+    Neighbour {
+        entry: Neighbour,
+        device: String,
+        new_mac: Option<Mac>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkChange {
+    Deleted,
+    SetUp,
+    SetDown,
+    Mac { from: Mac, to: Mac },
+    Mtu { from: u32, to: u32 },
 }
 
 /// Leaves out what happens all the time: new devices, and neighbours that are learnt and forgotten.
-pub fn differences(old: &Netns, new: &Netns) -> Vec<(String, Subject)> {
-    let name = |device| new.link(device).or(old.link(device)).map_or("?", |link| &link.name);
-    let rule = |(rule, verb): (&Rule, _)| {
-        (format!("rule {rule} was {verb}"), Subject::Routing(RoutingEntry::Rule(rule.clone())))
-    };
-    let route = |(route, verb): (&Route, _)| {
-        let way = match (route.kind, route.next_hops.first()) {
-            (RouteKind::Reject(rejection), _) => format!(" ({rejection})"),
-            (_, Some(hop)) => format!(" dev {}", name(hop.device)),
-            _ => String::new(),
-        };
-        (
-            format!("route {}{way} in table {} was {verb}", route.destination(), route.table),
-            Subject::Routing(RoutingEntry::Route(route.clone())),
-        )
-    };
+pub fn differences(old: &Netns, new: &Netns) -> Vec<Change> {
+    let name = |device| new.link(device).or(old.link(device)).map_or("?", |link| &link.name).to_owned();
     let link = |before: &Link| {
         let what = match new.link(before.index) {
-            None => "was deleted".to_owned(),
-            Some(after) if after.up != before.up => format!("was set {}", if after.up { "up" } else { "down" }),
-            Some(after) if after.mac != before.mac => format!("changed its MAC from {} to {}", before.mac?, after.mac?),
-            Some(after) if after.mtu != before.mtu => format!("changed its MTU from {} to {}", before.mtu, after.mtu),
+            None => LinkChange::Deleted,
+            Some(after) if after.up && !before.up => LinkChange::SetUp,
+            Some(after) if before.up && !after.up => LinkChange::SetDown,
+            Some(after) if after.mac != before.mac => LinkChange::Mac { from: before.mac?, to: after.mac? },
+            Some(after) if after.mtu != before.mtu => LinkChange::Mtu { from: before.mtu, to: after.mtu },
             Some(_) => return None,
         };
-        Some((format!("{} {what}", before.name), Subject::Device(before.index)))
+        Some(Change::Link { device: before.index, name: before.name.clone(), what })
+    };
+    let rule = |(rule, was_added): (&Rule, bool)| Change::Routing {
+        entry: RoutingEntry::Rule(rule.clone()),
+        device: None,
+        was_added,
+    };
+    let route = |(route, was_added): (&Route, bool)| Change::Routing {
+        entry: RoutingEntry::Route(route.clone()),
+        device: route.next_hops.first().map(|hop| name(hop.device)),
+        was_added,
     };
     let neighbour = |before: &Neighbour| {
-        let what = match new
-            .neighbours
-            .iter()
-            .find(|after| (after.device, after.address) == (before.device, before.address))
-        {
-            None if before.permanent => "was deleted".to_owned(),
-            Some(after) if after.mac != before.mac => format!("changed from {} to {}", before.mac, after.mac),
-            _ => return None,
-        };
-        Some((
-            format!("the neighbour entry for {} on {} {what}", before.address, name(before.device)),
-            Subject::Neighbour(before.device, before.address),
-        ))
+        let after =
+            new.neighbours.iter().find(|after| (after.device, after.address) == (before.device, before.address));
+        let is_news = after.map_or(before.permanent, |after| after.mac != before.mac);
+        is_news.then(|| Change::Neighbour {
+            entry: *before,
+            device: name(before.device),
+            new_mac: after.map(|after| after.mac),
+        })
     };
     (old.links.iter().filter_map(link))
         .chain(deleted_and_added(&old.rules, &new.rules).map(rule))
@@ -94,13 +108,11 @@ fn is_link_local(route: &Route) -> bool {
     matches!(route.dst.addr(), IpAddr::V6(v6) if v6.is_unicast_link_local())
 }
 
-fn deleted_and_added<'a, T: Eq + std::hash::Hash>(
-    old: &'a [T],
-    new: &'a [T],
-) -> impl Iterator<Item = (&'a T, &'static str)> {
-    let only_in = |these: &'a [T], those: &'a [T], verb| {
+/// Each item that only one of the lists has, with whether that is the new one.
+fn deleted_and_added<'a, T: Eq + std::hash::Hash>(old: &'a [T], new: &'a [T]) -> impl Iterator<Item = (&'a T, bool)> {
+    let only_in = |these: &'a [T], those: &'a [T], was_added| {
         let those: foldhash::HashSet<_> = those.iter().collect();
-        these.iter().filter(move |item| !those.contains(item)).map(move |item| (item, verb))
+        these.iter().filter(move |item| !those.contains(item)).map(move |item| (item, was_added))
     };
-    only_in(old, new, "deleted").chain(only_in(new, old, "added"))
+    only_in(old, new, false).chain(only_in(new, old, true))
 }

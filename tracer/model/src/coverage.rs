@@ -27,20 +27,6 @@ impl KernelProbe {
     pub fn id(self) -> &'static str {
         self.into()
     }
-
-    /// What goes unseen without it.
-    pub fn shows(self) -> &'static str {
-        match self {
-            Self::Devices => "packets at devices",
-            Self::Drops => "drops",
-            Self::DropReasons => "drop reasons",
-            Self::DropPlaces => "drop places",
-            Self::RouteTables => "route lookups",
-            Self::RouteRules => "routing rules",
-            Self::Netfilter => "netfilter verdicts",
-            Self::Vxlan => "VXLAN calls",
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -172,20 +172,6 @@ impl Packet {
     pub fn resends(&self, other: &Self) -> bool {
         self.segment().zip(other.segment()).is_some_and(|(own, other)| other.seq.wrapping_sub(own.seq) < self.payload)
     }
-
-    /// What to call it in a sentence.
-    pub fn noun(&self) -> &'static str {
-        match self.content {
-            Content::Tcp(Segment { rst: true, .. }) => "reset",
-            Content::Tcp(Segment { syn: true, ack: None, .. }) => "SYN",
-            Content::Tcp(Segment { syn: true, .. }) => "SYN-ACK",
-            Content::Tcp(_) => "segment",
-            Content::Udp => "datagram",
-            Content::EchoRequest { .. } => "ping",
-            Content::EchoReply { .. } => "ping reply",
-            Content::IcmpError(_) => "ICMP error",
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -234,24 +220,6 @@ impl IcmpError {
             (false, 2, _) => Some(self.info),
             _ => None,
         }
-    }
-}
-
-impl fmt::Display for IcmpError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if let Some(mtu) = self.mtu() {
-            return write!(f, "ICMP packet too big (MTU {mtu})");
-        }
-        let meaning = match (self.reporter.is_ipv4(), self.kind, self.code) {
-            (true, 3, 0) | (false, 1, 0) => "network unreachable",
-            (true, 3, 1) | (false, 1, 3) => "host unreachable",
-            (true, 3, 2) => "protocol unreachable",
-            _ if self.is_port_unreachable() => "port unreachable",
-            (true, 3, 9 | 10 | 13) | (false, 1, 1 | 5 | 6) => "administratively prohibited",
-            (true, 11, _) | (false, 3, _) => "time exceeded",
-            (_, kind, code) => return write!(f, "ICMP type {kind} code {code}"),
-        };
-        write!(f, "ICMP {meaning}")
     }
 }
 

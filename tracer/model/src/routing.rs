@@ -108,8 +108,14 @@ pub struct Route {
 /// Its priority, main selectors and action.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} ({}from {}", self.priority, if self.inverted { "not " } else { "" }, spell(self.src, "all"))?;
-        self.dst.iter().try_for_each(|&dst| write!(f, " to {}", spell(dst, "all")))?;
+        write!(
+            f,
+            "{} ({}from {}",
+            self.priority,
+            if self.inverted { "not " } else { "" },
+            spell_prefix(self.src, "all")
+        )?;
+        self.dst.iter().try_for_each(|&dst| write!(f, " to {}", spell_prefix(dst, "all")))?;
         self.mark.iter().try_for_each(|(value, mask)| write!(f, " fwmark {value:#x}/{mask:#x}"))?;
         match self.action {
             RuleAction::Lookup(table) => write!(f, " lookup {table})"),
@@ -121,7 +127,7 @@ impl fmt::Display for Rule {
 }
 
 /// A range as `ip` spells it.
-fn spell(range: IpNet, everything: &str) -> String {
+pub fn spell_prefix(range: IpNet, everything: &str) -> String {
     match range.prefix_len() {
         0 => everything.to_owned(),
         length if length == range.max_prefix_len() => range.addr().to_string(),
@@ -131,7 +137,7 @@ fn spell(range: IpNet, everything: &str) -> String {
 
 impl Route {
     pub fn destination(&self) -> String {
-        spell(self.dst, "default")
+        spell_prefix(self.dst, "default")
     }
 
     pub fn is_default(&self) -> bool {

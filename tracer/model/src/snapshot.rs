@@ -25,7 +25,36 @@ pub struct NetnsSnapshot {
     pub virtual_services: Reading<Vec<VirtualService>>,
 }
 
+/// The parts of a snapshot, each of which is read on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StatePart {
+    FirewallRules,
+    Sysctls,
+    Listeners,
+    ListenOverflows,
+    NeighbourTables,
+    TcPrograms,
+    Qdiscs,
+    IpvsServices,
+}
+
 impl NetnsSnapshot {
+    /// The parts that could not be read, each with its error.
+    pub fn failures(&self) -> impl Iterator<Item = (StatePart, &str)> {
+        let errors = [
+            (StatePart::FirewallRules, self.ruleset.error()),
+            (StatePart::Sysctls, self.sysctls.error()),
+            (StatePart::Listeners, self.listeners.error()),
+            (StatePart::ListenOverflows, self.listen_overflows.error()),
+            (StatePart::NeighbourTables, self.neighbour_tables.error()),
+            (StatePart::TcPrograms, self.tc_programs.error()),
+            (StatePart::Qdiscs, self.queues.error()),
+            (StatePart::IpvsServices, self.virtual_services.error()),
+        ];
+        errors.into_iter().filter_map(|(part, error)| Some((part, error?)))
+    }
+
     pub fn sysctl(&self, path: &str) -> Option<i64> {
         self.sysctls.value()?.get(path).copied()
     }
@@ -45,6 +74,17 @@ impl NetnsSnapshot {
 pub struct TableUse {
     pub entries: i64,
     pub limit: i64,
+}
+
+impl TableUse {
+    pub fn is_fuller_than(self, percent: i64) -> bool {
+        self.entries.saturating_mul(100) >= self.limit.saturating_mul(percent)
+    }
+
+    /// Whether it is about to make the kernel drop packets.
+    pub fn is_nearly_full(self) -> bool {
+        self.is_fuller_than(90)
+    }
 }
 
 /// A qdisc.

@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use lru::LruCache;
 
 use super::{
-    ApiCache, Coverage, EnaAllowanceRise, Endpoint, IfIndex, Kind, Link, LinkKind, Netns, NetnsId, NetnsSnapshot,
-    ObjectName, PacketEvent, Pod, Protocol, Record, Selection, Service, ServiceEntry, StateChange, Subject, Time,
+    ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Endpoint, IfIndex, Kind, Link, LinkKind, Netns, NetnsId,
+    NetnsSnapshot, ObjectName, PacketEvent, Pod, Protocol, Record, Selection, Service, ServiceEntry, StateChange, Time,
     differences,
 };
 
@@ -23,6 +23,7 @@ const MAX_CLUSTER_IPS: usize = 1 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct NodeState {
     pub name: String,
+    pub clock: Clock,
     pub node: Arc<Netns>,
     pub coverage: Coverage,
     pub pods: Arc<[Pod]>,
@@ -79,18 +80,30 @@ pub enum Role {
     Uplink,
 }
 
+/// What people would call a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceKind {
+    Loopback,
+    Veth,
+    Bridge,
+    Vxlan,
+    Eni,
+    Uplink,
+    /// A kind that podpath does not know, and takes for an uplink.
+    Other,
+}
+
 impl NodeState {
     pub fn apply(&mut self, record: &Record) {
         if let Record::Netns(new) = record
             && let Some(old) = self.netns(new.id).filter(|old| !old.links.is_empty())
         {
             let changes = differences(old, new).into_iter();
-            self.changes.extend(changes.map(|(text, subject)| StateChange {
+            self.changes.extend(changes.map(|change| StateChange {
                 time: self.now,
                 netns: new.id,
-                text,
-                subject,
-                author: None,
+                change,
+                made_by: None,
             }));
             self.changes.drain(..self.changes.len().saturating_sub(MAX_CHANGES));
         }
@@ -114,10 +127,12 @@ impl NodeState {
                 }
             }
             Record::ChangedBy { entry, process } => {
-                let subject = Subject::Routing(entry.clone());
-                let is_it = |change: &&mut StateChange| change.netns == self.node.id && change.subject == subject;
+                let is_it = |made: &&mut StateChange| {
+                    made.netns == self.node.id
+                        && matches!(&made.change, Change::Routing { entry: changed, .. } if changed == entry)
+                };
                 if let Some(change) = self.changes.iter_mut().rfind(is_it) {
-                    change.author = Some(process.clone());
+                    change.made_by = Some(process.clone());
                 }
             }
             Record::EnaAllowanceRise(excess) => {
@@ -239,15 +254,15 @@ impl NodeState {
     }
 
     /// `None` for a device that the state does not have yet.
-    pub fn device_kind(&self, netns: NetnsId, index: IfIndex) -> Option<&'static str> {
+    pub fn device_kind(&self, netns: NetnsId, index: IfIndex) -> Option<DeviceKind> {
         Some(match self.role(netns, index)? {
-            Role::Loopback => "loopback",
-            Role::PodLink | Role::Internal => "veth",
-            Role::Bridge => "bridge",
-            Role::Tunnel => "VXLAN",
-            Role::Uplink if self.link(netns, index)?.kind == LinkKind::Other => "device",
-            Role::Uplink if self.pods.iter().any(|pod| pod.eni.is_some()) => "ENI",
-            Role::Uplink => "uplink",
+            Role::Loopback => DeviceKind::Loopback,
+            Role::PodLink | Role::Internal => DeviceKind::Veth,
+            Role::Bridge => DeviceKind::Bridge,
+            Role::Tunnel => DeviceKind::Vxlan,
+            Role::Uplink if self.link(netns, index)?.kind == LinkKind::Other => DeviceKind::Other,
+            Role::Uplink if self.pods.iter().any(|pod| pod.eni.is_some()) => DeviceKind::Eni,
+            Role::Uplink => DeviceKind::Uplink,
         })
     }
 

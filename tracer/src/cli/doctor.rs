@@ -68,7 +68,7 @@ async fn of_cluster(plugin: &mut Plugin<'_>, output: Option<Output>, common: &Co
 /// One node's row in the table.
 fn checkup(name: String, error: Option<String>, findings: &[Finding]) -> Checkup {
     let own = findings.iter().filter(|finding| finding.node == name);
-    let causes: std::collections::BTreeSet<_> = own.map(|finding| finding.cause.0).collect();
+    let causes: std::collections::BTreeSet<_> = own.map(|finding| finding.cause.id).collect();
     let condition = if error.is_some() {
         Condition::Unexamined
     } else if causes.is_empty() {

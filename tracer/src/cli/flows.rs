@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
-use podpath_analysis::{Cluster, counted};
+use podpath_analysis::Cluster;
 use podpath_model::NodeState;
 use podpath_view as view;
+use podpath_view::counted;
 
 use super::{
     Common, Exit, Format,

@@ -58,7 +58,7 @@ impl Lines {
             }
             self.failures += u64::from(finding.verdict.is_failure());
             let line = match self.format {
-                Some(Format::Json) => view::json::line(&finding),
+                Some(Format::Json) => view::json::finding_line(&finding),
                 Some(_) => view::text::line(&finding),
                 None => continue,
             };

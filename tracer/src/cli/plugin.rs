@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::{Arg, Args, Command};
-use podpath_analysis::{Cluster, shell_word};
+use podpath_analysis::Cluster;
 use podpath_cluster::{
     api::Connection,
     launch::{AgentPods, DEFAULT_IMAGE, LaunchOptions},
@@ -19,6 +19,7 @@ use podpath_model::{
     Header, Record,
     spec::{FilterSpec, WhyRequest},
 };
+use podpath_view::words::shell_word;
 use tokio::runtime::Runtime;
 
 use super::{

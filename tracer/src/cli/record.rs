@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use podpath_analysis::counted;
 use podpath_recording::{Limits, Recorder};
+use podpath_view::counted;
 
 use super::{
     Common, Exit,

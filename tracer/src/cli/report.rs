@@ -19,7 +19,7 @@ const FLOWS_IN_MEMORY_BYTES: usize = 8 << 20;
 fn spool(batches: mpsc::Receiver<Vec<FlowSummary>>) -> io::Result<impl Read> {
     let mut file = BufWriter::new(tempfile::spooled_tempfile(FLOWS_IN_MEMORY_BYTES));
     for (index, flow) in batches.into_iter().flatten().enumerate() {
-        write!(file, "{}\n    {}", if index == 0 { "" } else { "," }, view::json::line(&flow))?;
+        write!(file, "{}\n    {}", if index == 0 { "" } else { "," }, view::json::flow_line(&flow))?;
     }
     file.rewind()?;
     Ok(file.into_inner()?)

@@ -82,6 +82,6 @@ mod tests {
         let clocks = [7, 9].map(|unix_nanoseconds| Clock { unix_nanoseconds, ..Clock::default() });
         let nodes = clocks.clone().map(|clock| (Header { clock, ..Header::default() }, Vec::new()));
         let cluster = Collected::new(nodes.into()).cluster();
-        assert!(cluster.members.iter().map(|member| &member.analysis.clock).eq(&clocks));
+        assert!(cluster.members.iter().map(|member| &member.analysis.state.clock).eq(&clocks));
     }
 }

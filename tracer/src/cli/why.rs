@@ -73,7 +73,7 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     let text = if options.target.is_some() {
         let finding = findings.first().context("the test ended without a finding")?;
         match common.format {
-            Format::Json => view::json::document(finding),
+            Format::Json => view::json::finding(finding),
             _ => view::text::page(finding, answer::width(), common.verbose),
         }
     } else {

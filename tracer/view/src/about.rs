@@ -46,7 +46,8 @@ pub fn notes(about: &About) -> Vec<String> {
         .collect()
 }
 
-pub fn occurrence(Reported { connections, time, .. }: &Reported) -> String {
+pub fn occurrence(Reported { connections, finding }: &Reported) -> String {
+    let time = &humantime::format_rfc3339_millis(finding.wall_time).to_string();
     match connections {
         1 => format!("At {}.", moment(time)),
         _ => format!("{connections} connections, the first at {}.", moment(time)),

@@ -5,13 +5,14 @@ mod clean;
 pub mod json;
 pub mod markdown;
 pub mod nodes;
+mod path_nodes;
 pub mod pcapng;
 mod repeats;
 mod sheet;
-mod stations;
 pub mod text;
 pub mod tui;
+pub mod words;
 
 pub use clean::clean;
 pub use repeats::Repeats;
-pub use sheet::coverage_notes;
+pub use words::{counted, coverage_notes};

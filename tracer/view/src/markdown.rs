@@ -7,8 +7,10 @@ use podpath_analysis::{
 };
 
 use super::{
-    about, clean, sheet,
-    stations::{PathNode, stations},
+    about, clean,
+    path_nodes::{PathNode, PathNodeKind, path_nodes},
+    sheet, words,
+    words::AdviceLine,
 };
 
 /// An issue can have 65,536 characters.
@@ -40,38 +42,51 @@ pub fn report(report: &Report) -> String {
 }
 
 fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) -> String {
-    let ends = |finding: &Finding| format!("{} → {}", text(&finding.source), text(&finding.destination));
+    let ends = |finding: &Finding| format!("{} → {}", text(&finding.source), text(&finding.destination.to_string()));
     let occurrence = reported.map(about::occurrence).unwrap_or_default();
     let mut blocks = vec![
-        format!("### {}: {}", finding.verdict, ends(finding)),
-        format!("`{}` on {}: {}. {}", finding.cause.0, text(&finding.node), text(&finding.headline), text(&occurrence))
-            .trim_end()
-            .to_owned(),
-        text(&finding.summary),
+        format!("### {}: {}", words::verdict(finding.verdict), ends(finding)),
+        format!(
+            "`{}` on {}: {}. {}",
+            words::cause(finding),
+            text(&finding.node),
+            text(&words::headline(finding)),
+            text(&occurrence)
+        )
+        .trim_end()
+        .to_owned(),
+        text(&words::summary(finding)),
     ];
-    blocks.extend(picture(&stations(finding)));
+    blocks.extend(picture(&path_nodes(finding)));
     let labelled =
         |label: &str, items: Vec<String>| (!items.is_empty()).then(|| format!("**{label}:** {}", items.join("; ")));
-    blocks.extend(labelled("Backends", finding.backends.iter().map(|score| text(&score.to_string())).collect()));
-    blocks.extend(labelled("Changed", finding.changes.iter().map(|change| text(change)).collect()));
-    blocks.extend((!finding.fix.now.is_empty()).then(|| "**Now:**".to_owned()));
-    // Nothing that a line holds can end an indented block.
-    blocks.extend(
-        finding
-            .fix
-            .now
-            .iter()
-            .map(|advice| if sheet::is_command(advice) { format!("    {}", clean(advice)) } else { text(advice) }),
-    );
-    blocks.extend(labelled("For good", finding.fix.for_good.iter().map(|advice| text(advice)).collect()));
+    blocks.extend(labelled(
+        "Backends",
+        finding.backends.iter().map(|counts| text(&words::backend_counts(counts))).collect(),
+    ));
+    blocks.extend(labelled(
+        "Changed",
+        finding.changes.iter().map(|change| text(&words::recent_change(change))).collect(),
+    ));
+    let quick_fix = words::quick_fix(finding);
+    blocks.extend((!quick_fix.is_empty()).then(|| "**Quick fix:**".to_owned()));
+    blocks.extend(quick_fix.iter().map(|advice| match advice {
+        // Nothing that a line holds can end an indented block.
+        AdviceLine::Command(command) => format!("    {}", clean(command)),
+        AdviceLine::Sentence(sentence) => text(sentence),
+    }));
+    blocks.extend(labelled("Permanent fix", words::permanent_fix(finding).iter().map(|advice| text(advice)).collect()));
+    blocks.extend(labelled("Gaps", finding.failed_reads.iter().map(|read| text(&words::failed_read(read))).collect()));
     let more = alike.len().checked_sub(sheet::MAX_ALIKE + 1).map(|rest| format!("and {} more", rest + 1));
     blocks.extend(labelled(
         "Also",
         alike.iter().take(sheet::MAX_ALIKE).map(|other| ends(&other.finding)).chain(more).collect(),
     ));
 
-    let evidence: Vec<_> =
-        finding.evidence.iter().map(|item| format!("- *{}*: {}", sheet::basis(item.basis), text(&item.text))).collect();
+    let evidence: Vec<_> = words::evidence(finding)
+        .iter()
+        .map(|(basis, fact)| format!("- *{}*: {}", words::basis(*basis), text(fact)))
+        .collect();
     blocks.extend(
         (!evidence.is_empty())
             .then(|| format!("<details><summary>Evidence</summary>\n\n{}\n\n</details>", evidence.join("\n"))),
@@ -80,21 +95,22 @@ fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) 
 }
 
 /// A row for each node that the packet crosses in each direction, so that a long path stays readable.
-fn picture(stations: &[PathNode]) -> Option<String> {
+fn picture(boxes: &[PathNode]) -> Option<String> {
     const PER_ROW: usize = 6;
-    let legs = stations
-        .chunk_by(|before, after| before.direction == after.direction && (before.kind != "network" || before.is_death));
+    let legs = boxes.chunk_by(|before, after| {
+        before.direction == after.direction && (before.kind != PathNodeKind::Network || before.is_death)
+    });
     let mut lines = vec!["```mermaid".to_owned(), "flowchart TB".to_owned()];
     let (mut number, mut rows) = (0, 0);
     for leg in legs {
-        let node = leg.iter().find(|station| station.kind != "pod" && !station.place.is_empty()).unwrap_or(&leg[0]);
+        let node = leg.iter().find(|step| step.kind != PathNodeKind::Pod && !step.place.is_empty()).unwrap_or(&leg[0]);
         let direction = if node.direction == Direction::Request { "request" } else { "reply" };
         for (part, row) in leg.chunks(leg.len().div_ceil(leg.len().div_ceil(PER_ROW))).enumerate() {
             let title = if part == 0 { label(&format!("{direction} on {}", node.place)) } else { " ".to_owned() };
             lines.extend([format!("  subgraph r{rows}[\"{title}\"]"), "    direction LR".to_owned()]);
-            for (index, station) in row.iter().enumerate() {
-                let parts = [&station.kind, &station.name].into_iter().chain(&station.address).map(|part| label(part));
-                let (arrow, class) = if station.is_death { ("--x", ":::death") } else { ("-->", "") };
+            for (index, step) in row.iter().enumerate() {
+                let parts = [step.kind.label(), &step.name].into_iter().chain(step.address.as_deref()).map(label);
+                let (arrow, class) = if step.is_death { ("--x", ":::death") } else { ("-->", "") };
                 let from = if index > 0 { format!("s{} {arrow} ", number - 1) } else { String::new() };
                 lines.push(format!("    {from}s{number}[\"{}\"]{class}", parts.collect::<Vec<_>>().join("<br>")));
                 number += 1;

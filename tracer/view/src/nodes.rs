@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use podpath_analysis::{Finding, counted};
+use podpath_analysis::Finding;
 use serde::Serialize;
 
-use super::{clean, json, text};
+use super::{clean, counted, json, json::FindingJson, text};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,6 +25,7 @@ pub struct Checkup {
 }
 
 pub fn json(nodes: &[Checkup], findings: &[Finding]) -> String {
+    let findings: Vec<_> = findings.iter().map(FindingJson::from).collect();
     json::document(&serde_json::json!({ "nodes": nodes, "findings": findings }))
 }
 

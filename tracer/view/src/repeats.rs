@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use podpath_analysis::{Finding, Verdict};
+use podpath_analysis::{Finding, RepeatKey, Verdict};
 use podpath_model::Time;
 
 /// The same finding is printed again after this long, to show that the failure goes on.
@@ -11,7 +11,7 @@ const QUIET: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Repeats {
-    printed: HashMap<String, Time>,
+    printed: HashMap<RepeatKey, Time>,
     last_sweep: Time,
 }
 
@@ -26,7 +26,7 @@ impl Repeats {
             return true;
         }
 
-        let printed = self.printed.entry(finding.likeness()).or_default();
+        let printed = self.printed.entry(finding.repeat_key()).or_default();
         let is_news = *printed == Time::default() || now.since(*printed) >= QUIET;
         if is_news {
             *printed = now;

@@ -1,14 +1,14 @@
 //! Lays a finding out as lines, for the text output and the TUI alike.
 
+use foldhash::HashMap;
 use podpath_analysis::{
-    Basis, Finding, Hop, HopStep, Verdict,
+    Finding, HopStep, PlaceKind, Verdict,
     flow::Direction,
     playback::{Report, Reported},
 };
-use podpath_model::{HookResult, MissingProbe};
 use textwrap::core::display_width;
 
-use super::clean;
+use crate::{clean, words, words::AdviceLine};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -34,21 +34,19 @@ impl Tone {
 /// Its text is clean.
 pub type Line = Vec<(Tone, String)>;
 
-const FIX_INDENT: &str = "          ";
+/// Room for "Permanent fix", the longest label.
+pub const LABEL_WIDTH: usize = 15;
 
 /// A report names this many of the other flows that one fault has hit.
 pub const MAX_ALIKE: usize = 5;
 
-pub fn is_same_fault(one: &Finding, other: &Finding) -> bool {
-    (one.cause, &one.node, &one.fix.now) == (other.cause, &other.node, &other.fix.now)
-        && (one.source == other.source || one.destination == other.destination)
-}
-
 /// Each fault's first finding, with the others that need no explanation of their own.
 pub fn by_fault(report: &Report, keep_apart: bool) -> Vec<(&Reported, Vec<&Reported>)> {
     let mut faults: Vec<(&Reported, Vec<_>)> = Vec::new();
+    let mut positions = HashMap::default();
     for reported in &report.findings {
-        match faults.iter_mut().find(|(first, _)| !keep_apart && is_same_fault(&first.finding, &reported.finding)) {
+        let position = *positions.entry(reported.finding.fault_key()).or_insert(faults.len());
+        match faults.get_mut(position).filter(|_| !keep_apart) {
             Some((_, alike)) => alike.push(reported),
             None => faults.push((reported, Vec::new())),
         }
@@ -56,65 +54,69 @@ pub fn by_fault(report: &Report, keep_apart: bool) -> Vec<(&Reported, Vec<&Repor
     faults
 }
 
-/// Sentences end with a full stop, and commands do not.
-pub fn is_command(advice: &str) -> bool {
-    !advice.ends_with('.')
-}
-
 pub fn title(finding: &Finding) -> Line {
     vec![
-        (Tone::of(finding.verdict), finding.verdict.to_string()),
-        (Tone::Strong, format!("  {} -> {}", clean(&finding.source), clean(&finding.destination))),
-        (Tone::Plain, format!("   {}", clean(&finding.headline))),
+        (Tone::of(finding.verdict), words::verdict(finding.verdict).to_owned()),
+        (Tone::Strong, format!("  {} -> {}", clean(&finding.source), clean(&finding.destination.to_string()))),
+        (Tone::Plain, format!("   {}", clean(&words::headline(finding)))),
     ]
 }
 
 pub fn summary(finding: &Finding, width: usize) -> Vec<Line> {
-    wrap(&finding.summary, width).into_iter().map(|line| vec![(Tone::Plain, line)]).collect()
+    wrap(&words::summary(finding), width).into_iter().map(|line| vec![(Tone::Plain, line)]).collect()
 }
 
 pub fn fix(finding: &Finding, width: usize) -> Vec<Line> {
-    let room = width.saturating_sub(FIX_INDENT.len());
-    // A command stays on one line, so that it can be copied.
-    let lines = |text: &String| if is_command(text) { vec![clean(text).into_owned()] } else { wrap(text, room) };
-    let now: Vec<_> = finding.fix.now.iter().flat_map(lines).collect();
-    let for_good: Vec<_> = finding.fix.for_good.iter().flat_map(lines).collect();
+    let room = width.saturating_sub(LABEL_WIDTH);
+    let lines = |advice: AdviceLine| match advice {
+        AdviceLine::Command(command) => vec![clean(&command).into_owned()],
+        AdviceLine::Sentence(sentence) => wrap(&sentence, room),
+    };
+    let changes = finding.changes.iter().flat_map(|change| wrap(&words::recent_change(change), room));
     [
-        labelled("Backends", finding.backends.iter().map(ToString::to_string).collect()),
-        labelled("Changed", finding.changes.iter().flat_map(|change| wrap(change, room)).collect()),
-        labelled("Now", now),
-        labelled("For good", for_good),
+        labelled("Backends", finding.backends.iter().map(words::backend_counts).collect()),
+        labelled("Changed", changes.collect()),
+        labelled("Quick fix", words::quick_fix(finding).into_iter().flat_map(lines).collect()),
+        labelled("Permanent fix", words::permanent_fix(finding).iter().flat_map(|text| wrap(text, room)).collect()),
     ]
     .concat()
 }
 
-pub fn evidence(finding: &Finding, width: usize) -> Vec<Line> {
-    finding.evidence.iter().flat_map(|evidence| paragraph(basis(evidence.basis), &evidence.text, width)).collect()
+/// The cause's id, and how sure podpath is of it.
+pub fn cause(finding: &Finding) -> Vec<Line> {
+    if finding.verdict == Verdict::Delivered { Vec::new() } else { labelled("Cause", vec![words::cause(finding)]) }
 }
 
-pub fn basis(basis: Basis) -> &'static str {
-    if basis == Basis::Observed { "observed" } else { "inferred" }
+pub fn evidence(finding: &Finding, width: usize) -> Vec<Line> {
+    words::evidence(finding)
+        .into_iter()
+        .flat_map(|(basis, text)| paragraph(words::basis(basis), &text, width))
+        .collect()
+}
+
+/// What podpath could not see or read.
+pub fn gaps(finding: &Finding, width: usize) -> Vec<Line> {
+    let unseen = words::coverage_notes(&finding.missing_probes, finding.lost_events);
+    [failed_reads(finding, width), faint(unseen.into_iter(), width)].concat()
+}
+
+pub fn failed_reads(finding: &Finding, width: usize) -> Vec<Line> {
+    faint(finding.failed_reads.iter().map(words::failed_read), width)
+}
+
+fn faint(notes: impl Iterator<Item = String>, width: usize) -> Vec<Line> {
+    notes.flat_map(|note| wrap(&note, width)).map(|note| vec![(Tone::Faint, note)]).collect()
 }
 
 pub fn paragraph(label: &str, text: &str, width: usize) -> Vec<Line> {
-    labelled(label, wrap(text, width.saturating_sub(FIX_INDENT.len())))
-}
-
-/// What podpath could not see, a sentence for each reason.
-pub fn coverage_notes(missing: &[MissingProbe], lost_events: u64) -> Vec<String> {
-    let note = |alike: &[MissingProbe]| {
-        let what: Vec<_> = alike.iter().map(|missing| missing.probe.shows()).collect();
-        format!("not observed: {} ({})", what.join(", "), alike[0].why)
-    };
-    let lost = (lost_events > 0).then(|| format!("{lost_events} events were lost"));
-    lost.into_iter().chain(missing.chunk_by(|a, b| a.why == b.why).map(note)).collect()
+    labelled(label, wrap(text, width.saturating_sub(LABEL_WIDTH)))
 }
 
 pub fn labelled(label: &str, lines: Vec<String>) -> Vec<Line> {
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
     labels
         .zip(lines)
-        .map(|(label, text)| vec![(Tone::Strong, format!("{label:0$}", FIX_INDENT.len())), (Tone::Plain, text)])
+        .map(|(label, text)| vec![(Tone::Strong, format!("{label:0$}", LABEL_WIDTH)), (Tone::Plain, text)])
         .collect()
 }
 
@@ -128,21 +130,21 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
 /// A row for each hop: where, at what, and what happened.
 pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
     let hops: Vec<_> = finding.hops.iter().filter(|hop| with_minor || !hop.is_minor).collect();
-    let told: Vec<_> = hops.iter().map(|hop| tell(hop)).collect();
+    let described: Vec<_> = hops.iter().map(|hop| words::describe_hop(hop)).collect();
     let widest =
         |texts: &mut dyn Iterator<Item = &str>| texts.map(|text| display_width(&clean(text))).max().unwrap_or(0);
     let name_width = widest(&mut hops.iter().map(|hop| hop.name.as_str()));
-    let place_width = widest(&mut hops.iter().map(|hop| hop.place)).max(4) + 2;
-    let label_width = widest(&mut told.iter().map(|(label, _)| label.as_str()));
+    let place_width = widest(&mut hops.iter().map(|hop| place_label(hop.place))).max(4) + 2;
+    let label_width = widest(&mut described.iter().map(|(label, _)| label.as_str()));
     let pad = |text: &str, width: usize| {
         let text = clean(text);
         format!("{text}{}", " ".repeat(width + 2 - display_width(&text)))
     };
-    // The packet that failed: an answer to it may follow.
+    // A lost packet has no drop to mark, so its last hop is marked.
     let last_own = if finding.verdict == Verdict::Lost { hops.len().checked_sub(1) } else { None };
 
     let mut lines = Vec::new();
-    for (index, (hop, (label, mut texts))) in hops.iter().zip(told).enumerate() {
+    for (index, (hop, (label, mut texts))) in hops.iter().zip(described).enumerate() {
         let previous =
             index.checked_sub(1).map(|previous| hops[previous]).filter(|previous| previous.direction == hop.direction);
         if previous.is_none() && hop.direction == Direction::Reply {
@@ -152,13 +154,14 @@ pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
             texts[0] += &format!("  {packet}");
         }
         let is_end = last_own == Some(index);
-        if is_end && hop.place != "network" {
+        if is_end && hop.place != PlaceKind::Network {
             texts[0] += ", nothing came back";
         }
         let tone = if is_end || matches!(hop.step, HopStep::Drop { .. }) { Tone::Bad } else { Tone::Plain };
         let is_new_place = previous.is_none_or(|previous| previous.name != hop.name);
         for (row, text) in texts.iter().enumerate() {
-            let (place, name) = if is_new_place && row == 0 { (hop.place, hop.name.as_str()) } else { ("", "") };
+            let (place, name) =
+                if is_new_place && row == 0 { (place_label(hop.place), hop.name.as_str()) } else { ("", "") };
             lines.push(vec![
                 (Tone::Faint, format!("  {place:place_width$}")),
                 (Tone::Plain, pad(name, name_width)),
@@ -170,66 +173,10 @@ pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
     lines
 }
 
-/// A label, and at least one line of text.
-pub fn tell(hop: &Hop) -> (String, Vec<String>) {
-    let (label, mut lines) = tell_step(hop);
-    match (&hop.by, &hop.step) {
-        (None, _) => {}
-        (Some(actor), HopStep::Route(_)) => lines.push(format!("the mark was set in {}", actor.name)),
-        (Some(actor), _) => lines[0] += &format!(", by {}", actor.name),
-    }
-    (label, lines)
-}
-
-fn tell_step(hop: &Hop) -> (String, Vec<String>) {
-    let one = |label: &str, text: String| (label.to_owned(), vec![text]);
-    match &hop.step {
-        HopStep::In { device, .. } => one(device, "in".to_owned()),
-        HopStep::Out { device, .. } => one(device, "out".to_owned()),
-        // For a reply, each undoes the request's other one.
-        HopStep::Dnat { to, .. } if hop.direction == Direction::Reply => one("un-SNAT", format!("to {to}")),
-        HopStep::Snat { to, .. } if hop.direction == Direction::Reply => one("un-DNAT", format!("from {to}")),
-        HopStep::Dnat { to, .. } => one("DNAT", format!("to {to}")),
-        HopStep::Snat { to, .. } => one("SNAT", format!("from {to}")),
-        HopStep::Network { to, arrived: true, .. } => one("crossed", format!("to {to}")),
-        HopStep::Network { to, .. } => one("LOST", format!("never reached {to}")),
-        HopStep::Redirect { device } => one("tc", format!("redirected to {device}")),
-        HopStep::Bridge { device } => one(device, "bridged, not routed".to_owned()),
-        HopStep::Route(route) => {
-            let mut lines: Vec<_> = route.notable().map(|tried| tried.describe()).collect();
-            let inferred = if hop.basis == Basis::Inferred { ", inferred" } else { "" };
-            match lines.last_mut() {
-                Some(last) => *last += &format!(" (mark {:#x}{inferred})", route.mark),
-                None => lines.push(route.describe()),
-            }
-            ("route".to_owned(), lines)
-        }
-        HopStep::Netfilter { hook, verdict } => one("netfilter", format!("{hook}: {}", hook_verdict(*verdict))),
-        HopStep::Encapsulate { tunnel, .. } => one(
-            "VXLAN",
-            tunnel
-                .as_ref()
-                .map_or("wrapping".to_owned(), |outer| format!("wrapped for {}, VNI {}", outer.dst, outer.vni)),
-        ),
-        HopStep::Decapsulate { tunnel } => one(
-            "VXLAN",
-            tunnel
-                .as_ref()
-                .map_or("unwrapping".to_owned(), |outer| format!("unwrapped from {}, VNI {}", outer.src, outer.vni)),
-        ),
-        HopStep::Drop { reason, reason_basis, function, .. } => {
-            let inferred = if *reason_basis == Basis::Inferred { " (inferred)" } else { "" };
-            let place = function.as_ref().map(|function| format!(" in {function}")).unwrap_or_default();
-            one("DROP", format!("{}{inferred}{place}", reason.as_deref().unwrap_or("no reason given,")))
-        }
-    }
-}
-
-pub fn hook_verdict(verdict: Option<HookResult>) -> &'static str {
-    match verdict {
-        Some(HookResult::Accept) => "accept",
-        Some(HookResult::Drop) => "drop",
-        Some(HookResult::Taken) => "taken over",
-        None => "verdict not seen",
+fn place_label(place: PlaceKind) -> &'static str {
+    match place {
+        PlaceKind::Pod => "pod",
+        PlaceKind::Node => "node",
+        PlaceKind::Network => "network",
     }
 }

@@ -1,6 +1,7 @@
 //! Findings as text. It carries colour codes, which the output stream strips where they are not wanted.
 
 use anstyle::{AnsiColor, Style};
+use foldhash::HashSet;
 use podpath_analysis::{
     Finding, Verdict,
     playback::{About, Report},
@@ -10,11 +11,12 @@ use podpath_model::Feature;
 use super::{
     about, clean,
     sheet::{self, Line, Tone},
+    words,
 };
 
 /// `verbose` adds every netfilter hook, the pod's own routing, and the evidence.
 pub fn page(finding: &Finding, width: usize, verbose: bool) -> String {
-    join([body(finding, width, verbose), vec![notes(finding, width)]].concat())
+    join([body(finding, width, verbose), vec![sheet::gaps(finding, width)]].concat())
 }
 
 /// Checks that passed take a line each, and a cause that has been explained is not explained again.
@@ -28,13 +30,14 @@ pub fn list(findings: &[Finding], kernel: Option<&[Feature]>, width: usize, verb
         ]
     };
     let mut sections = vec![kernel.unwrap_or_default().iter().map(feature).collect()];
-    for (index, finding) in findings.iter().enumerate() {
-        let is_told = findings[..index].iter().any(|earlier| sheet::is_same_fault(earlier, finding));
-        let is_brief = (is_told || finding.verdict == Verdict::Delivered) && !verbose;
+    let mut explained = HashSet::default();
+    for finding in findings {
+        let is_repeat = !explained.insert(finding.fault_key());
+        let is_brief = (is_repeat || finding.verdict == Verdict::Delivered) && !verbose;
         sections.extend(if is_brief { vec![vec![sheet::title(finding)]] } else { body(finding, width, verbose) });
     }
     sections.push(match findings.last() {
-        Some(last) => notes(last, width),
+        Some(last) => sheet::gaps(last, width),
         None => vec![vec![(Tone::Plain, "The node's state shows no fault.".to_owned())]],
     });
     join(sections)
@@ -53,9 +56,10 @@ pub fn report(report: &Report, width: usize, verbose: bool) -> String {
     };
     let mut sections = vec![report.recordings.iter().flat_map(recording).collect()];
     for (first, alike) in sheet::by_fault(report, verbose) {
-        let mut told = body(&first.finding, width, verbose);
-        told[0].push(vec![(Tone::Faint, about::occurrence(first))]);
-        sections.extend(told);
+        let mut described = body(&first.finding, width, verbose);
+        described[0].push(vec![(Tone::Faint, about::occurrence(first))]);
+        sections.extend(described);
+        sections.push(sheet::failed_reads(&first.finding, width));
         let also = alike
             .iter()
             .take(sheet::MAX_ALIKE)
@@ -74,14 +78,9 @@ fn body(finding: &Finding, width: usize, verbose: bool) -> Vec<Vec<Line>> {
         vec![sheet::title(finding)],
         sheet::path(finding, verbose),
         sheet::summary(finding, width),
-        sheet::fix(finding, width),
+        [sheet::cause(finding), sheet::fix(finding, width)].concat(),
         evidence,
     ]
-}
-
-fn notes(finding: &Finding, width: usize) -> Vec<Line> {
-    let notes = sheet::coverage_notes(&finding.missing_probes, finding.lost_events);
-    notes.iter().flat_map(|note| sheet::wrap(note, width)).map(|note| vec![(Tone::Faint, note)]).collect()
 }
 
 fn join(sections: Vec<Vec<Line>>) -> String {
@@ -92,9 +91,17 @@ fn join(sections: Vec<Vec<Line>>) -> String {
 pub fn line(finding: &Finding) -> String {
     let mut line = sheet::title(finding);
     line.pop();
-    line.push((Tone::Plain, format!("  {}  [{}]  {}", finding.protocol, finding.cause.0, clean(&finding.summary))));
-    line.extend(finding.backends.iter().map(|score| (Tone::Plain, format!("  {score}."))));
-    line.extend(finding.changes.iter().map(|change| (Tone::Plain, format!("  Changed: {}.", clean(change)))));
+    let mut text = format!("  {}  [{}]  {}", finding.protocol, finding.cause.id, words::summary(finding));
+    for counts in &finding.backends {
+        text += &format!("  {}.", words::backend_counts(counts));
+    }
+    for change in &finding.changes {
+        text += &format!("  Changed: {}.", words::recent_change(change));
+    }
+    for read in &finding.failed_reads {
+        text += &format!("  podpath {}.", words::failed_read(read));
+    }
+    line.push((Tone::Plain, clean(&text).into_owned()));
     line.extend((finding.lost_events > 0).then(|| (Tone::Faint, format!("  ({} events lost)", finding.lost_events))));
     paint(&line)
 }

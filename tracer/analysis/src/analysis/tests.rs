@@ -2,14 +2,14 @@
 
 use podpath_model::*;
 
-use crate::{Verdict, flow::Health, testing::*};
+use crate::{CAUSES, Culprit, PacketKind, Verdict, flow::Health, testing::*};
 
 fn flow() -> Tuple {
     tuple(Protocol::Tcp, "10.0.1.21:40000", "10.0.2.7:80")
 }
 
 fn news(stage: &mut Stage) -> Vec<(Verdict, &'static str)> {
-    stage.cluster.take_news().iter().map(|finding| (finding.verdict, finding.cause.0)).collect()
+    stage.cluster.take_news().iter().map(|finding| (finding.verdict, finding.cause.id)).collect()
 }
 
 fn health(stage: &Stage) -> Vec<Health> {
@@ -68,7 +68,8 @@ fn an_allowance_is_named_only_if_it_rose_meanwhile_and_can_have_hit_the_packet()
         stage.apply(Record::EnaAllowanceRise(excess));
         stage.wait(4000);
         let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
-        assert_eq!((finding.cause.0, finding.summary.contains(counter)), (cause, cause != "no-reply"), "{counter}");
+        let names_it = matches!(&finding.culprit, Culprit::EnaAllowance { counter: named, .. } if named == counter);
+        assert_eq!((finding.cause.id, names_it), (cause, cause != "no-reply"), "{counter}");
     }
 }
 
@@ -117,7 +118,7 @@ fn a_dropped_reply_is_the_cause_and_the_repeated_request_is_not() {
         stage.wait(2000);
     }
     let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
-    assert!(finding.summary.contains("dropped the reply (SYN-ACK)"), "{}", finding.summary);
+    assert_eq!((finding.verdict, finding.packet.unwrap().kind), (Verdict::Dropped, PacketKind::SynAck));
 }
 
 #[test]
@@ -150,9 +151,7 @@ fn a_port_scan_does_not_push_out_an_older_failure() {
 #[test]
 fn the_docs_list_every_cause() {
     let docs = include_str!("../../../../docs/causes.md");
-    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/causes")).unwrap();
-    let source: String = folder.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    let mut defined: Vec<_> = source.split("Cause(\"").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+    let mut defined: Vec<_> = CAUSES.iter().map(|cause| cause.id).collect();
     let mut listed: Vec<_> = docs.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
     defined.sort_unstable();
     listed.sort_unstable();

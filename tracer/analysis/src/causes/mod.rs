@@ -1,48 +1,180 @@
-//! The causes. A named one adds the culprit and advice; `general` has an answer for any failure.
+//! The causes, one in each file. Every cause runs, and the strongest diagnosis wins.
 
-mod allowance;
-pub mod api;
-pub mod between;
-pub mod bridge;
-pub mod conntrack;
-pub mod dns;
-pub mod eni;
-mod general;
-pub mod healthy;
-pub mod link;
-pub mod mac;
-pub mod netfilter;
-pub mod no_path;
-mod reasons;
-pub mod routing;
-pub mod service;
-mod socket;
-mod traffic_control;
-pub mod tunnel;
+mod cause;
 
-pub use general::{GENERAL, UNNAMED, answer_label};
+mod accept_queue_full;
+mod bridge_netfilter_off;
+mod connect_failed;
+mod connection_reset;
+mod conntrack_full;
+mod conntrack_insert_failed;
+mod conntrack_invalid;
+mod dns_no_such_name;
+mod dns_server_error;
+mod empty_route_table;
+mod ena_allowance_exceeded;
+mod endpoints_not_ready;
+mod firewall_policy;
+mod firewall_rule;
+mod foreign_source_address;
+mod forwarding_off;
+mod hairpin_off;
+mod icmp_error;
+mod incomplete_trace;
+mod ipvs_entry_expired;
+mod kernel_drop;
+mod lost_between_nodes;
+mod missing_pod_route;
+mod missing_source_rule;
+mod mtu_black_hole;
+mod mtu_too_small;
+mod neighbour_does_not_answer;
+mod neighbour_table_full;
+mod network_policy;
+mod no_address_in_family;
+mod no_answer;
+mod no_reply;
+mod no_reply_yet;
+mod no_route;
+mod node_has_no_route;
+mod none;
+mod not_observed;
+mod nothing_listens;
+mod peer_no_reply;
+mod pod_has_no_address;
+mod queue_drop;
+mod reverse_path_filter;
+mod route_rejects;
+mod selector_matches_nothing;
+mod service_not_translated;
+mod service_without_endpoints;
+mod service_without_local_endpoints;
+mod sidecar_redirect;
+mod stale_conntrack_entry;
+mod stale_gateway_mac;
+mod stale_service_rules;
+mod state_unreadable;
+mod tc_program_drop;
+mod tunnel_blocked;
+mod tunnel_checksum;
+mod tunnel_mismatch;
+mod tunnel_no_reply;
+mod tunnel_rejected;
+mod udp_silence;
+mod wrong_eni;
+mod wrong_listen_address;
+mod wrong_mac;
 
-use super::{case::Case, finding::Explanation};
+use std::cmp::Reverse;
 
-/// The first that applies wins. Doubt comes first, because it overrules any of the others.
-const NAMED: [fn(&Case) -> Option<Explanation>; 15] = [
-    general::doubt,
-    mac::explain,
-    tunnel::turned_away,
-    service::ipvs,
-    netfilter::explain,
-    bridge::explain,
-    conntrack::explain,
-    socket::explain,
-    traffic_control::explain,
-    link::explain,
-    routing::explain,
-    service::not_translated,
-    eni::explain,
-    allowance::explain,
-    tunnel::explain,
+use podpath_model::Pod;
+
+pub use self::cause::{Cause, Class};
+use crate::{
+    Confidence, Diagnosis,
+    case::{Case, FlowCase, NodeCase, ProbeCase},
+};
+
+/// Between two diagnoses that are equally strong, the earlier cause is the more specific.
+pub static ALL: &[&Cause] = &[
+    &state_unreadable::CAUSE,
+    &sidecar_redirect::CAUSE,
+    &stale_gateway_mac::CAUSE,
+    &wrong_mac::CAUSE,
+    &tunnel_mismatch::CAUSE,
+    &tunnel_checksum::CAUSE,
+    &conntrack_full::CAUSE,
+    &selector_matches_nothing::CAUSE,
+    &endpoints_not_ready::CAUSE,
+    &service_without_local_endpoints::CAUSE,
+    &stale_service_rules::CAUSE,
+    &service_without_endpoints::CAUSE,
+    &ipvs_entry_expired::CAUSE,
+    &network_policy::CAUSE,
+    &bridge_netfilter_off::CAUSE,
+    &conntrack_invalid::CAUSE,
+    &firewall_policy::CAUSE,
+    &firewall_rule::CAUSE,
+    &conntrack_insert_failed::CAUSE,
+    &hairpin_off::CAUSE,
+    &stale_conntrack_entry::CAUSE,
+    &accept_queue_full::CAUSE,
+    &nothing_listens::CAUSE,
+    &wrong_listen_address::CAUSE,
+    &tc_program_drop::CAUSE,
+    &queue_drop::CAUSE,
+    &neighbour_does_not_answer::CAUSE,
+    &neighbour_table_full::CAUSE,
+    &forwarding_off::CAUSE,
+    &route_rejects::CAUSE,
+    &node_has_no_route::CAUSE,
+    &reverse_path_filter::CAUSE,
+    &service_not_translated::CAUSE,
+    &empty_route_table::CAUSE,
+    &missing_source_rule::CAUSE,
+    &missing_pod_route::CAUSE,
+    &wrong_eni::CAUSE,
+    &mtu_too_small::CAUSE,
+    &tunnel_rejected::CAUSE,
+    &mtu_black_hole::CAUSE,
+    &tunnel_blocked::CAUSE,
+    &ena_allowance_exceeded::CAUSE,
+    &foreign_source_address::CAUSE,
+    &dns_no_such_name::CAUSE,
+    &dns_server_error::CAUSE,
+    &pod_has_no_address::CAUSE,
+    &no_address_in_family::CAUSE,
+    &no_route::CAUSE,
+    &connect_failed::CAUSE,
+    &lost_between_nodes::CAUSE,
+    &peer_no_reply::CAUSE,
+    &tunnel_no_reply::CAUSE,
+    &no_reply::CAUSE,
+    &kernel_drop::CAUSE,
+    &connection_reset::CAUSE,
+    &icmp_error::CAUSE,
+    &no_answer::CAUSE,
+    &udp_silence::CAUSE,
+    &incomplete_trace::CAUSE,
+    &none::CAUSE,
+    &no_reply_yet::CAUSE,
+    &not_observed::CAUSE,
 ];
 
-pub fn explain(case: &Case) -> Explanation {
-    api::refine(case, NAMED.iter().find_map(|explain| explain(case)).unwrap_or_else(|| general::explain(case)))
+pub type Diagnosed = (&'static Cause, Diagnosis);
+
+pub fn of_failure(case: &Case) -> Diagnosed {
+    strongest(|cause| cause.on_failure?(case))
+}
+
+pub fn of_flow(case: &FlowCase) -> Diagnosed {
+    strongest(|cause| cause.on_flow?(case))
+}
+
+pub fn of_probe(case: &ProbeCase) -> Diagnosed {
+    strongest(|cause| cause.on_probe?(case))
+}
+
+/// Every fault that the node's state shows, apart from those of its pods.
+pub fn of_node(node: NodeCase) -> impl Iterator<Item = Diagnosed> {
+    all_found(move |cause| Some(cause.on_node?(node)))
+}
+
+pub fn of_pod(node: NodeCase, pod: &Pod) -> impl Iterator<Item = Diagnosed> {
+    all_found(move |cause| Some(cause.on_pod?(node, pod)))
+}
+
+/// A cause that explains the failure beats one that only describes it. After that, the surer one wins.
+pub fn strength(cause: &Cause, confidence: Confidence) -> impl Ord + use<> {
+    (cause.class != Class::Unexplained, confidence)
+}
+
+fn strongest(test: impl Fn(&Cause) -> Option<Diagnosis>) -> Diagnosed {
+    let found = ALL.iter().filter_map(|&cause| Some((cause, test(cause)?)));
+    let best = found.min_by_key(|(cause, diagnosis)| Reverse(strength(cause, diagnosis.confidence)));
+    best.expect("`not-observed` fits any failure or attempt, and `none` or `no-reply-yet` any other flow")
+}
+
+fn all_found(test: impl Fn(&Cause) -> Option<Vec<Diagnosis>>) -> impl Iterator<Item = Diagnosed> {
+    ALL.iter().flat_map(move |&cause| test(cause).into_iter().flatten().map(move |diagnosis| (cause, diagnosis)))
 }

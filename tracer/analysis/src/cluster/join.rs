@@ -6,12 +6,11 @@ use podpath_model::{KernelProbe, NetnsId, Packet, Protocol, Time, Tuple};
 
 use super::{ClockSync, Cluster, FlowRef, Member};
 use crate::{
-    Basis, Evidence, Finding, Hop, HopStep, Verdict,
-    case::Case,
-    causes::{between, between::Gap, tunnel},
+    Basis, CoverageGap, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
+    case::{Absence, Case, FarNode},
+    causes, explain,
     flow::{Direction, End, Failure, FailureKind, Flow},
-    hops::hops_with_actors,
-    words::{backend_label, destination_label, source_label},
+    hops::hops_with_rules,
 };
 
 /// Packets that arrived this long before a loss still show what the path carries.
@@ -38,18 +37,18 @@ impl Cluster {
             .filter(|_| !is_settled)
             .map_or((asking, None), |(index, failure)| (index, Some(failure)));
         let Leg { member, flow, .. } = legs[culprit];
-        let case =
-            failure.as_ref().map(|failure| Case::new(&member.analysis.state, &member.analysis.flows, flow, failure));
+        let unanswered =
+            failure.as_ref().filter(|failure| failure.kind == FailureKind::Unanswered && failure.path.end == End::Left);
+        let case = unanswered.map(|failure| Case::new(&member.analysis.state, &member.analysis.flows, flow, failure));
         let mut finding = match &failure {
             _ if culprit == asking => own.clone(),
             Some(failure) if flow.failure.is_none() => {
-                Case::new(&member.analysis.state, &member.analysis.flows, flow, failure).finding()
+                explain::failure(Case::new(&member.analysis.state, &member.analysis.flows, flow, failure))
             }
             _ => Finding::clone(&member.analysis.describe(flow)),
         };
-        let unreached =
-            case.filter(Case::vanished).and_then(|case| self.explain_gap(&legs, culprit, &case, &mut finding));
-        let direction = failure.map(|failure| failure.direction);
+        let unreached = case.and_then(|case| self.explain_gap(&legs, culprit, case, &mut finding));
+        let direction = failure.as_ref().map(|failure| failure.direction);
         finding.hops = hops(&legs, culprit, direction, std::mem::take(&mut finding.hops));
         if let Some((receiver, direction)) = unreached.zip(direction) {
             finding.hops.push(crossing(direction, member, receiver, false));
@@ -57,13 +56,12 @@ impl Cluster {
         let (first, last) = (legs[0], legs[legs.len() - 1]);
         if asking > 0 || culprit > 0 {
             let asked = (asking == 0).then(|| (own.source.clone(), own.destination.clone()));
-            (finding.source, finding.destination) = asked.unwrap_or_else(|| {
-                (source_label(&first.member.analysis.state, first.flow), destination_label(first.flow))
-            });
+            (finding.source, finding.destination) =
+                asked.unwrap_or_else(|| (first.flow.source_name(&first.member.analysis.state), first.flow.asked_for()));
         }
         if legs.len() > 1 {
-            finding.backend = Some(backend_label(last.flow));
-            finding.backends = first.member.analysis.flows.scores(first.flow);
+            finding.backend = Some(last.flow.server());
+            finding.backends = first.member.analysis.flows.backend_counts(first.flow);
         }
         finding.lost_events =
             legs.iter().fold(0, |lost, leg| lost.saturating_add(leg.member.analysis.state.lost_events));
@@ -75,7 +73,7 @@ impl Cluster {
         &'a self,
         legs: &[Leg<'a>],
         sender: usize,
-        case: &Case,
+        case: Case<'a>,
         finding: &mut Finding,
     ) -> Option<&'a Member> {
         let (from, packet, direction) = (legs[sender], &case.last().packet, case.failure.direction);
@@ -91,7 +89,7 @@ impl Cluster {
         if let Some(outer) = packet.tunnel
             && to.analysis.flows.find(Tuple { protocol: Protocol::Udp, src: outer.src, dst: outer.dst }).is_some()
         {
-            tunnel::mismatch(state, outer, &case.packet()).into_iter().for_each(|mismatch| finding.adopt(mismatch));
+            reconsider(finding, case, FarNode::GotOuterPacket(state));
             return None;
         }
         let wait = from.flow.side(direction).wait.as_ref();
@@ -100,32 +98,33 @@ impl Cluster {
             .map_or([first_sent; 2], |wait| [wait.since, wait.latest])
             .map(|time| to.offset.own(from.member.offset.common(time)));
         let name = &state.name;
-        let tie = match coverage(from.member, (node, to), sent, packet) {
-            Ok(tie) => tie,
+        let clocks = match coverage(from.member, (node, to), sent, packet) {
+            Ok(clocks) => clocks,
             Err(gap) => {
-                let text = format!("the recording of {name} has no such packet, which proves nothing: {gap}");
-                finding.evidence.push(Evidence { basis: Basis::Inferred, text });
+                finding
+                    .evidence
+                    .push(Evidence { basis: Basis::Inferred, fact: Fact::ArrivalUnknown { node: name.clone(), gap } });
                 return None;
             }
         };
         let before = Time(sent[0].0.saturating_sub(RECENT.as_nanos() as u64));
         let passed = |since| to.arrivals.largest_since(since, from.node, packet);
-        if between::SUSPICIONS.contains(&finding.cause) {
-            let gap =
-                Gap { case, receiver: name, largest_passed: passed(before), others_pass: passed(sent[0]).is_some() };
-            finding.adopt(between::explain(&gap));
-        }
-        finding.headline = format!("{} never reached {name}", case.last().packet.noun());
-        let (basis, clocks) = match tie {
-            ClockSync::Packets => (Basis::Observed, "packets that both nodes saw line the recordings up".to_owned()),
-            ClockSync::SameKernel => (Basis::Observed, "the nodes share a kernel, and so a clock".to_owned()),
-            ClockSync::Synchronised(error) => {
-                (Basis::Inferred, format!("their clocks are known to agree to within {error:.0?}"))
-            }
-        };
-        let text = format!("{name} was recording this traffic then, lost no events and saw no such packet; {clocks}");
-        finding.evidence.push(Evidence { basis, text });
+        let absence = Absence { node: name, largest_passed: passed(before), others_pass: passed(sent[0]).is_some() };
+        reconsider(finding, case, FarNode::NeverGotIt(absence));
+        finding.outcome = Outcome::NeverReached { node: name.clone() };
+        let basis = if matches!(clocks, ClockSync::Synchronised(_)) { Basis::Inferred } else { Basis::Observed };
+        finding.evidence.push(Evidence { basis, fact: Fact::NeverArrived { node: name.clone(), clocks } });
         Some(to)
+    }
+}
+
+/// Runs the causes again with what the far node saw. The first finding, made from the state of its own time, stands
+/// unless that gives a stronger one.
+fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node: FarNode<'a>) {
+    case.far_node = Some(far_node);
+    let (cause, diagnosis) = causes::of_failure(&case);
+    if causes::strength(cause, diagnosis.confidence) > causes::strength(finding.cause, finding.confidence) {
+        finding.replace_cause(cause, diagnosis);
     }
 }
 
@@ -179,39 +178,27 @@ fn coverage(
     (node, receiver): (usize, &Member),
     sent: [Time; 2],
     packet: &Packet,
-) -> Result<ClockSync, &'static str> {
-    let tie = sender.offset.ties.get(node).copied().flatten();
-    let tie = tie.ok_or("it shares no packet with this one, and the nodes' clocks are not known to agree")?;
-    let (state, span, margin) = (&receiver.analysis.state, &receiver.offset.span, tie.margin());
+) -> Result<ClockSync, CoverageGap> {
+    let sync = sender.offset.ties.get(node).copied().flatten();
+    let sync = sync.ok_or(CoverageGap::ClocksUnrelated)?;
+    let (state, span, margin) = (&receiver.analysis.state, &receiver.offset.span, sync.margin());
     let selected = state.selection.as_ref().filter(|(_, selection)| selection.admits(packet.tuple));
-    let (selected_since, _) = selected.ok_or("its filter leaves this traffic out")?;
+    let (selected_since, _) = selected.ok_or(CoverageGap::FilteredOut)?;
     let is_covered =
         |time: &Time| span.start.max(*selected_since) + margin <= *time && *time + margin <= span.end.min(state.now);
     // Data that is sent again is reported only if it has been seen before.
     let is_data = packet.segment().is_some_and(|segment| !segment.syn);
     let covered = sent.into_iter().find(is_covered).filter(|_| !is_data || sent.iter().all(is_covered));
-    let time = covered.ok_or("it does not cover that time")?;
+    let time = covered.ok_or(CoverageGap::NotTracingThen)?;
     if state.last_loss.is_some_and(|loss| loss + margin >= time) {
-        return Err("it lost events then");
+        return Err(CoverageGap::LostEvents);
     }
-    if state.coverage.lacks(KernelProbe::Devices) { Err("it could not see its devices") } else { Ok(tie) }
+    if state.coverage.lacks(KernelProbe::Devices) { Err(CoverageGap::NoDeviceProbes) } else { Ok(sync) }
 }
 
 fn crossing(direction: Direction, from: &Member, to: &Member, arrived: bool) -> Hop {
     let [from, to] = [from, to].map(|member| member.analysis.state.name.clone());
-    Hop {
-        direction,
-        place: "network",
-        name: String::new(),
-        step: HopStep::Network { from, to, arrived },
-        basis: Basis::Observed,
-        seen_by: None,
-        microseconds: None,
-        link: None,
-        by: None,
-        netns: NetnsId::default(),
-        is_minor: false,
-    }
+    Hop::new(direction, PlaceKind::Network, String::new(), NetnsId::default(), HopStep::Network { from, to, arrived })
 }
 
 /// The request's through every leg and the reply's back, as far as the culprit, whose own hops are given.
@@ -226,7 +213,7 @@ fn hops(legs: &[Leg], culprit: usize, failed: Option<Direction>, own: Vec<Hop>) 
         let Leg { member, flow, .. } = legs[index];
         let told: Vec<_> = match &flow.side(direction).path {
             _ if index == culprit => own.iter().filter(|hop| hop.direction == direction).cloned().collect(),
-            Some(path) => hops_with_actors(&member.analysis.state, flow, direction, path),
+            Some(path) => hops_with_rules(&member.analysis.state, flow, direction, path),
             None => Vec::new(),
         };
         if !told.is_empty()

@@ -20,7 +20,7 @@ pub use self::{
     offset::{ClockOffset, ClockSync},
     summary::FlowSummary,
 };
-use super::{Analysis, Finding, analysis::Outcome};
+use super::{Analysis, Finding, analysis::Update};
 use crate::flow::{Flow, FlowId, Health};
 
 /// A finding waits this long for what the other nodes make of the same packet.
@@ -89,7 +89,7 @@ impl Cluster {
         let is_event = record.is_event();
         self.members[node].analysis.apply(record);
         if !is_event {
-            self.take_outcomes(node);
+            self.take_updates(node);
             self.join_until(self.now);
         }
     }
@@ -98,26 +98,24 @@ impl Cluster {
     pub fn finish(&mut self) {
         for node in 0..self.members.len() {
             self.members[node].analysis.finish();
-            self.take_outcomes(node);
+            self.take_updates(node);
         }
         self.join_until(Time(u64::MAX));
     }
 
-    fn take_outcomes(&mut self, node: usize) {
-        std::mem::take(&mut self.members[node].analysis.outcomes)
-            .into_iter()
-            .for_each(|outcome| self.take(node, outcome));
+    fn take_updates(&mut self, node: usize) {
+        std::mem::take(&mut self.members[node].analysis.updates).into_iter().for_each(|update| self.take(node, update));
     }
 
-    fn take(&mut self, node: usize, outcome: Outcome) {
-        match outcome {
-            Outcome::Changed(id) => {
+    fn take(&mut self, node: usize, update: Update) {
+        match update {
+            Update::Changed(id) => {
                 let partners = self.links.update(&self.members, FlowRef { node, id });
                 self.touch([FlowRef { node, id }].into_iter().chain(partners.into_iter().flatten()));
             }
-            Outcome::Found(_, finding) if self.members.len() == 1 => self.news.push(finding),
-            Outcome::Found(id, finding) => self.pending.push_back((self.now + JOIN_WAIT, node, id, finding)),
-            Outcome::Departed(flow, finding) => {
+            Update::Found(_, finding) if self.members.len() == 1 => self.news.push(finding),
+            Update::Found(id, finding) => self.pending.push_back((self.now + JOIN_WAIT, node, id, finding)),
+            Update::Departed(flow, finding) => {
                 let place = FlowRef { node, id: flow.id };
                 let finding = self.joined.remove(&place).or(finding);
                 if self.is_listed(place, &flow) {
@@ -148,7 +146,7 @@ impl Cluster {
             };
             let (finding, first) = (Arc::new(self.join(place, &own)), self.chain(place)[0].0);
             let known = finding.verdict.is_failure().then(|| self.joined.insert(first, finding.clone())).flatten();
-            if known.is_none_or(|known| known.summary != finding.summary) {
+            if known.is_none_or(|known| known.fault_key() != finding.fault_key()) {
                 self.touch([first]);
                 self.news.push(finding);
             }

@@ -5,15 +5,15 @@ use serde::Serialize;
 
 use super::{Cluster, FlowRef};
 use crate::{
-    Cause, Finding, destination_label,
+    Address, Cause, Destination, Finding,
+    finding::as_text,
     flow::{Flow, Health},
-    source_label,
 };
 
 #[derive(Debug, Serialize)]
 pub struct FlowSummary {
     pub source: String,
-    pub destination: String,
+    pub destination: Destination,
     pub protocol: Protocol,
     #[serde(serialize_with = "as_text")]
     pub src: Endpoint,
@@ -21,17 +21,13 @@ pub struct FlowSummary {
     pub dst: Endpoint,
     pub backend: Option<String>,
     pub state: Health,
-    pub cause: Option<Cause>,
+    pub cause: Option<&'static Cause>,
     pub packets: u64,
     pub bytes: u64,
     pub retransmissions: u32,
     pub dropped: u64,
     pub handshake_microseconds: Option<u64>,
     pub nodes: Vec<String>,
-}
-
-fn as_text<S: serde::Serializer>(endpoint: &Endpoint, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(endpoint)
 }
 
 impl Cluster {
@@ -55,15 +51,16 @@ impl Cluster {
     pub fn backend(&self, place: FlowRef, flow: &Flow) -> Option<String> {
         let last = self.links.of(place).downstream.and_then(|next| self.flow(next)).unwrap_or(flow);
         let name = last.parties.backend.as_ref().filter(|_| flow.backend.is_some() || flow.parties.backend.is_none());
-        name.map(ToString::to_string).or_else(|| Some(last.backend.or(flow.backend)?.label(flow.tuple.protocol)))
+        name.map(ToString::to_string)
+            .or_else(|| Some(Address::of(last.backend.or(flow.backend)?, flow.tuple.protocol).to_string()))
     }
 
     pub(super) fn summarise(&self, place: FlowRef, flow: &Flow, finding: Option<&Finding>) -> FlowSummary {
         let state_of = |place: FlowRef| &self.members[place.node].analysis.state;
         let chain = self.links.chain(place, self.members.len());
         FlowSummary {
-            source: source_label(state_of(place), flow),
-            destination: destination_label(flow),
+            source: flow.source_name(state_of(place)),
+            destination: flow.asked_for(),
             protocol: flow.tuple.protocol,
             src: flow.tuple.src,
             dst: flow.tuple.dst,

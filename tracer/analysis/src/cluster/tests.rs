@@ -44,7 +44,7 @@ fn cause(
         cluster.apply(0, record);
     }
     cluster.finish();
-    cluster.take_news().iter().map(|finding| finding.cause.0).collect()
+    cluster.take_news().iter().map(|finding| finding.cause.id).collect()
 }
 
 #[test]

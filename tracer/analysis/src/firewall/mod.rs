@@ -5,7 +5,6 @@
 
 mod facts;
 mod matching;
-mod print;
 mod traversal;
 
 use std::ptr;

@@ -1,6 +1,6 @@
 //! Success for each backend of a Service, so that one bad endpoint stands out.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use podpath_model::{Endpoint, Protocol, Time};
@@ -12,52 +12,52 @@ use super::Flow;
 const MAX_LISTED: usize = 8;
 
 /// Counts connections. One that fails and then gets through counts as both.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Score {
-    pub address: String,
+#[derive(Clone, Debug, Serialize)]
+pub struct BackendCounts {
+    #[serde(serialize_with = "crate::finding::as_text")]
+    pub address: Endpoint,
     pub answered: u64,
     pub failed: u64,
     #[serde(skip)]
     last_used: Time,
 }
 
-impl fmt::Display for Score {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {} failed, {} answered", self.address, self.failed, self.answered)
-    }
-}
-
 #[derive(Default)]
-pub struct Backends(HashMap<(Protocol, Endpoint), HashMap<Endpoint, Score>>);
+pub struct Backends(HashMap<(Protocol, Endpoint), HashMap<Endpoint, BackendCounts>>);
 
 impl Backends {
     pub fn note(&mut self, flow: &mut Flow) {
         let Some(backend) = flow.backend else { return };
         let is_answered = flow.reply.path.is_some() && flow.active_failure().is_none();
-        let (was_answered, had_failed) = flow.scored;
-        flow.scored = (was_answered || is_answered, flow.failure.is_some());
-        if flow.scored == (was_answered, had_failed) && flow.active_failure().is_none() {
+        let (was_answered, had_failed) = flow.counted_as;
+        flow.counted_as = (was_answered || is_answered, flow.failure.is_some());
+        if flow.counted_as == (was_answered, had_failed) && flow.active_failure().is_none() {
             return;
         }
-        let scores = self.0.entry((flow.tuple.protocol, flow.tuple.dst)).or_default();
-        let score = scores.entry(backend).or_insert_with(|| Score { address: backend.to_string(), ..Score::default() });
-        score.answered += u64::from(flow.scored.0 && !was_answered);
-        score.failed += u64::from(flow.scored.1 && !had_failed);
-        score.last_used = score.last_used.max(flow.last_seen);
+        let of_service = self.0.entry((flow.tuple.protocol, flow.tuple.dst)).or_default();
+        let counts = of_service.entry(backend).or_insert_with(|| BackendCounts {
+            address: backend,
+            answered: 0,
+            failed: 0,
+            last_used: flow.last_seen,
+        });
+        counts.answered += u64::from(flow.counted_as.0 && !was_answered);
+        counts.failed += u64::from(flow.counted_as.1 && !had_failed);
+        counts.last_used = counts.last_used.max(flow.last_seen);
     }
 
     /// Empty unless there are several to compare.
-    pub fn scores(&self, flow: &Flow) -> Vec<Score> {
-        let scores = self.0.get(&(flow.tuple.protocol, flow.tuple.dst)).filter(|scores| scores.len() > 1);
-        let mut scores: Vec<_> = scores.into_iter().flat_map(HashMap::values).collect();
-        scores.sort_by_key(|&score| (std::cmp::Reverse(score.failed), &score.address));
-        scores.into_iter().take(MAX_LISTED).cloned().collect()
+    pub fn counts(&self, flow: &Flow) -> Vec<BackendCounts> {
+        let of_service = self.0.get(&(flow.tuple.protocol, flow.tuple.dst)).filter(|of_service| of_service.len() > 1);
+        let mut of_service: Vec<_> = of_service.into_iter().flat_map(HashMap::values).collect();
+        of_service.sort_by_key(|&counts| (std::cmp::Reverse(counts.failed), &counts.address));
+        of_service.into_iter().take(MAX_LISTED).cloned().collect()
     }
 
     pub fn forget_idle(&mut self, now: Time, after: Duration) {
-        self.0.retain(|_, scores| {
-            scores.retain(|_, score| now.since(score.last_used) < after);
-            !scores.is_empty()
+        self.0.retain(|_, of_service| {
+            of_service.retain(|_, counts| now.since(counts.last_used) < after);
+            !of_service.is_empty()
         });
     }
 }

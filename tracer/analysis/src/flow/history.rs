@@ -6,7 +6,7 @@ use podpath_model::{Content, Counts, Endpoint, NodeState, Point, Time, Tuple};
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{Activity, End, Parties, Path, drops, losses::DropCount};
+use super::{Activity, DropKind, End, Parties, Path, drops, losses::DropCount};
 
 /// Silence for this long is a failure.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -129,7 +129,7 @@ pub struct Flow {
     pub(super) next_review: Option<Time>,
     accepted: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
-    pub(super) scored: (bool, bool),
+    pub(super) counted_as: (bool, bool),
 }
 
 impl Flow {
@@ -153,7 +153,7 @@ impl Flow {
             forms: SmallVec::new(),
             next_review: None,
             accepted: false,
-            scored: (false, false),
+            counted_as: (false, false),
         }
     }
 
@@ -237,7 +237,7 @@ impl Flow {
             self.handshake = self.request.wait.as_ref().map(|wait| path.first().time.since(wait.since));
         }
         let side = self.side_mut(direction);
-        let is_stray_free = path.steps.len() == 1 && drops::is_unexplained(path.last());
+        let is_stray_free = path.steps.len() == 1 && DropKind::at(path.last()) == Some(DropKind::Unexplained);
         if side.path.as_ref().is_none_or(|shown| !is_stray_free && path.supersedes(shown)) {
             side.path = Some(path.clone());
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use podpath_model::{DropCounter, IfIndex, NetnsId, Point, Time};
 
-use super::{End, FailureKind, Flow, Path, drops};
+use super::{End, FailureKind, Flow, Path, drop_kind};
 
 const KEEP: Duration = Duration::from_secs(3600);
 const MAX_PLACES: usize = 10_000;
@@ -14,8 +14,8 @@ const MAX_PLACES: usize = 10_000;
 pub struct DropPlace {
     pub netns: Option<NetnsId>,
     pub device: Option<IfIndex>,
-    /// Or else the function.
-    pub reason: String,
+    /// The kernel's reason, or else its function.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,10 +61,10 @@ impl Losses {
         let Point::Drop(site) = &path.last().point else { return };
         let added = DropCount { packets: total.packets.saturating_sub(of_flow.packets), ..total };
         of_flow.add(added);
-        let reason =
-            drops::reason(site).map(|reason| reason.name).or(site.function.as_deref()).unwrap_or("no reason given");
+        let reason = drop_kind::reason(site).or(site.function.as_deref());
         if self.0.len() < MAX_PLACES {
-            let place = DropPlace { netns: path.last_netns(), device: path.last().device, reason: reason.to_owned() };
+            let place =
+                DropPlace { netns: path.last_netns(), device: path.last().device, reason: reason.map(str::to_owned) };
             self.0.entry(place).or_default().add(added);
         }
     }

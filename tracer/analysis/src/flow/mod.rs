@@ -3,6 +3,7 @@
 mod activity;
 mod backends;
 mod decision;
+mod drop_kind;
 mod drops;
 mod filter;
 mod history;
@@ -16,9 +17,10 @@ mod table;
 mod tracker;
 
 pub use activity::{Activity, SLOT_NANOSECONDS, SLOTS};
-pub use backends::Score;
+pub use backends::BackendCounts;
 pub use decision::Decision;
-pub use drops::{Reason, found_no_tcp_socket, is_harmless, reason};
+pub use drop_kind::{DropDetails, DropKind};
+pub use drops::{found_no_tcp_socket, is_harmless};
 pub use history::{Direction, Failure, FailureKind, Flow, FlowId, Health, REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT};
 pub use journey::PathStep;
 pub use parties::Parties;

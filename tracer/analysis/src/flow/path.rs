@@ -4,7 +4,7 @@ use podpath_model::{Conntrack, IfIndex, Link, NetnsId, NodeState, Packet, Packet
 use smallvec::SmallVec;
 
 use super::{
-    PathStep, drops,
+    DropKind, PathStep, drops,
     journey::{Journey, JourneyId},
 };
 
@@ -130,7 +130,7 @@ fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
 
 /// A frame for another MAC, turned away by a device that switches and bridges send such frames to as a matter of course.
 fn is_stray(event: &PacketEvent, state: &NodeState) -> bool {
-    let netns = event.netns.filter(|_| drops::has_reason(event, "OTHERHOST"));
+    let netns = event.netns.filter(|_| DropKind::at(event) == Some(DropKind::OtherHost));
     let Some(netns) = netns.and_then(|netns| state.netns(netns)) else { return false };
     let dst = event.packet.tunnel.map_or(event.packet.tuple.dst, |tunnel| tunnel.dst).address;
     let is_for_us = netns.owns(dst)

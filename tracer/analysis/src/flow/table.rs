@@ -16,7 +16,8 @@ use podpath_model::{ApiChange, Content, DropCounter, FlowCounters, NodeState, Re
 use smallvec::SmallVec;
 
 use super::{
-    Direction, Flow, FlowId, Path, Score, backends::Backends, losses::Losses, serial::SerialMap, tracker::Tracker,
+    BackendCounts, Direction, Flow, FlowId, Path, backends::Backends, losses::Losses, serial::SerialMap,
+    tracker::Tracker,
 };
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -108,8 +109,8 @@ impl Flows {
     }
 
     /// How each backend of the flow's Service has fared.
-    pub fn scores(&self, flow: &Flow) -> Vec<Score> {
-        self.backends.scores(flow)
+    pub fn backend_counts(&self, flow: &Flow) -> Vec<BackendCounts> {
+        self.backends.counts(flow)
     }
 
     pub fn last_reply_through(&self, tunnel_peer: IpAddr) -> Option<Time> {

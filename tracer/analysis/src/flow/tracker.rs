@@ -12,7 +12,7 @@ use podpath_model::{BufferId, HookCall, HookVerdict, NodeState, PacketEvent, Poi
 use smallvec::SmallVec;
 
 use super::{
-    Decision, End, Path, drops,
+    Decision, DropKind, End, Path,
     identity::Stamp,
     journey::{Journey, JourneyId},
     serial::SerialMap,
@@ -65,7 +65,8 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn sight(&mut self, event: Arc<PacketEvent>) {
-        if drops::is_spare_copy(&event) {
+        let drop_kind = DropKind::at(&event);
+        if drop_kind == Some(DropKind::SpareCopy) {
             return;
         }
         let keys = Keys {
@@ -75,7 +76,7 @@ impl Tracker {
         let parents = self.parents_of(&event, keys);
         // Where the kernel does not say who freed it, a clone is taken for a sniffer's.
         let is_clone = |&(id, step): &StepRef| self.open[&id].journey.steps[step].event.buffer != event.buffer;
-        if drops::is_unexplained(&event) && parents.iter().any(is_clone) {
+        if drop_kind == Some(DropKind::Unexplained) && parents.iter().any(is_clone) {
             return;
         }
         let buffer = event.buffer;

@@ -8,7 +8,7 @@ use podpath_recording::{Ending, ReadError};
 use serde::Serialize;
 
 use super::Timeline;
-use crate::{Cause, Cluster, Finding, FlowSummary, Verdict, flow::Health};
+use crate::{Cause, Finding, FlowSummary, RepeatKey, Verdict, flow::Health};
 
 /// So that a port scan leaves room for the one failure that matters.
 const MAX_ALIKE_OF_SOURCE: usize = 100;
@@ -29,14 +29,11 @@ pub struct Report {
     pub last_events: HashMap<Time, usize>,
 }
 
-#[derive(Serialize)]
 pub struct Reported {
-    #[serde(flatten)]
+    /// The first of its kind.
     pub finding: Arc<Finding>,
-    /// How many failed alike.
+    /// How many between the same ends failed from the same fault.
     pub connections: u64,
-    /// Of the first, by the clock of the finding's node.
-    pub time: String,
 }
 
 #[derive(Serialize)]
@@ -70,7 +67,7 @@ impl Report {
                 }
             }
             has_more = playback.step(&mut cluster, Time(u64::MAX), |_, _, _| {});
-            cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index, timeline, &cluster));
+            cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index));
         }
         if let Some(take_flows) = take_flows {
             let mut rest = batch.into_iter().chain(cluster.take_departed()).chain(cluster.summaries()).peekable();
@@ -108,31 +105,30 @@ impl Report {
         Ok(report)
     }
 
-    fn add(&mut self, finding: Arc<Finding>, index: &mut Index, timeline: &Timeline, cluster: &Cluster) {
+    fn add(&mut self, finding: Arc<Finding>, index: &mut Index) {
         if finding.verdict == Verdict::Delivered {
             return self.passed.extend((self.passed.len() < MAX_FINDINGS).then_some(finding));
         }
-        let likeness = finding.likeness();
-        if let Some(&known) = index.positions.get(&likeness) {
+        let key = finding.repeat_key();
+        if let Some(&known) = index.positions.get(&key) {
             return self.findings[known].connections += 1;
         }
         // Once it is half full, there is room only for causes and sources that are new.
         let allowed = if self.findings.len() < MAX_FINDINGS / 2 { MAX_ALIKE_OF_SOURCE } else { 1 };
-        let kin = (finding.cause, finding.source.clone());
-        if self.findings.len() >= MAX_FINDINGS || index.kin.get(&kin).is_some_and(|&count| count >= allowed) {
+        let by_cause_and_source = (finding.cause, finding.source.clone());
+        if self.findings.len() >= MAX_FINDINGS
+            || index.by_cause_and_source.get(&by_cause_and_source).is_some_and(|&count| count >= allowed)
+        {
             return self.omitted += 1;
         }
-        *index.kin.entry(kin).or_default() += 1;
-        index.positions.insert(likeness, self.findings.len());
-        let node = cluster.members.iter().position(|member| member.analysis.state.name == finding.node);
-        let header = &timeline.recordings[node.unwrap_or(0)].header;
-        let time = humantime::format_rfc3339_millis(header.clock.wall(finding.time)).to_string();
-        self.findings.push(Reported { finding, connections: 1, time });
+        *index.by_cause_and_source.entry(by_cause_and_source).or_default() += 1;
+        index.positions.insert(key, self.findings.len());
+        self.findings.push(Reported { finding, connections: 1 });
     }
 }
 
 #[derive(Default)]
 struct Index {
-    positions: HashMap<String, usize>,
-    kin: HashMap<(Cause, String), usize>,
+    positions: HashMap<RepeatKey, usize>,
+    by_cause_and_source: HashMap<(&'static Cause, String), usize>,
 }

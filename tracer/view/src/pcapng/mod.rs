@@ -18,12 +18,12 @@ use pcap_file::{
     },
 };
 use podpath_analysis::{
-    Cluster, flow, netns_label,
+    Cluster, flow, netns_name,
     playback::{Report, Timeline},
 };
 use podpath_model::{HookCall, HookResult, NodeState, PacketEvent, Point, Record, Time};
 
-use super::clean;
+use crate::{clean, words};
 
 /// An option has a 16-bit length.
 const MAX_COMMENT_CHARACTERS: usize = 4000;
@@ -59,7 +59,7 @@ pub fn write(timeline: &Timeline, report: &Report, out: impl Write) -> Result<()
                 })?;
                 interfaces.insert(name.clone(), interfaces.len() as u32);
             }
-            let hop = format!("{name}: {}", tell(&event, &verdicts));
+            let hop = format!("{name}: {}", describe(&event, &verdicts));
             let comments = [Some(hop), finding_at(report, &cluster, node, &event)].into_iter().flatten();
             let rebuilt = frame::rebuild(&event.packet, event.frame);
             writer.write_pcapng_block(EnhancedPacketBlock {
@@ -84,22 +84,22 @@ fn shorten(text: &str) -> String {
 fn interface_name(state: &NodeState, event: &PacketEvent) -> String {
     let netns = event.netns.unwrap_or(state.node.id);
     let device = event.device.map_or("socket".to_owned(), |device| state.device_name(netns, device));
-    format!("{} {device}", netns_label(state, netns))
+    format!("{} {device}", netns_name(state, netns))
 }
 
-fn tell(event: &PacketEvent, verdicts: &HashMap<HookCall, HookResult>) -> String {
+fn describe(event: &PacketEvent, verdicts: &HashMap<HookCall, HookResult>) -> String {
     match &event.point {
         Point::Receive(_) => "in".to_owned(),
         Point::Transmit(_) => "out".to_owned(),
-        Point::Encapsulate => "VXLAN wraps it".to_owned(),
-        Point::Decapsulate => "VXLAN unwraps it".to_owned(),
+        Point::Encapsulate => "VXLAN encapsulates it".to_owned(),
+        Point::Decapsulate => "VXLAN decapsulates it".to_owned(),
         Point::Netfilter { hook, call } => {
-            format!("netfilter {hook}, {}", super::sheet::hook_verdict(verdicts.get(call).copied()))
+            format!("netfilter {hook}, {}", words::hook_verdict(verdicts.get(call).copied()))
         }
         Point::Drop(site) => {
             let what = if flow::is_harmless(event) { "freed" } else { "dropped" };
             let place = site.function.as_ref().map(|function| format!(" in {function}")).unwrap_or_default();
-            format!("{what}{place}, {}", flow::reason(site).map_or("no reason given", |reason| reason.name))
+            format!("{what}{place}, {}", flow::DropDetails::of(site).reason.as_deref().unwrap_or("no reason given"))
         }
     }
 }
@@ -108,5 +108,5 @@ fn tell(event: &PacketEvent, verdicts: &HashMap<HookCall, HookResult>) -> String
 fn finding_at(report: &Report, cluster: &Cluster, node: usize, event: &PacketEvent) -> Option<String> {
     let finding = &report.findings[*report.last_events.get(&event.time)?].finding;
     (finding.node == cluster.members[node].analysis.state.name)
-        .then(|| format!("{} [{}] {}", finding.verdict, finding.cause.0, finding.summary))
+        .then(|| format!("{} [{}] {}", words::verdict(finding.verdict), finding.cause.id, words::summary(finding)))
 }

@@ -4,31 +4,35 @@ use podpath_analysis::{Finding, HopStep, flow::Direction};
 
 use super::{grid, path};
 use crate::{
-    clean, sheet,
+    clean,
+    path_nodes::{PathNode, path_nodes},
+    sheet,
     sheet::{Line, Tone},
-    stations::{PathNode, stations},
 };
 
 /// What should be the same for any two pods. Their names, veths and ports are not.
 fn essence(finding: &Finding, station: &PathNode) -> (Direction, String, String) {
-    let value = match (&finding.hops[station.hop].step, &*station.kind) {
+    let value = match (&finding.hops[station.hop].step, station.kind.label()) {
         (_, "pod" | "veth" | "un-SNAT") => String::new(),
         (_, "VXLAN") => format!("{} {:?}", station.name, station.address),
         (_, "SNAT") => station.name.rsplit_once(':').map_or("", |(address, _)| address).to_owned(),
-        (HopStep::Route(route), _) if station.direction == Direction::Request => route.describe(),
+        (HopStep::Route(route), _) if station.direction == Direction::Request => crate::words::route(route),
         _ => station.name.clone(),
     };
-    (station.direction, station.kind.clone(), value)
+    (station.direction, station.kind.label().to_owned(), value)
 }
 
 pub fn lines(failing: &Finding, working: &Finding, width: usize) -> Vec<Line> {
-    let sides = [failing, working].map(|finding| (finding, stations(finding)));
+    let sides = [failing, working].map(|finding| (finding, path_nodes(finding)));
     let essence_at = |side: usize, index: usize| Some(essence(sides[side].0, sides[side].1.get(index)?));
     let length = sides[0].1.len().max(sides[1].1.len());
     let parting = (0..length).find(|&index| essence_at(0, index) != essence_at(1, index));
     let half = width.saturating_sub(2) / 2;
     let heading = |(finding, _): &(&Finding, _)| {
-        (Tone::of(finding.verdict), grid::fit(&clean(&format!("{}  {}", finding.verdict, finding.source)), half))
+        (
+            Tone::of(finding.verdict),
+            grid::fit(&clean(&format!("{}  {}", crate::words::verdict(finding.verdict), finding.source)), half),
+        )
     };
     let mut lines =
         vec![Vec::new(), [(Tone::Plain, "  ".to_owned())].into_iter().chain(sides.iter().map(heading)).collect()];
@@ -48,7 +52,7 @@ pub fn lines(failing: &Finding, working: &Finding, width: usize) -> Vec<Line> {
                 grid::fit(
                     &format!(
                         "{:10}{}{} {}",
-                        station.kind,
+                        station.kind.label(),
                         if station.is_death { "✗ " } else { "" },
                         station.name,
                         station.address.as_deref().unwrap_or_default()
@@ -71,9 +75,11 @@ pub fn lines(failing: &Finding, working: &Finding, width: usize) -> Vec<Line> {
     };
     for ((finding, stations), label) in sides.iter().zip(["failing", "working"]) {
         let texts = match stations.get(parting) {
-            Some(station) if station.kind == "beyond" => vec![format!("it left the node: {}", station.name)],
+            Some(station) if station.kind == crate::path_nodes::PathNodeKind::Untraced => {
+                vec![format!("it left the node: {}", station.name)]
+            }
             Some(station) => match &finding.hops[station.hop].step {
-                HopStep::Route(_) => sheet::tell(&finding.hops[station.hop]).1,
+                HopStep::Route(_) => crate::words::describe_hop(&finding.hops[station.hop]).1,
                 _ => path::facts(&finding.hops[station.hop]).into_iter().map(|(_, text)| text).collect(),
             },
             None => vec!["it was not seen again".to_owned()],

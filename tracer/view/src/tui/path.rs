@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use podpath_analysis::{Basis, Finding, Hop, HopStep, Verdict, evidence_at, flow::Direction};
+use podpath_analysis::{Basis, Finding, Hop, HopStep, Verdict, flow::Direction};
 use podpath_model::Observer;
 
 use super::{grid, picture::Picture};
 use crate::{
-    clean, sheet,
+    clean,
+    path_nodes::{PathNode, path_nodes},
+    sheet,
     sheet::{Line, Tone},
-    stations::{PathNode, stations},
 };
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ pub struct PathPane {
 
 impl PathPane {
     pub fn lines(&mut self, finding: &Finding, width: usize, height: usize) -> Vec<Line> {
-        let stations = stations(finding);
+        let stations = path_nodes(finding);
         let listed: Vec<_> =
             (0..finding.hops.len()).filter(|&index| self.with_minor || !finding.hops[index].is_minor).collect();
         let Some(last) = listed.len().checked_sub(1) else { return sheet::summary(finding, width) };
@@ -74,7 +75,7 @@ fn list(
     let row = |(position, &index): (usize, &usize)| {
         let (hop, before) = (&finding.hops[index], position.checked_sub(1).map(|before| &finding.hops[listed[before]]));
         let before = before.filter(|before| before.direction == hop.direction);
-        let (label, texts) = sheet::tell(hop);
+        let (label, texts) = crate::words::describe_hop(hop);
         let text = match &hop.step {
             HopStep::In { packet, .. } | HopStep::Out { packet, .. } if before.is_none() => {
                 format!("{}  {packet}", texts[0])
@@ -83,7 +84,7 @@ fn list(
                 "out, nothing came back".to_owned()
             }
             HopStep::Route(route) => {
-                route.notable().map(|tried| tried.describe()).last().unwrap_or_else(|| route.describe())
+                route.notable().map(crate::words::table_tried).last().unwrap_or_else(|| crate::words::route(route))
             }
             _ => texts.join("; "),
         };
@@ -129,29 +130,29 @@ pub fn facts(hop: &Hop) -> Vec<(&'static str, String)> {
                 .link
                 .as_ref()
                 .and_then(|link| link.device_kind)
-                .map(|kind| format!(" ({kind})"))
+                .map(|kind| format!(" ({})", crate::words::device_kind(kind)))
                 .unwrap_or_default();
             vec![("device", format!("{device}{kind} in {}", hop.name)), ("packet", format!("{packet}{size}"))]
         }
-        HopStep::Dnat { from, to } => vec![("target", format!("{from} became {to}"))],
+        HopStep::Dnat { from, to, .. } => vec![("target", format!("{from} became {to}"))],
         HopStep::Snat { from, to } => vec![("source", format!("{from} became {to}"))],
         HopStep::Route(route) => {
-            let tried = route.tables.iter().map(|tried| ("tried", tried.describe()));
-            let unexplained = route.tables.is_empty().then(|| ("route", route.describe()));
+            let tried = route.tables.iter().map(|tried| ("tried", crate::words::table_tried(tried)));
+            let unexplained = route.tables.is_empty().then(|| ("route", crate::words::route(route)));
             tried.chain(unexplained).chain([("mark", format!("{:#x}", route.mark))]).collect()
         }
         HopStep::Encapsulate { tunnel: Some(outer), .. } | HopStep::Decapsulate { tunnel: Some(outer) } => {
-            vec![("tunnel", format!("{} -> {}, VNI {}", outer.src, outer.dst, outer.vni))]
+            vec![("tunnel", format!("{} -> {}, VNI {}", outer.src.address, outer.dst, outer.vni))]
         }
-        _ => vec![("what", sheet::tell(hop).1.join("; "))],
+        _ => vec![("what", crate::words::describe_hop(hop).1.join("; "))],
     };
     if let Some(link) = &hop.link
-        && let (Some(src), Some(dst), Some(own)) = (&link.src_mac, &link.dst_mac, &link.device_mac)
+        && let Some(podpath_model::Frame { src, dst, device: own }) = link.frame
     {
         facts.push(("frame", format!("{src} -> {dst}")));
-        facts.extend((own != src && own != dst).then(|| ("own MAC", own.clone())));
+        facts.extend((own != src && own != dst).then(|| ("own MAC", own.to_string())));
     }
-    facts.extend(hop.by.iter().map(|actor| (sheet::basis(actor.basis), actor.text.clone())));
+    facts.extend(hop.by.iter().map(|actor| (crate::words::basis(actor.basis()), crate::words::applied_by(actor))));
     facts
 }
 
@@ -159,9 +160,7 @@ fn evidence(finding: &Finding, hop: &Hop, is_death: bool, width: usize) -> Vec<L
     let mut facts = facts(hop);
     // What the cause adds to the hops' own evidence, such as the rule that dropped the packet.
     if is_death {
-        let of_hops: Vec<_> = finding.hops.iter().flat_map(evidence_at).map(|evidence| evidence.text).collect();
-        let own = finding.evidence.iter().filter(|evidence| !of_hops.contains(&evidence.text));
-        facts.extend(own.map(|evidence| (sheet::basis(evidence.basis), evidence.text.clone())));
+        facts.extend(crate::words::facts(finding).map(|(basis, text)| (crate::words::basis(basis), text)));
     }
     let known = match (hop.basis, hop.seen_by) {
         (Basis::Inferred, _) => "inferred from the node's state",

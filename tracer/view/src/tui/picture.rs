@@ -12,8 +12,8 @@ use textwrap::core::display_width;
 
 use super::grid;
 use crate::{
+    path_nodes::PathNode,
     sheet::{Line, Tone},
-    stations::PathNode,
 };
 
 /// The least that an arrow takes, with the spaces around it.
@@ -33,7 +33,13 @@ fn note(station: &PathNode) -> String {
         .microseconds
         .filter(|&time| time > 0)
         .map(|time| format!("+{}", grid::duration(Duration::from_micros(time))));
-    station.address.iter().cloned().chain(time.filter(|_| station.kind != "pod")).collect::<Vec<_>>().join(" ")
+    station
+        .address
+        .iter()
+        .cloned()
+        .chain(time.filter(|_| station.kind != crate::path_nodes::PathNodeKind::Pod))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Picture {
@@ -53,7 +59,7 @@ impl Picture {
         let room = self.width.saturating_sub(label.len());
         let cell = |station: &PathNode, longest: usize| {
             let note = if self.with_notes { display_width(&note(station)) } else { 0 };
-            (display_width(&station.name).min(longest).max(note) + 2).max(station.kind.len() + ARROW)
+            (display_width(&station.name).min(longest).max(note) + 2).max(station.kind.label().len() + ARROW)
         };
         // Names are cut only where that keeps the picture on one row.
         let fits = |&longest: &usize| stations.iter().map(|station| cell(station, longest)).sum::<usize>() <= room + 2;
@@ -79,10 +85,11 @@ impl Picture {
 
     fn station(self, station: &PathNode, next: Option<&PathNode>, width: usize, [top, middle, bottom]: &mut [Line; 3]) {
         let tone = |otherwise| if station.is_death { Tone::Bad } else { otherwise };
-        let is_selected = self.selected_hop == Some(station.hop) && station.kind != "beyond";
-        top.push((if is_selected { Tone::Selected } else { tone(Tone::Strong) }, station.kind.clone()));
+        let is_selected =
+            self.selected_hop == Some(station.hop) && station.kind != crate::path_nodes::PathNodeKind::Untraced;
+        top.push((if is_selected { Tone::Selected } else { tone(Tone::Strong) }, station.kind.label().to_owned()));
         if let Some(next) = next {
-            top.push((Tone::Faint, format!(" {}", "─".repeat(width - station.kind.len() - 3))));
+            top.push((Tone::Faint, format!(" {}", "─".repeat(width - station.kind.label().len() - 3))));
             top.push(if next.is_death { (Tone::Bad, "✗ ".to_owned()) } else { (Tone::Faint, "▸ ".to_owned()) });
         }
         middle.push((tone(Tone::Plain), grid::fit(&station.name, width - 2) + "  "));

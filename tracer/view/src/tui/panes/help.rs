@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use crate::{
-    sheet::{self, Tone},
+    sheet::Tone,
     tui::{
         Screen,
         theme::{span, wrapped},
@@ -63,7 +63,7 @@ pub fn page(screen: &Screen, area: Rect) -> Page {
     page.heading("Keys");
     page.grid(glossary(&[KEYS, own_keys].concat()));
 
-    let notes = sheet::coverage_notes(&screen.status.missing_probes, screen.status.lost_events);
+    let notes = crate::words::coverage_notes(&screen.status.missing_probes, screen.status.lost_events);
     if !notes.is_empty() {
         page.heading("What podpath cannot see");
         page.text(notes.iter().flat_map(|note| wrapped(Tone::Plain, note, page.text_width())).collect());

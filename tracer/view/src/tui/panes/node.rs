@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use podpath_analysis::{Analysis, netns_label, table_label};
+use podpath_analysis::{Analysis, netns_name};
 use podpath_model::{IfIndex, Link, LinkKind, NodeState, Pod, Role, Time};
 use ratatui::{layout::Rect, text::Span};
 
@@ -141,7 +141,7 @@ fn devices(analysis: &Analysis) -> Rows {
         let tone = if link.up { Tone::Plain } else { Tone::Faint };
         vec![
             span(tone, &link.name),
-            span(tone, state.device_kind(node.id, link.index).unwrap_or_default()),
+            span(tone, state.device_kind(node.id, link.index).map(crate::words::device_kind).unwrap_or_default()),
             span(tone, if link.up { "up" } else { "DOWN" }),
             span(tone, link.mtu.to_string()),
             drops_at(analysis, link.index),
@@ -161,8 +161,8 @@ fn drops(analysis: &Analysis) -> Rows {
         let device = place.device.map_or("socket".to_owned(), |device| state.device_name(netns, device));
         vec![
             span(Tone::Plain, number(count.packets)),
-            span(Tone::Bad, &place.reason),
-            span(Tone::Plain, netns_label(state, netns)),
+            span(Tone::Bad, place.reason.as_deref().unwrap_or("no reason given")),
+            span(Tone::Plain, netns_name(state, netns)),
             span(Tone::Plain, device),
             span(Tone::Faint, ago(state, count.last)),
         ]
@@ -176,10 +176,13 @@ fn changes(state: &NodeState) -> Vec<Change> {
         let place = if change.netns == state.node.id {
             String::new()
         } else {
-            format!("in {}, ", netns_label(state, change.netns))
+            format!("in {}, ", netns_name(state, change.netns))
         };
-        let changed_by = change.author.as_ref().map(|process| format!(", by {process}")).unwrap_or_default();
-        Change { age: ago(state, change.time), text: format!("{place}{}{changed_by}", change.text) }
+        let changed_by = change.made_by.as_ref().map(|process| format!(", by {process}")).unwrap_or_default();
+        Change {
+            age: ago(state, change.time),
+            text: format!("{place}{}{changed_by}", crate::words::change(&change.change)),
+        }
     });
     changes.collect()
 }
@@ -192,7 +195,7 @@ fn pods(analysis: &Analysis) -> Rows {
             Some(address) => span(Tone::Plain, address.to_string()),
             None => span(Tone::Doubtful, "NO ADDRESS"),
         };
-        let eni = pod.eni.map(|eni| format!("ENI {}, {}", eni.device_number, table_label(eni.table)));
+        let eni = pod.eni.map(|eni| format!("ENI {}, {}", eni.device_number, crate::words::table(eni.table)));
         vec![
             span(Tone::Plain, pod.label()),
             address,

@@ -3,9 +3,8 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use podpath_analysis::{
-    Cluster, FlowRef, Verdict, destination_label,
+    Cluster, FlowRef, Verdict,
     flow::{Flow, Health},
-    source_label,
 };
 use podpath_model::Protocol;
 
@@ -118,10 +117,10 @@ impl Labels {
             Protocol::Icmp => " ping",
         };
         Self {
-            source: clean(&source_label(&cluster.members[id.node].analysis.state, flow)).into(),
-            destination: clean(&(destination_label(flow) + suffix)).into(),
+            source: clean(&flow.source_name(&cluster.members[id.node].analysis.state)).into(),
+            destination: clean(&(flow.asked_for().to_string() + suffix)).into(),
             backend: cluster.backend(id, flow).map(|backend| clean(&backend).into()),
-            cause: finding.map(|finding| finding.cause.0),
+            cause: finding.map(|finding| finding.cause.id),
             protocol: flow.tuple.protocol,
             addresses: [flow.tuple.src, flow.tuple.dst, flow.destination()].map(|end| end.address),
         }

@@ -1,0 +1,156 @@
+//! Settles which rule dropped a packet, from the search of the ruleset and from what the probes saw.
+
+use podpath_model::{
+    Action, FirewallBackend, HookResult, IfIndex, KernelProbe, NetfilterHook, PacketEvent, Point, Ruleset,
+};
+
+use super::Case;
+use crate::{
+    Basis, Culprit, Diagnosis, Evidence, Fact, NamedRule, Note,
+    firewall::{CandidateRule, PacketFields, droppers},
+    flow::DropKind,
+};
+
+/// With more candidates than this, naming them helps nobody.
+const MAX_CANDIDATES: usize = 3;
+
+pub enum FirewallDrop<'a> {
+    /// Netfilter did not drop it, the rules could not be read, or too many of them are possible.
+    Undetermined,
+    /// Netfilter dropped it in one of these hooks, and no rule or policy there matches it.
+    NoRule(Vec<NetfilterHook>),
+    Rule(MatchedRule<'a>),
+    /// They have matches that podpath cannot work out.
+    OneOf(Vec<CandidateRule<'a>>),
+}
+
+pub struct MatchedRule<'a> {
+    pub candidate: CandidateRule<'a>,
+    /// Conntrack held the packet INVALID.
+    pub is_invalid: bool,
+    basis: Basis,
+    evidence: Vec<Evidence>,
+}
+
+impl MatchedRule<'_> {
+    pub fn named(&self) -> Box<NamedRule> {
+        Box::new((&self.candidate).into())
+    }
+
+    pub fn note(&self) -> Note {
+        Note::ByRule(self.named())
+    }
+
+    /// The rule itself as the culprit.
+    pub fn culprit(&self, case: &Case) -> Culprit {
+        Culprit::FirewallRule { place: case.place(), rule: self.named() }
+    }
+
+    /// A culprit that this rule stands for is as sure as the rule is, and has its evidence.
+    pub fn blame(&self, case: &Case, culprit: Culprit) -> Diagnosis {
+        Diagnosis { evidence: self.evidence.clone(), ..Diagnosis::new(case.verdict(), self.basis.into(), culprit) }
+    }
+}
+
+impl<'a> FirewallDrop<'a> {
+    pub fn rule(&self) -> Option<&MatchedRule<'a>> {
+        if let Self::Rule(rule) = self { Some(rule) } else { None }
+    }
+
+    pub(super) fn find(case: &Case<'a>) -> Self {
+        let last = case.last();
+        let netns = last.netns.and_then(|netns| case.state.netns(netns));
+        let ruleset = case.snapshot().and_then(|snapshot| snapshot.ruleset.value());
+        let (Some(DropKind::Netfilter), Some(netns), Some(ruleset)) = (case.drop_kind(), netns, ruleset) else {
+            return Self::Undetermined;
+        };
+        let fields = PacketFields::of(last, netns);
+        let hooks = possible_hooks(case);
+        let mut by_hook = hooks.iter().map(|&hook| droppers(ruleset, hook, &fields));
+        let Some(mut candidates) = by_hook.find(|candidates| !candidates.is_empty()) else {
+            return Self::NoRule(hooks);
+        };
+        let matched = |candidate: &CandidateRule<'a>, basis, facts: Vec<Fact>| {
+            let evidence = facts.into_iter().map(|fact| Evidence { basis, fact }).collect();
+            Self::Rule(MatchedRule { candidate: candidate.clone(), is_invalid: fields.is_invalid(), basis, evidence })
+        };
+
+        if let Some(acted) = rules_seen(case) {
+            let last_to_act = acted.last().map(std::slice::from_ref).unwrap_or_default();
+            if let Some(rule) = candidates.iter().find(|candidate| candidate.is_among(last_to_act)) {
+                return matched(rule, Basis::Observed, vec![Fact::LastRuleToAct(Box::new(rule.into()))]);
+            }
+            // A probe saw a rule drop it that the search has ruled out, so the search is not to be trusted.
+            if acted.last().is_some_and(|&handle| has_dropping_rule(&candidates, handle)) {
+                return Self::Undetermined;
+            }
+            if let Some(policy) = policy_by_elimination(&candidates) {
+                return matched(policy, Basis::Observed, vec![Fact::NoRuleActed(Box::new(policy.into()))]);
+            }
+        }
+        if candidates.len() > MAX_CANDIDATES {
+            return Self::Undetermined;
+        }
+        // An error reply shows that the rule rejects. Its absence shows nothing, since ICMP is rate-limited.
+        if case.failure.answer.is_some() {
+            candidates.retain(CandidateRule::rejects);
+        }
+        match &candidates[..] {
+            [] => Self::Undetermined,
+            [rule] => {
+                let matches = Fact::RuleMatches(Box::new(rule.into()));
+                matched(rule, Basis::Inferred, several_backends(ruleset, rule).into_iter().chain([matches]).collect())
+            }
+            _ => Self::OneOf(candidates),
+        }
+    }
+}
+
+fn has_dropping_rule(candidates: &[CandidateRule], handle: u64) -> bool {
+    let rules = candidates.iter().flat_map(|candidate| candidate.table.chains.iter()).flat_map(|chain| &chain.rules);
+    let mut with_handle = rules.filter(|rule| rule.handle == Some(handle));
+    with_handle.any(|rule| matches!(rule.actions.last(), Some(Action::Drop | Action::Reject)))
+}
+
+/// The probes see every nftables rule that acts. If none of the candidates did, a policy is left, unless a legacy
+/// table, which the probes do not see, has a candidate too.
+fn policy_by_elimination<'a, 'b>(candidates: &'b [CandidateRule<'a>]) -> Option<&'b CandidateRule<'a>> {
+    let mut unseen = candidates.iter().filter(|candidate| candidate.rule.is_none_or(|(_, rule)| rule.handle.is_none()));
+    let only = unseen.next().filter(|_| unseen.next().is_none())?;
+    (only.rule.is_none() && only.table.backend != FirewallBackend::IptablesLegacy).then_some(only)
+}
+
+/// People look at the rules of one tool and miss those of another.
+fn several_backends(ruleset: &Ruleset, matched: &CandidateRule) -> Option<Fact> {
+    let mut in_use = Vec::new();
+    for table in &ruleset.tables {
+        if table.chains.iter().any(|chain| !chain.rules.is_empty()) && !in_use.contains(&table.backend) {
+            in_use.push(table.backend);
+        }
+    }
+    (in_use.len() > 1).then_some(Fact::SeveralBackends { in_use, matched: matched.table.backend })
+}
+
+/// The handles of the rules that acted in the hook that dropped it, if probes saw all of that hook.
+fn rules_seen<'a>(case: &Case<'a>) -> Option<&'a [u64]> {
+    let step = case.failure.path.steps.iter().rfind(|step| step.verdict == Some(HookResult::Drop))?;
+    let saw_all = case.state.last_loss < Some(step.event.time) && !case.state.coverage.lacks(KernelProbe::Netfilter);
+    saw_all.then_some(&step.rules)
+}
+
+/// The hook that a probe saw, or those that the packet's devices allow, in order.
+fn possible_hooks(case: &Case) -> Vec<NetfilterHook> {
+    let dropping = case.failure.path.steps.iter().find(|step| step.verdict == Some(HookResult::Drop));
+    if let Some(&Point::Netfilter { hook, .. }) = dropping.map(|step| &step.event.point) {
+        return if hook.is_ip() { vec![hook] } else { Vec::new() };
+    }
+    let PacketEvent { ingress, routed_to, packet, .. } = case.last();
+    let is_own_outer_packet = packet.tunnel.is_some() && case.tunnel_device().is_some();
+    let numbers: &[u8] = match (ingress.filter(|_| !is_own_outer_packet), routed_to) {
+        (None, _) => &[NetfilterHook::OUTPUT, NetfilterHook::POSTROUTING],
+        (Some(_), None) => &[NetfilterHook::PREROUTING],
+        (Some(_), Some(IfIndex::LOOPBACK)) => &[NetfilterHook::INPUT],
+        (Some(_), Some(_)) => &[NetfilterHook::FORWARD, NetfilterHook::POSTROUTING],
+    };
+    numbers.iter().copied().map(NetfilterHook::ip).collect()
+}

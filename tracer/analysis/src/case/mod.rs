@@ -1,0 +1,325 @@
+//! What the causes look at: a failed flow, a working one, a node, a pod, or an attempt of `why` that has no flow.
+
+mod firewall;
+mod listeners;
+mod routing;
+
+use std::{cell::OnceCell, net::IpAddr};
+
+use podpath_model::{
+    AttemptStart, Endpoint, KernelProbe, Kind, Link, Lookup, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent,
+    Pod, Point, Protocol, SocketOutcome, TcProgram, Tunnel,
+};
+
+pub use self::{
+    firewall::{FirewallDrop, MatchedRule},
+    listeners::Listeners,
+    routing::{RoutingDrop, Unsent},
+};
+use crate::{
+    Basis, Command, Confidence, Culprit, Device, Edit, Effect, Hop, HopStep, Note, RouteDecision, Site, Task, Verdict,
+    flow::{Direction, DropKind, End, Failure, FailureKind, Flow, Flows},
+    hops::hops_with_rules,
+    names::netns_name,
+};
+
+/// A flow's failure, with all that is known about it.
+pub struct Case<'a> {
+    pub state: &'a NodeState,
+    pub flows: &'a Flows,
+    pub flow: &'a Flow,
+    pub failure: &'a Failure,
+    /// Those of the packet that failed.
+    pub hops: Vec<Hop>,
+    /// What the node that the packet was sent to saw of it, if that node was traced too.
+    pub far_node: Option<FarNode<'a>>,
+    /// Several causes ask, and the search of a large ruleset is slow.
+    firewall: OnceCell<FirewallDrop<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub enum FarNode<'a> {
+    NeverGotIt(Absence<'a>),
+    /// It got the outer packet, and did not look inside.
+    GotOuterPacket(&'a NodeState),
+}
+
+/// Proof that a packet never reached a node.
+#[derive(Clone, Copy)]
+pub struct Absence<'a> {
+    pub node: &'a str,
+    /// The largest packet that did get there from the same node at about that time, encapsulated alike.
+    pub largest_passed: Option<u32>,
+    /// Whether any such packet has got there since this one was sent.
+    pub others_pass: bool,
+}
+
+/// What it means that no answer was seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Silence {
+    /// An answer was due, and podpath would have seen it.
+    Failure,
+    /// UDP other than DNS need not answer.
+    Allowed,
+    EventsLost,
+    ProbeMissing(KernelProbe),
+}
+
+impl<'a> Case<'a> {
+    pub fn new(state: &'a NodeState, flows: &'a Flows, flow: &'a Flow, failure: &'a Failure) -> Self {
+        let hops = hops_with_rules(state, flow, failure.direction, &failure.path);
+        Self { state, flows, flow, failure, hops, far_node: None, firewall: OnceCell::new() }
+    }
+
+    /// Where the packet was last seen.
+    pub fn last(&self) -> &'a PacketEvent {
+        self.failure.path.last()
+    }
+
+    /// The event before the last, if it was a transmission.
+    pub fn sent_just_before(&self) -> Option<&'a PacketEvent> {
+        self.failure.path.events().rev().nth(1).filter(|before| matches!(before.point, Point::Transmit(_)))
+    }
+
+    pub fn is_request(&self) -> bool {
+        self.failure.direction == Direction::Request
+    }
+
+    pub fn drop_kind(&self) -> Option<DropKind> {
+        DropKind::at(self.last())
+    }
+
+    /// Whether the kernel itself gave the drop's reason.
+    pub fn drop_basis(&self) -> Basis {
+        match &self.last().point {
+            Point::Drop(site) if site.reason.is_some() => Basis::Observed,
+            _ => Basis::Inferred,
+        }
+    }
+
+    /// How sure a cause is that needs nothing but the drop's reason and device.
+    pub fn drop_confidence(&self) -> Confidence {
+        self.drop_basis().into()
+    }
+
+    /// `None` if the packet was dropped or refused.
+    pub fn silence(&self) -> Option<Silence> {
+        if self.failure.kind != FailureKind::Unanswered {
+            return None;
+        }
+        let (state, tuple) = (self.state, self.flow.tuple);
+        let missing = [KernelProbe::Devices, KernelProbe::Drops].into_iter().find(|&probe| state.coverage.lacks(probe));
+        Some(if state.last_loss >= Some(self.failure.path.first().time) {
+            Silence::EventsLost
+        } else if let Some(probe) = missing {
+            Silence::ProbeMissing(probe)
+        } else if tuple.protocol == Protocol::Udp && !tuple.is_dns() && self.is_request() {
+            Silence::Allowed
+        } else {
+            Silence::Failure
+        })
+    }
+
+    /// Where the packet ended, if an answer was due and none came.
+    pub fn unanswered_end(&self) -> Option<End> {
+        (self.silence() == Some(Silence::Failure)).then_some(self.failure.path.end)
+    }
+
+    /// It went out by an uplink, an answer was due, and none came.
+    pub fn vanished(&self) -> bool {
+        self.unanswered_end() == Some(End::Left)
+    }
+
+    /// The proof that it never reached the next node, unless this node's own trace has gaps.
+    pub fn absence(&self) -> Option<Absence<'a>> {
+        match self.far_node? {
+            FarNode::NeverGotIt(absence) if matches!(self.silence()?, Silence::Failure | Silence::Allowed) => {
+                Some(absence)
+            }
+            _ => None,
+        }
+    }
+
+    /// What the packet's fate says by itself, whatever caused it.
+    pub fn verdict(&self) -> Verdict {
+        // A closed port or a rejecting rule says no. Other errors only report a packet that could not be carried.
+        let said_no =
+            self.failure.answer.is_some() && matches!(self.drop_kind(), Some(DropKind::NoSocket | DropKind::Netfilter));
+        match self.failure.kind {
+            FailureKind::Refused => Verdict::Refused,
+            FailureKind::Dropped if said_no => Verdict::Refused,
+            FailureKind::Dropped => Verdict::Dropped,
+            FailureKind::Unanswered if self.vanished() => Verdict::Lost,
+            FailureKind::Unanswered => Verdict::Unknown,
+        }
+    }
+
+    /// The namespace that it was last seen in.
+    pub fn netns(&self) -> NetnsId {
+        self.failure.path.last_netns().unwrap_or(self.state.node.id)
+    }
+
+    /// The name of that namespace's pod or node.
+    pub fn place(&self) -> String {
+        netns_name(self.state, self.netns())
+    }
+
+    pub fn ended_in_node(&self) -> bool {
+        self.last().netns == Some(self.state.node.id)
+    }
+
+    pub fn snapshot(&self) -> Option<&'a NetnsSnapshot> {
+        self.state.snapshot(self.netns())
+    }
+
+    pub fn node_snapshot(&self) -> Option<&'a NetnsSnapshot> {
+        self.state.snapshot(self.state.node.id)
+    }
+
+    /// The device that it was last seen at.
+    pub fn device(&self) -> Option<Device> {
+        Some(Device::of(self.state, self.last().netns?, self.last().device?))
+    }
+
+    /// The node's decision for the packet itself, not for a tunnel's outer packet.
+    pub fn route(&self) -> Option<&RouteDecision> {
+        self.hops.iter().filter(|hop| !hop.is_minor).find_map(Hop::route)
+    }
+
+    /// The tunnel device that encapsulated the packet on this node.
+    pub fn tunnel_device(&self) -> Option<&Device> {
+        self.hops.iter().find_map(|hop| match &hop.step {
+            HopStep::Encapsulate { device, .. } => Some(device),
+            _ => None,
+        })
+    }
+
+    pub fn firewall(&self) -> &FirewallDrop<'a> {
+        self.firewall.get_or_init(|| FirewallDrop::find(self))
+    }
+
+    pub fn dropped(&self) -> Effect {
+        Effect::Dropped { place: self.place() }
+    }
+
+    /// The reset or ICMP error that came back, if one did.
+    pub fn error_reply(&self) -> Option<Note> {
+        self.failure.answer.as_ref().map(|_| Note::ErrorReply)
+    }
+
+    /// The reset or ICMP error that answered a request which nothing here dropped.
+    pub fn refusal(&self) -> Option<&'a Packet> {
+        let answer = self.failure.answer.as_ref().filter(|_| self.failure.kind == FailureKind::Refused)?;
+        Some(&answer.first().packet)
+    }
+
+    pub fn encapsulated(&self, outer: Tunnel) -> Note {
+        let node = self.state.api_cache.holder(Kind::Node, outer.dst.address);
+        Note::Encapsulated {
+            device: self.tunnel_device().cloned(),
+            outer,
+            node: node.map(|node| node.name.to_string()),
+        }
+    }
+
+    /// No culprit, and the place where the packet was last seen.
+    pub fn last_seen(&self) -> Culprit {
+        Culprit::Unknown { place: Some(self.place()), device: self.device() }
+    }
+
+    /// The network that the packet was handed to, with the port that it would have to let through.
+    pub fn network(&self) -> Network {
+        let packet = &self.last().packet;
+        let (from, to) = packet.wire_ends();
+        let server = if self.is_request() { packet.tuple.dst } else { packet.tuple.src };
+        match (packet.tunnel, packet.tuple.protocol) {
+            (Some(outer), _) => Network { from, to, protocol: Protocol::Udp, port: Some(outer.dst.port) },
+            (None, Protocol::Icmp) => Network { from, to, protocol: Protocol::Icmp, port: None },
+            (None, protocol) => Network { from, to, protocol, port: Some(server.port) },
+        }
+    }
+
+    /// A command for the namespace that the packet was last seen in.
+    pub fn here(&self, edit: Edit) -> Command {
+        let site = if self.netns() == self.state.node.id { Site::Node(self.place()) } else { Site::Pod(self.place()) };
+        Command { site, edit }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Network {
+    pub from: IpAddr,
+    pub to: IpAddr,
+    pub protocol: Protocol,
+    pub port: Option<u16>,
+}
+
+impl Network {
+    pub fn culprit(self) -> Culprit {
+        let Self { from, to, protocol, port } = self;
+        Culprit::Network { from, to, protocol, port }
+    }
+
+    pub fn allow(self) -> Task {
+        let Self { from, to, protocol, port } = self;
+        Task::AllowInNetwork { from, to, protocol, port }
+    }
+}
+
+pub fn on_node(state: &NodeState, edit: Edit) -> Command {
+    Command { site: Site::Node(state.name.clone()), edit }
+}
+
+/// A flow that has not failed.
+pub struct FlowCase<'a> {
+    pub state: &'a NodeState,
+    pub flow: &'a Flow,
+    /// `why` made the connection, and its socket got the answer.
+    pub is_probe: bool,
+}
+
+impl FlowCase<'_> {
+    pub fn is_answered(&self) -> bool {
+        self.is_probe || self.flow.request.last_packet.is_some() && self.flow.reply.last_packet.is_some()
+    }
+}
+
+/// A node, for `doctor`.
+#[derive(Clone, Copy)]
+pub struct NodeCase<'a> {
+    pub state: &'a NodeState,
+    pub snapshot: &'a NetnsSnapshot,
+}
+
+impl<'a> NodeCase<'a> {
+    /// `None` until the node's snapshot has come.
+    pub fn of(state: &'a NodeState) -> Option<Self> {
+        Some(Self { state, snapshot: state.snapshot(state.node.id)? })
+    }
+
+    /// The pod's host veth, unless a tc program there may carry its traffic past the node's routing.
+    pub fn routed_veth(self, pod: &Pod) -> Option<&'a Link> {
+        let veth = self.state.node.link(*pod.devices.first()?)?;
+        let has_no_program = |programs: &Vec<TcProgram>| programs.iter().all(|program| program.device != veth.index);
+        (pod.eni.is_some() || self.snapshot.tc_programs.value().is_some_and(has_no_program)).then_some(veth)
+    }
+
+    /// Each address of each pod that the node routes for, with the device that the pod's packets enter the node by.
+    pub fn routed_addresses(self) -> impl Iterator<Item = (IpAddr, &'a Link)> {
+        let routed = self.state.pods.iter().filter_map(move |pod| Some((pod, self.routed_veth(pod)?)));
+        routed.flat_map(move |(pod, veth)| {
+            let entry = veth.master.and_then(|master| self.state.node.link(master)).unwrap_or(veth);
+            pod.addresses.iter().map(move |&address| (address, entry))
+        })
+    }
+}
+
+/// An attempt of `why` that has no flow to explain it.
+pub enum ProbeCase<'a> {
+    /// `event` is the latest warning among the pod's Kubernetes events.
+    NoAddress { pod: &'a str, has_namespace: bool, event: Option<&'a str> },
+    /// Only the socket tells what happened.
+    Untraced { state: &'a NodeState, attempt: &'a AttemptStart, outcome: &'a SocketOutcome },
+    /// The DNS queries were answered. `replica` is the backend that answered the last one.
+    Lookup { name: &'a str, server: Endpoint, replica: IpAddr, result: &'a Lookup },
+}

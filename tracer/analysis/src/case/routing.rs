@@ -1,0 +1,73 @@
+//! Packets that routing turned away, on the node or before the pod could send them.
+
+use podpath_model::{AttemptStart, IfIndex, NetnsSnapshot, RouteKey, SocketOutcome};
+
+use super::{Case, ProbeCase};
+use crate::{
+    Culprit, Device, Diagnosis, Effect, Fact, Note, RouteDecision, Verdict,
+    flow::DropKind,
+    route::{Query, Router},
+};
+
+/// A packet that the node received, and dropped while routing it.
+pub struct RoutingDrop<'a> {
+    pub snapshot: &'a NetnsSnapshot,
+    pub key: RouteKey,
+    pub entry: Device,
+    /// What the node's routes do with it.
+    pub onward: RouteDecision,
+}
+
+impl<'a> RoutingDrop<'a> {
+    pub fn of(case: &Case<'a>) -> Option<Self> {
+        use DropKind::{Forwarding, InputRouting, NoRoute, NotForwarding, RejectingRoute, ReversePath};
+        let (state, last) = (case.state, case.last());
+        let is_routing = match case.drop_kind()? {
+            NoRoute | NotForwarding | ReversePath | InputRouting | RejectingRoute => true,
+            // This is where IPv6 finds that forwarding is off.
+            Forwarding => last.packet.sender().is_ipv6(),
+            _ => false,
+        };
+        if !is_routing || !case.ended_in_node() || last.packet.tunnel.is_some() {
+            return None;
+        }
+        let ingress = last.ingress?;
+        let key = RouteKey { src: last.packet.sender(), dst: last.packet.tuple.dst.address, mark: last.mark, ingress };
+        Some(Self {
+            snapshot: case.node_snapshot()?,
+            key,
+            entry: Device::of(state, state.node.id, ingress),
+            onward: Router::for_packet(&state.node, key, last.packet.tuple).inferred(),
+        })
+    }
+}
+
+/// An attempt of `why` whose socket call failed at once.
+pub struct Unsent<'a> {
+    pub attempt: &'a AttemptStart,
+    pub error: &'a str,
+    /// What the pod's routes do with it. `None` if the pod has no address to send it from.
+    pub route: Option<RouteDecision>,
+}
+
+impl<'a> Unsent<'a> {
+    pub fn of(case: &ProbeCase<'a>) -> Option<Self> {
+        let &ProbeCase::Untraced { state, attempt, outcome: SocketOutcome::NotSent(error) } = case else { return None };
+        let netns = state.netns(attempt.netns)?;
+        let dst = attempt.target.address;
+        let own = netns.reachable_addresses().find(|own| own.is_ipv4() == dst.is_ipv4());
+        let route = own.map(|src| {
+            let key = RouteKey { src, dst, mark: 0, ingress: IfIndex::LOOPBACK };
+            let query = Query { key, protocol: attempt.protocol, ports: (attempt.local_port, attempt.target.port) };
+            Router { netns, query, exit: None }.inferred()
+        });
+        Some(Self { attempt, error: &error.message, route })
+    }
+
+    pub fn blame(&self, culprit: Culprit) -> Diagnosis {
+        Diagnosis::from_state(Verdict::NoPath, culprit)
+            .so(Effect::CannotSend)
+            .note(Note::SocketSaid(self.error.to_owned()))
+            .observed(Fact::SocketError(self.error.to_owned()))
+    }
+}

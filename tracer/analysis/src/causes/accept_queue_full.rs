@@ -1,0 +1,29 @@
+//! The listener's process does not accept its connections, so the kernel ignores new ones.
+
+use podpath_model::Protocol;
+
+use super::{Cause, Class};
+use crate::{
+    Address, Confidence, Culprit, Diagnosis, Effect, Fact, Note, PermanentFix, Task, Verdict,
+    case::{Case, Listeners},
+    flow::End,
+};
+
+pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("accept-queue-full", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    if case.unanswered_end() != Some(End::Arrived) || case.flow.tuple.protocol != Protocol::Tcp {
+        return None;
+    }
+    let listeners = Listeners::reached_by(case)?;
+    let listener = listeners.taking().filter(|listener| listener.queued > 0)?;
+    let &overflows = case.snapshot()?.listen_overflows.value().filter(|&&overflows| overflows > 0)?;
+    let culprit = Culprit::AcceptQueue { place: case.place(), listener: Address::of(listener.endpoint, Protocol::Tcp) };
+    let diagnosis = Diagnosis::new(Verdict::Dropped, Confidence::Inferred, culprit)
+        .so(Effect::NewConnectionsIgnored)
+        .note(Note::WaitingConnections(listener.queued))
+        .quick_fix(Task::RestartOrScale)
+        .permanent_fix(PermanentFix::RaiseBacklog)
+        .inferred(Fact::ListenOverflows(overflows));
+    Some(diagnosis)
+}

@@ -1,0 +1,52 @@
+//! Conntrack holds the packet INVALID, so a rule drops it or nothing translates it back.
+
+use podpath_model::{PacketEvent, Point, connection_state};
+
+use super::{Cause, Class};
+use crate::{
+    Confidence, Culprit, Diagnosis, Edit, Effect, Fact, Note, PermanentFix, Verdict,
+    case::{Case, on_node},
+    flow,
+    names::sysctl_name,
+};
+
+pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("conntrack-invalid", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let be_liberal = Edit::SetSysctl { name: sysctl_name("netfilter/nf_conntrack_tcp_be_liberal"), value: 1 };
+    let diagnosis = match dropped_by_rule(case) {
+        Some(diagnosis) => diagnosis.quick_fix(case.here(be_liberal)),
+        None => not_translated_back(case)?.quick_fix(on_node(case.state, be_liberal)),
+    };
+    Some(diagnosis.permanent_fix(PermanentFix::SymmetricPath))
+}
+
+fn dropped_by_rule(case: &Case) -> Option<Diagnosis> {
+    let matched = case.firewall().rule()?;
+    let tests_state = matched.candidate.rule.is_some_and(|(_, rule)| rule.tests_connection_state());
+    (matched.is_invalid && tests_state).then(|| {
+        let diagnosis = matched.blame(case, Culprit::ConntrackInvalid { place: case.place() });
+        diagnosis.so(Effect::Rejected { place: case.place() }).note(matched.note()).note(Note::WhyInvalid)
+    })
+}
+
+/// A reply in mid-connection that reached a socket layer as the backend sent it.
+fn not_translated_back(case: &Case) -> Option<Diagnosis> {
+    let (state, last) = (case.state, case.last());
+    let is_untranslated = !case.is_request() && last.packet.tuple != case.flow.tuple.reversed();
+    let is_past_conntrack =
+        |event: &&PacketEvent| event.netns == Some(state.node.id) && !matches!(event.point, Point::Receive(_));
+    let was_invalid = case
+        .failure
+        .path
+        .events()
+        .filter(is_past_conntrack)
+        .any(|event| event.connection_state == connection_state::INVALID);
+    (is_untranslated && was_invalid && flow::found_no_tcp_socket(last)).then(|| {
+        Diagnosis::new(Verdict::Dropped, Confidence::Inferred, Culprit::ConntrackInvalid { place: state.name.clone() })
+            .so(Effect::ReplyNotTranslatedBack)
+            .note(Note::WhyInvalid)
+            .note(Note::ResetMayEndConnection)
+            .observed(Fact::NoConntrackEntry)
+    })
+}

@@ -1,0 +1,31 @@
+//! The route table of the pod's ENI has no route, so the pod's packets leave by another ENI.
+
+use podpath_model::Pod;
+
+use super::{Cause, Class};
+use crate::{
+    Culprit, Diagnosis, PermanentFix,
+    case::{Case, NodeCase},
+    datapaths::aws,
+};
+
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), on_pod: Some(check), ..Cause::new("empty-route-table", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let exit = aws::WrongExit::of(case).filter(aws::WrongExit::missed_its_table)?;
+    Some(advise(exit.blame(culprit(&exit.path)), &exit.path))
+}
+
+fn check(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
+    let broken = aws::EniPath::of_secondary(node, pod).filter(|path| !path.lacks_rule() && path.lacks_default_route());
+    broken.map(|path| advise(path.blame(culprit(&path)), &path)).collect()
+}
+
+fn culprit(path: &aws::EniPath) -> Culprit {
+    Culprit::RouteTable { table: path.table, device: path.owner_device() }
+}
+
+fn advise(diagnosis: Diagnosis, path: &aws::EniPath) -> Diagnosis {
+    diagnosis.quick_fix(path.restore_route()).permanent_fix(PermanentFix::KeepNetworkdOffEnis)
+}

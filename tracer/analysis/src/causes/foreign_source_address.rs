@@ -1,0 +1,24 @@
+//! A pod's own address was on the wire, nothing suggests that the network knows it, and it never reached the next node.
+
+use super::{Cause, Class};
+use crate::{Confidence, Culprit, Diagnosis, Note, PermanentFix, Task, Verdict, case::Case};
+
+pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("foreign-source-address", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let absence = case.absence().filter(|absence| !absence.others_pass && case.last().packet.tunnel.is_none())?;
+    let (state, source, device) = (case.state, case.last().packet.sender(), case.device()?);
+    let is_in_subnet =
+        state.node.addresses.iter().any(|held| held.device == device.index && held.address.contains(&source));
+    let is_on_eni = state.pod_at(source).is_some_and(|pod| pod.eni.is_some());
+    if state.node.owns(source) || is_on_eni || is_in_subnet {
+        return None;
+    }
+    let diagnosis =
+        Diagnosis::new(Verdict::Lost, Confidence::Suspected, Culprit::SourceCheck { source, device: device.clone() })
+            .note(Note::OrSecurityGroup)
+            .note(Note::NeverReached { node: absence.node.to_owned(), device })
+            .quick_fix(Task::DisableSourceCheck)
+            .permanent_fix(PermanentFix::CniDisablesSourceCheck);
+    Some(diagnosis)
+}

@@ -1,0 +1,55 @@
+//! IP forwarding is off, for the node or for the device that the packet came in by.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use podpath_model::{Link, NetnsSnapshot, NodeState, Role};
+
+use super::{Cause, Class};
+use crate::{
+    Culprit, Diagnosis, Edit, Effect, PermanentFix, Verdict,
+    case::{Case, NodeCase, RoutingDrop, on_node},
+    names::sysctl_name,
+};
+
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), on_node: Some(check), ..Cause::new("forwarding-off", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let drop = RoutingDrop::of(case).filter(|drop| !case.state.node.owns(drop.key.dst))?;
+    let sysctl = switch_if_off(drop.snapshot, drop.key.dst, &drop.entry.name)?;
+    Some(diagnose(case.state, sysctl).so(case.dropped()))
+}
+
+fn check(node: NodeCase) -> Vec<Diagnosis> {
+    let state = node.state;
+    let is_way_out = |link: &&Link| {
+        let has_address = state.node.addresses.iter().any(|held| held.device == link.index);
+        has_address && matches!(state.role(state.node.id, link.index), Some(Role::Uplink | Role::Tunnel))
+    };
+    let ways_out: Vec<_> = state.node.links.iter().filter(is_way_out).collect();
+    let mut sysctls = BTreeSet::new();
+    for (address, entry) in node.routed_addresses() {
+        let devices = ways_out.iter().copied().chain([entry]);
+        sysctls.extend(devices.filter_map(|device| switch_if_off(node.snapshot, address, &device.name)));
+    }
+    sysctls.into_iter().map(|sysctl| diagnose(state, sysctl).so(Effect::DropsForwardedTraffic)).collect()
+}
+
+/// The sysctl that turns forwarding off for packets that come in by `device`, if one does.
+fn switch_if_off(snapshot: &NetnsSnapshot, family_of: IpAddr, device: &str) -> Option<String> {
+    let is_off = |path: &str| snapshot.sysctl(path) == Some(0);
+    let own = format!("ipv4/conf/{device}/forwarding");
+    let path = match family_of {
+        IpAddr::V4(_) if !is_off(&own) => return None,
+        IpAddr::V4(_) if is_off("ipv4/ip_forward") => "ipv4/ip_forward",
+        IpAddr::V4(_) => &own,
+        IpAddr::V6(_) => Some("ipv6/conf/all/forwarding").filter(|path| is_off(path))?,
+    };
+    Some(sysctl_name(path))
+}
+
+fn diagnose(state: &NodeState, name: String) -> Diagnosis {
+    Diagnosis::from_state(Verdict::Dropped, Culprit::Sysctl { name: name.clone(), value: 0 })
+        .quick_fix(on_node(state, Edit::SetSysctl { name, value: 1 }))
+        .permanent_fix(PermanentFix::FindHardeningFile)
+}

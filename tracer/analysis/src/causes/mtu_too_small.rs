@@ -1,0 +1,71 @@
+//! A device on the node has too small an MTU for the packets that it gets.
+
+use podpath_model::{Link, Pod, Role};
+
+use super::{Cause, Class};
+use crate::{
+    Basis, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
+    case::{Case, NodeCase},
+    datapaths::vxlan,
+    flow::DropKind,
+};
+
+pub static CAUSE: Cause = Cause {
+    on_failure: Some(explain),
+    on_node: Some(check_tunnels),
+    on_pod: Some(check_pod),
+    ..Cause::new("mtu-too-small", Class::Root)
+};
+
+/// A veth lets a VLAN tag's worth more through.
+const VETH_SLACK: u32 = 4;
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let (state, last) = (case.state, case.last());
+    let (netns, size) = (last.netns?, last.packet.length);
+    let veth_peer = || state.far_end(netns, last.device?).filter(|peer| size > peer.mtu + VETH_SLACK);
+    let way_out = || state.link(netns, last.routed_to?).filter(|link| size > link.mtu);
+    let narrow = match case.drop_kind()? {
+        DropKind::VethPeer => veth_peer()?,
+        DropKind::TooBig => way_out().or_else(veth_peer)?,
+        _ if case.drop_basis() == Basis::Observed => return None,
+        DropKind::Forwarding => way_out()?,
+        _ => case.sent_just_before().and_then(|_| veth_peer())?,
+    };
+    let was_told = case.failure.answer.is_some();
+    Some(
+        diagnose(narrow)
+            .so(Effect::PacketTooBig { place: case.place(), size })
+            .note((!was_told).then_some(Note::SmallPacketsPass)),
+    )
+}
+
+fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {
+    let state = node.state;
+    let uplinks =
+        state.node.links.iter().filter(|link| link.up && state.role(state.node.id, link.index) == Some(Role::Uplink));
+    let Some(widest) = uplinks.max_by_key(|link| link.mtu) else { return Vec::new() };
+    let too_wide = vxlan::routed_devices(state).filter(|tunnel| tunnel.mtu + vxlan::OVERHEAD > widest.mtu);
+    let effect = |tunnel: &Link| Effect::FullSizeTooBig {
+        sender: tunnel.name.clone(),
+        mtu: tunnel.mtu,
+        overhead: Some(vxlan::OVERHEAD),
+    };
+    too_wide.map(|tunnel| diagnose(widest).so(effect(tunnel))).collect()
+}
+
+fn check_pod(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
+    let state = node.state;
+    let Some(veth) = node.routed_veth(pod).filter(|_| !pod.addresses.is_empty()) else { return Vec::new() };
+    let Some(own) = state.far_end(state.node.id, veth.index) else { return Vec::new() };
+    let narrowest =
+        vxlan::routed_devices(state).chain([veth]).min_by_key(|link| link.mtu).filter(|link| link.mtu < own.mtu);
+    let effect = Effect::FullSizeTooBig { sender: pod.label(), mtu: own.mtu, overhead: None };
+    narrowest.map(|link| diagnose(link).so(effect)).into_iter().collect()
+}
+
+fn diagnose(narrow: &Link) -> Diagnosis {
+    Diagnosis::from_state(Verdict::Dropped, Culprit::Mtu { device: narrow.into(), mtu: narrow.mtu })
+        .quick_fix(Task::FitMtu { device: narrow.into(), mtu: narrow.mtu })
+        .permanent_fix(PermanentFix::FitCniMtu)
+}

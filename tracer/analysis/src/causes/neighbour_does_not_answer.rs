@@ -1,0 +1,23 @@
+//! Nobody answers ARP or neighbour discovery for the next hop.
+
+use super::{Cause, Class};
+use crate::{Confidence, Culprit, Diagnosis, Hop, Task, Verdict, case::Case, flow::DropKind};
+
+pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("neighbour-does-not-answer", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    if case.drop_kind()? != DropKind::NeighbourUnresolved {
+        return None;
+    }
+    let device = case.device()?;
+    let route = case.hops.iter().rev().find_map(Hop::route)?;
+    if route.device.as_ref() != Some(&device) || route.tables.is_empty() {
+        return None;
+    }
+    let (_, destination) = case.last().packet.wire_ends();
+    let address = route.next_hop().unwrap_or(destination);
+    let is_backend = case.flow.backend.is_some_and(|backend| backend.address == address);
+    let task = if is_backend { Task::CheckEndpointsExist } else { Task::CheckNeighbour(address) };
+    let culprit = Culprit::Neighbour { place: case.place(), device, address };
+    Some(Diagnosis::new(Verdict::Dropped, Confidence::Inferred, culprit).so(case.dropped()).quick_fix(task))
+}

@@ -1,0 +1,54 @@
+//! A tc program or filter dropped the packet.
+
+use podpath_model::Point;
+
+use super::{Cause, Class};
+use crate::{
+    Culprit, Diagnosis, Fact, Note, Task, TrafficSide, Verdict,
+    case::Case,
+    datapaths::{cilium, policy},
+    flow::DropKind,
+    names::host_name,
+};
+
+pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("tc-program-drop", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let drop = diagnose(case)?;
+    let drop = match drop.culprit {
+        Culprit::TcProgram { cilium_reason: Some(_), .. } => drop.quick_fix(Task::ReadCiliumLog),
+        _ => drop.note(Note::MayBeNetworkPolicy).quick_fix(check_policies(case)),
+    };
+    Some(policy::with_selecting(case, &[TrafficSide::Egress, TrafficSide::Ingress], drop))
+}
+
+/// The drop and its programs, without advice.
+pub fn diagnose(case: &Case) -> Option<Diagnosis> {
+    let side = match case.drop_kind()? {
+        DropKind::TcIngress => TrafficSide::Ingress,
+        DropKind::TcEgress => TrafficSide::Egress,
+        _ => return None,
+    };
+    let Point::Drop(site) = &case.last().point else { return None };
+    let device = case.device()?;
+    let attached = case.snapshot()?.programs_at(device.index, side == TrafficSide::Ingress);
+    let programs: Vec<_> = attached.into_iter().map(str::to_owned).collect();
+    if programs.is_empty() {
+        return None;
+    }
+    let cilium_reason = cilium::drop_reason(&programs, site.tc_code);
+    let culprit = Culprit::TcProgram { place: case.place(), device, side, programs, cilium_reason };
+    let diagnosis = Diagnosis::new(Verdict::Dropped, case.drop_confidence(), culprit);
+    Some(match cilium_reason {
+        Some(reason) => diagnosis.note(Note::CiliumReason(reason)).observed(Fact::CiliumReason(reason)),
+        None => diagnosis,
+    })
+}
+
+pub fn check_policies(case: &Case) -> Task {
+    let tuple = case.last().packet.tuple;
+    Task::CheckNetworkPolicies {
+        from: host_name(case.state, tuple.src.address),
+        to: host_name(case.state, tuple.dst.address),
+    }
+}

@@ -1,0 +1,35 @@
+//! A VXLAN packet came in with a port or VNI that no tunnel of the node has.
+
+use super::{Cause, Class};
+use crate::{
+    Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
+    case::{Case, FarNode},
+    datapaths::vxlan,
+    flow::DropKind,
+};
+
+pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("tunnel-mismatch", Class::Root) };
+
+const MAX_TUNNELS_LISTED: usize = 3;
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let (receiver, outer) = match case.far_node {
+        Some(FarNode::GotOuterPacket(receiver)) => (receiver, case.last().packet.tunnel?),
+        _ if case.drop_kind()? == DropKind::UdpChecksum => return None,
+        _ => (case.state, vxlan::turned_away(case)?),
+    };
+    if vxlan::devices(receiver).any(|device| device.takes(outer)) {
+        return None;
+    }
+    let (place, peer) = (receiver.name.clone(), outer.src.address);
+    let own = vxlan::devices(receiver)
+        .take(MAX_TUNNELS_LISTED)
+        .map(|device| (device.link.name.clone(), device.port, device.vni));
+    let culprit = Culprit::TunnelSettings { place: place.clone(), peer, port: outer.dst.port, vni: outer.vni };
+    let diagnosis = Diagnosis::from_state(Verdict::Dropped, culprit)
+        .so(Effect::Dropped { place })
+        .note(Note::OwnTunnels(own.collect()))
+        .quick_fix(Task::MatchTunnels { peer })
+        .permanent_fix(PermanentFix::SameCniEverywhere);
+    Some(diagnosis)
+}

@@ -1,0 +1,9 @@
+//! What podpath knows of the programs and devices that carry pod traffic. Several causes draw on each.
+
+pub mod aws;
+pub mod bridge;
+pub mod cilium;
+pub mod kube_proxy;
+pub mod mesh;
+pub mod policy;
+pub mod vxlan;

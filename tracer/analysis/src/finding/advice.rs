@@ -1,0 +1,228 @@
+//! What to change. podpath prints advice, and never acts on it.
+
+use std::net::IpAddr;
+
+use podpath_model::{Mac, ObjectName, Protocol, TableId};
+
+use super::{AddressFamily, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule};
+use crate::flow::DropKind;
+
+#[derive(Clone, Debug, Default)]
+pub struct Advice {
+    /// In the order to try them.
+    pub quick: Vec<QuickFix>,
+    pub permanent: Option<PermanentFix>,
+}
+
+impl Advice {
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        self.quick.iter().filter_map(|step| if let QuickFix::Run(command) = step { Some(command) } else { None })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum QuickFix {
+    Run(Command),
+    Check(NextCheck),
+    Do(Task),
+}
+
+impl From<Command> for QuickFix {
+    fn from(command: Command) -> Self {
+        Self::Run(command)
+    }
+}
+
+impl From<NextCheck> for QuickFix {
+    fn from(check: NextCheck) -> Self {
+        Self::Check(check)
+    }
+}
+
+impl From<Task> for QuickFix {
+    fn from(task: Task) -> Self {
+        Self::Do(task)
+    }
+}
+
+/// A change that mends the fault, and that one shell command makes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub site: Site,
+    pub edit: Edit,
+}
+
+/// The network namespace that a command is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Site {
+    /// By its name, or else its address.
+    Node(String),
+    Pod(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    AddDefaultRoute { gateway: IpAddr, device: Device, table: TableId },
+    AddHostRoute { address: IpAddr, device: Device },
+    AddRule(RoutingRule),
+    SetMac { device: Device, mac: Mac },
+    EnableHairpin { device: Device },
+    SetSysctl { name: String, value: i64 },
+    DeleteUdpConntrackEntries { service: IpAddr, backend: IpAddr },
+    DisableChecksumOffload { device: String },
+}
+
+/// A command that changes nothing, and leads further.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NextCheck {
+    /// `podpath why` on the pod's node.
+    Why {
+        pod: String,
+    },
+    /// The plugin's `why`, for a pod that may be on another node.
+    PluginWhy {
+        pod: ObjectName,
+    },
+    DescribePod {
+        pod: ObjectName,
+    },
+    ListPodLabels {
+        namespace: String,
+    },
+}
+
+/// Something for a person to do. What it leaves unnamed is the finding's culprit, source, destination or node.
+#[derive(Clone, Debug)]
+pub enum Task {
+    CorrectNeighbourEntry(NeighbourEntry),
+    CorrectSendersNeighbourEntry {
+        sender: Mac,
+        sent_to: Mac,
+    },
+    CheckNeighbour(IpAddr),
+    CheckEndpointsExist,
+    FitMtu {
+        device: Device,
+        mtu: u32,
+    },
+    FindPathMtu {
+        device: Device,
+        to: String,
+        largest_passed: u32,
+        smallest_lost: u32,
+    },
+    RaiseBandwidthLimit,
+    LengthenQueue(Device),
+
+    RestartAwsNode,
+    CorrectRouting {
+        source: IpAddr,
+        owner: Option<Device>,
+    },
+    DeleteRejectingRoute(AddressFamily),
+    RestoreNodeRoute(AddressFamily),
+    RestorePodRoute(AddressFamily),
+    AcceptRouterAdvertisements,
+
+    DeleteOrPrecedeRule(Box<NamedRule>),
+    AcceptInChain(Box<NamedRule>),
+    WatchCounters(Box<NamedRule>),
+    AllowInNetworkPolicy,
+    /// Either end's policies can be the ones that deny it.
+    CheckNetworkPolicies {
+        from: String,
+        to: String,
+    },
+    AllowInOneOf(PolicySelection),
+    ReadCiliumLog,
+    WidenSnat,
+
+    CheckSelectorAndReadiness,
+    CorrectSelector,
+    RunLocalEndpoint,
+    RestartKubeProxy,
+    CheckServiceAndKubeProxy,
+    SendKeepAlives,
+    SetTargetPort,
+    UseListeningPort,
+    ListenOnAll(AddressFamily),
+    CheckListener,
+    CheckProcess,
+    RestartOrScale,
+    TestThroughProxy,
+    StartProxy,
+
+    AllowInNetwork {
+        from: IpAddr,
+        to: IpAddr,
+        protocol: Protocol,
+        port: Option<u16>,
+    },
+    AllowTunnel {
+        from: IpAddr,
+        to: IpAddr,
+        port: u16,
+    },
+    DisableSourceCheck,
+    /// Run podpath on the node that has this address.
+    TraceThere(IpAddr),
+    CheckRefusingHost,
+    CheckTunnelPeer {
+        peer: IpAddr,
+        local: IpAddr,
+        port: u16,
+    },
+    MatchTunnels {
+        peer: IpAddr,
+    },
+    /// The tunnel's name on the peer is taken to be the same as here.
+    CheckPeersTunnelName,
+    RelieveAllowance(Allowance),
+
+    CheckName,
+    ReadDnsLog,
+    ReadCniLog,
+    ReadPodEvents,
+    UseOtherFamily(AddressFamily),
+    LookForSocketFilter,
+    LookForInterceptor,
+    LookForInterceptorInPod,
+    CheckReceiver,
+    TraceLess,
+    RestoreAccess,
+    /// The usual remedy for such a drop.
+    ForDrop(DropKind),
+}
+
+/// What AWS limits for an instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Allowance {
+    LinkLocal,
+    Conntrack,
+    BandwidthOrPackets,
+}
+
+/// What keeps the fault from coming back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PermanentFix {
+    KeepVethMacs,
+    KeepNetworkdOffEnis,
+    FitCniMtu,
+    SameMtuEverywhere,
+    EnableHairpinInCni,
+    LoadBridgeNetfilter,
+    FindHardeningFile,
+    KeepLooseReversePath,
+    FindPolicyOwner,
+    UpgradeKubeProxy,
+    SymmetricPath,
+    RaiseConntrackLimit,
+    RaiseNeighbourLimit,
+    RaiseIpvsTimeout,
+    RaiseBacklog,
+    OpenTunnelPort(u16),
+    SameCniEverywhere,
+    UpgradeDriver,
+    CniDisablesSourceCheck,
+    AwsCniPermissions,
+}

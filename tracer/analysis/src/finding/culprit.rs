@@ -1,0 +1,332 @@
+//! The thing that is to blame.
+
+use std::net::IpAddr;
+
+use podpath_model::{Mac, ObjectName, Protocol, TableId};
+use serde::Serialize;
+
+use super::{
+    Address, Destination, Device, FailedRead, NamedRule, RouteDecision, RouteResult, TrafficSide, as_text,
+    as_text_or_null,
+};
+use crate::flow::DropKind;
+
+/// Findings group by their culprit, so it holds only what identifies the fault: no counts, sizes or ephemeral ports.
+///
+/// A `place` is a pod's or a node's name. The JSON form is a stable interface (docs/output.md).
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Culprit {
+    /// Nothing fails.
+    None,
+    /// What was seen names nothing.
+    Unknown {
+        /// Where the packet was last seen, if it was seen at all.
+        place: Option<String>,
+        device: Option<Device>,
+    },
+    FailedRead(FailedRead),
+
+    /// A pod's permanent neighbour entry for its gateway is not the MAC of its host veth.
+    GatewayEntry {
+        pod: String,
+        gateway: IpAddr,
+        #[serde(serialize_with = "as_text")]
+        entry_mac: Mac,
+        device: Device,
+        #[serde(serialize_with = "as_text")]
+        device_mac: Mac,
+    },
+    WrongMac {
+        place: String,
+        device: Device,
+        #[serde(serialize_with = "as_text")]
+        device_mac: Mac,
+        #[serde(serialize_with = "as_text")]
+        sent_to: Mac,
+    },
+    /// It does not answer ARP or neighbour discovery.
+    Neighbour {
+        place: String,
+        device: Device,
+        address: IpAddr,
+    },
+    Mtu {
+        device: Device,
+        mtu: u32,
+    },
+    Hairpin {
+        device: Device,
+        bridge: Device,
+    },
+    Qdisc {
+        place: String,
+        device: Device,
+        qdisc: String,
+    },
+    TcProgram {
+        place: String,
+        device: Device,
+        side: TrafficSide,
+        programs: Vec<String>,
+        cilium_reason: Option<u8>,
+    },
+    /// The name is as `sysctl` spells it.
+    Sysctl {
+        name: String,
+        value: i64,
+    },
+
+    /// It has no default route.
+    RouteTable {
+        #[serde(serialize_with = "as_text")]
+        table: TableId,
+        /// The ENI that it is for.
+        device: Option<Device>,
+    },
+    MissingRule(RoutingRule),
+    MissingRoute {
+        place: String,
+        destination: IpAddr,
+        /// The device that the route should have, if that is known.
+        device: Option<Device>,
+    },
+    /// The rule and route that won.
+    Route {
+        mark: u32,
+        rule: Option<u32>,
+        #[serde(serialize_with = "as_text_or_null")]
+        table: Option<TableId>,
+        #[serde(flatten)]
+        result: Option<RouteResult>,
+    },
+
+    /// A rule, or a chain's policy if it has no position.
+    FirewallRule {
+        place: String,
+        #[serde(flatten)]
+        rule: Box<NamedRule>,
+    },
+    /// One of these, whose matches podpath cannot work out.
+    FirewallRules {
+        place: String,
+        rules: Vec<NamedRule>,
+    },
+    /// `policies` are those that the packet was tried against.
+    NetworkPolicy {
+        pod: String,
+        side: TrafficSide,
+        policies: Vec<String>,
+    },
+    /// It still sends `service` to `backend`.
+    ConntrackEntry {
+        service: Address,
+        backend: Address,
+    },
+    ConntrackInvalid {
+        place: String,
+    },
+    /// Conntrack could not insert an entry with this translated source.
+    ConntrackClash {
+        place: String,
+        source: IpAddr,
+    },
+
+    /// It has no ready endpoint.
+    Service {
+        service: Destination,
+    },
+    /// `field` is `Local`, and the node has no endpoint. `None` if it is not known which of the two fields applies.
+    TrafficPolicy {
+        service: Destination,
+        field: Option<TrafficPolicyField>,
+    },
+    /// It matches no pod. It is spelled as `kubectl get -l` takes it.
+    Selector {
+        #[serde(serialize_with = "as_text")]
+        service: ObjectName,
+        selector: String,
+    },
+    /// None of the pods that the Service selects is ready.
+    UnreadyPods {
+        #[serde(serialize_with = "as_text")]
+        service: ObjectName,
+    },
+    /// They disagree with the Service's EndpointSlices.
+    ServiceRules {
+        #[serde(serialize_with = "as_text")]
+        service: ObjectName,
+    },
+    MissingServiceRule {
+        address: Address,
+    },
+    /// It has no backend.
+    IpvsService {
+        protocol: Protocol,
+        address: Address,
+    },
+    /// It has forgotten the connection.
+    IpvsTimeout {
+        protocol: Protocol,
+        address: Address,
+    },
+
+    MissingListener {
+        place: String,
+        protocol: Protocol,
+        port: u16,
+    },
+    ListenAddress {
+        place: String,
+        bound_to: Vec<Address>,
+        asked_for: IpAddr,
+    },
+    AcceptQueue {
+        place: String,
+        listener: Address,
+    },
+    /// A rule in the pod hands its connections to a proxy there.
+    Proxy {
+        place: String,
+        address: Option<Address>,
+        mesh: Option<Mesh>,
+    },
+
+    /// Whatever lies between two hosts. `port` is the server's, or the tunnel's.
+    Network {
+        from: IpAddr,
+        to: IpAddr,
+        protocol: Protocol,
+        port: Option<u16>,
+    },
+    /// The network between two nodes does not carry packets as large as the device's MTU.
+    PathMtu {
+        to: String,
+        device: Device,
+        mtu: u32,
+    },
+    /// The network is taken to discard this source, which is in none of the device's subnets.
+    SourceCheck {
+        source: IpAddr,
+        device: Device,
+    },
+    EnaAllowance {
+        device: Device,
+        counter: String,
+    },
+    /// The node at the far end of a tunnel that works, or the destination on it.
+    FarNode {
+        address: IpAddr,
+        destination: IpAddr,
+    },
+    /// The node has no tunnel with the port and VNI that its peer sends to.
+    TunnelSettings {
+        place: String,
+        peer: IpAddr,
+        port: u16,
+        vni: u32,
+    },
+    TunnelChecksum {
+        peer: IpAddr,
+    },
+    /// It sent an ICMP error about the outer packet to `peer`.
+    TunnelRefusal {
+        by: IpAddr,
+        peer: IpAddr,
+        port: u16,
+    },
+    /// The host that sent a reset or an ICMP error.
+    Refusal {
+        by: String,
+    },
+
+    DnsName {
+        name: String,
+        server: Address,
+    },
+    DnsServer {
+        server: Address,
+        code: String,
+    },
+    /// The pod has no address at all.
+    PodAddress {
+        pod: String,
+        has_namespace: bool,
+    },
+    /// The pod has no address of this family.
+    AddressFamily {
+        pod: String,
+        family: AddressFamily,
+    },
+    /// All that is known is the error that the socket got.
+    SocketError {
+        place: String,
+        error: String,
+    },
+    /// All that is known is where the kernel freed the packet.
+    DropSite {
+        place: String,
+        device: Option<Device>,
+        #[serde(skip)]
+        drop_kind: DropKind,
+        reason: Option<String>,
+        function: Option<String>,
+    },
+}
+
+impl Culprit {
+    pub fn route(decision: &RouteDecision) -> Self {
+        let winner = decision.winner();
+        Self::Route {
+            mark: decision.mark,
+            rule: winner.and_then(|winner| winner.rule),
+            table: winner.and_then(|winner| winner.table),
+            result: winner.map(|winner| winner.result.clone()),
+        }
+    }
+}
+
+/// An `ip rule` for one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct RoutingRule {
+    #[serde(flatten)]
+    pub selector: RuleSelector,
+    #[serde(serialize_with = "as_text")]
+    pub table: TableId,
+    pub priority: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleSelector {
+    From(IpAddr),
+    To(IpAddr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum TrafficPolicyField {
+    #[serde(rename = "internalTrafficPolicy")]
+    Internal,
+    #[serde(rename = "externalTrafficPolicy")]
+    External,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mesh {
+    Istio,
+    Linkerd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AddressFamily {
+    Ipv4,
+    Ipv6,
+}
+
+impl AddressFamily {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
+    }
+}

@@ -1,0 +1,309 @@
+//! What a finding says besides its culprit. A summary reads "CULPRIT, so EFFECT. NOTE. NOTE."
+
+use std::{net::IpAddr, time::Duration};
+
+use podpath_model::{Change, Endpoint, FirewallBackend, KernelProbe, Mac, ObjectName, TableId, Tunnel, Tuple};
+
+use super::{Address, Basis, Device, NamedAddress, NamedRule, RouteDecision, TrafficSide};
+use crate::ClockSync;
+
+/// What became of the connection, for the finding's first line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Answered {
+        after: Option<Duration>,
+    },
+    AnsweredByProxy,
+    NoReplyYet,
+    /// `tries` counts the packets that were seen.
+    NoReply {
+        tries: Option<u32>,
+    },
+    Refused,
+    Dropped {
+        place: String,
+    },
+    NeverReached {
+        node: String,
+    },
+    NothingSent,
+    NameNotResolved,
+    /// No traffic was needed to find it.
+    FromState,
+}
+
+/// What the culprit does to the traffic.
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// The pod or node dropped the finding's packet.
+    Dropped {
+        place: String,
+    },
+    /// It rejected the packet, or dropped it if no error came back.
+    Rejected {
+        place: String,
+    },
+    DropsForwardedTraffic,
+    DropsEveryFrame,
+    /// `owner` is the ENI that has the address.
+    LeftByWrongEni {
+        source: IpAddr,
+        used: Device,
+        owner: Option<Device>,
+    },
+    LeavesByWrongEni {
+        pod: String,
+    },
+    /// The packet left the node, although its destination is a pod on it.
+    LeftInsteadOfReaching {
+        pod: String,
+        device: Device,
+    },
+    Unreachable {
+        pod: String,
+    },
+    CannotSend,
+    /// Routing would send a reply out by another device than the one that the packet came in by.
+    FailedReversePath {
+        entry: Device,
+    },
+    TableFull {
+        table: KernelTable,
+        entries: i64,
+        place: String,
+    },
+    TableNearlyFull {
+        table: KernelTable,
+        entries: i64,
+    },
+    PacketTooBig {
+        place: String,
+        size: u32,
+    },
+    /// `overhead` is what a tunnel adds to the sender's packets.
+    FullSizeTooBig {
+        sender: String,
+        mtu: u32,
+        overhead: Option<u32>,
+    },
+    ReplyNotTranslatedBack,
+    BridgedServicesFail,
+    NotSentBackToCaller,
+    LeftUntranslated {
+        device: Device,
+    },
+    /// The rules sent a new connection to an address that is no endpoint of the Service.
+    SentToGoneBackend,
+    ResetByNode,
+    NewConnectionsIgnored,
+    TargetNotTested,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KernelTable {
+    Conntrack,
+    Neighbour,
+}
+
+/// A further sentence of the summary.
+#[derive(Clone, Debug)]
+pub enum Note {
+    AnsweredUnseen,
+    OnlyHandshakeTried,
+    PathsNotKept,
+    TooEarly,
+    OneWay,
+
+    /// What the reset or ICMP error was, and how an application reports it.
+    ErrorReply,
+    NoErrorReplySeen,
+    ByRule(Box<NamedRule>),
+    NoRuleAccepted,
+    CiliumReason(u8),
+    MayBeNetworkPolicy,
+    WhyInvalid,
+    ResetMayEndConnection,
+    ClashCauses,
+    /// The backends that the rules give today.
+    RulesNowGive(Vec<Endpoint>),
+    EntryNeverExpires,
+
+    MacChangedAfterPinning,
+    /// `is_vpc` says that the AWS VPC CNI set the pod up.
+    SourceCheck {
+        is_vpc: bool,
+    },
+    RouteTried(RouteDecision),
+    RouteBack {
+        source: IpAddr,
+        route: RouteDecision,
+    },
+    AdvertisementsIgnored,
+    SmallPacketsPass,
+
+    /// Each pod's name, and the reason that a container gives for not running.
+    UnreadyPods(Vec<(ObjectName, Option<String>)>),
+    Endpoints(Vec<IpAddr>),
+    /// The address is no known ClusterIP, and only lies near this one.
+    NearClusterIp(IpAddr),
+    IpvsMayBeLocal,
+    IpvsForgets,
+    ListensOn(Vec<u16>),
+    WaitingConnections(u32),
+    ProxyNotListening,
+
+    /// The packet left by this device, and no answer came.
+    NothingCameBack(Device),
+    NeverReached {
+        node: String,
+        device: Device,
+    },
+    /// The tunnel device, if it was seen, and the far node's name, if the API knows it.
+    Encapsulated {
+        device: Option<Device>,
+        outer: Tunnel,
+        node: Option<String>,
+    },
+    /// The next suspect after the network.
+    OrFarHost(IpAddr),
+    OrSecurityGroup,
+    OtherPacketsArrive,
+    Sizes {
+        largest_passed: u32,
+        smallest_lost: u32,
+    },
+    /// The name, port and VNI of each VXLAN device that is up.
+    OwnTunnels(Vec<(String, u16, Option<u32>)>),
+    ChecksumSuspects,
+    TunnelRefusalCauses,
+
+    NeitherAnsweredNorDropped,
+    NoDropFollowed,
+    NoPacketSeen,
+    UdpMayNeverReply,
+    LostEvents(u64),
+    MissingProbe(KernelProbe),
+    NamesTried(Vec<String>),
+    /// The latest warning among the pod's Kubernetes events.
+    PodEvent(String),
+    CniGaveNoAddress,
+    SocketSaid(String),
+    HasAddressAndRoute,
+}
+
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    pub basis: Basis,
+    pub fact: Fact,
+}
+
+/// Something that supports a finding.
+#[derive(Clone, Debug)]
+pub enum Fact {
+    /// The node's state shows the culprit itself.
+    CulpritInState,
+    Resolved {
+        server: Endpoint,
+        name: String,
+        address: IpAddr,
+    },
+    BalancedAtSocket {
+        asked: Address,
+        used: NamedAddress,
+    },
+    SocketError(String),
+    PodEvent(String),
+    SentOn {
+        device: Device,
+        packet: Tuple,
+    },
+    OuterPacket(Tunnel),
+    ErrorReplyFrom(IpAddr),
+    RepliesThroughTunnel {
+        peer: IpAddr,
+    },
+    FrameAddressedTo {
+        sent_to: Mac,
+        device: Device,
+        device_mac: Mac,
+    },
+    NeighbourEntry(NeighbourEntry),
+    CniResult {
+        pod: String,
+        eni: u32,
+        table: TableId,
+    },
+    /// With no CNI result to go by, the table that a rule names is taken to be an ENI's.
+    TableOfRule {
+        source: IpAddr,
+        table: TableId,
+    },
+    LastRuleToAct(Box<NamedRule>),
+    NoRuleActed(Box<NamedRule>),
+    RuleMatches(Box<NamedRule>),
+    NoRuleMatches,
+    SeveralBackends {
+        in_use: Vec<FirewallBackend>,
+        matched: FirewallBackend,
+    },
+    NoConntrackEntry,
+    ConntrackExpectsReply(Tuple),
+    CiliumReason(u8),
+    QdiscDrops(u32),
+    ListenOverflows(u64),
+    CounterRose(u64),
+    PodHasOwnFault(String),
+    SelectedByPolicies(PolicySelection),
+    LargestArrival {
+        node: String,
+        bytes: u32,
+    },
+    /// The node's records cover the time and the traffic, and do not have the packet.
+    NeverArrived {
+        node: String,
+        clocks: ClockSync,
+    },
+    /// The node's records do not have the packet, and need not have.
+    ArrivalUnknown {
+        node: String,
+        gap: CoverageGap,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct NeighbourEntry {
+    pub place: String,
+    pub device: Device,
+    pub address: IpAddr,
+    pub mac: Mac,
+    pub is_permanent: bool,
+}
+
+/// The NetworkPolicies that limit one side of a pod's traffic.
+#[derive(Clone, Debug)]
+pub struct PolicySelection {
+    pub pod: ObjectName,
+    pub side: TrafficSide,
+    pub policies: Vec<String>,
+}
+
+/// Why a node might not have seen a packet that did reach it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CoverageGap {
+    ClocksUnrelated,
+    FilteredOut,
+    NotTracingThen,
+    LostEvents,
+    NoDeviceProbes,
+}
+
+/// A change to a route, rule, link or neighbour on a failed packet's way.
+#[derive(Clone, Debug)]
+pub struct RecentChange {
+    pub place: String,
+    pub change: Change,
+    /// How long before the packet was sent.
+    pub before: Duration,
+    /// The process that made it.
+    pub by: Option<String>,
+}

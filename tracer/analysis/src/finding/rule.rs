@@ -1,0 +1,86 @@
+//! A firewall rule that a finding names.
+
+use std::hash::{Hash, Hasher};
+
+use podpath_model::{Condition, FirewallBackend, FirewallRule, NamedSet, TableFamily};
+use serde::{Serialize, Serializer, ser::SerializeMap};
+
+use crate::firewall::CandidateRule;
+
+/// An anonymous set with more elements is shown by its name.
+const MAX_ELEMENTS_SHOWN: usize = 8;
+
+/// A rule or a chain's policy, with all that is needed to print it once the ruleset has changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NamedRule {
+    pub backend: FirewallBackend,
+    pub family: TableFamily,
+    pub table: String,
+    /// From the base chain to the one that holds the rule.
+    pub chains: Vec<String>,
+    /// The rule and its position in the chain, from 1. `None` for the base chain's policy.
+    pub rule: Option<(usize, FirewallRule)>,
+    /// The rule's own, or that of the map element that led to it.
+    pub comment: Option<String>,
+    /// The small sets that nft writes inside the rule, in braces.
+    pub inline_sets: Vec<NamedSet>,
+}
+
+impl NamedRule {
+    pub fn chain(&self) -> &str {
+        self.chains.last().map_or("", String::as_str)
+    }
+
+    fn position(&self) -> Option<usize> {
+        self.rule.as_ref().map(|(position, _)| *position)
+    }
+}
+
+impl From<&CandidateRule<'_>> for NamedRule {
+    fn from(candidate: &CandidateRule) -> Self {
+        let rule = candidate.rule.map(|(_, rule)| rule);
+        let is_used = |name: &str| {
+            let mut conditions = rule.iter().flat_map(|rule| &rule.conditions);
+            conditions.any(|condition| matches!(condition, Condition::InSet { set, .. } if set == name))
+        };
+        let is_inline = |set: &NamedSet| {
+            set.name.starts_with("__") && !set.has_intervals && set.elements.len() <= MAX_ELEMENTS_SHOWN
+        };
+        let sets = candidate.table.sets.iter().filter(|set| is_inline(set) && is_used(&set.name));
+        let element_comment = candidate.element.and_then(|element| element.comment.clone());
+        Self {
+            backend: candidate.table.backend,
+            family: candidate.table.family,
+            table: candidate.table.name.clone(),
+            chains: candidate.chains.iter().map(|chain| chain.name.clone()).collect(),
+            rule: candidate.rule.map(|(index, rule)| (index + 1, rule.clone())),
+            comment: element_comment.or_else(|| rule?.comment.clone()),
+            inline_sets: sets.map(|set| NamedSet::clone(set)).collect(),
+        }
+    }
+}
+
+impl Hash for NamedRule {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (&self.table, self.chain(), self.position()).hash(hasher);
+    }
+}
+
+impl Serialize for NamedRule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let family = match self.family {
+            TableFamily::Ip => "ip",
+            TableFamily::Ip6 => "ip6",
+            TableFamily::Inet => "inet",
+        };
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("backend", &self.backend.to_string())?;
+        map.serialize_entry("family", family)?;
+        map.serialize_entry("table", &self.table)?;
+        map.serialize_entry("chain", self.chain())?;
+        map.serialize_entry("position", &self.position())?;
+        map.serialize_entry("handle", &self.rule.as_ref().and_then(|(_, rule)| rule.handle))?;
+        map.serialize_entry("comment", &self.comment)?;
+        map.end()
+    }
+}

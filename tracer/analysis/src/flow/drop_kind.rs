@@ -1,0 +1,200 @@
+//! The one place that interprets the kernel's drop reasons and function names.
+
+use std::sync::Arc;
+
+use podpath_model::{DropSite, PacketEvent, Point};
+
+use crate::Basis;
+
+/// What part of the kernel freed a packet, and why, as far as its reason or else its function tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DropKind {
+    /// A sniffer's clone, a piece that GRO merged into another packet, or what was left in a socket that closed.
+    SpareCopy,
+    /// The frame was for another MAC.
+    OtherHost,
+    CpuBacklog,
+    TcIngress,
+    TcEgress,
+    Netfilter,
+    Checksum,
+    UdpChecksum,
+
+    NoRoute,
+    NotForwarding,
+    ReversePath,
+    /// Input routing, on a kernel that does not say whether it was the route, forwarding or the source.
+    InputRouting,
+    /// A route that discards packets, on a kernel that gives no reason.
+    RejectingRoute,
+    /// Forwarding, which refuses a packet whose TTL has run out or that is too large.
+    Forwarding,
+    TooBig,
+    NeighbourUnresolved,
+    NeighbourTableFull,
+    /// The step that makes a neighbour entry, on a kernel that gives no reason.
+    NeighbourOutput,
+    Qdisc,
+    /// The transmit path, on a kernel that gives no reason.
+    Transmit,
+    /// A veth would not pass it to its other end.
+    VethPeer,
+    /// A bridge or tunnel had nowhere to send it.
+    NoTransmitTarget,
+    TunnelReceive,
+
+    NoSocket,
+    ReceiveBufferFull,
+    /// The socket's backlog, its filter, or its being closed.
+    SocketDeclined,
+    /// TCP's socket lookup, on a kernel that gives no reason.
+    TcpLookup,
+    /// TCP had no use for it: a duplicate, or a late packet.
+    TcpDiscard,
+    /// TCP turned it down for a reason that loses the connection, such as a full accept queue.
+    TcpFault,
+    /// UDP's receive path, on a kernel that gives no reason.
+    UdpReceive,
+    Icmp,
+
+    Other,
+    /// The kernel gave neither a reason nor a function.
+    Unexplained,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DropDetails {
+    pub kind: DropKind,
+    /// The kernel's name for the reason, less `SKB_DROP_REASON_`.
+    pub reason: Option<Arc<str>>,
+    /// `Inferred` if the kernel gave no reason, and the function implies this one.
+    pub reason_basis: Basis,
+    pub function: Option<Arc<str>>,
+}
+
+impl DropDetails {
+    pub fn of(site: &DropSite) -> Self {
+        let implied = implied_reason(site);
+        Self {
+            kind: DropKind::of(site),
+            reason: site.reason.clone().or(implied.map(Arc::from)),
+            reason_basis: if implied.is_some() { Basis::Inferred } else { Basis::Observed },
+            function: site.function.clone(),
+        }
+    }
+}
+
+impl DropKind {
+    /// `None` unless the event is a drop.
+    pub fn at(event: &PacketEvent) -> Option<Self> {
+        if let Point::Drop(site) = &event.point { Some(Self::of(site)) } else { None }
+    }
+
+    pub fn of(site: &DropSite) -> Self {
+        const SPARE_COPY_FUNCTIONS: [&str; 11] = [
+            "skb_release_data",
+            "packet_",
+            "tpacket_",
+            "raw_",
+            "rawv6_",
+            "skb_queue_purge",
+            "skb_rbtree_purge",
+            "sk_stream_kill_queues",
+            "inet_sock_destruct",
+            "udp_destruct",
+            "udpv6_destruct",
+        ];
+        let function = site.function.as_deref().unwrap_or_default();
+        if starts_with_any(function, &SPARE_COPY_FUNCTIONS) {
+            return Self::SpareCopy;
+        }
+        if starts_with_any(function, &["icmp_", "icmpv6_", "ping_"]) {
+            return Self::Icmp;
+        }
+        reason(site).map_or_else(|| Self::by_function(function), Self::by_reason)
+    }
+
+    fn by_reason(reason: &str) -> Self {
+        const TCP_FAULTS: [&str; 5] = ["TCP_MD5", "TCP_AO", "TCP_AUTH_HDR", "TCP_MINTTL", "TCP_LISTEN_OVERFLOW"];
+        match reason {
+            "QUEUE_PURGE" | "PACKET_SOCK_ERROR" => Self::SpareCopy,
+            "OTHERHOST" => Self::OtherHost,
+            "CPU_BACKLOG" => Self::CpuBacklog,
+            "TC_INGRESS" => Self::TcIngress,
+            "TC_EGRESS" => Self::TcEgress,
+            "NETFILTER_DROP" => Self::Netfilter,
+            "TCP_CSUM" | "IP_CSUM" | "ICMP_CSUM" => Self::Checksum,
+            "UDP_CSUM" => Self::UdpChecksum,
+            "IP_INNOROUTES" | "IP_OUTNOROUTES" => Self::NoRoute,
+            "IP_INADDRERRORS" => Self::NotForwarding,
+            "IP_RPFILTER" => Self::ReversePath,
+            "IP_INHDR" => Self::Forwarding,
+            "PKT_TOO_BIG" => Self::TooBig,
+            "NEIGH_FAILED" | "NEIGH_QUEUEFULL" | "NEIGH_DEAD" => Self::NeighbourUnresolved,
+            "NEIGH_CREATEFAIL" => Self::NeighbourTableFull,
+            "NO_TX_TARGET" => Self::NoTransmitTarget,
+            "VXLAN_VNI_NOT_FOUND" | "VXLAN_INVALID_HDR" => Self::TunnelReceive,
+            "NO_SOCKET" => Self::NoSocket,
+            "SOCKET_RCVBUFF" | "PROTO_MEM" => Self::ReceiveBufferFull,
+            "SOCKET_BACKLOG" | "SOCKET_FILTER" | "SOCKET_CLOSE" => Self::SocketDeclined,
+            _ if starts_with_any(reason, &["QDISC_", "FQ_", "CAKE_"]) => Self::Qdisc,
+            _ if starts_with_any(reason, &TCP_FAULTS) => Self::TcpFault,
+            _ if reason.starts_with("TCP_") => Self::TcpDiscard,
+            _ => Self::Other,
+        }
+    }
+
+    /// Callers are listed too, since compilers inline the functions that free.
+    fn by_function(function: &str) -> Self {
+        match function {
+            "" => Self::Unexplained,
+            "ip_rcv_finish_core" | "ip_rcv_finish" | "ip_rcv" | "ip_sublist_rcv" | "br_nf_pre_routing_finish" => {
+                Self::InputRouting
+            }
+            "ip_error" | "ip6_pkt_drop" | "dst_discard" | "dst_discard_out" => Self::RejectingRoute,
+            "ip_forward" | "ip6_forward" => Self::Forwarding,
+            "ip_finish_output2" | "ip6_finish_output2" => Self::NeighbourOutput,
+            "__dev_queue_xmit" | "kfree_skb_list" => Self::Transmit,
+            "__dev_forward_skb" | "__dev_forward_skb2" | "veth_xmit" => Self::VethPeer,
+            "vxlan_xmit" | "vxlan_xmit_one" => Self::NoTransmitTarget,
+            "vxlan_rcv" => Self::TunnelReceive,
+            "tcp_v4_rcv" | "tcp_v6_rcv" => Self::TcpLookup,
+            _ if function.starts_with("tcp_") => Self::TcpDiscard,
+            _ if function.contains("fragment") => Self::TooBig,
+            _ if function.contains("udp") => Self::UdpReceive,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The kernel's reason, or else the one that the function implies.
+pub fn reason(site: &DropSite) -> Option<&str> {
+    site.reason.as_deref().or_else(|| implied_reason(site))
+}
+
+/// For kernels before 5.17, and for the drops that later ones still give no reason for.
+fn implied_reason(site: &DropSite) -> Option<&'static str> {
+    if site.reason.is_some() {
+        return None;
+    }
+    Some(match site.function.as_deref().unwrap_or_default() {
+        "" | "ip_rcv_core" | "ip_rcv" | "ip_list_rcv" | "ip6_rcv_core" | "ipv6_rcv" | "ipv6_list_rcv"
+            if site.other_host =>
+        {
+            "OTHERHOST"
+        }
+        "nf_hook_slow" | "nft_do_chain" => "NETFILTER_DROP",
+        "neigh_invalidate" | "arp_error_report" | "ndisc_error_report" => "NEIGH_FAILED",
+        "__neigh_event_send" => "NEIGH_QUEUEFULL",
+        "__udp4_lib_rcv" | "__udp6_lib_rcv" => "NO_SOCKET",
+        "udp_queue_rcv_one_skb" | "udpv6_queue_rcv_one_skb" => "SOCKET_RCVBUFF",
+        "enqueue_to_backlog" => "CPU_BACKLOG",
+        "sch_handle_ingress" | "__netif_receive_skb_core" if !site.other_host => "TC_INGRESS",
+        "sch_handle_egress" => "TC_EGRESS",
+        _ => return None,
+    })
+}
+
+fn starts_with_any(text: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| text.starts_with(start))
+}

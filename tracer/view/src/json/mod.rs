@@ -1,0 +1,75 @@
+//! Findings and reports as JSON.
+
+mod finding;
+
+use std::io::{self, Read, Write};
+
+use podpath_analysis::{Finding, FlowSummary, playback::Report};
+use podpath_model::Feature;
+use serde::Serialize;
+
+pub(crate) use self::finding::FindingJson;
+use super::clean::is_unsafe;
+
+pub(crate) fn document(value: &impl Serialize) -> String {
+    inert(serde_json::to_string_pretty(value).expect("it has only text keys"))
+}
+
+pub fn finding(finding: &Finding) -> String {
+    document(&FindingJson::from(finding))
+}
+
+pub fn finding_line(finding: &Finding) -> String {
+    line(&FindingJson::from(finding))
+}
+
+pub fn flow_line(flow: &FlowSummary) -> String {
+    line(flow)
+}
+
+fn line(value: &impl Serialize) -> String {
+    inert(serde_json::to_string(value).expect("it has only text keys"))
+}
+
+pub fn list(findings: &[Finding], kernel: Option<&[Feature]>) -> String {
+    #[derive(Serialize)]
+    struct List<'a> {
+        findings: Vec<FindingJson<'a>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        kernel: Option<&'a [Feature]>,
+    }
+    document(&List { findings: findings.iter().map(Into::into).collect(), kernel })
+}
+
+/// `flows` has a [`flow_line`] for each, with commas between. They can be too many to hold in memory.
+pub fn report(report: &Report, mut flows: impl Read, out: &mut impl Write) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Head<'a, F, P, R> {
+        findings: &'a F,
+        omitted_findings: u64,
+        passed: &'a P,
+        recordings: &'a R,
+    }
+    let Report { findings, passed, recordings, omitted, .. } = report;
+    let findings: &Vec<_> = &findings.iter().map(FindingJson::from).collect();
+    let passed: &Vec<_> = &passed.iter().map(|finding| FindingJson::from(&**finding)).collect();
+    let head = document(&Head { findings, omitted_findings: *omitted, passed, recordings });
+    write!(out, "{},\n  \"flows\": [", head.trim_end_matches('}').trim_end())?;
+    io::copy(&mut flows, out)?;
+    writeln!(out, "\n  ]\n}}")
+}
+
+/// JSON escapes only the ASCII controls, and terminals obey others too.
+fn inert(json: String) -> String {
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return json;
+    }
+    let escape = |character: char| {
+        if is_unsafe(character) && character != '\n' {
+            format!("\\u{:04x}", u32::from(character))
+        } else {
+            character.to_string()
+        }
+    };
+    json.chars().map(escape).collect()
+}

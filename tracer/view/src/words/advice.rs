@@ -1,0 +1,278 @@
+//! What to change.
+
+use podpath_analysis::{
+    AddressFamily, Allowance, Command, Culprit, Finding, PermanentFix, PlaceKind, QuickFix, Site, Task,
+};
+
+use super::{
+    command::{self, ip, shell_word},
+    drop, family, listed, rule, server, side, traffic,
+};
+
+pub enum AdviceLine {
+    /// It stays on one line, so that it can be copied.
+    Command(String),
+    Sentence(String),
+}
+
+impl AdviceLine {
+    pub fn text(&self) -> &str {
+        let (Self::Command(text) | Self::Sentence(text)) = self;
+        text
+    }
+}
+
+pub fn quick_fix(finding: &Finding) -> Vec<AdviceLine> {
+    let line = |step: &QuickFix| match step {
+        QuickFix::Run(command) => AdviceLine::Command(with_site(finding, command)),
+        QuickFix::Check(check) => AdviceLine::Command(command::next_check(check)),
+        QuickFix::Do(todo) => AdviceLine::Sentence(task(finding, todo)),
+    };
+    finding.advice.quick.iter().map(line).collect()
+}
+
+/// A shell comment says where to run it, unless only one node is in question.
+fn with_site(finding: &Finding, Command { site, edit }: &Command) -> String {
+    let crosses_nodes = finding.hops.iter().any(|hop| hop.place == PlaceKind::Network);
+    let command = command::command(edit);
+    match site {
+        Site::Node(node) if *node == finding.node && !crosses_nodes => command,
+        Site::Node(node) => format!("{command}  # on {}", crate::clean(node)),
+        Site::Pod(pod) => format!("{command}  # in {}", crate::clean(pod)),
+    }
+}
+
+fn task(finding: &Finding, task: &Task) -> String {
+    let (node, destination, server) = (&finding.node, &finding.destination, server(finding));
+    match task {
+        Task::CorrectNeighbourEntry(entry) => format!(
+            "Correct the {} neighbour entry for {} on {} in {}, which still has {}.",
+            if entry.is_permanent { "permanent" } else { "cached" },
+            entry.address,
+            entry.device,
+            entry.place,
+            entry.mac
+        ),
+        Task::CorrectSendersNeighbourEntry { sender, sent_to } => {
+            format!("Correct the neighbour entry that has {sent_to} on the sender, whose MAC is {sender}.")
+        }
+        Task::CheckNeighbour(address) => format!("Check that {address} is up and on that link."),
+        Task::CheckEndpointsExist => format!(
+            "{destination} lists a backend that is not there. Check its endpoints, and that kube-proxy is up to date with them."
+        ),
+        Task::FitMtu { device, mtu } => format!("Raise the MTU of {device}, or lower the sender's to fit {mtu}."),
+        Task::FindPathMtu { device, to, largest_passed, smallest_lost } => format!(
+            "Find the path's MTU between {largest_passed} and {smallest_lost} (`ping -M do -s SIZE` to {to}), and set \
+             {device} and the CNI's MTU to fit it."
+        ),
+        Task::RaiseBandwidthLimit => {
+            "Raise or remove the pod's kubernetes.io/ingress-bandwidth or egress-bandwidth annotation, if it has one.".into()
+        }
+        Task::LengthenQueue(device) => {
+            format!("Lengthen the queue or send less (`tc -s qdisc show dev {}`).", shell_word(&device.name))
+        }
+
+        Task::RestartAwsNode => format!("Restart the aws-node pod on {node}, which rewrites each ENI's table."),
+        Task::CorrectRouting { source, owner } => format!(
+            "Remove or correct that rule or route, so that packets from {source} leave by {} (`{} rule`).",
+            owner.as_ref().map_or("their own ENI", |owner| &owner.name),
+            ip(AddressFamily::of(*source))
+        ),
+        Task::DeleteRejectingRoute(family) => format!(
+            "Delete that route or rule, or add a more specific route (`{0} route show table all`, `{0} rule`).",
+            ip(*family)
+        ),
+        Task::RestoreNodeRoute(family) => format!(
+            "Restore the route (`{} route show table all`). Restarting the CNI's agent rewrites its own routes.",
+            ip(*family)
+        ),
+        Task::RestorePodRoute(family) => format!(
+            "Restore the route (`{} route` in {}). For a pod, recreating it makes the CNI do that.",
+            ip(*family),
+            finding.source
+        ),
+        Task::AcceptRouterAdvertisements => {
+            "Set net.ipv6.conf.UPLINK.accept_ra=2 on the uplink, or add the route by hand.".into()
+        }
+
+        Task::DeleteOrPrecedeRule(rule) => {
+            format!("Delete the rule, or accept this traffic before it (`{}`).", rule::listing(rule))
+        }
+        Task::AcceptInChain(rule) => {
+            format!("Accept pod traffic in that chain, or set its policy to ACCEPT (`{}`).", rule::listing(rule))
+        }
+        Task::WatchCounters(rule) => format!("See which rule's counter rises (`{}`).", rule::listing(rule)),
+        Task::AllowInNetworkPolicy => match &finding.culprit {
+            Culprit::NetworkPolicy { pod, side: at, .. } => {
+                format!("If it should pass, allow it in a NetworkPolicy that selects {pod} for {}.", side(*at))
+            }
+            _ => "If it should pass, allow it in a NetworkPolicy.".into(),
+        },
+        Task::CheckNetworkPolicies { from, to } => {
+            format!("If it should pass, check the network policies for egress of {from} and ingress of {to}.")
+        }
+        Task::AllowInOneOf(selection) => format!(
+            "{} is selected for {} by the NetworkPolicies {}; one of them must allow this.",
+            selection.pod,
+            side(selection.side),
+            listed(selection.policies.iter())
+        ),
+        Task::ReadCiliumLog => format!("Read the log of Cilium's agent on {node}, and `cilium-dbg status` there."),
+        Task::WidenSnat => {
+            "Confirm with insert_failed in `conntrack -S`. Give the SNAT rule more ports or addresses, and --random-fully.".into()
+        }
+
+        Task::CheckSelectorAndReadiness => {
+            "Check that its selector matches pods, and that they are ready (`kubectl describe service`).".into()
+        }
+        Task::CorrectSelector => "Correct the selector or the pods' labels, or scale the workload up.".into(),
+        Task::RunLocalEndpoint => format!("Run one of the Service's pods on {node}, or set that field to Cluster."),
+        Task::RestartKubeProxy => format!(
+            "Restart kube-proxy on {node}, and read its log for failed syncs or a lost connection to the API server."
+        ),
+        Task::CheckServiceAndKubeProxy => format!(
+            "Check the Service's address and port, and that kube-proxy runs on {node} and can reach the API server."
+        ),
+        Task::SendKeepAlives => {
+            "Make the client send keep-alives more often than `ipvsadm -L --timeout` says, or reconnect.".into()
+        }
+        Task::SetTargetPort => format!("Set the targetPort of {destination} to the port that the pod listens on."),
+        Task::UseListeningPort => "Use a port that it listens on, or check in its log that the process has started.".into(),
+        Task::ListenOnAll(AddressFamily::Ipv4) => "Make the process listen on 0.0.0.0.".into(),
+        Task::ListenOnAll(AddressFamily::Ipv6) => "Make the process listen on [::].".into(),
+        Task::CheckListener => {
+            format!("Check that something listens on {server}, and that the Service's targetPort is that port.")
+        }
+        Task::CheckProcess => {
+            format!("Check the process behind {server}: it may be stuck, or its accept queue full (`ss -ltn` in the pod).")
+        }
+        Task::RestartOrScale => "The process is stuck or too slow: restart it, or give it more CPU or replicas.".into(),
+        Task::TestThroughProxy => format!(
+            "Send a real request from {} and read the proxy's log. To test the network alone, run `podpath why` from a \
+             pod on {node} that has no sidecar.",
+            finding.source
+        ),
+        Task::StartProxy => "Check that the sidecar container has started, and read its log.".into(),
+
+        Task::AllowInNetwork { from, to, protocol, port } => format!(
+            "Check that the network allows {} between {from} and {to}, and the replies.",
+            traffic(*protocol, *port)
+        ),
+        Task::AllowTunnel { from, to, port } => {
+            format!("Allow UDP port {port} between {from} and {to}, both ways, in their security groups and firewalls.")
+        }
+        Task::DisableSourceCheck => format!(
+            "Turn the source/destination check off for {node} and the other nodes, and allow the pod range in their \
+             security groups."
+        ),
+        Task::TraceThere(address) => format!("Run podpath on the node that has {address}, to see whether the packet arrives."),
+        Task::CheckRefusingHost => {
+            format!("Look on that host for a rejecting rule or a missing route, and check that {server} exists and listens.")
+        }
+        Task::CheckTunnelPeer { peer, local, port } => format!(
+            "Check that {peer} is up, that its firewall allows UDP port {port} from {local}, and that its tunnel uses \
+             that port (`ip -d link`)."
+        ),
+        Task::MatchTunnels { peer } => format!(
+            "Give the tunnels of this node and {peer} the same port and VNI (`ip -d link`, `bridge fdb`). Restarting the \
+             CNI's agent rewrites them."
+        ),
+        Task::CheckPeersTunnelName => "That takes the tunnel to have the same name there as here.".into(),
+        Task::RelieveAllowance(Allowance::LinkLocal) => {
+            "Cache DNS on the node (NodeLocal DNSCache), or spread the DNS pods over more nodes.".into()
+        }
+        Task::RelieveAllowance(Allowance::Conntrack) => {
+            "Use a larger instance. AWS does not track connections that the security group allows from and to anywhere.".into()
+        }
+        Task::RelieveAllowance(Allowance::BandwidthOrPackets) => "Use a larger instance, or move traffic off this node.".into(),
+
+        Task::CheckName => {
+            "Check the name and its namespace. A headless Service has no address while none of its pods is ready.".into()
+        }
+        Task::ReadDnsLog => "Read the DNS server's log, and check on its node that it can reach the API server.".into(),
+        Task::ReadCniLog => {
+            "Read the pod's events (kubectl describe pod) and the CNI's log; on AWS, /var/log/aws-routed-eni/ipamd.log.".into()
+        }
+        Task::ReadPodEvents => "Fix what that event names (kubectl describe pod).".into(),
+        Task::UseOtherFamily(missing) => format!("Use the target's other address, or give the pod {} too.", family(*missing)),
+        Task::LookForSocketFilter => {
+            "Look for a cgroup program that refuses the call (`bpftool cgroup tree`), an OUTPUT rule, or exhausted ports.".into()
+        }
+        Task::LookForInterceptor => {
+            "Look for what can take a packet without dropping it: a tc or XDP program, an NFQUEUE rule, or IPsec.".into()
+        }
+        Task::LookForInterceptorInPod => {
+            "Look for what can take a packet inside the pod: an unresolved gateway (`ip neigh`), a cgroup program or IPsec.".into()
+        }
+        Task::CheckReceiver => "Check on the receiving side whether the packet arrived.".into(),
+        Task::TraceLess => "Trace less at once: use a filter, or `podpath why` for this one connection.".into(),
+        Task::RestoreAccess => "Run podpath as root, or in a privileged pod with hostNetwork and hostPID.".into(),
+        Task::ForDrop(kind) => drop::remedy(*kind).into(),
+    }
+}
+
+pub fn permanent_fix(finding: &Finding) -> Option<String> {
+    let text = match finding.advice.permanent? {
+        PermanentFix::KeepVethMacs => {
+            "Set MACAddressPolicy=none for veths in the node image, in a .link file under /etc/systemd/network that \
+             sorts before 99-default.link, and recreate the pods."
+        }
+        PermanentFix::KeepNetworkdOffEnis => {
+            "If systemd-networkd runs on the node, it removes the CNI's routes and rules. The node image needs both \
+             ManageForeignRoutingPolicyRules=no in networkd.conf, and Unmanaged=yes in a .network file for the \
+             secondary ENIs."
+        }
+        PermanentFix::FitCniMtu => "Set the CNI's MTU to that of the uplink, less 50 for VXLAN, and recreate the pods.",
+        PermanentFix::SameMtuEverywhere => {
+            "Give every link between the nodes the same MTU, and let ICMP \"packet too big\" through."
+        }
+        PermanentFix::EnableHairpinInCni => "Set hairpinMode to true in the bridge plugin's configuration.",
+        PermanentFix::LoadBridgeNetfilter => {
+            "Load br_netfilter at boot (/etc/modules-load.d), without which that sysctl does not exist, and set it in \
+             /etc/sysctl.d."
+        }
+        PermanentFix::FindHardeningFile => {
+            "Look in /etc/sysctl.d for a hardening file that sets it to 0. Each `sysctl --system` applies it again."
+        }
+        PermanentFix::KeepLooseReversePath => {
+            "Keep that setting in the node image, or make the route back use the same device."
+        }
+        PermanentFix::FindPolicyOwner => {
+            "Find what set the policy: Docker does so for FORWARD when it starts, as do ufw and firewalld."
+        }
+        PermanentFix::UpgradeKubeProxy => {
+            "kube-proxy deletes these entries when endpoints change: read its log, and upgrade it if it missed one."
+        }
+        PermanentFix::SymmetricPath => {
+            "Make both directions of the connection cross this node. If they already do, keep the sysctl."
+        }
+        PermanentFix::RaiseConntrackLimit => {
+            "Raise kube-proxy's conntrack.maxPerCore, which sets this limit, or find what opens so many connections \
+             (`conntrack -L`)."
+        }
+        PermanentFix::RaiseNeighbourLimit => {
+            "Raise gc_thresh3, and gc_thresh2 with it, in /etc/sysctl.d of the node image."
+        }
+        PermanentFix::RaiseIpvsTimeout => {
+            "Raise kube-proxy's ipvs.tcpTimeout above the pods' net.ipv4.tcp_keepalive_time."
+        }
+        PermanentFix::RaiseBacklog => "If it only meets bursts, raise its listen backlog and net.core.somaxconn.",
+        PermanentFix::OpenTunnelPort(port) => {
+            return Some(format!(
+                "Allow UDP {port} between all nodes in the security group or firewall rules that new nodes get."
+            ));
+        }
+        PermanentFix::SameCniEverywhere => "Give every node the same CNI version and configuration.",
+        PermanentFix::UpgradeDriver => {
+            "Upgrade that node's kernel and network driver, or keep the setting in a udev rule."
+        }
+        PermanentFix::CniDisablesSourceCheck => {
+            "Have the CNI do that (Calico's awsSrcDstCheck: Disable), or have it encapsulate pod traffic."
+        }
+        PermanentFix::AwsCniPermissions => {
+            "On AWS, give the CNI's role the permissions to create ENIs and assign addresses (AmazonEKS_CNI_Policy), and \
+             check the address limits: free addresses in the subnet, and ENIs and addresses for the instance type."
+        }
+    };
+    Some(text.to_owned())
+}

@@ -1,0 +1,182 @@
+//! The start of a summary: what is to blame.
+
+use podpath_analysis::{Confidence, Culprit, Finding, HopStep, Mesh, NamedRule, TrafficPolicyField, Verdict};
+use podpath_model::HookResult;
+
+use super::{
+    command::rule_spec, drop, error_reply, evidence::failed_read, family, joined, packet, route, rule, side, traffic,
+};
+
+/// A sentence without its full stop. `None` if there is neither a culprit nor a packet to speak of.
+pub fn clause(finding: &Finding) -> Option<String> {
+    let (packet, node) = (packet(finding), &finding.node);
+    Some(match &finding.culprit {
+        Culprit::None => match &finding.backend {
+            Some(backend) => format!("{backend} answered for {}", finding.destination),
+            None => format!("{} answered", finding.destination),
+        },
+        Culprit::Unknown { place: None, .. } => return None,
+        Culprit::Unknown { place: Some(place), device: None } => format!("The {packet} was last seen in {place}"),
+        Culprit::Unknown { place: Some(place), device: Some(device) } => {
+            format!("The {packet} was last seen at {device} in {place}")
+        }
+        Culprit::FailedRead(read) => format!("Some checks did not run: podpath {}", failed_read(read)),
+
+        Culprit::GatewayEntry { pod, gateway, entry_mac, device, device_mac } => format!(
+            "The host veth {device} has MAC {device_mac}, but the permanent neighbour entry for gateway {gateway} in \
+             {pod} still has {entry_mac}"
+        ),
+        Culprit::WrongMac { device, device_mac, sent_to, .. } => {
+            format!("The frame was sent to MAC {sent_to}, but {device} has {device_mac}")
+        }
+        Culprit::Neighbour { device, address, .. } => {
+            let protocol = if address.is_ipv4() { "ARP" } else { "neighbour discovery" };
+            format!("Nobody answers {protocol} for {address} on {device}")
+        }
+        Culprit::Mtu { device, mtu } => format!("The MTU of {device} is {mtu}"),
+        Culprit::Hairpin { device, bridge } => format!("Hairpin mode is off on {device}, a port of {bridge}"),
+        Culprit::Qdisc { device, qdisc, .. } => format!("The queue of {device} (`{qdisc}`) was full or over its rate"),
+        Culprit::TcProgram { place, device, side: at, programs, .. } => format!(
+            "{place} dropped the {packet} in a program at tc {} of {device}: {}",
+            side(*at),
+            programs.join(", ")
+        ),
+        Culprit::Sysctl { name, value } => format!("{name} is {value}"),
+
+        Culprit::RouteTable { table, .. } => format!("Table {table} has no route"),
+        Culprit::MissingRule(rule) => format!("The rule `{}` (priority {}) is missing", rule_spec(rule), rule.priority),
+        Culprit::MissingRoute { place, destination, device: None } => format!("{place} has no route to {destination}"),
+        Culprit::MissingRoute { place, destination, device: Some(device) } => {
+            format!("{place} has no route to {destination} through {device}")
+        }
+        Culprit::Route { mark, rule, table, result: Some(result) } => {
+            format!("The packet is routed by {} (mark {mark:#x})", route::step(*rule, *table, result))
+        }
+        Culprit::Route { result: None, .. } => {
+            format!("The packet took a way that the routes of {node} do not explain")
+        }
+
+        Culprit::FirewallRule { place, rule } => {
+            let verb = if finding.verdict == Verdict::Refused { "rejected" } else { "dropped" };
+            format!("{place} {verb} the {packet} in {}, by {}", rule::place(rule), rule::name(rule))
+        }
+        Culprit::FirewallRules { place, rules } => {
+            let name = |rule: &NamedRule| format!("{} in {}", rule::name(rule), rule::place(rule));
+            let rules = joined(rules.iter().map(name), ", or by ");
+            format!("{place} dropped the {packet} by {rules}; they have matches that podpath cannot evaluate")
+        }
+        Culprit::NetworkPolicy { pod, side: at, policies } => {
+            let tried = if policies.is_empty() { String::new() } else { format!(" (tried: {})", policies.join(", ")) };
+            format!("Network policy denies this {} traffic of {pod}{tried}", side(*at))
+        }
+        Culprit::ConntrackEntry { service, backend } if service == backend => {
+            format!("An old conntrack entry for UDP {service} leaves it untranslated")
+        }
+        Culprit::ConntrackEntry { service, backend } => {
+            format!("An old conntrack entry for UDP {service} still sends it to {backend}")
+        }
+        Culprit::ConntrackInvalid { place } => format!("Conntrack in {place} marked the packet INVALID"),
+        Culprit::ConntrackClash { source, .. } => {
+            format!("Conntrack found no free source port on {source} for the new connection")
+        }
+
+        Culprit::Service { service } => format!("Service {service} has no ready endpoints"),
+        Culprit::TrafficPolicy { service, field } => {
+            let field = match field {
+                Some(TrafficPolicyField::Internal) => "`internalTrafficPolicy: Local`",
+                Some(TrafficPolicyField::External) => "`externalTrafficPolicy: Local`",
+                None => "`internalTrafficPolicy: Local` or `externalTrafficPolicy: Local`",
+            };
+            format!("Service {service} has {field} and no ready endpoint on {node}")
+        }
+        Culprit::Selector { service, selector } => {
+            format!("The selector {selector} of Service {service} matches no pod in its namespace")
+        }
+        Culprit::UnreadyPods { service } => format!("None of the pods that Service {service} selects is ready"),
+        Culprit::ServiceRules { service } => {
+            format!("kube-proxy's rules for Service {service} are out of date on {node}")
+        }
+        Culprit::MissingServiceRule { address } => format!("kube-proxy has no rule for {address} on {node}"),
+        Culprit::IpvsService { protocol, address } => {
+            format!("The IPVS virtual service {protocol} {address} has no backend")
+        }
+        Culprit::IpvsTimeout { protocol, address } => {
+            format!("The IPVS virtual service {protocol} {address} has forgotten this connection")
+        }
+
+        Culprit::MissingListener { place, protocol, port } => {
+            format!("Nothing listens on {protocol} port {port} in {place}")
+        }
+        Culprit::ListenAddress { place, bound_to, asked_for } => {
+            format!("The listener in {place} is bound to {} and not to {asked_for}", joined(bound_to, " and "))
+        }
+        Culprit::AcceptQueue { place, listener } => {
+            format!("The listener on {listener} in {place} has a full accept queue")
+        }
+        Culprit::Proxy { place, address, mesh } => {
+            let proxy = match mesh {
+                Some(Mesh::Istio) => "Istio's sidecar",
+                Some(Mesh::Linkerd) => "Linkerd's sidecar",
+                None => "a local proxy",
+            };
+            match address {
+                Some(address) => format!("A rule in {place} redirects the connection to {proxy} at {address}"),
+                None => format!("A rule in {place} may have redirected the connection to {proxy}"),
+            }
+        }
+
+        Culprit::Network { from, to, protocol, port } if finding.confidence == Confidence::Suspected => format!(
+            "The first suspect is a security group, network ACL or firewall that blocks {} between {from} and {to}",
+            traffic(*protocol, *port)
+        ),
+        Culprit::Network { from, to, protocol, port } => format!(
+            "The network between {from} and {to} lost the packet, as it does when a security group, network ACL or \
+             firewall blocks {}",
+            traffic(*protocol, *port)
+        ),
+        Culprit::PathMtu { to, device, mtu } => format!(
+            "The network between {node} and {to} is an MTU black hole: {device} has MTU {mtu}, and something on the \
+             way carries less and sends no ICMP error"
+        ),
+        Culprit::SourceCheck { source, device } => format!(
+            "The first suspect is the cloud's source/destination check: the packet was not encapsulated, and its source \
+             {source} is in no subnet of {device}"
+        ),
+        Culprit::EnaAllowance { device, counter } => format!(
+            "The first suspect is a network allowance of the AWS instance: {counter} of {device} was rising while the \
+             {packet} got no answer"
+        ),
+        Culprit::FarNode { address, destination } => format!(
+            "The suspects are the node {address}, a policy on it, and {destination} itself, since other flows through \
+             that tunnel are answered"
+        ),
+        Culprit::TunnelSettings { place, peer, port, vni } => {
+            format!("{peer} sends VXLAN to UDP port {port} with VNI {vni}, and {place} has no such tunnel")
+        }
+        Culprit::TunnelChecksum { peer } => format!("The VXLAN packet from {peer} has a bad UDP checksum"),
+        Culprit::TunnelRefusal { by, peer, port } => {
+            format!("{by} answered the VXLAN packet for {peer} on UDP port {port} with {}", error_reply(finding))
+        }
+        Culprit::Refusal { by } => format!("The {packet} was answered with {} from {by}", error_reply(finding)),
+
+        Culprit::DnsName { name, server } => format!("The DNS server {server} answers, and has no address for {name}"),
+        Culprit::DnsServer { server, code } => format!("The DNS server {server} answers with {code}"),
+        Culprit::PodAddress { pod, has_namespace: true } => format!("{pod} has no interface with an address, only lo"),
+        Culprit::PodAddress { pod, .. } => format!("{pod} has no network namespace, and no interface or address"),
+        Culprit::AddressFamily { pod, family: missing } => format!("{pod} has no {} address", family(*missing)),
+        Culprit::SocketError { place, error } => format!("The connection from {place} failed with \"{error}\""),
+        Culprit::DropSite { place, drop_kind, reason, function, .. } => {
+            let site = drop::site(reason.as_deref(), function.as_deref());
+            format!("{place} dropped the {packet}: {}{} ({site})", drop::meaning(*drop_kind), dropping_hook(finding))
+        }
+    })
+}
+
+/// " at the FORWARD hook", if a probe saw which it was.
+fn dropping_hook(finding: &Finding) -> String {
+    let hook = finding.hops.iter().find_map(|hop| match hop.step {
+        HopStep::Netfilter { hook, verdict: Some(HookResult::Drop) } => Some(hook),
+        _ => None,
+    });
+    hook.map(|hook| format!(" at the {hook} hook")).unwrap_or_default()
+}

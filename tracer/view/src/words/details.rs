@@ -1,0 +1,212 @@
+//! The rest of a summary: what the culprit does, and the notes.
+
+use podpath_analysis::{Effect, ErrorReply, Finding, KernelTable, Note, Verdict};
+use podpath_model::ObjectName;
+
+use super::{counted, drop, error_reply, evidence, joined, listed, packet, route, rule, server};
+
+/// What follows "so".
+pub fn effect(finding: &Finding, effect: &Effect) -> String {
+    let (packet, node) = (packet(finding), &finding.node);
+    let table_name = |table| if table == KernelTable::Conntrack { "conntrack" } else { "neighbour" };
+    match effect {
+        Effect::Rejected { place } if finding.verdict == Verdict::Refused => format!("{place} rejected the {packet}"),
+        Effect::Dropped { place } | Effect::Rejected { place } => format!("{place} dropped the {packet}"),
+        Effect::DropsForwardedTraffic => format!("{node} drops the pod traffic that it should forward"),
+        Effect::DropsEveryFrame => format!("{node} drops every frame from the pod as meant for another host"),
+        Effect::LeftByWrongEni { source, used, owner: Some(owner) } => {
+            format!("{source} left by {used} although it belongs to {owner}")
+        }
+        Effect::LeftByWrongEni { source, used, owner: None } => {
+            format!("{source} left by {used} although it belongs to another ENI")
+        }
+        Effect::LeavesByWrongEni { pod } => format!("packets from {pod} leave by the wrong ENI"),
+        Effect::LeftInsteadOfReaching { pod, device } => {
+            format!("the packet left by {device} although {pod} is on this node")
+        }
+        Effect::Unreachable { pod } => format!("{pod} is unreachable"),
+        Effect::CannotSend => "it cannot send".to_owned(),
+        Effect::FailedReversePath { entry } => format!("{node} dropped the {packet}, which came in by {entry}"),
+        Effect::TableFull { table, entries, place } => {
+            format!("the {} table is full at {entries} entries, and {place} dropped the {packet}", table_name(*table))
+        }
+        Effect::TableNearlyFull { table, entries } => format!(
+            "the {} table, at {entries} entries, has little or no room left, and \
+             packets that need a new entry get dropped",
+            table_name(*table)
+        ),
+        Effect::PacketTooBig { place, size } => format!("{place} dropped the {packet}, which has {size} bytes"),
+        Effect::FullSizeTooBig { sender, mtu, overhead } => {
+            let overhead = overhead.map(|bytes| format!(", plus {bytes} for VXLAN")).unwrap_or_default();
+            format!("full-size packets from {sender} (MTU {mtu}{overhead}) do not fit")
+        }
+        Effect::ReplyNotTranslatedBack => format!(
+            "the reply from {} was not translated back to {}, and matched no socket",
+            server(finding),
+            finding.destination
+        ),
+        Effect::BridgedServicesFail => "a Service fails whenever it picks a backend on its client's bridge".to_owned(),
+        Effect::NotSentBackToCaller => {
+            format!(
+                "the bridge dropped the packet when {} picked the caller itself as the backend",
+                finding.destination
+            )
+        }
+        Effect::LeftUntranslated { device } => {
+            format!("the {packet} left untranslated by the default route and {device}, and nothing came back")
+        }
+        Effect::SentToGoneBackend => {
+            format!("the connection went to {}, which is not one of its endpoints", server(finding))
+        }
+        Effect::ResetByNode => format!("the packet went to the sockets of {node} itself, which reset it"),
+        Effect::NewConnectionsIgnored => "the kernel ignores new connections until the process accepts some".to_owned(),
+        Effect::TargetNotTested => format!("the handshake says nothing about {}", finding.destination),
+    }
+}
+
+/// A whole sentence.
+pub fn note(finding: &Finding, note: &Note) -> String {
+    let packet = packet(finding);
+    let fixed = match note {
+        Note::AnsweredUnseen => "podpath saw none of the packets.",
+        Note::OnlyHandshakeTried => "Only the TCP handshake was tried: no data was sent.",
+        Note::PathsNotKept => "There are too many flows to keep the paths of idle ones.",
+        Note::TooEarly => "It is too early to say whether an answer will come.",
+        Note::OneWay => {
+            "Packets were seen in one direction only, and none was dropped. That is normal for one-way UDP and for a \
+             connection that is ending."
+        }
+
+        Note::ErrorReply => return sender_got(finding),
+        Note::NoErrorReplySeen => "podpath did not see the packet that brought the error.",
+        Note::ByRule(rule) => return format!("That happened in {}, by {}.", rule::place(rule), rule::name(rule)),
+        Note::NoRuleAccepted => "No rule accepted it first.",
+        Note::CiliumReason(code) => return format!("Cilium's reason is {code}: {}.", drop::cilium_reason(*code)),
+        Note::MayBeNetworkPolicy => "That is how eBPF CNIs and policy agents enforce network policy.",
+        Note::WhyInvalid => {
+            "Conntrack does that to a packet outside the TCP window, or of a connection that it has not seen both ways."
+        }
+        Note::ResetMayEndConnection => "The reset that answers it can end the connection.",
+        Note::ClashCauses => "Either the SNAT ports are used up, or two packets raced for one.",
+        Note::RulesNowGive(backends) if backends.is_empty() => "The rules now give no backend.",
+        Note::RulesNowGive(backends) => return format!("The rules now give {}.", joined(backends, " or ")),
+        Note::EntryNeverExpires => "The entry never expires while the sender keeps using the same source port.",
+
+        Note::MacChangedAfterPinning => {
+            "The veth's MAC changed after the CNI wrote the entry, as happens when udev sets it."
+        }
+        Note::SourceCheck { is_vpc: true } => "The VPC discards a packet whose source address belongs to another ENI.",
+        Note::SourceCheck { is_vpc: false } => {
+            "A network that checks sources, as an AWS VPC does, discards such a packet."
+        }
+        Note::RouteTried(tried) => return format!("The lookup went: {}.", route(tried)),
+        Note::RouteBack { source, route: back } => return format!("The way back to {source} is: {}.", route(back)),
+        Note::AdvertisementsIgnored => {
+            "With forwarding on and accept_ra=1, router advertisements are ignored, so a default route learnt from them \
+             expires."
+        }
+        Note::SmallPacketsPass => "Small packets still pass, so connections open and then stall.",
+
+        Note::UnreadyPods(pods) => {
+            let describe = |(name, waiting): &(ObjectName, Option<String>)| {
+                format!("{} ({})", name.name, waiting.as_deref().unwrap_or("its readiness probe fails"))
+            };
+            return format!("It selects {}: {}.", counted(pods.len() as u32, "pod"), listed(pods.iter().map(describe)));
+        }
+        Note::Endpoints(addresses) if addresses.is_empty() => "Its EndpointSlices are empty.",
+        Note::Endpoints(addresses) => return format!("Its EndpointSlices have {}.", listed(addresses.iter())),
+        Note::NearClusterIp(known) => return format!("The address looks like a ClusterIP, being close to {known}."),
+        Note::IpvsMayBeLocal => {
+            "Its Service has no ready endpoints, or has `internalTrafficPolicy: Local` or `externalTrafficPolicy: Local` \
+             and none on this node."
+        }
+        Note::IpvsForgets => {
+            "IPVS forgets an idle connection after 15 minutes by default, and one whose backend is gone."
+        }
+        Note::ListensOn(ports) if ports.is_empty() => {
+            return format!("It listens on no {} port at all.", finding.protocol);
+        }
+        Note::ListensOn(ports) => return format!("It listens on {}.", joined(ports, ", ")),
+        Note::WaitingConnections(count) => return format!("The queue holds {}.", counted(*count, "connection")),
+        Note::ProxyNotListening => "Nothing listens there, so the connection was refused before it left the pod.",
+
+        Note::NothingCameBack(device) => {
+            return format!("The {packet} left {} by {device}, and nothing came back.", finding.node);
+        }
+        Note::NeverReached { node, device } => {
+            return format!("The {packet} left {} by {device} and never reached {node}.", finding.node);
+        }
+        Note::Encapsulated { device, outer, node } => {
+            let device = device.as_ref().map_or("The tunnel", |device| &device.name);
+            let node = node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
+            let (peer, port) = (outer.dst.address, outer.dst.port);
+            return format!(
+                "{device} encapsulated the packet for {peer}{node} on UDP port {port} (VXLAN, VNI {}).",
+                outer.vni
+            );
+        }
+        Note::OrFarHost(address) => return format!("The next is {address} itself."),
+        Note::OrSecurityGroup => "The next suspect is a security group.",
+        Note::OtherPacketsArrive => "Other packets between the two nodes arrive.",
+        Note::Sizes { largest_passed, smallest_lost } => {
+            return format!(
+                "The largest that passed had {largest_passed} bytes, and the smallest lost {smallest_lost}."
+            );
+        }
+        Note::OwnTunnels(tunnels) if tunnels.is_empty() => "It has no VXLAN device that is up.",
+        Note::OwnTunnels(tunnels) => {
+            let describe = |(name, port, vni): &(String, u16, Option<u32>)| {
+                format!("{name} has port {port} and {}", vni.map_or("any VNI".to_owned(), |vni| format!("VNI {vni}")))
+            };
+            return format!("There, {}.", joined(tunnels.iter().map(describe), ", and "));
+        }
+        Note::ChecksumSuspects => {
+            "The first suspect is checksum offload on that node's tunnel; the next is a device on the way that rewrites \
+             packets."
+        }
+        Note::TunnelRefusalCauses => {
+            "A firewall rejects that port, the node is not there, or its tunnel is down or on another port."
+        }
+
+        Note::NeitherAnsweredNorDropped => "It had arrived, and was neither answered nor dropped.",
+        Note::NoDropFollowed => "No drop followed.",
+        Note::NoPacketSeen => "No answer came, and podpath saw none of the connection's packets.",
+        Note::UdpMayNeverReply => "No UDP reply came. Some UDP services never reply.",
+        Note::LostEvents(count) => {
+            return format!(
+                "No answer was seen, but {count} events were lost, so podpath may have missed one, or a drop."
+            );
+        }
+        Note::MissingProbe(probe) => {
+            let unseen = evidence::probe_shows(*probe);
+            return format!(
+                "No answer was seen, but podpath cannot see {unseen} here, so it may have missed one, or a drop."
+            );
+        }
+        Note::NamesTried(names) => return format!("The resolver tried {}.", names.join(", ")),
+        Note::PodEvent(event) => return format!("Its events say \"{}\".", end_of(event)),
+        Note::CniGaveNoAddress => "Unless the pod has finished, the CNI failed to give it an address.",
+        Note::SocketSaid(error) => return format!("The call failed with \"{error}\"."),
+        Note::HasAddressAndRoute => "It has an address and a route.",
+    };
+    fixed.to_owned()
+}
+
+/// People search for the error that their application prints.
+fn sender_got(finding: &Finding) -> String {
+    let reported = match finding.packet.and_then(|packet| packet.answer) {
+        _ if finding.verdict != Verdict::Refused => return format!("The sender got {}.", error_reply(finding)),
+        Some(ErrorReply::Icmp(error)) if !error.is_port_unreachable() && error.reporter.is_ipv4() => "No route to host",
+        Some(ErrorReply::Icmp(error)) if !error.is_port_unreachable() => "Permission denied",
+        _ => "Connection refused",
+    };
+    format!("The client got {}, which it reports as \"{reported}\".", error_reply(finding))
+}
+
+/// As one sentence. In a long event, the CNI's own words come last.
+fn end_of(event: &str) -> String {
+    const MAX_CHARACTERS: usize = 300;
+    let skipped = event.chars().count().saturating_sub(MAX_CHARACTERS);
+    let end = event.chars().skip(skipped).collect::<String>().trim_end_matches('.').replace(". ", "; ");
+    if skipped > 0 { format!("...{end}") } else { end }
+}

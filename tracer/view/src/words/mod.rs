@@ -1,0 +1,184 @@
+//! Every sentence about a finding. The text returned here may hold outside text, which each format makes inert.
+
+mod advice;
+mod command;
+mod culprit;
+mod details;
+mod drop;
+mod evidence;
+mod hop;
+mod route;
+mod rule;
+
+use std::fmt::Display;
+
+use podpath_analysis::{
+    AddressFamily, Confidence, ErrorReply, Finding, Outcome, PacketKind, TrafficSide, Verdict, flow::Direction,
+};
+use podpath_model::{IcmpError, Protocol};
+
+pub use self::{
+    advice::{AdviceLine, permanent_fix, quick_fix},
+    command::{command, shell_word, site},
+    evidence::{backend_counts, basis, change, coverage_notes, evidence, facts, failed_read, recent_change},
+    hop::{applied_by, applied_by_name, describe_hop, device_kind, hook_verdict},
+    route::{prefix, route, route_result, table, table_tried},
+};
+
+/// A list in a sentence names this many, and counts the rest.
+const MAX_LISTED: usize = 3;
+
+pub fn verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Delivered => "DELIVERED",
+        Verdict::Dropped => "DROPPED",
+        Verdict::Refused => "REFUSED",
+        Verdict::Lost => "LOST",
+        Verdict::NoPath => "NO PATH",
+        Verdict::Unknown => "UNKNOWN",
+    }
+}
+
+/// "empty-route-table, proven". Only a failure blames anything, so only a failure shows its confidence.
+pub fn cause(finding: &Finding) -> String {
+    let confidence = match finding.confidence {
+        _ if !finding.verdict.is_failure() => "",
+        Confidence::Proven => ", proven",
+        Confidence::Inferred => ", inferred",
+        Confidence::Suspected => ", suspected",
+    };
+    format!("{}{confidence}", finding.cause.id)
+}
+
+/// The outcome in a few words.
+pub fn headline(finding: &Finding) -> String {
+    let noun = finding.packet.map_or("packet", |packet| noun(packet.kind));
+    let outcome = match &finding.outcome {
+        Outcome::NameNotResolved => return format!("{} does not resolve", finding.lookup.as_deref().unwrap_or("it")),
+        Outcome::Answered { after: Some(time) } => format!("answered in {:.1} ms", time.as_secs_f64() * 1e3),
+        Outcome::Answered { after: None } => "answered".to_owned(),
+        Outcome::AnsweredByProxy => "answered by a proxy in the pod".to_owned(),
+        Outcome::NoReplyYet => "no reply so far".to_owned(),
+        Outcome::NoReply { tries: Some(tries) } => format!("{}, no reply", counted(*tries, noun)),
+        Outcome::NoReply { tries: None } => "no reply".to_owned(),
+        Outcome::Refused if finding.packet.is_some() => format!("{noun} answered by {}", error_reply(finding)),
+        Outcome::Refused => "refused".to_owned(),
+        Outcome::Dropped { place } => format!("{noun} dropped in {place}"),
+        Outcome::NeverReached { node } => format!("{noun} never reached {node}"),
+        Outcome::NothingSent => "nothing could be sent".to_owned(),
+        Outcome::FromState => "from the node's state".to_owned(),
+    };
+    match &finding.lookup {
+        Some(name) => format!("looking up {name}: {outcome}"),
+        None => outcome,
+    }
+}
+
+/// The culprit and what it does, and then the notes.
+pub fn summary(finding: &Finding) -> String {
+    let mut sentences = Vec::new();
+    if let Some(culprit) = culprit::clause(finding) {
+        sentences.push(match &finding.effect {
+            Some(effect) => format!("{culprit}, so {}.", details::effect(finding, effect)),
+            None => format!("{culprit}."),
+        });
+    }
+    sentences.extend(finding.notes.iter().map(|note| details::note(finding, note)));
+    sentences.join(" ")
+}
+
+/// "3 SYNs".
+pub fn counted(count: u32, noun: &str) -> String {
+    match (count, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{count} {stem}ies"),
+        (_, None) => format!("{count} {noun}s"),
+    }
+}
+
+fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// "a, b, c and 4 more".
+fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let more = items.len().saturating_sub(MAX_LISTED);
+    let named = joined(items.take(MAX_LISTED), ", ");
+    if more == 0 { named } else { format!("{named} and {more} more") }
+}
+
+fn noun(kind: PacketKind) -> &'static str {
+    match kind {
+        PacketKind::Syn => "SYN",
+        PacketKind::SynAck => "SYN-ACK",
+        PacketKind::Reset => "reset",
+        PacketKind::Tcp => "packet",
+        PacketKind::DnsQuery => "DNS query",
+        PacketKind::DnsReply => "DNS reply",
+        PacketKind::Udp => "UDP packet",
+        PacketKind::Ping => "ping",
+        PacketKind::PingReply => "ping reply",
+        PacketKind::IcmpError => "ICMP error",
+    }
+}
+
+/// "SYN", "SYN to 10.0.2.20:8080" if NAT chose that, or "reply (SYN-ACK)".
+fn packet(finding: &Finding) -> String {
+    let Some(packet) = finding.packet else { return "packet".to_owned() };
+    let noun = noun(packet.kind);
+    match (packet.direction, &finding.backend) {
+        (Direction::Request, Some(backend)) => format!("{noun} to {backend}"),
+        (Direction::Request, None) => noun.to_owned(),
+        (Direction::Reply, _) if matches!(packet.kind, PacketKind::DnsReply | PacketKind::PingReply) => noun.to_owned(),
+        (Direction::Reply, _) if packet.kind == PacketKind::Tcp => "reply".to_owned(),
+        (Direction::Reply, _) => format!("reply ({noun})"),
+    }
+}
+
+/// Where the request went in the end.
+fn server(finding: &Finding) -> String {
+    finding.backend.as_ref().map_or_else(|| finding.destination.to_string(), ToString::to_string)
+}
+
+fn error_reply(finding: &Finding) -> String {
+    match finding.packet.and_then(|packet| packet.answer) {
+        Some(ErrorReply::Reset) => "a reset".to_owned(),
+        Some(ErrorReply::Icmp(error)) => icmp_error(error),
+        None => "an error".to_owned(),
+    }
+}
+
+fn icmp_error(error: IcmpError) -> String {
+    if let Some(mtu) = error.mtu() {
+        return format!("ICMP packet too big (MTU {mtu})");
+    }
+    let meaning = match (error.reporter.is_ipv4(), error.kind, error.code) {
+        (true, 3, 0) | (false, 1, 0) => "network unreachable",
+        (true, 3, 1) | (false, 1, 3) => "host unreachable",
+        (true, 3, 2) => "protocol unreachable",
+        _ if error.is_port_unreachable() => "port unreachable",
+        (true, 3, 9 | 10 | 13) | (false, 1, 1 | 5 | 6) => "administratively prohibited",
+        (true, 11, _) | (false, 3, _) => "time exceeded",
+        (_, kind, code) => return format!("ICMP type {kind} code {code}"),
+    };
+    format!("ICMP {meaning}")
+}
+
+fn side(side: TrafficSide) -> &'static str {
+    match side {
+        TrafficSide::Ingress => "ingress",
+        TrafficSide::Egress => "egress",
+    }
+}
+
+fn family(family: AddressFamily) -> &'static str {
+    match family {
+        AddressFamily::Ipv4 => "IPv4",
+        AddressFamily::Ipv6 => "IPv6",
+    }
+}
+
+/// "TCP port 8080", or "ICMP".
+fn traffic(protocol: Protocol, port: Option<u16>) -> String {
+    port.map_or_else(|| protocol.to_string(), |port| format!("{protocol} port {port}"))
+}
