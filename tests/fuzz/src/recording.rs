@@ -8,8 +8,8 @@ use podpath_analysis::playback::{Report, Timeline};
 use podpath_recording::{Recording, redact::Redactor};
 use podpath_view as view;
 
-/// Or no change would get past a block's checksum.
-fn mend_checksums(file: &mut [u8]) -> Option<()> {
+/// Otherwise no mutation would get past a block's checksum.
+fn fix_checksums(file: &mut [u8]) -> Option<()> {
     let mut rest = file.splitn_mut(3, |&byte| byte == b'\n').nth(2)?;
     loop {
         let (length, sum) = rest.split_off_mut(..8)?.split_at_mut(4);
@@ -22,17 +22,17 @@ fn mend_checksums(file: &mut [u8]) -> Option<()> {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut bytes, mut file) = (bytes.to_vec(), tempfile::NamedTempFile::new().unwrap());
-    mend_checksums(&mut bytes);
+    fix_checksums(&mut bytes);
     file.write_all(&bytes).unwrap();
     let Some(recording) = Recording::open(file.path()).ok().and_then(|mut parts| parts.pop()) else { return };
     let mut redactor = Redactor::default();
     recording.read().unwrap().for_each(|record| drop(redactor.record(record)));
-    let far = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tracer/samples/v1-n2.gz"));
+    let far = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tracer/recording/samples/v1-n2.gz"));
     let far = (recording.header.node == "n1").then(|| Recording::open(far).unwrap().remove(0));
-    let timeline = Timeline::new([recording].into_iter().chain(far).collect()).unwrap();
-    let report =
-        Report::read(&timeline, Some(&mut |flows: Vec<_>| flows.iter().map(view::json::flow_line).for_each(drop)))
-            .unwrap();
+    // Either can refuse a file that is past the memory limit.
+    let Ok(timeline) = Timeline::new([recording].into_iter().chain(far).collect()) else { return };
+    let mut write_flows = |flows: Vec<_>| flows.iter().map(view::json::flow_line).for_each(drop);
+    let Ok(report) = Report::read(&timeline, Some(&mut write_flows)) else { return };
     view::text::report(&report, 80, true);
     view::markdown::report(&report);
     let _ = view::pcapng::write(&timeline, &report, std::io::sink());

@@ -18,6 +18,7 @@ mod privacy;
 mod random;
 mod recording;
 mod reports;
+mod rings;
 mod services;
 mod sockets;
 pub mod stress;
@@ -82,6 +83,9 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("recording-is-private", Needs::Nothing, recording::is_private),
     ("recording-outlasts-a-kill-and-a-full-disk", Needs::Host, recording::outlasts_a_kill_and_a_full_disk),
     ("recording-keeps-to-its-limits", Needs::Host, recording::keeps_to_its_limits),
+    ("recording-says-why-it-stopped", Needs::Host, rings::says_why_it_stopped),
+    ("ring-keeps-a-failure-through-a-flood", Needs::Host, rings::keeps_a_failure_through_a_flood),
+    ("terminal-saves-a-failure-after-a-flood", Needs::Alone, rings::terminal_saves_a_failure_after_a_flood),
     ("recording-in-a-time-namespace", Needs::Host, recording::in_a_time_namespace),
     ("report-formats", Needs::Host, reports::formats),
     ("report-bad-files", Needs::Host, reports::bad_files),

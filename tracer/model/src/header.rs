@@ -2,16 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Clock, Filter};
+use crate::{Clock, Filter, Time};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Header {
     pub node: String,
     pub versions: Versions,
     pub clock: Clock,
     pub filter: Filter,
     pub redacted: bool,
+    pub thinned: Option<Thinned>,
+}
+
+/// A ring that traffic has filled keeps only failing flows, and a few healthy ones, from its early part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Thinned {
+    /// From this time on, no flow is left out.
+    pub all_flows_from: Time,
+    /// From this time on, no failing flow is left out.
+    pub failures_from: Time,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -34,12 +34,11 @@ pub use netns::*;
 pub use packet::*;
 pub use reading::*;
 pub use routing::*;
-use serde::{Deserialize, Serialize};
 pub use snapshot::*;
 pub use state::*;
 pub use time::*;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Record {
     /// Comes first.
     Node {
@@ -51,27 +50,19 @@ pub enum Record {
     Netns(Arc<Netns>),
     NetnsGone(NetnsId),
     /// This process made the latest change to that entry of the node's.
-    #[serde(rename = "Author")]
     ChangedBy {
         entry: RoutingEntry,
         process: String,
     },
-    #[serde(rename = "Excess")]
     EnaAllowanceRise(EnaAllowanceRise),
     Pods(Arc<[Pod]>),
     Services(Arc<[Service]>),
-    #[serde(rename = "Catalog")]
     Api(Arc<[ApiChange]>),
-    #[serde(rename = "Inspection")]
     Snapshot(Arc<NetnsSnapshot>),
     /// What the kernel reports from now on.
     Selection(Selection),
-    #[serde(rename = "Inquiry")]
     Probe(ProbeStep),
-    // A recording has a compact form for these two.
-    #[serde(skip)]
     Packet(Arc<PacketEvent>),
-    #[serde(skip)]
     FlowCounters(FlowCounters),
     DropCounter(DropCounter),
     HookVerdict(HookVerdict),

@@ -1,10 +1,7 @@
 //! The result of reading a part of a node's state.
 
-use serde::{Deserialize, Serialize};
-
 /// A failed read is not an empty table, so nothing may be concluded from what a [`Reading`] lacks unless it is a value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Reading<T> {
     #[default]
     NotAsked,

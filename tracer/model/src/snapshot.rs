@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Endpoint, IfIndex, NetnsId, Protocol, Reading, Ruleset, Time};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NetnsSnapshot {
     pub netns: NetnsId,
     /// When the reading began.

@@ -1,25 +1,30 @@
-//! The file's outer form: gzip members, each whole by itself, so that a file that is cut off loses only its last.
+//! Writes the file's outer form: gzip members, each whole by itself, so that a file that is cut off loses only its last.
 
-use std::{io::Write, time::Duration};
+use std::{
+    io::{Read, Write},
+    time::Duration,
+};
 
-use flate2::{Compression, Crc, write::GzEncoder};
-use podpath_model::{Record, Time};
-use serde::{Deserialize, Serialize};
+use flate2::{Compression, Crc, bufread::GzDecoder, write::GzEncoder};
+use podpath_model::{Header, Record, Time};
 
-use super::{
-    Header,
-    codec::{Encoder, part_mark},
+use crate::{
+    StopReason, header,
+    memory::Meter,
+    state::FileState,
+    wire::{Decoder, Encoder, Entry, Input, Owner},
 };
 
 pub const MAGIC: &str = "podpath recording ";
-pub const VERSION: u32 = 2;
-pub const MAX_BLOCK_BYTES: u32 = 256 << 20;
+pub const VERSION: u32 = 3;
+/// A block's length and checksum.
+pub const BLOCK_HEAD_BYTES: usize = 8;
 
-/// A block is closed when it has this much, or at the first tick that makes it this old.
+/// A block is sealed when it has this much, or at the first tick that makes it this old.
 const BLOCK_BYTES: usize = 256 << 10;
 const BLOCK_TIME: Duration = Duration::from_millis(400);
 
-fn member(parts: &[&[u8]]) -> Vec<u8> {
+fn gzip_member(parts: &[&[u8]]) -> Vec<u8> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(4));
     parts
         .iter()
@@ -28,40 +33,34 @@ fn member(parts: &[&[u8]]) -> Vec<u8> {
         .expect("a vector takes any length")
 }
 
-/// The first node's header, with those of any others inside it.
-#[derive(Serialize, Deserialize)]
-pub struct Headers {
-    #[serde(flatten)]
-    pub first: Header,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub others: Vec<Header>,
-}
-
+/// The start of a file with these nodes.
 pub fn preamble(headers: &[Header]) -> Vec<u8> {
-    let headers = Headers { first: headers[0].clone(), others: headers[1..].to_vec() };
-    let json = serde_json::to_string(&headers).expect("a header has only text keys");
-    member(&[format!("{MAGIC}{VERSION}\n{json}\n").as_bytes()])
+    gzip_member(&[format!("{MAGIC}{VERSION}\n{}\n", header::to_json(headers)).as_bytes()])
 }
 
-/// A block has a checksum besides gzip's, which a browser that unpacks the file takes away.
-pub fn checksum(block: &[u8]) -> u32 {
-    let mut crc = Crc::new();
-    crc.update(block);
-    crc.sum()
-}
-
+/// A block has a checksum besides gzip's, which is lost when a browser unpacks the file.
 pub fn seal(block: &[u8]) -> Vec<u8> {
-    member(&[&(block.len() as u32).to_le_bytes(), &checksum(block).to_le_bytes(), block])
+    let mut checksum = Crc::new();
+    checksum.update(block);
+    gzip_member(&[&(block.len() as u32).to_le_bytes(), &checksum.sum().to_le_bytes(), block])
 }
 
-pub fn end_mark() -> Vec<u8> {
-    seal(&[])
+/// The end of a whole file. A copy of a file in format 1 or 2 has no reason to give.
+pub fn end_mark(reason: Option<StopReason>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Some(reason) = reason {
+        let mut encoder = Encoder::default();
+        encoder.stop(reason);
+        bytes = seal(&[Owner::AllNodes.to_bytes(), encoder.take_block()].concat());
+    }
+    bytes.extend(seal(&[]));
+    bytes
 }
 
-/// Turns records into sealed blocks.
+/// Turns one node's records into sealed blocks.
 #[derive(Default)]
 pub struct Chunker {
-    /// Which of the file's nodes they are from.
+    /// The node's position among the file's headers.
     part: usize,
     encoder: Encoder,
     last_sealed: Time,
@@ -72,6 +71,7 @@ impl Chunker {
         Self { part, ..Self::default() }
     }
 
+    /// Returns a block if this record completes one.
     pub fn push(&mut self, record: &Record) -> Option<Vec<u8>> {
         self.encoder.push(record);
         match *record {
@@ -83,13 +83,38 @@ impl Chunker {
     }
 
     pub fn flush(&mut self) -> Option<Vec<u8>> {
-        (self.encoder.length() > 0).then(|| seal(&[part_mark(self.part), self.encoder.take_block()].concat()))
+        if self.encoder.length() == 0 {
+            return None;
+        }
+        Some(seal(&[Owner::Node(self.part).to_bytes(), self.encoder.take_block()].concat()))
     }
 
-    /// All of them at once.
+    /// The blocks for all of a node's records.
     pub fn encode(part: usize, records: impl IntoIterator<Item = Record>) -> Vec<u8> {
         let mut chunker = Self::of_part(part);
-        let blocks: Vec<_> = records.into_iter().filter_map(|record| chunker.push(&record)).flatten().collect();
-        [blocks, chunker.flush().unwrap_or_default()].concat()
+        let mut blocks: Vec<_> = records.into_iter().filter_map(|record| chunker.push(&record)).collect();
+        blocks.extend(chunker.flush());
+        blocks.concat()
     }
+}
+
+/// The records of a block that this process sealed. `state` is what the blocks before it add up to.
+pub fn unseal(sealed: &[u8], state: &mut FileState) -> Vec<Record> {
+    const OWN_BLOCK: &str = "this process wrote the block";
+    let mut unpacked = Vec::new();
+    GzDecoder::new(sealed).read_to_end(&mut unpacked).expect(OWN_BLOCK);
+    let block = &unpacked[BLOCK_HEAD_BYTES..];
+    let (_, start) = Owner::of(block).expect(OWN_BLOCK);
+    let entries = &block[start..];
+    let mut unlimited = Meter::default();
+    let mut input = Input::new(entries, &mut unlimited);
+    let mut decoder = Decoder::default();
+    let mut records = Vec::new();
+    while input.cbor.position() < entries.len() {
+        if let Entry::Record(record) = decoder.next(&mut input, state).expect(OWN_BLOCK) {
+            state.apply(&record);
+            records.push(record);
+        }
+    }
+    records
 }

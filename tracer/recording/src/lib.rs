@@ -1,22 +1,28 @@
 //! The records as a file. docs/format.md describes it, and every version that has been released must stay readable.
 
-mod codec;
 mod container;
+mod ending;
+mod header;
+mod legacy;
+mod memory;
 mod output;
 mod owner;
 mod prune;
-mod reader;
+mod read;
 mod recorder;
 pub mod redact;
 mod ring;
+mod state;
+mod wire;
 
 pub use container::{Chunker, end_mark, preamble};
+pub use ending::{Ending, StopReason};
+pub use memory::Budget;
 pub use output::{Output, create_folder};
-use podpath_model::Header;
 pub use prune::Pruner;
-pub use reader::{Ending, MAX_NODES, ReadError, Reader, Recording};
+pub use read::{MAX_NODES, ReadError, Reader, Recording, Refusal};
 pub use recorder::{Limits, Recorder};
-pub use ring::Ring;
+pub use ring::{FlowHealth, FlowStatus};
 
 #[cfg(test)]
 mod tests;

@@ -1,11 +1,14 @@
 //! Writes the records of one or more nodes as they come, within a size limit.
 
-use std::{io, time::Duration};
+use std::{io::Write, time::Duration};
 
 use anyhow::{Result, ensure};
-use podpath_model::{Record, Time};
+use podpath_model::{Header, Record, Time, Tuple};
 
-use super::{Chunker, Header, Output, Pruner, Ring, end_mark, preamble};
+use crate::{
+    Chunker, FlowStatus, Output, Pruner, StopReason, end_mark, preamble,
+    ring::{Ring, RingSize},
+};
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -14,55 +17,58 @@ pub struct Limits {
     pub window: Option<Duration>,
 }
 
-/// One node's.
+/// One node's share of the recorder.
 struct Part {
+    header: Header,
     pruner: Pruner,
     chunker: Chunker,
     ring: Option<Ring>,
     now: Time,
-    last_trimmed: Time,
+    last_rewritten: Time,
 }
 
 pub struct Recorder {
-    preamble: Vec<u8>,
     parts: Vec<Part>,
-    /// Sealed and not yet written, each with its part's number.
-    ready: Vec<(usize, Vec<u8>)>,
+    /// Sealed blocks that the output does not have yet.
+    unwritten: Vec<Vec<u8>>,
     /// `None` for a ring that stays in memory until it is saved.
     output: Option<Output>,
-    room: Limits,
+    /// Without the room for the end mark.
+    limits: Limits,
+    has_records: bool,
+    has_failed: bool,
     pub events: u64,
     pub is_full: bool,
 }
 
-fn write_rings(preamble: &[u8], parts: &[Part], out: &mut impl io::Write) -> io::Result<()> {
-    out.write_all(preamble)?;
-    parts
-        .iter()
-        .enumerate()
-        .try_for_each(|(number, part)| part.ring.iter().try_for_each(|ring| ring.write(number, out)))
-}
-
 impl Recorder {
-    pub fn new(headers: &[Header], mut output: Option<Output>, room: Limits) -> Result<Self> {
-        let preamble = preamble(headers);
-        output.iter_mut().try_for_each(|output| output.append(&preamble))?;
-        // A ring's file grows until it is rewritten with the ring alone.
-        let ring_bytes = room.bytes / if output.is_some() { 2 } else { 1 } / headers.len() as u64;
-        let part = |number| Part {
+    pub fn new(headers: &[Header], mut output: Option<Output>, limits: Limits) -> Result<Self> {
+        /// An end mark with any reason fits into this.
+        const END_MARK_BYTES: u64 = 80;
+        if let Some(output) = &mut output {
+            output.append(&preamble(headers))?;
+        }
+        let share = limits.bytes / headers.len() as u64;
+        let size = match output {
+            // The file grows beyond the ring until it is rewritten.
+            Some(_) => RingSize { blocks: share / 2, history: share / 8, kept_flows: share / 8 },
+            None => RingSize { blocks: share, history: share, kept_flows: share / 4 },
+        };
+        let part = |(number, header): (usize, &Header)| Part {
+            header: header.clone(),
             pruner: Pruner::default(),
             chunker: Chunker::of_part(number),
-            ring: room.window.map(|window| Ring::new(window, ring_bytes)),
+            ring: limits.window.map(|window| Ring::new(window, size)),
             now: Time::default(),
-            last_trimmed: Time::default(),
+            last_rewritten: Time::default(),
         };
-        let room = Limits { bytes: room.bytes.saturating_sub(end_mark().len() as u64), ..room };
         Ok(Self {
-            preamble,
-            parts: (0..headers.len()).map(part).collect(),
-            ready: Vec::new(),
+            parts: headers.iter().enumerate().map(part).collect(),
+            unwritten: Vec::new(),
             output,
-            room,
+            limits: Limits { bytes: limits.bytes.saturating_sub(END_MARK_BYTES), ..limits },
+            has_records: false,
+            has_failed: false,
             events: 0,
             is_full: false,
         })
@@ -72,60 +78,128 @@ impl Recorder {
         self.output.as_ref()
     }
 
-    pub fn push(&mut self, number: usize, record: &Record) {
-        let part = &mut self.parts[number];
+    pub fn push(&mut self, node: usize, record: &Record) {
+        let part = &mut self.parts[node];
         if let Record::Tick(time) = record {
             part.now = *time;
         }
         self.events += u64::from(record.is_event());
-        part.pruner.push(record, |kept| self.ready.extend(part.chunker.push(kept).map(|sealed| (number, sealed))));
+        let mut blocks = Vec::new();
+        part.pruner.push(record, |kept| blocks.extend(part.chunker.push(kept)));
+        blocks.into_iter().for_each(|sealed| self.add_block(node, sealed));
+    }
+
+    fn add_block(&mut self, node: usize, sealed: Vec<u8>) {
+        let part = &mut self.parts[node];
+        if let Some(ring) = &mut part.ring {
+            ring.push(part.now, sealed.clone());
+        }
+        self.unwritten.push(sealed);
+    }
+
+    fn rings(&mut self) -> impl Iterator<Item = &mut Ring> {
+        self.parts.iter_mut().filter_map(|part| part.ring.as_mut())
+    }
+
+    /// Whether a ring is past its size or its window, so that [`Self::trim`] must be called.
+    pub fn needs_trimming(&self) -> bool {
+        self.parts.iter().filter_map(|part| part.ring.as_ref()).any(Ring::needs_trimming)
+    }
+
+    /// Makes room in the rings, but keeps what the failing flows need. `find_flow` gives the flow that a packet on a
+    /// node belonged to at a time.
+    pub fn trim(&mut self, find_flow: impl Fn(usize, Tuple, Time) -> Option<FlowStatus>) {
+        for (node, ring) in self.rings().enumerate().filter(|(_, ring)| ring.needs_trimming()) {
+            ring.trim(&|tuple, time| find_flow(node, tuple, time));
+        }
     }
 
     /// Writes the blocks that are complete.
     pub fn write(&mut self) -> Result<()> {
-        for (number, sealed) in std::mem::take(&mut self.ready) {
-            let Part { now, last_trimmed, .. } = self.parts[number];
-            if let Some(output) = self.output.as_mut().filter(|_| !self.is_full) {
-                let fits = |output: &Output| output.written + sealed.len() as u64 <= self.room.bytes;
-                if self.room.window.is_some_and(|window| !fits(output) || now.since(last_trimmed) > window) {
-                    output.replace(|file| write_rings(&self.preamble, &self.parts, file))?;
-                    self.parts.iter_mut().for_each(|part| part.last_trimmed = part.now);
-                }
-                self.is_full = !fits(output);
-                if self.is_full {
-                    ensure!(
-                        output.written > self.preamble.len() as u64,
-                        "the node's state alone is over the size limit. Raise --max-size"
-                    );
-                } else {
-                    output.append(&sealed)?;
-                }
+        // Blocks are changes from the ones before, so nothing can follow one that was lost.
+        ensure!(!self.has_failed, "an earlier write failed");
+        self.write_blocks().inspect_err(|_| self.has_failed = true)
+    }
+
+    fn write_blocks(&mut self) -> Result<()> {
+        let blocks = std::mem::take(&mut self.unwritten);
+        let Some(output) = self.output.as_mut().filter(|_| !self.is_full && !blocks.is_empty()) else { return Ok(()) };
+        if let Some(window) = self.limits.window {
+            let length: u64 = blocks.iter().map(|sealed| sealed.len() as u64).sum();
+            let is_stale = self.parts.iter().any(|part| part.now.since(part.last_rewritten) > window);
+            if is_stale || output.written + length > self.limits.bytes {
+                return self.rewrite();
             }
-            if let Some(ring) = &mut self.parts[number].ring {
-                ring.push(now, sealed);
+        }
+        for sealed in blocks {
+            if output.written + sealed.len() as u64 > self.limits.bytes {
+                return self.stop_as_full();
             }
+            output.append(&sealed)?;
+            self.has_records = true;
         }
         Ok(())
     }
 
+    fn stop_as_full(&mut self) -> Result<()> {
+        self.is_full = true;
+        ensure!(self.has_records, "the node's state alone is over the size limit. Raise --max-size");
+        Ok(())
+    }
+
+    /// Replaces the output with the rings' content.
+    fn rewrite(&mut self) -> Result<()> {
+        let max_bytes = self.limits.bytes;
+        let fits = |file: &[u8]| file.len() as u64 <= max_bytes;
+        let mut file = self.rings_as_file();
+        // A ring can be one block over its size after a flush.
+        if !fits(&file) {
+            self.trim(|_, _, _| None);
+            file = self.rings_as_file();
+        }
+        if !fits(&file) {
+            self.rings().for_each(Ring::forget_thinned);
+            file = self.rings_as_file();
+        }
+        if !fits(&file) {
+            return self.stop_as_full();
+        }
+        self.parts.iter_mut().for_each(|part| part.last_rewritten = part.now);
+        self.has_records = true;
+        self.output.iter_mut().try_for_each(|output| output.replace(|new| new.write_all(&file)))
+    }
+
+    /// Without an end mark.
+    fn rings_as_file(&self) -> Vec<u8> {
+        let header =
+            |part: &Part| Header { thinned: part.ring.as_ref().and_then(Ring::thinned), ..part.header.clone() };
+        let mut file = preamble(&self.parts.iter().map(header).collect::<Vec<_>>());
+        for (node, ring) in self.parts.iter().filter_map(|part| part.ring.as_ref()).enumerate() {
+            ring.write(node, &mut file);
+        }
+        file
+    }
+
     /// Writes all that it has, complete or not.
     pub fn flush(&mut self) -> Result<()> {
-        self.ready.extend(
-            self.parts.iter_mut().enumerate().filter_map(|(number, part)| Some((number, part.chunker.flush()?))),
-        );
+        for node in 0..self.parts.len() {
+            if let Some(sealed) = self.parts[node].chunker.flush() {
+                self.add_block(node, sealed);
+            }
+        }
         self.write()
     }
 
-    pub fn finish(&mut self) -> Result<()> {
+    /// Ends the output. If it is full, that is the reason that it gives.
+    pub fn finish(&mut self, reason: StopReason) -> Result<()> {
         self.flush()?;
-        self.output.iter_mut().try_for_each(|output| output.append(&end_mark()))
+        let reason = if self.is_full { StopReason::SizeLimit } else { reason };
+        self.output.iter_mut().try_for_each(|output| output.append(&end_mark(Some(reason))))
     }
 
     /// Writes the rings as a recording of their own.
     pub fn save(&mut self, output: &mut Output) -> Result<()> {
         self.flush()?;
-        let mut bytes = Vec::new();
-        write_rings(&self.preamble, &self.parts, &mut bytes)?;
-        output.append(&[bytes, end_mark()].concat())
+        output.append(&[self.rings_as_file(), end_mark(Some(StopReason::Saved))].concat())
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use podpath_analysis::{Cluster, Finding, Verdict};
-use podpath_recording::{Limits, Output, Recorder};
+use podpath_recording::{Limits, Output, Recorder, StopReason};
 use ratatui::crossterm::terminal;
 
 use super::{
@@ -86,7 +86,7 @@ impl Answer {
             print(text)?;
         }
         if let Some(recorder) = recorder {
-            recorder.finish()?;
+            recorder.finish(StopReason::Answer)?;
             let output = recorder.output().expect("it was started with one");
             say_written(output, &format!("{} events", recorder.events));
         }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
-use podpath_recording::{Limits, Recorder};
+use podpath_recording::{Limits, Recorder, StopReason};
 use podpath_view::counted;
 
 use super::{
@@ -19,6 +19,7 @@ use super::{
     plugin::Plugin,
     saving::{Saving, say_written},
     session::{Recording, Session},
+    signals::Ended,
 };
 
 /// With `--until-finding`, what follows the failure is recorded for this long.
@@ -74,10 +75,18 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     };
     let ended = signals.run(options.flows.duration, session.run(&mut lines, is_done)).await;
     progress.clear();
-    ended.context(STOPPED)?;
-    lines.finish(&mut session, &mut signals).await.context(STOPPED)?;
+    let reason = match ended {
+        Ok(Ended::TimeUp) => StopReason::TimeUp,
+        Ok(Ended::Finished(())) if first_failure.is_some() => StopReason::Finding,
+        _ => StopReason::Signal,
+    };
+    let recorded = match ended {
+        Ok(_) => lines.finish(&mut session, &mut signals).await,
+        Err(error) => Err(error),
+    };
     let mut recorder = session.recorder.take().expect("it was started with one");
-    recorder.finish().context(STOPPED)?;
+    let finished = recorder.finish(if recorded.is_ok() { reason } else { StopReason::Error });
+    recorded.and(finished).context(STOPPED)?;
 
     if recorder.is_full {
         let limit = ByteSize(options.max_size).display().si();

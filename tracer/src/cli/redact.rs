@@ -71,7 +71,9 @@ pub fn run(options: &Options) -> Result<Exit> {
     let outputs = options.outputs(&inputs)?;
     let mut redactor = Redactor::default();
     for node in inputs.iter().flat_map(|input| &input.nodes) {
-        node.read()?.for_each(|record| redactor.learn(&record));
+        let mut reader = node.read()?;
+        reader.by_ref().for_each(|record| redactor.learn(&record));
+        reader.check()?;
     }
     for (input, mut output) in inputs.iter().zip(outputs) {
         write_copy(input, &mut redactor, &mut output)?;
@@ -85,6 +87,8 @@ fn write_copy(input: &OpenFile, redactor: &mut Redactor, output: &mut Output) ->
     let headers: Vec<_> = input.nodes.iter().map(|node| redactor.header(node.header.clone())).collect();
     output.append(&preamble(&headers))?;
     let mut ending = None;
+    let mut stop_reason = None;
+    let mut skipped = 0;
     for (number, node) in input.nodes.iter().enumerate() {
         let mut reader = node.read()?;
         let mut chunker = Chunker::of_part(number);
@@ -94,10 +98,19 @@ fn write_copy(input: &OpenFile, redactor: &mut Redactor, output: &mut Output) ->
             }
         }
         output.append(&chunker.flush().unwrap_or_default())?;
+        reader.check()?;
         ending = reader.ending;
+        stop_reason = reader.stop_reason;
+        skipped += reader.skipped();
+    }
+    if skipped > 0 {
+        notice(format_args!(
+            "a newer podpath wrote {}, and its copy lacks what this one cannot read",
+            input.path.display()
+        ));
     }
     match ending {
-        Some(Ending::Whole) => output.append(&end_mark())?,
+        Some(Ending::Whole) => output.append(&end_mark(stop_reason))?,
         _ => notice(format_args!("{} is cut off or damaged, so its copy ends early too", input.path.display())),
     }
     Ok(())

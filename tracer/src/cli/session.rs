@@ -77,6 +77,9 @@ impl Session {
             }
             cluster.apply(node, record);
         })?;
+        if let Some(recorder) = &mut self.recorder {
+            cluster.trim_rings(recorder);
+        }
         self.source.serve(cluster);
         Ok(())
     }

@@ -4,15 +4,16 @@ use podpath_analysis::{
     flow::Health,
     playback::{About, Report, Reported},
 };
-use podpath_recording::Ending;
+use podpath_recording::{Ending, StopReason};
 
-use super::coverage_notes;
+use super::{counted, coverage_notes};
 
-/// "2027-01-01 12:00:00 UTC".
+/// A time as "2027-01-01 12:00:00 UTC".
 pub fn moment(rfc3339: &str) -> String {
     rfc3339.replace('T', " ").replace('Z', " UTC")
 }
 
+/// When a recording was made, how long it is and what it covers.
 pub fn extent(about: &About) -> String {
     let redacted = if about.redacted { ", redacted" } else { "" };
     format!("{}, {:.1} s, {} events, {}{redacted}", moment(&about.started), about.seconds, about.events, about.filter)
@@ -39,13 +40,32 @@ pub fn ending_note(ending: Ending, seconds: f64) -> Option<String> {
     }
 }
 
+/// What a reader must know before trusting what a recording does not show.
 pub fn notes(about: &About) -> Vec<String> {
-    ending_note(about.ending, about.seconds)
-        .into_iter()
-        .chain(coverage_notes(&about.missing_probes, about.lost_events))
-        .collect()
+    let mut notes = Vec::from_iter(ending_note(about.ending, about.seconds));
+    match about.stop_reason {
+        Some(StopReason::SizeLimit) => notes
+            .push(format!("it reached its size limit after {:.1} s, so what happened later is missing", about.seconds)),
+        Some(StopReason::Error) => notes.push(format!("an error stopped podpath after {:.1} s", about.seconds)),
+        _ => {}
+    }
+    if about.thinned_seconds > 0.0 {
+        notes.push(format!(
+            "to stay within its size limit, its first {:.1} s keep only failing flows and a few healthy ones",
+            about.thinned_seconds
+        ));
+    }
+    if about.skipped_items > 0 {
+        notes.push(format!(
+            "a newer podpath wrote it, and this one skipped {} that it does not understand",
+            counted(about.skipped_items.try_into().unwrap_or(u32::MAX), "item")
+        ));
+    }
+    notes.extend(coverage_notes(&about.missing_probes, about.lost_events));
+    notes
 }
 
+/// When a finding first occurred, and how often.
 pub fn occurrence(Reported { connections, finding }: &Reported) -> String {
     let time = &humantime::format_rfc3339_millis(finding.wall_time).to_string();
     match connections {

@@ -4,6 +4,7 @@ mod arrivals;
 mod join;
 mod links;
 mod offset;
+mod rings;
 mod summary;
 
 use std::{

@@ -92,6 +92,11 @@ impl Flows {
         self.flows.values().map(Box::as_ref)
     }
 
+    /// The flows that have failed, whether or not they have recovered.
+    pub fn failed(&self) -> impl Iterator<Item = FlowId> {
+        self.failed.iter().copied()
+    }
+
     /// The flows that have changed since the last call, oldest first.
     pub fn take_changed(&mut self) -> Vec<FlowId> {
         std::mem::take(&mut self.changed)

@@ -1,7 +1,7 @@
-//! Lines recordings up by the packets that they share. Clocks count only where no packet does, and are believed only
-//! if their kernels vouch for them.
+//! Lines recordings up by the packets that they share. Clocks are used only where no packet is shared, and are trusted
+//! only if their kernels say that they are synchronised.
 
-use std::{hash::BuildHasher, time::Duration};
+use std::{hash::BuildHasher, ops::Range, time::Duration};
 
 use foldhash::{HashMap, quality::FixedState};
 use podpath_model::{Clock, Content, Header, NodeState, PacketEvent, Point, Record, Time};
@@ -10,35 +10,45 @@ use podpath_recording::{ReadError, Recording};
 use crate::{ClockOffset, ClockSync};
 
 const MAX_SAMPLES: usize = 100_000;
-/// A finding does not wait long enough for a node that can be further off.
+/// A finding does not wait long enough for a node whose clock can be further off.
 const MAX_CLOCK_ERROR: Duration = Duration::from_secs(2);
+/// A bond or a VLAN shows one packet at two devices, within this time.
+const SAME_PACKET_WINDOW: Duration = Duration::from_millis(10);
 
-/// Packets that a node sent or received at its uplinks. If there are many, every node keeps the same share of hashes.
-struct Crossings {
-    /// By hash and by whether it was sent. `None` if there were several alike.
+/// The packets that a node sent or received at its uplinks.
+struct UplinkPackets {
+    /// By the packet's hash and by whether it was sent. `None` if several packets had that hash.
     times: HashMap<(u64, bool), Option<Time>>,
+    /// When there are too many packets, those with higher hashes are left out. Other nodes then keep the same ones.
     highest_hash: u64,
-    span: Option<std::ops::Range<Time>>,
+    /// When the node was recording.
+    span: Option<Range<Time>>,
 }
 
-impl Crossings {
+impl UplinkPackets {
+    fn new() -> Self {
+        Self { times: HashMap::default(), highest_hash: u64::MAX, span: None }
+    }
+
     fn read(recording: &Recording) -> Result<Self, ReadError> {
-        let (mut state, mut crossings) =
-            (NodeState::default(), Self { times: HashMap::default(), highest_hash: u64::MAX, span: None });
-        for record in recording.read()? {
+        let mut state = NodeState::default();
+        let mut packets = Self::new();
+        let mut reader = recording.read()?;
+        for record in &mut reader {
             match record {
-                Record::Packet(event) if state.is_at_uplink(&event) => crossings.note(&event),
-                Record::Tick(time) => crossings.span.get_or_insert(time..time).end = time,
+                Record::Packet(event) if state.is_at_uplink(&event) => packets.add(&event),
+                Record::Tick(time) => packets.span.get_or_insert(time..time).end = time,
                 _ => state.apply(&record),
             }
         }
-        Ok(crossings)
+        reader.check()?;
+        Ok(packets)
     }
 
-    fn note(&mut self, PacketEvent { packet, point, time, .. }: &PacketEvent) {
+    fn add(&mut self, PacketEvent { packet, point, time, .. }: &PacketEvent) {
         let hasher = FixedState::default();
         let hash = match packet.content {
-            // Its number alone tells it apart, even behind a load balancer's NAT.
+            // A SYN's sequence number identifies it, even behind a load balancer's NAT.
             Content::Tcp(segment) if segment.syn => hasher.hash_one((segment, packet.ip_id)),
             Content::Tcp(segment) => hasher.hash_one((packet.tuple, segment.seq, segment.ack, packet.ip_id)),
             Content::EchoRequest { seq } | Content::EchoReply { seq } => {
@@ -48,10 +58,9 @@ impl Crossings {
             Content::IcmpError(_) => return,
         };
         if hash <= self.highest_hash && matches!(point, Point::Transmit(_) | Point::Receive(_)) {
-            // A bond or a VLAN shows one packet at two devices.
-            let is_again = |earlier: &Time| time.since(*earlier) < Duration::from_millis(10);
-            let known = self.times.entry((hash, matches!(point, Point::Transmit(_)))).or_insert(Some(*time));
-            *known = known.filter(is_again);
+            let was_sent = matches!(point, Point::Transmit(_));
+            let known = self.times.entry((hash, was_sent)).or_insert(Some(*time));
+            *known = known.filter(|&earlier| time.since(earlier) < SAME_PACKET_WINDOW);
         }
         if self.times.len() > MAX_SAMPLES {
             self.highest_hash /= 2;
@@ -59,10 +68,11 @@ impl Crossings {
         }
     }
 
-    /// Nanoseconds from the other's clock to this one's.
+    /// How many nanoseconds this node's clock is ahead of the other's: the median over the packets between them.
     fn lead_over(&self, other: &Self) -> Option<i128> {
-        let lead = |(&(hash, sent), time): (&(u64, bool), &Option<Time>)| {
-            Some(i128::from((*time)?.0) - i128::from((*other.times.get(&(hash, !sent))?)?.0))
+        let lead = |(&(hash, was_sent), own_time): (&(u64, bool), &Option<Time>)| {
+            let other_time = other.times.get(&(hash, !was_sent))?;
+            Some(i128::from((*own_time)?.0) - i128::from((*other_time)?.0))
         };
         let mut leads: Vec<_> = self.times.iter().filter_map(lead).collect();
         let middle = leads.len().checked_sub(1)? / 2;
@@ -70,72 +80,161 @@ impl Crossings {
     }
 }
 
-/// What the clocks say of the same, and why that can be believed.
-fn lead_by_clocks(own: &Clock, other: &Clock) -> (i128, Option<ClockSync>) {
+/// How far one node's clock is ahead of another's, and how that is known.
+#[derive(Clone, Copy)]
+struct Lead {
+    nanoseconds: i128,
+    /// `None` if it is only what the two wall clocks say.
+    sync: Option<ClockSync>,
+}
+
+fn lead_by_clocks(own: &Clock, other: &Clock) -> Lead {
     if own.boot.is_some() && own.boot == other.boot {
-        return (
-            i128::from(other.uptime_nanoseconds) - i128::from(own.uptime_nanoseconds),
-            Some(ClockSync::SameKernel),
-        );
+        let nanoseconds = i128::from(other.uptime_nanoseconds) - i128::from(own.uptime_nanoseconds);
+        return Lead { nanoseconds, sync: Some(ClockSync::SameKernel) };
     }
-    let error = own
-        .max_error_milliseconds
-        .zip(other.max_error_milliseconds)
-        .map(|(a, b)| Duration::from_millis(u64::from(a) + u64::from(b)));
-    (
-        i128::from(other.unix_nanoseconds) - i128::from(own.unix_nanoseconds),
-        error.filter(|&error| error <= MAX_CLOCK_ERROR).map(ClockSync::Synchronised),
-    )
+    let errors = own.max_error_milliseconds.zip(other.max_error_milliseconds);
+    let error = errors.map(|(own, other)| Duration::from_millis(u64::from(own) + u64::from(other)));
+    Lead {
+        nanoseconds: i128::from(other.unix_nanoseconds) - i128::from(own.unix_nanoseconds),
+        sync: error.filter(|&error| error <= MAX_CLOCK_ERROR).map(ClockSync::Synchronised),
+    }
 }
 
 pub fn line_up(recordings: &[Recording]) -> Result<Vec<ClockOffset>, ReadError> {
-    let crossings = recordings.iter().map(Crossings::read).collect::<Result<Vec<_>, _>>()?;
-    Ok(place(&recordings.iter().map(|recording| &recording.header.clock).collect::<Vec<_>>(), crossings))
+    // The nodes of one file have kept each other's failing flows. A node that was recorded alone has not.
+    let is_one_file = recordings.iter().all(|recording| recording.shares_file_with(&recordings[0]));
+    let mut nodes = Vec::new();
+    for recording in recordings {
+        let mut packets = UplinkPackets::read(recording)?;
+        if let Some(thinned) = recording.header.thinned
+            && let Some(span) = &mut packets.span
+        {
+            span.start = span.start.max(if is_one_file { thinned.failures_from } else { thinned.all_flows_from });
+        }
+        nodes.push((&recording.header.clock, packets));
+    }
+    Ok(offsets(nodes))
 }
 
 /// For nodes that are still recording, from their first tick on.
 pub fn line_up_live(nodes: &[(Header, Time)]) -> Vec<ClockOffset> {
-    let unread = |(_, start): &(_, Time)| Crossings {
-        times: HashMap::default(),
-        highest_hash: 0,
-        span: Some(*start..Time(u64::MAX)),
-    };
-    place(&nodes.iter().map(|(header, _)| &header.clock).collect::<Vec<_>>(), nodes.iter().map(unread).collect())
+    let unread = |start: Time| UplinkPackets { span: Some(start..Time(u64::MAX)), ..UplinkPackets::new() };
+    offsets(nodes.iter().map(|(header, start)| (&header.clock, unread(*start))).collect())
 }
 
-fn place(clocks: &[&Clock], crossings: Vec<Crossings>) -> Vec<ClockOffset> {
-    let count = clocks.len();
-    let best_tie = |own: usize, other: usize| match crossings[own].lead_over(&crossings[other]) {
-        Some(lead) => (lead, Some(ClockSync::Packets)),
-        None => lead_by_clocks(clocks[own], clocks[other]),
+/// Prim's algorithm: each node is placed by its surest lead from a node that has been placed.
+fn offsets(nodes: Vec<(&Clock, UplinkPackets)>) -> Vec<ClockOffset> {
+    let lead = |own: usize, other: usize| match nodes[own].1.lead_over(&nodes[other].1) {
+        Some(nanoseconds) => Lead { nanoseconds, sync: Some(ClockSync::Packets) },
+        None => lead_by_clocks(nodes[own].0, nodes[other].0),
     };
-    let pairs: Vec<Vec<_>> = (0..count).map(|own| (0..count).map(|other| best_tie(own, other)).collect()).collect();
-    // Each is placed by its surest tie to one that has been, and is then no surer about the rest than that one is.
-    let (mut shifts, mut ties) = (vec![None; count], vec![vec![Some(ClockSync::Packets); count]; count]);
-    shifts[0] = Some(0);
-    loop {
-        let placed: Vec<_> = (0..count).filter(|&node| shifts[node].is_some()).collect();
-        let candidates = placed
-            .iter()
-            .flat_map(|&known| (0..count).map(move |new| (known, new)))
-            .filter(|&(_, new)| shifts[new].is_none());
-        let Some((known, new)) = candidates.min_by_key(|&(known, new)| doubt(pairs[known][new].1)) else { break };
-        let (lead, tie) = pairs[known][new];
-        shifts[new] = shifts[known].map(|shift| shift + lead);
-        for other in placed {
-            let weaker = std::cmp::max_by_key(tie, ties[known][other], |&tie| doubt(tie));
-            (ties[new][other], ties[other][new]) = (weaker, weaker);
+    let count = nodes.len();
+    let mut shifts = vec![0; count];
+    let mut syncs = vec![vec![Some(ClockSync::Packets); count]; count];
+    let mut placed = vec![0];
+    // Each node that is still to be placed, with the placed node that it is best known from, and that node's lead.
+    let mut waiting: Vec<_> = (1..count).map(|node| (node, 0, lead(0, node))).collect();
+    while let Some(surest) = (0..waiting.len()).min_by_key(|&index| uncertainty(waiting[index].2.sync)) {
+        let (node, known, Lead { nanoseconds, sync }) = waiting.remove(surest);
+        shifts[node] = shifts[known] + nanoseconds;
+        // Two clocks are related only as surely as by the weakest step between them.
+        for &other in &placed {
+            let weakest = std::cmp::max_by_key(sync, syncs[known][other], |&sync| uncertainty(sync));
+            syncs[node][other] = weakest;
+            syncs[other][node] = weakest;
+        }
+        placed.push(node);
+        for (other, best_known, best) in &mut waiting {
+            let candidate = lead(node, *other);
+            if uncertainty(candidate.sync) < uncertainty(best.sync) {
+                *best_known = node;
+                *best = candidate;
+            }
         }
     }
-    let earliest = shifts.iter().flatten().min().copied().unwrap_or(0);
-    let offset = |((shift, ties), crossings): ((Option<i128>, _), Crossings)| ClockOffset {
-        shift: (shift.unwrap_or(0) - earliest).try_into().unwrap_or(i64::MAX),
-        span: crossings.span.unwrap_or_default(),
+    let earliest = shifts.iter().min().copied().unwrap_or(0);
+    let offset = |((shift, ties), (_, packets)): ((i128, _), (_, UplinkPackets))| ClockOffset {
+        shift: (shift - earliest).try_into().unwrap_or(i64::MAX),
+        span: packets.span.unwrap_or_default(),
         ties,
     };
-    shifts.into_iter().zip(ties).zip(crossings).map(offset).collect()
+    shifts.into_iter().zip(syncs).zip(nodes).map(offset).collect()
 }
 
-fn doubt(tie: Option<ClockSync>) -> (bool, Option<Duration>, bool) {
-    (tie.is_none(), tie.map(ClockSync::margin), tie != Some(ClockSync::Packets))
+/// Sorts the surest first.
+fn uncertainty(sync: Option<ClockSync>) -> (bool, Option<Duration>, bool) {
+    (sync.is_none(), sync.map(ClockSync::margin), sync != Some(ClockSync::Packets))
+}
+
+#[cfg(test)]
+mod tests {
+    use podpath_model::{Packet, Protocol, testing::*};
+
+    use super::*;
+
+    const SECOND: i64 = 1_000_000_000;
+
+    fn clock(started_second: u64, max_error_milliseconds: Option<u32>) -> Clock {
+        Clock { unix_nanoseconds: started_second * SECOND as u64, max_error_milliseconds, ..Clock::default() }
+    }
+
+    /// Each is a point, a number that identifies the packet, and the second at which the node saw it.
+    fn packets(seen: &[(Point, u32, u64)]) -> UplinkPackets {
+        let mut packets = UplinkPackets::new();
+        for (point, ip_id, second) in seen {
+            let packet = Packet { ip_id: *ip_id, ..syn(tuple(Protocol::Tcp, "10.0.1.21:4000", "10.0.2.7:80")) };
+            let time = Time(second * SECOND as u64);
+            packets.add(&PacketEvent { time, ..event(NODE, UPLINK, point.clone(), packet) });
+        }
+        packets
+    }
+
+    fn shifts(offsets: &[ClockOffset]) -> Vec<i64> {
+        offsets.iter().map(|offset| offset.shift / SECOND).collect()
+    }
+
+    #[test]
+    fn shared_packets_win_over_clocks_and_one_late_packet_does_not_count() {
+        let sender = packets(&[(TRANSMIT, 1, 10), (TRANSMIT, 2, 11), (TRANSMIT, 3, 12)]);
+        let receiver = packets(&[(RECEIVE, 1, 3), (RECEIVE, 2, 4), (RECEIVE, 3, 40)]);
+        let offsets = offsets(vec![(&clock(0, Some(1)), sender), (&clock(500, Some(1)), receiver)]);
+        assert_eq!(shifts(&offsets), [0, 7]);
+        assert_eq!(offsets[0].ties[1], Some(ClockSync::Packets));
+    }
+
+    #[test]
+    fn a_packet_that_looks_like_an_earlier_one_is_not_used() {
+        let sender = packets(&[(TRANSMIT, 1, 10), (TRANSMIT, 1, 11)]);
+        assert_eq!(sender.lead_over(&packets(&[(RECEIVE, 1, 3)])), None);
+    }
+
+    #[test]
+    fn without_packets_clocks_are_trusted_only_as_far_as_their_kernels_say() {
+        let sync_of = |first: Clock, second: Clock| {
+            let offsets = offsets(vec![(&first, packets(&[])), (&second, packets(&[]))]);
+            (shifts(&offsets), offsets[0].ties[1])
+        };
+        let synchronised = Some(ClockSync::Synchronised(Duration::from_millis(30)));
+        assert_eq!(sync_of(clock(105, Some(10)), clock(100, Some(20))), (vec![5, 0], synchronised));
+        assert_eq!(sync_of(clock(105, Some(10)), clock(100, Some(2000))), (vec![5, 0], None));
+        assert_eq!(sync_of(clock(105, Some(10)), clock(100, None)), (vec![5, 0], None));
+        let booted =
+            |uptime: u64| Clock { uptime_nanoseconds: uptime * SECOND as u64, boot: Some(9), ..clock(0, None) };
+        assert_eq!(sync_of(booted(50), booted(53)), (vec![0, 3], Some(ClockSync::SameKernel)));
+    }
+
+    #[test]
+    fn a_node_is_placed_through_a_third_and_is_as_sure_as_the_weakest_step() {
+        let offsets = offsets(vec![
+            (&clock(0, None), packets(&[(TRANSMIT, 1, 10)])),
+            (&clock(900, Some(5)), packets(&[(RECEIVE, 2, 1)])),
+            (&clock(0, None), packets(&[(RECEIVE, 1, 8), (TRANSMIT, 2, 9)])),
+            (&clock(904, Some(5)), packets(&[])),
+        ]);
+        assert_eq!(shifts(&offsets), [0, 10, 2, 14]);
+        let (by_packets, by_clocks) =
+            (Some(ClockSync::Packets), Some(ClockSync::Synchronised(Duration::from_millis(10))));
+        assert_eq!(offsets[0].ties, [by_packets, by_packets, by_packets, by_clocks]);
+    }
 }

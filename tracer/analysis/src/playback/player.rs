@@ -17,7 +17,7 @@ pub enum Move {
     Step {
         forward: bool,
     },
-    /// The same for findings.
+    /// To the next or the previous finding.
     Finding {
         forward: bool,
     },
@@ -28,7 +28,7 @@ pub enum Move {
     Slower,
 }
 
-/// On the common clock.
+/// Where the player is. Times are on the common clock.
 #[derive(Clone, Debug, Default)]
 pub struct Position {
     pub start: Time,
@@ -44,23 +44,31 @@ pub struct Player {
     timeline: Timeline,
     playback: Playback,
     pub position: Position,
-    /// The ticks after which packets had come to rest.
+    /// The ticks at which a flow changed.
     steps: Vec<Time>,
 }
 
 impl Player {
-    /// Paused at the end, or at the last finding if no flow is failing by then.
+    /// It starts paused: at the end, or at the last finding if no flow is failing by then.
     pub fn open(timeline: Timeline) -> Result<(Self, Cluster), ReadError> {
         let (mut playback, mut cluster) = timeline.play()?;
-        let (mut position, mut steps, mut has_more) = (Position { speed: 1, ..Position::default() }, Vec::new(), true);
+        let mut position = Position { speed: 1, ..Position::default() };
+        let mut steps = Vec::new();
+        let mut has_more = true;
         while has_more {
             has_more = playback.step(&mut cluster, Time(u64::MAX), |_, _, _| {});
-            position.findings.extend((!cluster.take_news().is_empty()).then_some(cluster.now));
-            steps.extend(cluster.take_touched().is_none_or(|touched| !touched.is_empty()).then_some(cluster.now));
+            if !cluster.take_news().is_empty() {
+                position.findings.push(cluster.now);
+            }
+            if cluster.take_touched().is_none_or(|touched| !touched.is_empty()) {
+                steps.push(cluster.now);
+            }
         }
-        (position.start, position.now, position.end) =
-            (steps.first().copied().unwrap_or_default(), cluster.now, cluster.now);
-        position.endings = playback.streams.iter().filter_map(|stream| stream.ending).collect();
+        playback.check()?;
+        position.start = steps.first().copied().unwrap_or_default();
+        position.now = cluster.now;
+        position.end = cluster.now;
+        position.endings = playback.streams.iter().filter_map(|stream| Some(stream.end?.ending)).collect();
         let is_failing = cluster.listed_flows().any(|(_, flow)| flow.active_failure().is_some());
         let time = position.findings.last().copied().filter(|_| !is_failing).unwrap_or(position.end);
         let mut player = Self { timeline, playback, position, steps };
@@ -69,6 +77,7 @@ impl Player {
         Ok((player, cluster))
     }
 
+    /// Plays on by this much real time, unless it is paused.
     pub fn pass(&mut self, time: Duration, cluster: &mut Cluster) -> Result<(), ReadError> {
         if self.position.is_playing {
             self.go_to(self.position.now + time * self.position.speed, cluster)
@@ -104,11 +113,14 @@ impl Player {
     fn go_to(&mut self, time: Time, cluster: &mut Cluster) -> Result<(), ReadError> {
         let time = time.clamp(self.position.start, self.position.end);
         if time < self.position.now {
+            // The old readers count against the memory limit until they are gone.
+            self.playback.streams.clear();
             (self.playback, *cluster) = self.timeline.play()?;
         }
         while self.playback.step(cluster, time, |_, _, _| {}) {
             cluster.take_news();
         }
+        self.playback.check()?;
         self.position.now = time;
         self.position.is_playing &= time < self.position.end;
         Ok(())

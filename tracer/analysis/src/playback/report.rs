@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use podpath_model::{MissingProbe, Time, Versions};
-use podpath_recording::{Ending, ReadError};
+use podpath_recording::{Ending, ReadError, StopReason};
 use serde::Serialize;
 
 use super::Timeline;
@@ -47,6 +47,11 @@ pub struct About {
     pub versions: Versions,
     pub missing_probes: Vec<MissingProbe>,
     pub ending: Ending,
+    pub stop_reason: Option<StopReason>,
+    /// Entries, fields and variants that only a newer podpath understands.
+    pub skipped_items: u64,
+    /// How much of its start has only failing flows and a few healthy ones.
+    pub thinned_seconds: f64,
     pub redacted: bool,
 }
 
@@ -69,6 +74,7 @@ impl Report {
             has_more = playback.step(&mut cluster, Time(u64::MAX), |_, _, _| {});
             cluster.take_news().into_iter().for_each(|finding| report.add(finding, &mut index));
         }
+        playback.check()?;
         if let Some(take_flows) = take_flows {
             let mut rest = batch.into_iter().chain(cluster.take_departed()).chain(cluster.summaries()).peekable();
             while rest.peek().is_some() {
@@ -98,7 +104,12 @@ impl Report {
                 },
                 versions: header.versions.clone(),
                 missing_probes: state.coverage.missing.clone(),
-                ending: stream.ending.unwrap_or(Ending::Cut),
+                ending: stream.end.map_or(Ending::Cut, |end| end.ending),
+                stop_reason: stream.end.and_then(|end| end.stop_reason),
+                skipped_items: stream.end.map_or(0, |end| end.skipped),
+                thinned_seconds: header
+                    .thinned
+                    .map_or(0.0, |thinned| thinned.all_flows_from.since(first).as_millis() as f64 / 1e3),
                 redacted: header.redacted,
             });
         }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use podpath_model::{Header, Record, Time};
-use podpath_recording::{Ending, Reader};
+use podpath_recording::{Ending, Reader, StopReason};
 use tokio::{
     runtime::Handle,
     sync::{Notify, mpsc, oneshot},
@@ -171,7 +171,8 @@ fn decode(
         }
     }
     if send(Message::Batch(batch)) {
-        send(Message::Ended((reader.ending != Some(Ending::Whole)).then(error)));
+        let ended_well = reader.ending == Some(Ending::Whole) && reader.stop_reason != Some(StopReason::Error);
+        send(Message::Ended((!ended_well).then(error)));
     }
 }
 

@@ -49,6 +49,15 @@ impl fmt::Display for NamePattern {
 }
 
 impl NamePattern {
+    /// As a recording holds it.
+    pub fn from_parts(namespace: Option<String>, prefix: String) -> Self {
+        Self { namespace, prefix }
+    }
+
+    pub fn into_parts(self) -> (Option<String>, String) {
+        (self.namespace, self.prefix)
+    }
+
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
     }

@@ -70,7 +70,14 @@ impl LocalNode {
             systemd: versions::systemd(self.host()),
             cni: versions::cni(self.host()),
         };
-        Header { node: self.state().name.clone(), versions, clock: capture::clock(), filter, redacted: false }
+        Header {
+            node: self.state().name.clone(),
+            versions,
+            clock: capture::clock(),
+            filter,
+            redacted: false,
+            thinned: None,
+        }
     }
 
     /// The records of `doctor`: the node's whole state, and the request to examine it.

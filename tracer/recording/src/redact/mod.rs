@@ -60,13 +60,14 @@ impl Redactor {
         }
     }
 
-    pub fn header(&mut self, Header { node, versions, clock, filter, redacted: _ }: Header) -> Header {
+    pub fn header(&mut self, Header { node, versions, clock, filter, redacted: _, thinned }: Header) -> Header {
         Header {
             node: self.text(&node),
             versions: versions::redact(versions),
             clock: Clock { boot: clock.boot.map(|boot| self.addresses.boot_id(boot)), ..clock },
             filter: self.filter(filter),
             redacted: true,
+            thinned,
         }
     }
 

@@ -1,0 +1,192 @@
+//! How each type of the model is written in format 3.
+//!
+//! These tables are the format. Add a field or a variant at the end, with the next number, and never move or remove
+//! one. A new field needs a type that has a value for older files: an `Option`, a list, a `Reading`, a number or a flag.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use podpath_model::*;
+
+use super::{
+    Fault, Input, Measure, Out, Wire,
+    changes::{self, Changes, Gaps, ListItem},
+};
+use crate::StopReason;
+
+/// Stands in for a firewall condition that only a newer podpath understands.
+const UNKNOWN_MATCH: &str = "unknown match";
+
+newtypes!(Time, NetnsId, IfIndex, Mac, TableId, BufferId, HookCall, Selector);
+
+// Packets and events.
+structs! {
+    Endpoint { 0 address, 1 port }
+    Tuple { 0 protocol, 1 src, 2 dst }
+    Tunnel { 0 src, 1 dst, 2 vni, 3 is_quoted }
+    Segment { 0 seq, 1 ack, 2 syn, 3 fin, 4 rst }
+    IcmpError { 0 reporter, 1 kind, 2 code, 3 info }
+    Frame { 0 dst, 1 src, 2 device }
+    Counts { 0 packets, 1 bytes, 2 retransmissions, 3 ack, 4 closed }
+    DropSite { 0 reason, 1 function, 2 other_host, 3 in_socket, 4 tc_code }
+    DropCounter { 0 after, 1 tuple, 2 packets }
+    NetfilterHook { 0 family, 1 number }
+    HookVerdict { 0 call, 1 result }
+    RouteKey { 0 src, 1 dst, 2 mark, 3 ingress }
+    RouteStep { 0 buffer, 1 netns, 2 key, 3 action }
+    EnaAllowanceRise { 0 time, 1 device, 2 counter, 3 packets }
+}
+enums! {
+    Protocol { 0 Tcp, 1 Udp, 2 Icmp }
+    Content { 0 Tcp(segment), 1 Udp, 2 EchoRequest { seq }, 3 EchoReply { seq }, 4 IcmpError(error) }
+    Point {
+        0 Receive(observer), 1 Transmit(observer), 2 Netfilter { hook, call }, 3 Encapsulate, 4 Decapsulate,
+        5 Drop(site),
+    }
+    Observer { 0 Tc, 1 Tracepoint, 2 Kprobe }
+    HookResult { 0 Accept, 1 Drop, 2 Taken }
+    RouteAction { 0 Rule { priority }, 1 Lookup { table, result } }
+    LookupResult { 0 Miss, 1 Found(hop), 2 Rejected(rejection) }
+}
+
+// Namespaces.
+changing_structs! {
+    Netns { 0 id, 1 links, 2 addresses, 3 neighbours, 4 rules, 5 routes }
+}
+structs! {
+    Link { 0 index, 1 name, 2 kind, 3 mac, 4 up, 5 mtu, 6 hairpin, 7 master, 8 peer }
+    Peer { 0 nsid, 1 index }
+    LinkAddress { 0 device, 1 address }
+    Neighbour { 0 device, 1 address, 2 mac, 3 permanent }
+    Rule {
+        0 priority, 1 src, 2 dst, 3 mark, 4 ingress, 5 protocol, 6 src_ports, 7 dst_ports, 8 has_other_selectors,
+        9 inverted, 10 suppress_prefix, 11 action,
+    }
+    Route { 0 table, 1 dst, 2 metric, 3 kind, 4 next_hops }
+    NextHop { 0 device, 1 gateway }
+}
+enums! {
+    LinkKind { 0 Loopback, 1 Physical, 2 Veth, 3 Bridge, 4 Vxlan { port, vni }, 5 Other, _ => Self::Other }
+    RuleAction { 0 Lookup(table), 1 Goto(priority), 2 Continue, 3 Reject(rejection) }
+    RouteKind { 0 Unicast, 1 Local, 2 Throw, 3 Reject(rejection) }
+    Rejection { 0 Blackhole, 1 Unreachable, 2 Prohibit }
+    RoutingEntry { 0 Rule(rule), 1 Route(route) }
+}
+list_items!(Link, LinkAddress, Neighbour, Rule, Route);
+
+// Snapshots.
+changing_structs! {
+    NetnsSnapshot {
+        0 netns, 1 time, 2 sysctls, 3 listeners, 4 listen_overflows, 5 neighbour_tables, 6 ruleset, 7 tc_programs,
+        8 queues, 9 virtual_services,
+    }
+}
+structs! {
+    Listener { 0 protocol, 1 endpoint, 2 queued }
+    TableUse { 0 entries, 1 limit }
+    TcProgram { 0 device, 1 on_ingress, 2 name }
+    Queue { 0 device, 1 description, 2 drops }
+    VirtualService { 0 protocol, 1 endpoint, 2 backends }
+}
+list_items!(Listener, TcProgram, Queue, VirtualService);
+replaced_whole!(bool, u64, String, Time, NetnsId, BTreeMap<String, i64>, [Option<TableUse>; 2]);
+
+// Firewall rules.
+changing_structs! {
+    Ruleset { 0 tables }
+    FirewallTable { 0 backend, 1 family, 2 name, 3 chains, 4 sets }
+    Chain { 0 name, 1 base, 2 rules }
+    NamedSet { 0 name, 1 has_intervals, 2 elements }
+}
+structs! {
+    BaseChain { 0 hook, 1 priority, 2 is_nat, 3 policy_drops }
+    FirewallRule { 0 handle, 1 conditions, 2 actions, 3 comment }
+    SetElement { 0 key, 1 key_end, 2 ends_interval, 3 verdict, 4 comment }
+}
+enums! {
+    FirewallBackend { 0 Nftables, 1 IptablesNft, 2 IptablesLegacy }
+    TableFamily { 0 Ip, 1 Ip6, 2 Inet }
+    Field {
+        0 Network { offset, length }, 1 Transport { offset, length }, 2 Protocol, 3 Family, 4 Mark, 5 InName, 6 OutName,
+        7 InIndex, 8 OutIndex, 9 ConnectionState, 10 ConnectionMark, 11 AddressType { of_source }, 12 Other(name),
+        _ => Self::Other(UNKNOWN_MATCH.to_owned())
+    }
+    // A rule without one of its conditions would seem to match more than it does.
+    Condition {
+        0 Compare { field, mask, ranges, negated }, 1 InSet { fields, set, negated }, 2 Unknown(name),
+        _ => Self::Unknown(UNKNOWN_MATCH.to_owned())
+    }
+    Action {
+        0 Accept, 1 Drop, 2 Reject, 3 Return, 4 Jump(chain), 5 Goto(chain), 6 VerdictMap { fields, set },
+        7 SetMark { keep, flip }, 8 SetConnectionMark { keep, flip }, 9 RestoreMark, 10 Dnat { address, port },
+        11 Final(name), 12 Redirect { port },
+    }
+}
+list_items!(SetElement);
+replaced_whole!(FirewallBackend, TableFamily, FirewallRule);
+
+impl ListItem for FirewallTable {
+    fn write_identity(&self, out: &mut Out) {
+        self.backend.write(out);
+        self.family.write(out);
+        self.name.write(out);
+    }
+}
+
+impl ListItem for Arc<Chain> {
+    fn write_identity(&self, out: &mut Out) {
+        self.name.write(out);
+    }
+}
+
+impl ListItem for Arc<NamedSet> {
+    fn write_identity(&self, out: &mut Out) {
+        self.name.write(out);
+    }
+}
+
+// Pods, Services and the API's objects.
+structs! {
+    ObjectName { 0 namespace, 1 name }
+    Pod { 0 name, 1 netns, 2 devices, 3 addresses, 4 eni }
+    Eni { 0 device_number, 1 table }
+    Service { 0 name, 1 port_name, 2 entry, 3 protocol, 4 port }
+    ApiNode { 0 addresses, 1 is_linux }
+    ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels }
+    ApiService { 0 entries, 1 selector }
+    ApiSlice { 0 service, 1 endpoints }
+    ApiEndpoint { 0 address, 1 is_ready, 2 node }
+    ApiPolicy { 0 pods, 1 limits_ingress, 2 limits_egress }
+    Requirement { 0 key, 1 values, 2 negated }
+}
+enums! {
+    ServiceEntry { 0 ClusterIp(address), 1 External(address), 2 NodePort }
+    Kind { 0 Node, 1 Pod, 2 Service, 3 EndpointSlice, 4 NetworkPolicy }
+    Object { 0 Node(node), 1 Pod(pod), 2 Service(service), 3 EndpointSlice(slice), 4 NetworkPolicy(policy) }
+    ApiChange {
+        0 Asked, 1 Put(name, object), 2 Gone(kind, name), 3 Listed(kind, namespace), 4 Settled,
+        5 EndpointsChanged(service, time),
+    }
+}
+list_items!(Pod, Service);
+
+// What podpath could see, and what it did.
+structs! {
+    Coverage { 0 missing, 1 tc_devices }
+    MissingProbe { 0 probe, 1 why }
+    Selection { 0 addresses, 1 ports, 2 protocols, 3 follow_all }
+    AttemptStart { 0 source, 1 netns, 2 protocol, 3 local_port, 4 target, 5 started, 6 timeout }
+    SocketError { 0 was_refused, 1 message }
+}
+enums! {
+    KernelProbe {
+        0 Devices, 1 Drops, 2 DropReasons, 3 DropPlaces, 4 RouteTables, 5 RouteRules, 6 Netfilter, 7 Vxlan,
+    }
+    ProbeStep {
+        0 NoAddress { source, destination, protocol, has_namespace, reason }, 1 Attempt(start), 2 Outcome(outcome),
+        3 Lookup { name, server, result }, 4 Service { label, protocol, port }, 5 Checkup { pod }, 6 Examination,
+        7 Done,
+    }
+    Lookup { 0 Resolved { whole_name, address }, 1 Undelivered, 2 NoSuchName(names), 3 Error(code) }
+    SocketOutcome { 0 Waiting, 1 Answered, 2 NotSent(error), 3 Failed(error) }
+    StopReason { 0 TimeUp, 1 Signal, 2 SizeLimit, 3 Finding, 4 Answer, 5 Saved, 6 Error }
+}
