@@ -8,6 +8,7 @@ mod fixtures;
 mod joined;
 mod kubernetes;
 mod lab;
+mod mock_api;
 mod namespace;
 mod pattern;
 mod podpath;

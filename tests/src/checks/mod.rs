@@ -14,6 +14,7 @@ mod messages;
 mod output;
 mod places;
 mod plugin;
+mod plugin_runs;
 mod privacy;
 mod random;
 mod recording;
@@ -107,6 +108,14 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("api-names-and-findings", Needs::Kubernetes, api::names_and_findings),
     ("api-silent", Needs::Host, api::silent),
     ("plugin-refusals", Needs::Kubernetes, plugin::refusals),
+    ("plugin-why", Needs::Host, plugin_runs::why),
+    ("plugin-forms-of-pod", Needs::Host, plugin_runs::forms_of_pod),
+    ("plugin-record", Needs::Host, plugin_runs::record),
+    ("plugin-doctor", Needs::Host, plugin_runs::doctor),
+    ("plugin-heartbeats-while-waiting", Needs::Host, plugin_runs::heartbeats_while_waiting),
+    ("plugin-why-on-very-many-nodes", Needs::Host, plugin_runs::why_on_very_many_nodes),
+    ("plugin-screen", Needs::Host, plugin_runs::screen),
+    ("retest-leaves-nothing", Needs::Host, plugin_runs::retest_leaves_nothing),
     ("real-kubelets", Needs::Kubelets, cluster::real_kubelets),
     ("saved-rules-iptables-nft", Needs::ExtendedVm, || services::with_saved_rules(Mode::IptablesNft)),
     ("saved-rules-nftables", Needs::ExtendedVm, || services::with_saved_rules(Mode::Nftables)),

@@ -1,0 +1,179 @@
+//! A stand-in for the API server and the kubelets, on the loopback of one of the lab's namespaces.
+//!
+//! It lists a fixed set of objects. A pod that is created "runs" at once, and exec runs its command for real, in the
+//! lab's node. So the plugin is tested from end to end in seconds, where real kubelets need a VM.
+
+mod exec;
+mod http;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    net::{Shutdown, TcpListener, TcpStream},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, Mutex, MutexGuard},
+    thread,
+};
+
+use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
+use serde_json::{Value, json};
+use socket2::SockRef;
+
+use self::http::Request;
+use crate::{namespace::Namespace, settings};
+
+const FOLDER: &str = "/run/mock-api";
+pub const KUBECONFIG: &str = "/run/mock-api/config";
+pub const PLUGIN: &str = "/run/mock-api/kubectl-podpath";
+
+#[derive(Default)]
+pub struct State {
+    objects: Vec<Value>,
+    /// The node of each pod that has been created and not deleted.
+    pub pods: BTreeMap<String, String>,
+    /// The pods on these nodes do not start.
+    pub stalled_nodes: BTreeSet<String>,
+    /// How many lists have been asked for.
+    pub lists: usize,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().expect("no holder panics")
+    }
+}
+
+pub struct MockApi {
+    listener: TcpListener,
+    state: Shared,
+}
+
+/// The folder that a pod sees as `/tmp`.
+pub fn tmp_of(pod: &str) -> PathBuf {
+    Path::new(FOLDER).join(pod)
+}
+
+/// `kubectl podpath`, with this server's kubeconfig.
+pub fn plugin(arguments: &str) -> Command {
+    let mut command = Command::new(PLUGIN);
+    command.args(arguments.split_whitespace()).env("KUBECONFIG", KUBECONFIG);
+    command
+}
+
+impl MockApi {
+    pub fn start(netns: &str, objects: Vec<Value>) -> Result<Self> {
+        let listener = Namespace(netns).enter(|| Ok(TcpListener::bind("127.0.0.1:0")?))?;
+        fs::create_dir(FOLDER)?;
+        install_plugin()?;
+        let kubeconfig = json!({
+            "clusters": [{"name": "mock", "cluster": {"server": format!("http://{}", listener.local_addr()?)}}],
+            "contexts": [{"name": "mock", "context": {"cluster": "mock"}}],
+            "current-context": "mock",
+        });
+        fs::write(KUBECONFIG, kubeconfig.to_string())?;
+
+        let state = Shared(Arc::new(Mutex::new(State { objects, ..State::default() })));
+        let accepting = listener.try_clone()?;
+        let shared = state.clone();
+        thread::spawn(move || {
+            for stream in accepting.incoming().map_while(Result::ok) {
+                let shared = shared.clone();
+                // A failure closes the connection, and shows in what the client says.
+                thread::spawn(move || serve(stream, &shared));
+            }
+        });
+        Ok(Self { listener, state })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+}
+
+impl Drop for MockApi {
+    fn drop(&mut self) {
+        // This ends the pods' commands, and the thread that accepts connections.
+        self.state().pods.clear();
+        let _ = SockRef::from(&self.listener).shutdown(Shutdown::Both);
+    }
+}
+
+/// The plugin uploads the binary that lies beside it. Here that is a script that runs the binary under test.
+fn install_plugin() -> Result<()> {
+    let podpath = format!("{FOLDER}/podpath");
+    for path in [PLUGIN, &podpath] {
+        File::create(path)?;
+        mount(Some(&settings().podpath), path, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
+    }
+    let uploaded = format!("{podpath}-{}", std::env::consts::ARCH);
+    fs::write(&uploaded, format!("#!/bin/sh\nexec {podpath} \"$@\"\n"))?;
+    Ok(fs::set_permissions(uploaded, fs::Permissions::from_mode(0o755))?)
+}
+
+fn serve(stream: TcpStream, shared: &Shared) -> Result<()> {
+    let request = Request::read(&stream)?;
+    let segments: Vec<_> = request.url.path_segments().context("the URL has no path")?.collect();
+    let (namespace, rest) = match &segments[..] {
+        ["api", _, "namespaces", namespace, rest @ ..] | ["apis", _, _, "namespaces", namespace, rest @ ..] => {
+            (Some(*namespace), rest)
+        }
+        ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => (None, rest),
+        _ => (None, &[][..]),
+    };
+    let found = match (&*request.method, rest) {
+        ("GET", ["pods", name, "exec"]) => return exec::serve(stream, &request, name, shared),
+        ("GET", [_]) if request.parameter("watch").next().is_some() => return http::hold_open(stream),
+        ("GET", [resource]) => Some(shared.lock().list(resource, namespace, &request)),
+        ("GET", ["pods", name]) => shared.lock().pod(name),
+        ("GET", [resource, name]) => {
+            shared.lock().objects_in(resource, namespace).find(|object| object["metadata"]["name"] == *name).cloned()
+        }
+        ("POST", ["pods"]) => Some(shared.lock().create_pod(serde_json::from_slice(&request.body)?)?),
+        ("DELETE", ["pods", name]) => shared.lock().pods.remove(*name).map(|_| json!({"kind": "Pod", "metadata": {}})),
+        _ => None,
+    };
+    match found {
+        Some(body) => http::respond(stream, 200, &body),
+        None => {
+            let status = json!({"status": "Failure", "reason": "NotFound", "message": "not found", "code": 404});
+            http::respond(stream, 404, &status)
+        }
+    }
+}
+
+impl State {
+    fn objects_in(&self, resource: &str, namespace: Option<&str>) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(move |object| {
+            let plural = format!("{}s", object["kind"].as_str().unwrap_or_default().to_lowercase());
+            plural == resource && namespace.is_none_or(|namespace| object["metadata"]["namespace"] == namespace)
+        })
+    }
+
+    fn list(&mut self, resource: &str, namespace: Option<&str>, request: &Request) -> Value {
+        self.lists += 1;
+        // The plugin selects by label only to find the pods of earlier runs, and there are none.
+        let has_selector = request.parameter("labelSelector").next().is_some();
+        let items: Vec<_> = self.objects_in(resource, namespace).filter(|_| !has_selector).collect();
+        json!({"metadata": {"resourceVersion": "1"}, "items": items})
+    }
+
+    fn create_pod(&mut self, pod: Value) -> Result<Value> {
+        let name = pod["metadata"]["name"].as_str().context("the pod has no name")?;
+        let node = pod["spec"]["nodeName"].as_str().context("the pod has no node")?;
+        fs::create_dir(tmp_of(name))?;
+        self.pods.insert(name.to_owned(), node.to_owned());
+        Ok(pod)
+    }
+
+    fn pod(&self, name: &str) -> Option<Value> {
+        let is_stalled = self.stalled_nodes.contains(self.pods.get(name)?);
+        let containers = if is_stalled { json!([]) } else { json!([{"name": "podpath", "state": {"running": {}}}]) };
+        Some(json!({"metadata": {"name": name}, "status": {"containerStatuses": containers}}))
+    }
+}
