@@ -67,15 +67,27 @@ pub fn summary(finding: &Finding, width: usize) -> Vec<Line> {
 }
 
 pub fn fix(finding: &Finding, width: usize) -> Vec<Line> {
+    [context(finding, width), advice(finding, width)].concat()
+}
+
+/// How the other backends fare, and what changed shortly before.
+pub fn context(finding: &Finding, width: usize) -> Vec<Line> {
+    let room = width.saturating_sub(LABEL_WIDTH);
+    let changes = finding.changes.iter().flat_map(|change| wrap(&words::recent_change(change), room));
+    [
+        labelled("Backends", finding.backends.iter().map(words::backend_counts).collect()),
+        labelled("Changed", changes.collect()),
+    ]
+    .concat()
+}
+
+pub fn advice(finding: &Finding, width: usize) -> Vec<Line> {
     let room = width.saturating_sub(LABEL_WIDTH);
     let lines = |advice: AdviceLine| match advice {
         AdviceLine::Command(command) => vec![clean(&command).into_owned()],
         AdviceLine::Sentence(sentence) => wrap(&sentence, room),
     };
-    let changes = finding.changes.iter().flat_map(|change| wrap(&words::recent_change(change), room));
     [
-        labelled("Backends", finding.backends.iter().map(words::backend_counts).collect()),
-        labelled("Changed", changes.collect()),
         labelled("Quick fix", words::quick_fix(finding).into_iter().flat_map(lines).collect()),
         labelled("Permanent fix", words::permanent_fix(finding).iter().flat_map(|text| wrap(text, room)).collect()),
     ]

@@ -71,7 +71,7 @@ impl Screen {
             }
             KeyCode::Char('s') => self.sort_by_next_column(),
             KeyCode::Char('b') => self.use_next_grouping(),
-            KeyCode::Char('a') => (self.path.with_minor, self.path.selected) = (!self.path.with_minor, None),
+            KeyCode::Char('a') => self.path.toggle_all_hops(),
             KeyCode::Char(' ' | 'p') => self.is_paused = !self.is_paused,
             KeyCode::Char('w') => self.run_why(),
             KeyCode::Char('S') if self.replay.is_none() => self.requests.push(Request::Save),
@@ -104,9 +104,7 @@ impl Screen {
     fn step(&mut self, rows: isize) {
         match self.tab {
             Tab::Flows if !self.shows_help => self.cursor.step(rows),
-            Tab::Path if !self.shows_help && !self.path.is_open => {
-                self.path.selected = self.path.selected.map(|hop| hop.saturating_add_signed(rows))
-            }
+            Tab::Path if !self.shows_help => self.path.step(rows),
             _ => self.page_viewport.scroll(rows),
         }
     }
@@ -118,10 +116,7 @@ impl Screen {
                 self.set_group_open(!self.rows.is_open(selected.row.group));
             }
             (Tab::Flows, _) => self.go_to(Tab::Path),
-            (Tab::Path, _) => {
-                self.path.is_open = !self.path.is_open;
-                self.page_viewport = Viewport::default();
-            }
+            (Tab::Path, _) => self.path.set_evidence_open(!self.path.is_evidence_open()),
             _ => {}
         }
     }
@@ -130,7 +125,7 @@ impl Screen {
         let is_in_group = self.selected.as_ref().is_some_and(|selected| selected.row.member.is_some());
         match self.tab {
             _ if self.shows_help => self.show_help(false),
-            Tab::Path if self.path.is_open => self.enter(),
+            Tab::Path if self.path.is_evidence_open() => self.path.set_evidence_open(false),
             Tab::Flows if is_in_group => self.set_group_open(false),
             Tab::Flows => self.edit_search(KeyCode::Esc),
             _ => self.go_to(Tab::Flows),

@@ -3,15 +3,10 @@
 //! It runs on its own thread. It locks the shared state only to copy what a frame needs, so a slow terminal never
 //! stalls capture.
 
-mod compare;
-mod finding;
 mod format;
-mod grid;
 mod keys;
 mod layout;
 mod panes;
-mod path;
-mod picture;
 mod rows;
 mod screen;
 mod tab;

@@ -7,8 +7,7 @@ use podpath_model::Tuple;
 
 use super::{
     Reply, Request, SharedState, Theme,
-    panes::{node::NodeOverview, status::Status},
-    path::PathPane,
+    panes::{node::NodeOverview, path::PathPane, status::Status},
     rows::{Counterpart, Cursor, FlowRows, Row, Summary},
     tab::Tab,
     widgets::Viewport,
@@ -111,7 +110,7 @@ impl Screen {
         let id = summary.lead;
         let previous = previous.filter(|previous| previous.summary.lead == id);
         if previous.is_none() && self.why_finding.is_none() {
-            self.path.selected = None;
+            self.path.reset_selection();
         }
         let finding = match previous.and_then(|previous| previous.finding) {
             Some(finding) if self.is_paused => Some(finding),
@@ -138,7 +137,7 @@ impl Screen {
                 self.go_to(Tab::Finding);
                 self.is_why_running = false;
                 self.why_finding = Some(finding);
-                self.path.selected = None;
+                self.path.reset_selection();
                 self.notify(
                     Tone::Strong,
                     "This is the connection that `why` has just made. Esc goes back to the flows.",
@@ -155,11 +154,11 @@ impl Screen {
         self.tab = tab;
         self.shows_help = false;
         self.page_viewport = Viewport::default();
-        self.path.is_open = false;
+        self.path.set_evidence_open(false);
         self.nodes.clear();
         self.counterpart = Counterpart::default();
         if tab == Tab::Flows && self.why_finding.take().is_some() {
-            self.path.selected = None;
+            self.path.reset_selection();
         }
     }
 

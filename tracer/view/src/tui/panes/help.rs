@@ -1,5 +1,6 @@
 //! The keys, what the words on the screen mean, and why probes are missing.
 
+use podpath_model::MissingProbe;
 use ratatui::layout::Rect;
 
 use crate::{
@@ -9,6 +10,7 @@ use crate::{
         theme::{span, wrapped},
         widgets::{Column, Grid, Page},
     },
+    words,
 };
 
 type Glossary = [(&'static str, &'static str)];
@@ -49,6 +51,11 @@ const STATES: &Glossary = &[
     ("waiting", "A reply is expected, and is not overdue yet"),
     ("one-way", "No reply came, and none was expected"),
 ];
+const CONFIDENCE: &Glossary = &[
+    ("proven", "A probe saw the culprit act on the packet"),
+    ("inferred", "The culprit is in the node's state, and explains what was seen"),
+    ("suspected", "The culprit fits what was seen, but so could something else"),
+];
 const COLUMNS: &Glossary = &[
     ("PKTS, BYTES", "Packets and bytes, in both directions"),
     ("RETX", "Retransmits"),
@@ -63,16 +70,25 @@ pub fn page(screen: &Screen, area: Rect) -> Page {
     page.heading("Keys");
     page.grid(glossary(&[KEYS, own_keys].concat()));
 
-    let notes = crate::words::coverage_notes(&screen.status.missing_probes, screen.status.lost_events);
-    if !notes.is_empty() {
-        page.heading("What podpath cannot see");
-        page.text(notes.iter().flat_map(|note| wrapped(Tone::Plain, note, page.text_width())).collect());
-    }
+    add_coverage(&mut page, &screen.status.missing_probes, screen.status.lost_events);
     page.heading("States");
     page.grid(glossary(STATES));
+    page.heading("Confidence in a cause");
+    page.grid(glossary(CONFIDENCE));
     page.heading("Columns");
     page.grid(glossary(COLUMNS));
     page
+}
+
+/// Adds a section on missing probes and lost events, if there are any.
+pub fn add_coverage(page: &mut Page, missing_probes: &[MissingProbe], lost_events: u64) {
+    let notes = words::coverage_notes(missing_probes, lost_events);
+    if !notes.is_empty() {
+        page.heading("What podpath could not see");
+    }
+    for note in notes {
+        page.text(wrapped(Tone::Plain, &note, page.text_width()));
+    }
 }
 
 fn glossary(entries: &Glossary) -> Grid {

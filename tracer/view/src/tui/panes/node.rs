@@ -7,12 +7,13 @@ use podpath_model::{IfIndex, Link, LinkKind, NodeState, Pod, Role, Time};
 use ratatui::{layout::Rect, text::Span};
 
 use crate::{
-    sheet::{self, Tone},
+    sheet::Tone,
     tui::{
         format::{number, whole_seconds},
-        theme::{self, span, style, wrapped},
+        theme::{span, wrapped},
         widgets::{Column, Grid, Page},
     },
+    words,
 };
 
 const MAX_DROP_PLACES: usize = 20;
@@ -74,11 +75,7 @@ impl NodeOverview {
             page.text(wrapped(Tone::Faint, text, page.text_width()));
         }
         for change in &self.changes {
-            let mut lines = theme::lines(sheet::paragraph(&change.age, &change.text, page.text_width()));
-            for line in &mut lines {
-                line.spans[0].style = style(Tone::Faint);
-            }
-            page.text(lines);
+            page.entry(Tone::Faint, &change.age, &change.text);
         }
 
         page.heading(&format!("Pods on {name}"));
@@ -141,7 +138,7 @@ fn devices(analysis: &Analysis) -> Rows {
         let tone = if link.up { Tone::Plain } else { Tone::Faint };
         vec![
             span(tone, &link.name),
-            span(tone, state.device_kind(node.id, link.index).map(crate::words::device_kind).unwrap_or_default()),
+            span(tone, state.device_kind(node.id, link.index).map(words::device_kind).unwrap_or_default()),
             span(tone, if link.up { "up" } else { "DOWN" }),
             span(tone, link.mtu.to_string()),
             drops_at(analysis, link.index),
@@ -179,10 +176,7 @@ fn changes(state: &NodeState) -> Vec<Change> {
             format!("in {}, ", netns_name(state, change.netns))
         };
         let changed_by = change.made_by.as_ref().map(|process| format!(", by {process}")).unwrap_or_default();
-        Change {
-            age: ago(state, change.time),
-            text: format!("{place}{}{changed_by}", crate::words::change(&change.change)),
-        }
+        Change { age: ago(state, change.time), text: format!("{place}{}{changed_by}", words::change(&change.change)) }
     });
     changes.collect()
 }
@@ -195,7 +189,7 @@ fn pods(analysis: &Analysis) -> Rows {
             Some(address) => span(Tone::Plain, address.to_string()),
             None => span(Tone::Doubtful, "NO ADDRESS"),
         };
-        let eni = pod.eni.map(|eni| format!("ENI {}, {}", eni.device_number, crate::words::table(eni.table)));
+        let eni = pod.eni.map(|eni| format!("ENI {}, {}", eni.device_number, words::table(eni.table)));
         vec![
             span(Tone::Plain, pod.label()),
             address,

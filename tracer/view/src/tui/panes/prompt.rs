@@ -43,7 +43,7 @@ fn key_hints(screen: &Screen, width: usize) -> Line<'static> {
     let for_tab: &[Hint] = match screen.tab {
         _ if screen.shows_help => &[("j/k", "scroll"), ("Esc", "back")],
         Tab::Flows => &[("Enter", "open"), ("Tab", "next"), ("/", "search")],
-        Tab::Path if screen.path.is_open => &[("j/k", "scroll"), ("Esc", "back")],
+        Tab::Path if screen.path.is_evidence_open() => &[("j/k", "scroll"), ("Esc", "back")],
         Tab::Path => &[("j/k", "hop"), ("Enter", "evidence"), ("a", "all hops"), ("Esc", "back")],
         Tab::Finding | Tab::Compare | Tab::Node => &[("j/k", "scroll"), ("Tab", "next"), ("Esc", "back")],
     };

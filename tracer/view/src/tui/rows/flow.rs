@@ -1,7 +1,8 @@
 //! What the table keeps of one flow.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{hash::BuildHasher, net::IpAddr, sync::Arc, time::Duration};
 
+use foldhash::quality::FixedState;
 use podpath_analysis::{
     Cluster, FlowRef, Verdict,
     flow::{Flow, Health},
@@ -103,6 +104,8 @@ pub struct Labels {
     pub backend: Option<Arc<str>>,
     /// The id of the finding's cause.
     pub cause: Option<&'static str>,
+    /// A hash of the finding's cause, culprit and node, which the table groups by.
+    pub fault: Option<u64>,
     pub protocol: Protocol,
     /// The source, the destination that was asked for, and the destination after NAT.
     pub addresses: [IpAddr; 3],
@@ -121,6 +124,7 @@ impl Labels {
             destination: clean(&(flow.asked_for().to_string() + suffix)).into(),
             backend: cluster.backend(id, flow).map(|backend| clean(&backend).into()),
             cause: finding.map(|finding| finding.cause.id),
+            fault: finding.map(|finding| FixedState::default().hash_one(finding.fault_key())),
             protocol: flow.tuple.protocol,
             addresses: [flow.tuple.src, flow.tuple.dst, flow.destination()].map(|end| end.address),
         }

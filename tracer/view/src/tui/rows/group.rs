@@ -41,7 +41,7 @@ impl Grouping {
         let labels = &flow.labels;
         let severity = flow.state.severity();
         GroupKey(match self {
-            Self::Cause if labels.cause.is_some() => hasher.hash_one((severity, labels.cause)),
+            Self::Cause if labels.fault.is_some() => hasher.hash_one((severity, labels.fault)),
             Self::Cause => hasher.hash_one((severity, &labels.source, &labels.destination)),
             Self::Service => hasher.hash_one(&labels.destination),
             Self::Pod => hasher.hash_one(&labels.source),

@@ -6,7 +6,7 @@ use ratatui::{
     buffer::Buffer,
     layout::{Constraint, Rect},
     text::{Line, Span},
-    widgets::{Row, StatefulWidget, Table, TableState},
+    widgets::{HighlightSpacing, Row, StatefulWidget, Table, TableState},
 };
 use textwrap::core::display_width;
 
@@ -19,8 +19,6 @@ use crate::{
     },
 };
 
-/// It shows the selection on a terminal that ignores styles.
-const SELECTION_MARK: &str = "> ";
 /// A name that is cut shorter than this says nothing.
 const MIN_NAME_WIDTH: usize = 4;
 
@@ -69,7 +67,9 @@ impl Column {
 pub struct Grid {
     columns: Vec<Column>,
     rows: Vec<Vec<Span<'static>>>,
-    selected: Option<usize>,
+    highlighted: Option<usize>,
+    /// Stands before the highlighted row, for a terminal that ignores styles.
+    mark: &'static str,
 }
 
 /// The widths of a grid's columns, and of the gap between them.
@@ -81,11 +81,15 @@ struct Widths {
 impl Grid {
     /// The grid has a header if any column has a title.
     pub fn new(columns: impl Into<Vec<Column>>, rows: Vec<Vec<Span<'static>>>) -> Self {
-        Self { columns: columns.into(), rows, selected: None }
+        Self { columns: columns.into(), rows, highlighted: None, mark: "" }
     }
 
     pub fn select(self, row: usize) -> Self {
-        Self { selected: Some(row), ..self }
+        self.highlight(row, "> ")
+    }
+
+    pub fn highlight(self, row: usize, mark: &'static str) -> Self {
+        Self { highlighted: Some(row), mark, ..self }
     }
 
     pub fn height(&self) -> usize {
@@ -98,14 +102,16 @@ impl Grid {
         let rows = self.rows.iter().skip(first_row).take(area.height.into()).map(|row| self.row(row, &widths));
         let mut table = Table::new(rows, widths.columns.iter().map(|&width| Constraint::Length(cells(width))))
             .column_spacing(cells(widths.gap))
-            .highlight_symbol(SELECTION_MARK)
+            .highlight_symbol(self.mark)
+            .highlight_spacing(HighlightSpacing::Always)
             .row_highlight_style(style(Tone::Selected));
         if self.has_header() {
             let titles: Vec<_> = self.columns.iter().map(|column| span(Tone::Strong, &column.title)).collect();
             table = table.header(self.row(&titles, &widths));
         }
-        let selected = self.selected.and_then(|row| row.checked_sub(first_row));
-        table.render(area, buffer, &mut TableState::new().with_selected(selected));
+        let highlighted = self.highlighted.and_then(|row| row.checked_sub(first_row));
+        let highlighted = highlighted.filter(|&row| row + usize::from(self.has_header()) < area.height.into());
+        table.render(area, buffer, &mut TableState::new().with_selected(highlighted));
     }
 
     /// Where [`Self::render`] puts the cells of a column, for a widget that is drawn over them.
@@ -129,8 +135,8 @@ impl Grid {
     }
 
     fn extent(&self, column: usize, widths: &Widths) -> Range<usize> {
-        let mark = if self.selected.is_some() { SELECTION_MARK.len() } else { 0 };
-        let start = mark + widths.columns[..column].iter().map(|width| width + widths.gap).sum::<usize>();
+        let start =
+            display_width(self.mark) + widths.columns[..column].iter().map(|width| width + widths.gap).sum::<usize>();
         start..start + widths.columns[column]
     }
 

@@ -1,5 +1,6 @@
 //! The building blocks that panes share, made from ratatui's widgets.
 
+mod diagram;
 mod grid;
 mod page;
 mod viewport;
@@ -13,8 +14,9 @@ use ratatui::{
 };
 
 pub use self::{
+    diagram::{Diagram, by_direction},
     grid::{Column, Grid},
-    page::{Page, fold},
+    page::{MAX_TEXT_WIDTH, Page, fold},
     viewport::Viewport,
 };
 use super::{
@@ -23,16 +25,22 @@ use super::{
 };
 use crate::sheet::Tone;
 
-/// A block with a titled line above it. It has no sides, so a command in it can be selected and copied.
-pub fn titled_block(title: Line<'static>, width: u16) -> Block<'static> {
-    let mut spans = vec![span(Tone::Faint, "── ")];
-    spans.extend(title.spans);
-    spans.push(span(Tone::Plain, " "));
-    Block::new()
+/// Draws a line across the top of `area`, with `title` at its left and `note` at its right, and returns the area below.
+/// Panes have no side borders, so a command can be selected and copied.
+pub fn render_title(title: Line<'static>, note: &str, area: Rect, buffer: &mut Buffer) -> Rect {
+    let mut title_line = Line::from(span(Tone::Faint, "── "));
+    title_line.extend(title.spans);
+    title_line.push_span(" ");
+    let note = span(Tone::Faint, if note.is_empty() { String::new() } else { format!(" {note} ──") });
+    let block = Block::new()
         .borders(Borders::TOP)
         .border_style(style(Tone::Faint))
         .title_style(Style::reset())
-        .title(elide_line(spans.into(), width))
+        .title(elide_line(title_line, area.width.saturating_sub(cells(note.width()))))
+        .title(note.into_right_aligned_line());
+    let below = block.inner(area);
+    block.render(area, buffer);
+    below
 }
 
 /// Draws `right` at the right edge of `area`, and returns what remains to its left.

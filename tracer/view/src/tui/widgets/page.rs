@@ -7,11 +7,13 @@ use ratatui::{
     widgets::{Paragraph, StatefulWidget, Widget},
 };
 
-use super::{Grid, Viewport, cells, titled_block};
+use super::{Grid, Viewport, cells, render_title};
 use crate::{sheet::Tone, tui::theme::span};
 
 /// Prose is hard to read in longer lines.
-const MAX_TEXT_WIDTH: u16 = 130;
+pub const MAX_TEXT_WIDTH: u16 = 130;
+/// Room for "observed" or "inferred", and a gap.
+const ENTRY_LABEL_WIDTH: usize = 10;
 
 enum Part {
     Heading(Line<'static>),
@@ -64,6 +66,12 @@ impl Page {
         }
     }
 
+    /// Adds a short label, and text that wraps beside it.
+    pub fn entry(&mut self, label_tone: Tone, label: &str, text: &str) {
+        let line = Line::from(vec![span(label_tone, format!("{label:ENTRY_LABEL_WIDTH$}")), span(Tone::Plain, text)]);
+        self.parts.push(Part::Text(fold(vec![line], cells(self.text_width()))));
+    }
+
     pub fn grid(&mut self, grid: Grid) {
         self.parts.push(Part::Grid(grid));
     }
@@ -90,7 +98,7 @@ impl StatefulWidget for Page {
                 let part_area =
                     Rect { y: area.y + cells(shown.start - visible.start), height: cells(shown.len()), ..area };
                 match part {
-                    Part::Heading(title) => titled_block(title, area.width).render(part_area, buffer),
+                    Part::Heading(title) => _ = render_title(title, "", part_area, buffer),
                     Part::Text(lines) => {
                         Paragraph::new(lines).scroll((cells(hidden_above), 0)).render(part_area, buffer)
                     }

@@ -1,22 +1,48 @@
+mod replay;
+
 use insta::assert_snapshot;
-use podpath_analysis::{Analysis, testing::*};
+use podpath_analysis::{Analysis, Command, Confidence, Edit, FailedRead, Site, testing::*};
 use podpath_model::*;
-use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
+use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode, style::Color};
 
 use super::*;
 
 const FULL: Theme = Theme { has_colour: true, has_unicode: true };
+const PLAIN: Theme = Theme { has_colour: false, has_unicode: false };
 
+fn draw(screen: &mut Screen, width: u16, height: u16) -> TestBackend {
+    let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+    terminal.draw(|frame| screen.draw(frame)).unwrap();
+    terminal.backend().clone()
+}
+
+fn key_code(key: char) -> KeyCode {
+    match key {
+        '\n' => KeyCode::Enter,
+        '\t' => KeyCode::Tab,
+        '\x1b' => KeyCode::Esc,
+        _ => KeyCode::Char(key),
+    }
+}
+
+/// The screen with live flows, which a test makes up.
 struct Session {
     stage: Stage,
     screen: Screen,
     requests: Vec<Request>,
+    replies: Vec<Reply>,
     client_port: u16,
 }
 
 impl Session {
     fn new(pod: &str, theme: Theme) -> Self {
-        Self { stage: Stage::new(pod), screen: Screen::new(theme), requests: Vec::new(), client_port: 40_000 }
+        Self {
+            stage: Stage::new(pod),
+            screen: Screen::new(theme),
+            requests: Vec::new(),
+            replies: Vec::new(),
+            client_port: 40_000,
+        }
     }
 
     fn flow(&mut self, port: u16) -> Tuple {
@@ -42,27 +68,28 @@ impl Session {
 
     fn render(&mut self, width: u16, height: u16) -> String {
         let mut shared = SharedState::new(std::mem::replace(&mut self.stage.cluster, Analysis::default().into()), None);
+        shared.replies.append(&mut self.replies);
         self.screen.refresh(&mut shared);
         self.stage.cluster = shared.cluster;
         self.requests.extend(shared.requests);
-        let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-        terminal.draw(|frame| self.screen.draw(frame)).unwrap();
-        terminal.backend().to_string()
+        draw(&mut self.screen, width, height).to_string()
     }
 
-    /// A line end is Enter, and `\x1b` is Esc.
     fn press(&mut self, keys: &str) -> String {
         for key in keys.chars() {
             self.render(80, 24);
-            let code = match key {
-                '\n' => KeyCode::Enter,
-                '\t' => KeyCode::Tab,
-                '\x1b' => KeyCode::Esc,
-                _ => KeyCode::Char(key),
-            };
-            assert_ne!(self.screen.press(code.into()), Next::Quit);
+            assert_ne!(self.screen.press(key_code(key).into()), Next::Quit);
         }
         self.render(80, 24)
+    }
+
+    /// Shows the selected flow's finding as an answer of `why`, after a change to it.
+    fn answer(&mut self, change: impl FnOnce(&mut Finding)) -> String {
+        self.press("");
+        let mut finding = Finding::clone(&self.screen.finding().unwrap());
+        change(&mut finding);
+        self.replies.push(Reply::Answer(finding.into()));
+        self.press("")
     }
 
     fn selected(&mut self) -> (usize, String) {
@@ -109,7 +136,7 @@ fn a_wide_screen_has_every_column() {
 
 #[test]
 fn a_plain_terminal_gets_ascii_and_names_stay_text() {
-    let mut session = outage("é\x1b[2J", Theme { has_colour: false, has_unicode: false });
+    let mut session = outage("é\x1b[2J", PLAIN);
     session.stage.lose_events();
     assert_snapshot!(session.press(""));
     for key in ["2", "3", "4", "5", "?"] {
@@ -177,4 +204,76 @@ fn any_keys_fill_any_screen() {
             assert_eq!(session.render(width, height).lines().count(), usize::from(height));
         }
     }
+}
+
+#[test]
+fn colour_is_used_unless_it_is_turned_off() {
+    for theme in [FULL, PLAIN] {
+        let mut session = outage("cart", theme);
+        for tab in ["1", "2", "3", "4", "5"] {
+            session.press(tab);
+            let backend = draw(&mut session.screen, 80, 24);
+            assert_eq!(backend.buffer().content.iter().any(|cell| cell.fg != Color::Reset), theme.has_colour);
+        }
+    }
+}
+
+#[test]
+fn one_cause_with_two_culprits_has_two_rows() {
+    let mut session = Session::new("cart", FULL);
+    session.fail(80, "NETFILTER_DROP", 2);
+    session.fail(81, "NETFILTER_DROP", 1);
+    session.fail(80, "TCP_MD5FAILURE", 4);
+    // Each finding waits for a snapshot of the node, and snapshots are spaced out.
+    session.stage.wait(3000);
+    let screen = session.press("");
+    let rows: Vec<_> = screen.lines().filter(|line| line.contains("kernel drop")).collect();
+    assert!(matches!(rows[..], [newer, older] if newer.contains(" 4 ▸") && older.contains(" 3 ▸")), "{screen}");
+}
+
+#[test]
+fn the_end_of_a_long_table_and_of_a_long_page_can_be_reached() {
+    let mut session = outage("cart", FULL);
+    assert_snapshot!("table_end", session.press("\nG"));
+    assert_snapshot!("help_end", session.press("?G"));
+    assert!(session.press("g").contains("── Keys"));
+}
+
+#[test]
+fn compare_notices_a_working_flow_that_comes_later() {
+    let mut session = Session::new("cart", FULL);
+    session.fail(80, "NETFILTER_DROP", 1);
+    session.connect(443);
+    assert!(session.press("4").contains("There is no working flow to 10.0.2.7:80"));
+    session.connect(80);
+    assert!(session.press("").contains("≠ dropped"));
+}
+
+#[test]
+fn a_finding_shows_its_confidence_and_what_could_not_be_read() {
+    let screen = outage("cart", FULL).answer(|finding| {
+        finding.confidence = Confidence::Suspected;
+        let error = "Permission denied".to_owned();
+        finding.failed_reads.push(FailedRead { place: "n1".to_owned(), part: StatePart::FirewallRules, error });
+    });
+    assert!(screen.contains("kernel-drop, suspected"), "{screen}");
+    assert!(screen.contains("could not read the firewall rules of n1 (Permission denied)"), "{screen}");
+}
+
+#[test]
+fn a_long_command_is_never_cut_off() {
+    let name = format!("net.ipv4.conf.{}.rp_filter", "x".repeat(70));
+    let screen = outage("cart", FULL).answer(|finding| {
+        let edit = Edit::SetSysctl { name: name.clone(), value: 2 };
+        finding.advice.quick = vec![Command { site: Site::Node("n1".to_owned()), edit }.into()];
+    });
+    assert!(screen.replace(['"', ' ', '\n'], "").contains(&format!("{name}=2")), "{screen}");
+}
+
+#[test]
+fn a_long_notice_is_shown_whole_and_stays_text() {
+    let mut session = outage("cart", FULL);
+    session.replies.push(Reply::Failed(format!("cannot write /{}: \x1b[2JNo space left", "folder/".repeat(12))));
+    assert!(session.press("").contains(r"\u{1b}[2JNo space left"));
+    assert!(session.press("j").contains("q quit"));
 }
