@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::{ObjectName, Protocol, Service, Time};
 
@@ -12,7 +11,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Node,
     Pod,
@@ -21,7 +20,7 @@ pub enum Kind {
     NetworkPolicy,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ApiChange {
     Asked,
     /// A node's name has no namespace.
@@ -36,7 +35,7 @@ pub enum ApiChange {
     EndpointsChanged(ObjectName, Option<Time>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Object {
     Node(ApiNode),
     Pod(ApiPod),
@@ -45,13 +44,13 @@ pub enum Object {
     NetworkPolicy(ApiPolicy),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApiNode {
     pub addresses: Vec<IpAddr>,
     pub is_linux: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ApiPod {
     pub node: Option<String>,
     pub addresses: Vec<IpAddr>,
@@ -62,27 +61,27 @@ pub struct ApiPod {
     pub labels: Labels,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApiService {
     pub entries: Vec<Service>,
     /// `None` if its endpoints are kept by hand.
     pub selector: Option<Selector>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApiSlice {
     pub service: String,
     pub endpoints: Vec<ApiEndpoint>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApiEndpoint {
     pub address: IpAddr,
     pub is_ready: bool,
     pub node: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ApiPolicy {
     pub pods: Selector,
     pub limits_ingress: bool,
@@ -90,10 +89,10 @@ pub struct ApiPolicy {
 }
 
 /// Each requirement must hold.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector(pub Vec<Requirement>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Requirement {
     pub key: String,
     /// `None` for any.

@@ -2,11 +2,9 @@
 
 use std::{io, net::IpAddr, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Endpoint, NetnsId, Protocol, Time};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum ProbeStep {
     /// The pod cannot send at all. `has_namespace` is false when even its sandbox is gone.
     NoAddress {
@@ -15,7 +13,6 @@ pub enum ProbeStep {
         protocol: Protocol,
         has_namespace: bool,
         /// From its events.
-        #[serde(default)]
         reason: Option<String>,
     },
     Attempt(AttemptStart),
@@ -42,7 +39,7 @@ pub enum ProbeStep {
     Done,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum Lookup {
     Resolved {
         whole_name: String,
@@ -56,7 +53,7 @@ pub enum Lookup {
     Error(String),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct AttemptStart {
     /// What to call the pod or node that it starts from.
     pub source: String,
@@ -69,7 +66,7 @@ pub struct AttemptStart {
     pub timeout: Option<Duration>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SocketOutcome {
     Waiting,
     Answered,
@@ -78,7 +75,7 @@ pub enum SocketOutcome {
     Failed(SocketError),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SocketError {
     pub was_refused: bool,
     /// As the application would have printed it.

@@ -2,8 +2,6 @@
 
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{IfIndex, Link, Mac, Neighbour, Netns, NetnsId, Route, Rule, Time};
 
 #[derive(Clone, Debug)]
@@ -15,14 +13,14 @@ pub struct StateChange {
     pub made_by: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RoutingEntry {
     Rule(Rule),
     Route(Route),
 }
 
 /// A rise of one of a network card's counters of packets that went over an allowance.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct EnaAllowanceRise {
     /// When the counter was read.
     pub time: Time,

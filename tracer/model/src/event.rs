@@ -2,12 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
 
 /// Stands for an skb's address without revealing it. The kernel reuses addresses at once, so it names no packet alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BufferId(pub u64);
 
 /// One packet at one point.
@@ -39,7 +39,7 @@ pub struct PacketEvent {
     pub sender: Option<Arc<ObjectName>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Point {
     Receive(Observer),
     Transmit(Observer),
@@ -49,7 +49,7 @@ pub enum Point {
     Drop(DropSite),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Observer {
     Tc,
@@ -57,7 +57,7 @@ pub enum Observer {
     Kprobe,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct DropSite {
     /// The kernel's name for the reason, less `SKB_DROP_REASON_`. `None` if it gave none.
     pub reason: Option<Arc<str>>,
@@ -71,7 +71,7 @@ pub struct DropSite {
     pub tc_code: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NetfilterHook {
     pub family: u8,
     pub number: u8,
@@ -114,16 +114,16 @@ impl fmt::Display for NetfilterHook {
 }
 
 /// Names one run of a netfilter hook.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HookCall(pub u64);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct HookVerdict {
     pub call: HookCall,
     pub result: HookResult,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum HookResult {
     Accept,
@@ -133,7 +133,7 @@ pub enum HookResult {
 }
 
 /// The connection that conntrack assigned the packet to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Conntrack {
     pub original: Tuple,
     pub reply: Tuple,
@@ -147,7 +147,7 @@ impl Conntrack {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     pub dst: Mac,
     pub src: Mac,
@@ -155,7 +155,7 @@ pub struct Frame {
     pub device: Mac,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub packets: u64,
     pub bytes: u64,
@@ -175,7 +175,7 @@ pub struct FlowCounters {
 }
 
 /// The total at a drop site, after drops that were counted but not reported.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct DropCounter {
     /// The time of the event that it continues.
     pub after: Time,

@@ -3,11 +3,10 @@
 use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use crate::{NodeState, ObjectName, Protocol, spec::NamePattern};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub enum PodSelector {
     /// Every pod whose name starts so, including those to come.
     Name(NamePattern),
@@ -34,7 +33,7 @@ impl PodSelector {
 }
 
 /// A flow must match one value of each list that is not empty.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub pods: Vec<PodSelector>,
     pub namespaces: Vec<String>,

@@ -2,14 +2,12 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ruleset {
     pub tables: Vec<FirewallTable>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FirewallBackend {
     Nftables,
     IptablesNft,
@@ -26,14 +24,14 @@ impl fmt::Display for FirewallBackend {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableFamily {
     Ip,
     Ip6,
     Inet,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FirewallTable {
     pub backend: FirewallBackend,
     pub family: TableFamily,
@@ -49,14 +47,14 @@ impl FirewallTable {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chain {
     pub name: String,
     pub base: Option<BaseChain>,
     pub rules: Vec<FirewallRule>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BaseChain {
     pub hook: u8,
     pub priority: i32,
@@ -64,7 +62,7 @@ pub struct BaseChain {
     pub policy_drops: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FirewallRule {
     /// nftables' number for it.
     pub handle: Option<u64>,
@@ -95,7 +93,7 @@ impl FirewallRule {
 }
 
 /// Values have the bytes that nftables would have in a register.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Field {
     Network {
         offset: usize,
@@ -145,7 +143,7 @@ pub mod connection_state {
     pub const UNTRACKED: u32 = 64;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Condition {
     /// The start of the masked field lies in one of the inclusive ranges.
     Compare {
@@ -170,7 +168,7 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     Accept,
     Drop,
@@ -207,14 +205,14 @@ pub enum Action {
     },
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NamedSet {
     pub name: String,
     pub has_intervals: bool,
     pub elements: Vec<SetElement>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SetElement {
     /// The fields one after the other, each padded to four bytes if there are several.
     pub key: Vec<u8>,

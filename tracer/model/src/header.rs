@@ -1,6 +1,6 @@
 //! What a recording says about itself, ahead of its records.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Clock, Filter, Time};
 
@@ -23,8 +23,7 @@ pub struct Thinned {
     pub failures_from: Time,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Versions {
     pub podpath: String,
     pub kernel: String,

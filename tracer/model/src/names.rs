@@ -2,12 +2,10 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
 use super::{IfIndex, NetnsId, Protocol, TableId};
 
 /// A pod's or a Service's name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectName {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -26,7 +24,7 @@ impl fmt::Display for ObjectName {
 }
 
 /// A pod whose network is on this node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
     /// `None` for a namespace that only its default route shows to be a pod.
     pub name: Option<ObjectName>,
@@ -50,14 +48,14 @@ impl Pod {
 }
 
 /// The AWS network interface that holds a pod's address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Eni {
     pub device_number: u32,
     pub table: TableId,
 }
 
 /// One way in to one port of a Service.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Service {
     pub name: ObjectName,
     pub port_name: Option<String>,
@@ -66,7 +64,7 @@ pub struct Service {
     pub port: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ServiceEntry {
     ClusterIp(IpAddr),
     /// An external or load-balancer address.

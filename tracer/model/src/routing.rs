@@ -3,11 +3,10 @@
 use std::{fmt, net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use super::{BufferId, IfIndex, NetnsId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TableId(pub u32);
 
 impl TableId {
@@ -29,7 +28,7 @@ impl fmt::Display for TableId {
 }
 
 /// An `ip rule`. A selector that is `None` matches everything.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub priority: u32,
     /// The zero-length prefix of the rule's family when it names no source.
@@ -69,7 +68,7 @@ impl Rule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RuleAction {
     Lookup(TableId),
     Goto(u32),
@@ -78,7 +77,7 @@ pub enum RuleAction {
 }
 
 /// The kinds of rule and route that discard packets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rejection {
     Blackhole,
     Unreachable,
@@ -95,7 +94,7 @@ impl fmt::Display for Rejection {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     pub table: TableId,
     pub dst: IpNet,
@@ -145,7 +144,7 @@ impl Route {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RouteKind {
     Unicast,
     Local,
@@ -153,14 +152,14 @@ pub enum RouteKind {
     Reject(Rejection),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NextHop {
     pub device: IfIndex,
     pub gateway: Option<IpAddr>,
 }
 
 /// What a route lookup was asked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RouteKey {
     pub src: IpAddr,
     pub dst: IpAddr,
@@ -169,7 +168,7 @@ pub struct RouteKey {
     pub ingress: IfIndex,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct RouteStep {
     /// `None` when a socket asked ahead of its packet.
     pub buffer: Option<BufferId>,
@@ -178,7 +177,7 @@ pub struct RouteStep {
     pub action: RouteAction,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RouteAction {
     /// A rule matched.
     Rule {
@@ -190,7 +189,7 @@ pub enum RouteAction {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LookupResult {
     Miss,
     Found(NextHop),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Endpoint, IfIndex, NetnsId, Protocol, Reading, Ruleset, Time};
 
@@ -70,7 +70,7 @@ impl NetnsSnapshot {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TableUse {
     pub entries: i64,
     pub limit: i64,
@@ -88,7 +88,7 @@ impl TableUse {
 }
 
 /// A qdisc.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Queue {
     pub device: IfIndex,
     /// Its kind and main setting, as `tc` prints them.
@@ -97,7 +97,7 @@ pub struct Queue {
 }
 
 /// IPVS's name for one address and port of a Service.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VirtualService {
     pub protocol: Protocol,
     pub endpoint: Endpoint,
@@ -111,7 +111,7 @@ impl fmt::Display for VirtualService {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub protocol: Protocol,
     pub endpoint: Endpoint,
@@ -119,7 +119,7 @@ pub struct Listener {
     pub queued: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TcProgram {
     pub device: IfIndex,
     pub on_ingress: bool,

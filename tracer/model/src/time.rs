@@ -3,13 +3,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde::{Deserialize, Serialize};
-
 /// A packet's path is taken as complete once no event has been added to it for this long.
 pub const SETTLE: Duration = Duration::from_millis(20);
 
 /// Nanoseconds since podpath started on the node, by its kernel's monotonic clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
 
 impl Time {
@@ -32,7 +30,7 @@ impl Add<Duration> for Time {
 }
 
 /// What a node's clocks read at [`Time`] zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Clock {
     pub unix_nanoseconds: u64,
     /// How far off that can be, if the kernel says that its clock is synchronised.

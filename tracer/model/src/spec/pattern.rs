@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Scope, SpecError, tidy};
 use crate::ObjectName;
 
@@ -12,7 +10,7 @@ const MAX_LISTED: usize = 5;
 const MIN_SIMILARITY: f64 = 0.7;
 
 /// `NAMESPACE/NAME` or just `NAME`, where the start of the name will do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamePattern {
     namespace: Option<String>,
     prefix: String,
