@@ -6,11 +6,35 @@ use podpath_analysis::{
     FlowSummary,
     playback::{Report, Timeline},
 };
-use podpath_recording::{Ending, Recording};
+use podpath_recording::{Ending, Recording, StopReason};
 use podpath_view as view;
 
 fn parts_of(name: &str) -> Vec<Recording> {
     Recording::open(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../recording/samples").join(name)).unwrap()
+}
+
+fn report_of(name: &str) -> Report {
+    Report::read(&Timeline::new(parts_of(name)).unwrap(), None).unwrap()
+}
+
+#[test]
+fn version_3_opens_whole() {
+    for (name, reason) in [("v3-why.gz", StopReason::Answer), ("v3-live.gz", StopReason::Signal)] {
+        let report = report_of(name);
+        let about = &report.recordings[0];
+        assert_eq!((about.ending, about.stop_reason, about.skipped_items), (Ending::Whole, Some(reason), 0));
+        assert_eq!(report.findings[0].finding.cause.id, "empty-route-table");
+    }
+}
+
+/// The sample is v3-why.gz with one more entry, of a kind that no podpath has.
+#[test]
+fn a_report_says_that_a_newer_podpath_wrote_the_file() {
+    let report = report_of("v3-newer.gz");
+    assert_eq!((report.recordings[0].skipped_items, report.findings.len()), (1, 1));
+    for text in [view::text::report(&report, 200, false), view::markdown::report(&report)] {
+        assert!(text.contains("a newer podpath wrote it, and this one skipped 1 item"), "{text}");
+    }
 }
 
 #[test]

@@ -169,7 +169,10 @@ fn uncertainty(sync: Option<ClockSync>) -> (bool, Option<Duration>, bool) {
 
 #[cfg(test)]
 mod tests {
-    use podpath_model::{Packet, Protocol, testing::*};
+    use std::io::Write;
+
+    use podpath_model::{Packet, Protocol, Thinned, testing::*};
+    use podpath_recording::{Chunker, preamble};
 
     use super::*;
 
@@ -201,6 +204,22 @@ mod tests {
         let offsets = offsets(vec![(&clock(0, Some(1)), sender), (&clock(500, Some(1)), receiver)]);
         assert_eq!(shifts(&offsets), [0, 7]);
         assert_eq!(offsets[0].ties[1], Some(ClockSync::Packets));
+    }
+
+    #[test]
+    fn a_thinned_part_counts_as_recorded_only_for_failures_of_the_same_file() {
+        let thinned = Some(Thinned { all_flows_from: Time(50), failures_from: Time(20) });
+        let open = |nodes: usize| {
+            let mut file = tempfile::NamedTempFile::new().unwrap();
+            file.write_all(&preamble(&vec![Header { thinned, ..Header::default() }; nodes])).unwrap();
+            for node in 0..nodes {
+                file.write_all(&Chunker::encode(node, [Record::Tick(Time(1)), Record::Tick(Time(90))])).unwrap();
+            }
+            Recording::open(file.path()).unwrap()
+        };
+        assert_eq!(line_up(&open(2)).unwrap()[1].span, Time(20)..Time(90));
+        let apart: Vec<_> = open(1).into_iter().chain(open(1)).collect();
+        assert_eq!(line_up(&apart).unwrap()[1].span, Time(50)..Time(90));
     }
 
     #[test]

@@ -55,6 +55,7 @@ struct KeptFlow {
     status: FlowStatus,
     /// Each form that NAT has given its packets.
     tuples: Vec<Tuple>,
+    syn_seq: Option<u32>,
     events: VecDeque<KeptEvent>,
 }
 
@@ -73,6 +74,7 @@ pub struct KeptFlows {
     previous_tick: Time,
     /// The latest time from which an event of a failed or waiting flow has been dropped.
     complete_from: Time,
+    /// The kept flow that has each tuple, until another connection takes it over.
     by_tuple: HashMap<Tuple, u64>,
     /// Verdicts, rules and route steps name only a buffer or a hook call.
     by_buffer: HashMap<BufferId, u64>,
@@ -129,7 +131,7 @@ impl KeptFlows {
     /// The kept flow that an event belongs to. Its flow is kept from here on if it is worth it.
     fn owner(&mut self, tuple: Tuple, time: Time, find_flow: FindFlow) -> Option<u64> {
         let Some(status) = find_flow(tuple, time) else {
-            // A newer connection may have taken its ports.
+            // The analysis no longer finds a flow whose ports a later connection has taken.
             return self.by_tuple.get(&tuple).or_else(|| self.by_tuple.get(&tuple.reversed())).copied();
         };
         let is_wanted = self.flows.contains_key(&status.id)
@@ -138,8 +140,12 @@ impl KeptFlows {
         if !is_wanted {
             return None;
         }
-        let flow =
-            self.flows.entry(status.id).or_insert(KeptFlow { status, tuples: Vec::new(), events: VecDeque::new() });
+        let flow = self.flows.entry(status.id).or_insert(KeptFlow {
+            status,
+            tuples: Vec::new(),
+            syn_seq: None,
+            events: VecDeque::new(),
+        });
         flow.status = status;
         if !flow.tuples.contains(&tuple) {
             flow.tuples.push(tuple);
@@ -158,10 +164,20 @@ impl KeptFlows {
     }
 
     fn owner_of_packet(&mut self, event: &PacketEvent, find_flow: FindFlow) -> Option<u64> {
+        let syn_seq = event.packet.segment().filter(|segment| segment.opens()).map(|syn| syn.seq);
+        if syn_seq.is_some()
+            && let Some(&known) = self.by_tuple.get(&event.packet.tuple)
+            && self.flows[&known].syn_seq != syn_seq
+        {
+            self.release_tuples(known);
+        }
         let Some(id) = self.owner(event.packet.tuple, event.time, find_flow) else {
             self.by_buffer.remove(&event.buffer);
             return None;
         };
+        if let Some(flow) = self.flows.get_mut(&id) {
+            flow.syn_seq = flow.syn_seq.or(syn_seq);
+        }
         insert_bounded(&mut self.by_buffer, event.buffer, id);
         match event.point {
             Point::Netfilter { call, .. } => insert_bounded(&mut self.by_hook_call, call, id),
@@ -205,11 +221,15 @@ impl KeptFlows {
     }
 
     fn remove(&mut self, id: u64) {
-        let Some(flow) = self.flows.remove(&id) else { return };
-        self.event_count -= flow.events.len();
-        for tuple in &flow.tuples {
-            if self.by_tuple.get(tuple) == Some(&id) {
-                self.by_tuple.remove(tuple);
+        self.release_tuples(id);
+        self.event_count -= self.flows.remove(&id).map_or(0, |flow| flow.events.len());
+    }
+
+    fn release_tuples(&mut self, id: u64) {
+        let Some(flow) = self.flows.get_mut(&id) else { return };
+        for tuple in flow.tuples.drain(..) {
+            if self.by_tuple.get(&tuple) == Some(&id) {
+                self.by_tuple.remove(&tuple);
             }
         }
     }

@@ -118,7 +118,7 @@ fn every_sample_reads_the_same_after_it_is_written_again() {
         for recording in Recording::open(&entry.unwrap().path()).unwrap() {
             let mut original = recording.read().unwrap();
             let records: Vec<_> = original.by_ref().collect();
-            assert_eq!((original.ending, original.skipped()), (Some(Ending::Whole), 0));
+            assert_eq!(original.ending, Some(Ending::Whole));
             let header = preamble(std::slice::from_ref(&recording.header));
             let (again, reader) = read([header, Chunker::encode(0, records.clone())].concat()).unwrap();
             assert_eq!(texts(&again), texts(&records));

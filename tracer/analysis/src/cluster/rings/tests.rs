@@ -35,11 +35,11 @@ impl Traced {
         self.recorder.write().unwrap();
     }
 
-    /// A thousand connections a second, which fill the ring in under two. Each second they use the same ports.
+    /// A thousand connections a second, which fill the ring in under two. They use the same ports again and again.
     fn flood(&mut self, seconds: u16) {
-        for round in 0..seconds * 10 {
+        for _ in 0..seconds * 10 {
             for port in 0..100 {
-                let flow = to_orders(40_000 + round % 10 * 100 + port);
+                let flow = to_orders(40_000 + port);
                 self.random = self.random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
                 let opening = Segment { seq: self.random, syn: true, ..Segment::default() };
                 let answer = Segment { seq: !self.random, ack: Some(self.random.wrapping_add(1)), ..opening };
@@ -82,7 +82,7 @@ fn healthy_traffic_does_not_push_failures_out() {
     node.wait(200);
     // This one leaves the ring before its silence has become a failure.
     node.stage.send(syn(tuple(Protocol::Tcp, "10.0.1.21:5000", "10.0.3.9:443")), false, None);
-    node.flood(5);
+    node.flood(12);
     let live = node.stage.cluster.take_news();
     let report = node.save();
     assert_eq!(live.len(), 2);
