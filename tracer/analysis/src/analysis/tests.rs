@@ -157,3 +157,26 @@ fn the_docs_list_every_cause() {
     listed.sort_unstable();
     assert_eq!(defined, listed);
 }
+
+#[test]
+fn a_flow_is_delivered_only_once_it_is_answered() {
+    let mut stage = Stage::new("cart");
+    let cause = |stage: &Stage| stage.analysis().describe(stage.analysis().flows.iter().next().unwrap()).cause.id;
+    stage.send(syn(flow()), false, None);
+    stage.wait(100);
+    assert_eq!(cause(&stage), "no-reply-yet");
+    stage.send(syn_ack(flow()), false, None);
+    stage.wait(100);
+    assert_eq!(cause(&stage), "none");
+}
+
+#[test]
+fn findings_group_by_their_culprit_whatever_the_source_port() {
+    let mut stage = Stage::new("cart");
+    for (port, server) in [(40000, "10.0.2.7:80"), (40001, "10.0.2.7:80"), (40002, "10.0.2.8:80")] {
+        stage.send(syn(tuple(Protocol::Tcp, &format!("10.0.1.21:{port}"), server)), false, None);
+    }
+    stage.wait(4000);
+    let keys: Vec<_> = stage.cluster.take_news().iter().map(|finding| finding.fault_key()).collect();
+    assert!(keys[0] == keys[1] && keys[1] != keys[2]);
+}

@@ -1,0 +1,199 @@
+//! Each cause has a hit and a near miss, without a kernel. The hit is a recording of the lab, and the near miss is the
+//! same recording with one piece of evidence changed.
+
+mod edits;
+
+use std::{fs, path::Path, sync::Arc};
+
+use podpath_analysis::{
+    Analysis, CAUSES, Cluster, Confidence, Culprit, Finding, Verdict,
+    testing::{fixture_recordings, fixture_report, fixtures, ip},
+};
+use podpath_model::*;
+use serde_json::Value;
+
+use crate::edits::*;
+
+/// A cause, an edit, and the cause that must be found in its place. An empty one stands for any other.
+fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
+    let any_vni = |link: &mut Link| {
+        if let LinkKind::Vxlan { vni, .. } = &mut link.kind {
+            *vni = None;
+        }
+    };
+    let listen_on_all = |snapshot: &mut NetnsSnapshot| {
+        snapshot.listeners.value_mut().into_iter().flatten().for_each(|listener| listener.endpoint.address = ip("::"));
+    };
+    let is_tunnel_reply = |event: &PacketEvent| event.packet.segment().is_some_and(|segment| !segment.opens());
+    let is_icmp_error = |event: &PacketEvent| matches!(event.packet.content, Content::IcmpError(_));
+    vec![
+        ("sidecar-redirect", netns(|netns| netns.addresses.clear()), "none"),
+        ("stale-gateway-mac", netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false)), "wrong-mac"),
+        ("wrong-mac", drop_reason("NOMEM"), "kernel-drop"),
+        ("tunnel-mismatch", links(any_vni), "kernel-drop"),
+        ("tunnel-checksum", drop_reason("NOMEM"), "kernel-drop"),
+        ("conntrack-full", sysctls("nf_conntrack_max", 1 << 20), "kernel-drop"),
+        ("selector-matches-nothing", api_not_listed(), "service-without-endpoints"),
+        ("endpoints-not-ready", api_not_listed(), "service-without-endpoints"),
+        ("stale-service-rules", api_not_listed(), "service-without-endpoints"),
+        ("service-without-local-endpoints", comments_removed(), "firewall-rule"),
+        ("service-without-endpoints", comments_removed(), "firewall-rule"),
+        ("ipvs-entry-expired", snapshots(|snapshot| snapshot.virtual_services = Reading::Value(Vec::new())), "nothing-listens"),
+        ("network-policy", chains_renamed("cali-tw-"), "firewall-rule"),
+        ("bridge-netfilter-off", sysctls("bridge-nf-call", 1), "conntrack-invalid"),
+        ("conntrack-invalid", events(|event| event.connection_state = connection_state::ESTABLISHED), "kernel-drop"),
+        ("firewall-policy", chains(|chain| chain.base.iter_mut().for_each(|base| base.policy_drops = false)), "kernel-drop"),
+        ("firewall-rule", rules_unreadable(), "kernel-drop"),
+        ("conntrack-insert-failed", rules_unreadable(), "kernel-drop"),
+        ("hairpin-off", links(|link| link.hairpin = true), "kernel-drop"),
+        ("stale-conntrack-entry", rules_unreadable(), "nothing-listens"),
+        ("accept-queue-full", snapshots(|snapshot| snapshot.listen_overflows = Reading::Value(0)), "no-answer"),
+        ("nothing-listens", snapshots(|snapshot| snapshot.listeners = failed()), "kernel-drop"),
+        ("wrong-listen-address", snapshots(listen_on_all), "kernel-drop"),
+        ("tc-program-drop", snapshots(|snapshot| snapshot.tc_programs = Reading::Value(Vec::new())), "kernel-drop"),
+        ("queue-drop", snapshots(|snapshot| snapshot.queues = Reading::Value(Vec::new())), "kernel-drop"),
+        ("neighbour-does-not-answer", drop_reason("NOMEM"), "kernel-drop"),
+        ("neighbour-table-full", snapshots(|snapshot| snapshot.neighbour_tables = failed()), "kernel-drop"),
+        ("forwarding-off", sysctls("forward", 1), "kernel-drop"),
+        ("route-rejects", netns(|netns| netns.routes.retain(|route| !matches!(route.kind, RouteKind::Reject(_)))), "kernel-drop"),
+        ("node-has-no-route", default_routes_added(), "kernel-drop"),
+        ("reverse-path-filter", sysctls("rp_filter", 0), "kernel-drop"),
+        ("service-not-translated", without(|record| matches!(record, Record::Services(_))), "no-reply"),
+        ("empty-route-table", pods_on_primary_eni(), "no-reply"),
+        ("missing-source-rule", pods_on_primary_eni(), "no-reply"),
+        ("wrong-eni", pods_on_primary_eni(), "no-reply"),
+        ("missing-pod-route", pods(|pod| pod.eni = None), "no-reply"),
+        ("mtu-too-small", links(|link| link.mtu = 9001), "kernel-drop"),
+        ("tunnel-rejected", without_packets(is_icmp_error), ""),
+        ("dns-no-such-name", lookup_result(Lookup::Error("REFUSED".into())), "dns-server-error"),
+        ("dns-server-error", lookup_result(Lookup::NoSuchName(Vec::new())), "dns-no-such-name"),
+        ("no-address-in-family", ipv6_address_added(), "no-route"),
+        ("no-route", default_routes_added(), "connect-failed"),
+        ("connect-failed", netns(|netns| netns.routes.clear()), "no-route"),
+        ("peer-no-reply", without_packets(is_tunnel_reply), "tunnel-no-reply"),
+        ("tunnel-no-reply", events_lost(), "incomplete-trace"),
+        ("no-reply", events_lost(), "incomplete-trace"),
+        ("no-answer", events_lost(), "incomplete-trace"),
+        ("udp-silence", events_lost(), "incomplete-trace"),
+        ("not-observed", events_lost(), "incomplete-trace"),
+        ("kernel-drop", drop_reason("QUEUE_PURGE"), "icmp-error"),
+        ("connection-reset", without_packets(|event| event.packet.segment().is_some_and(|segment| segment.rst)), ""),
+        ("icmp-error", without_packets(is_icmp_error), ""),
+    ]
+}
+
+/// Their near miss is the sending node's recording alone.
+const PROVEN_BY_TWO_NODES: [&str; 4] = ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes"];
+
+/// These have tests of their own, below or in src/analysis/tests.rs.
+const TESTED_APART: [&str; 6] =
+    ["state-unreadable", "pod-has-no-address", "ena-allowance-exceeded", "incomplete-trace", "none", "no-reply-yet"];
+
+/// What the first node of a fixture finds by itself, after an edit.
+fn replay(folder: &Path, edit: &Edit) -> Vec<Arc<Finding>> {
+    let recording = fixture_recordings(folder).remove(0);
+    let mut cluster = Cluster::from(Analysis::new(&recording.header));
+    recording.read().unwrap().flat_map(edit).for_each(|record| cluster.apply(0, record));
+    cluster.finish();
+    cluster.take_news()
+}
+
+fn causes(findings: &[Arc<Finding>]) -> Vec<&'static str> {
+    findings.iter().map(|finding| finding.cause.id).collect()
+}
+
+fn expected_findings(folder: &Path) -> Vec<Value> {
+    let expected: Value = serde_json::from_slice(&fs::read(folder.join("findings.json")).unwrap()).unwrap();
+    expected["findings"].as_array().unwrap().clone()
+}
+
+/// The first fixture of that many nodes in which traffic shows the cause, or else `doctor` does.
+fn fixture_of(cause: &str, nodes: usize, by_doctor: bool) -> std::path::PathBuf {
+    let shows_it = |finding: &Value| finding["cause"] == cause && (finding["destination"] == "any") == by_doctor;
+    let has_nodes = |folder: &Path| fixture_recordings(folder).len() == nodes;
+    let mut all = fixtures().into_iter();
+    all.find(|folder| expected_findings(folder).iter().any(shows_it) && has_nodes(folder)).expect(cause)
+}
+
+#[test]
+fn each_recording_gives_its_causes() {
+    for folder in fixtures() {
+        let report = fixture_report(&folder);
+        let found: Vec<_> = report.findings.iter().map(|reported| reported.finding.cause.id).collect();
+        let expected: Vec<_> = expected_findings(&folder).iter().map(|finding| finding["cause"].clone()).collect();
+        assert_eq!(expected, found, "{}", folder.display());
+    }
+}
+
+#[test]
+fn no_cause_is_named_once_its_evidence_is_gone() {
+    let mut wrong = Vec::new();
+    for (cause, edit, instead) in near_misses() {
+        let folder = fixture_of(cause, 1, false);
+        assert!(causes(&replay(&folder, &nothing())).contains(&cause), "{cause}");
+        let found = causes(&replay(&folder, &edit));
+        if found.contains(&cause) || !instead.is_empty() && !found.contains(&instead) {
+            wrong.push(format!("{cause} became {found:?} in {}", folder.display()));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn one_node_cannot_prove_that_the_network_lost_a_packet() {
+    for cause in PROVEN_BY_TWO_NODES {
+        let alone = replay(&fixture_of(cause, 2, false), &nothing());
+        assert!(!alone.is_empty(), "{cause}");
+        assert!(alone.iter().all(|finding| finding.confidence == Confidence::Suspected && finding.cause.id != cause));
+    }
+}
+
+#[test]
+fn every_cause_has_a_near_miss() {
+    let mut tested: Vec<_> = near_misses().iter().map(|(cause, ..)| *cause).collect();
+    tested.extend(PROVEN_BY_TWO_NODES.into_iter().chain(TESTED_APART));
+    let untested: Vec<_> = CAUSES.iter().filter(|cause| !tested.contains(&cause.id)).collect();
+    assert!(untested.is_empty(), "{untested:?}");
+}
+
+#[test]
+fn a_pod_with_an_address_is_not_said_to_lack_one() {
+    let folder = fixture_of("pod-has-no-address", 1, true);
+    let found = replay(&folder, &pods(|pod| pod.addresses.push(ip("169.254.7.7"))));
+    assert!(!causes(&found).contains(&"pod-has-no-address"));
+}
+
+#[test]
+fn doctor_says_that_it_could_not_read_the_sysctls_and_concludes_nothing_from_them() {
+    let folder = fixture_of("bridge-netfilter-off", 1, true);
+    let found = replay(&folder, &snapshots(|snapshot| snapshot.sysctls = failed()));
+    assert_eq!((causes(&found), found[0].verdict), (vec!["state-unreadable"], Verdict::Unknown));
+    // Nothing that `doctor` checks needs the listeners.
+    let found = replay(&folder, &snapshots(|snapshot| snapshot.listeners = failed()));
+    assert_eq!(causes(&found), ["bridge-netfilter-off"]);
+}
+
+#[test]
+fn a_failed_read_is_shown_with_the_finding_that_needed_it() {
+    let found = replay(&fixture_of("firewall-rule", 1, false), &rules_unreadable());
+    let parts: Vec<_> = found[0].failed_reads.iter().map(|read| read.part).collect();
+    assert_eq!(parts, [StatePart::FirewallRules]);
+}
+
+#[test]
+fn a_handshake_that_was_not_seen_proves_nothing_in_a_pod_that_redirects() {
+    let folder = fixture_of("sidecar-redirect", 1, false);
+    let has_redirect = |rule: &FirewallRule| matches!(rule.actions[..], [Action::Redirect { .. }]);
+    // The analysis waits for packets that do not come, so the recording has to last longer.
+    let outlasted = |edit: Edit| -> Edit {
+        Box::new(move |record| match record {
+            Record::Packet(_) => Vec::new(),
+            Record::Probe(ProbeStep::Done) => [60, 120].map(|seconds| Record::Tick(Time(seconds * 1_000_000_000))).into_iter().chain([record]).collect(),
+            _ => edit(record),
+        })
+    };
+    let found = replay(&folder, &outlasted(nothing()));
+    assert!(matches!((found[0].verdict, &found[0].culprit), (Verdict::Unknown, Culprit::Proxy { address: None, .. })));
+    let found = replay(&folder, &outlasted(chains(move |chain| chain.rules.retain(|rule| !has_redirect(rule)))));
+    assert_eq!(causes(&found), ["none"]);
+}
