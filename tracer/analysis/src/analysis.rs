@@ -22,7 +22,7 @@ pub struct Analysis {
     pub state: NodeState,
     pub flows: Flows,
     pub filter: Filter,
-    /// If the records are `why`'s or `doctor`'s, or only support another node's. Then an answer is the only news.
+    /// Set if the records come from `why` or `doctor`. Then only their answer is reported, and no other failure.
     pub probe_run: Option<ProbeRun>,
     pub(super) snapshots: SnapshotRequests,
     pub(super) updates: Vec<Update>,
@@ -31,7 +31,7 @@ pub struct Analysis {
     /// Failures wait a moment, since a drop and the reset about it arrive as separate packets.
     due: VecDeque<(Time, FlowId, u32)>,
     unexplained: Vec<IpAddr>,
-    /// The healthy flows that have been announced, if they are to be.
+    /// The healthy flows that have been reported. `None` unless they are wanted.
     announced: Option<HashSet<FlowId>>,
 }
 
@@ -47,7 +47,7 @@ impl Analysis {
         analysis
     }
 
-    /// Makes each flow that is answered news too.
+    /// Reports a finding for each flow that is answered, too.
     pub fn announce_healthy_flows(&mut self) {
         self.announced.get_or_insert_default();
     }

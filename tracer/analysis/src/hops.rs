@@ -26,7 +26,7 @@ pub fn hops(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -
     for leg in path.steps.chunk_by(|before, after| !starts_leg(state, &before.event, &after.event)) {
         builder.leg(leg);
     }
-    // Nothing need be seen inside the pod. Then only its answer shows that the packet got there.
+    // No event comes from inside the pod after a redirect, so only the reply shows that the packet got there.
     if path.end == End::InTransit && flow.failure.is_none() && flow.reply.path.is_some() {
         builder.redirect_into_pod(state.pod_at(builder.tuple.dst.address).and_then(|pod| pod.netns));
     }
@@ -53,7 +53,7 @@ fn starts_leg(state: &NodeState, before: &PacketEvent, after: &PacketEvent) -> b
     }
 }
 
-/// Whether routing is behind a packet at this point.
+/// Whether a packet at this point has been routed already.
 fn is_past_routing(event: &PacketEvent) -> bool {
     match event.point {
         Point::Receive(_) | Point::Encapsulate => false,

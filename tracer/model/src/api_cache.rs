@@ -95,7 +95,7 @@ pub struct Selector(pub Vec<Requirement>);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Requirement {
     pub key: String,
-    /// `None` for any.
+    /// `None` matches any value of the key.
     pub values: Option<Vec<String>>,
     pub negated: bool,
 }
@@ -144,7 +144,7 @@ impl Object {
 #[derive(Clone, Debug, Default)]
 pub struct ApiCache {
     objects: BTreeMap<(Kind, ObjectName), Arc<Object>>,
-    /// The latest to have got each address.
+    /// The pod or node that got each address last.
     holders: HashMap<IpAddr, (Kind, ObjectName)>,
     entries: HashMap<(Protocol, Option<IpAddr>, u16), Service>,
     listed: Vec<(Kind, Option<String>)>,
@@ -196,7 +196,7 @@ impl ApiCache {
         self.objects.extend(new.map(|new| (key, new)));
     }
 
-    /// Changes that add up to it.
+    /// The changes that rebuild this cache from nothing.
     pub fn changes(&self) -> Arc<[ApiChange]> {
         let puts = self.objects.iter().map(|((_, name), object)| ApiChange::Put(name.clone(), object.clone()));
         puts.chain(self.listed.iter().cloned().map(|(kind, namespace)| ApiChange::Listed(kind, namespace))).collect()

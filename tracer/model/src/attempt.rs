@@ -12,11 +12,11 @@ pub enum ProbeStep {
         destination: String,
         protocol: Protocol,
         has_namespace: bool,
-        /// From its events.
+        /// The latest warning among the pod's Kubernetes events.
         reason: Option<String>,
     },
     Attempt(AttemptStart),
-    /// News from the latest attempt's socket.
+    /// What the socket of the latest attempt reports.
     Outcome(SocketOutcome),
     /// The attempts so far were queries for this name.
     Lookup {
@@ -47,9 +47,9 @@ pub enum Lookup {
     },
     /// No server got the last query.
     Undelivered,
-    /// For each of these names.
+    /// The server has no address for any of these names.
     NoSuchName(Vec<String>),
-    /// With this response code.
+    /// The server answered with this error code.
     Error(String),
 }
 
@@ -62,7 +62,7 @@ pub struct AttemptStart {
     pub local_port: u16,
     pub target: Endpoint,
     pub started: Time,
-    /// How long the user wants silence waited out.
+    /// How long the user wants to wait for an answer.
     pub timeout: Option<Duration>,
 }
 

@@ -19,7 +19,7 @@ pub enum RoutingEntry {
     Route(Route),
 }
 
-/// A rise of one of a network card's counters of packets that went over an allowance.
+/// An AWS network card has counted more packets over one of the instance's allowances.
 #[derive(Clone, Debug)]
 pub struct EnaAllowanceRise {
     /// When the counter was read.

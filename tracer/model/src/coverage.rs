@@ -56,13 +56,13 @@ impl Coverage {
     }
 }
 
-/// The packets that the kernel should bother with. Each part that is given must match.
+/// The packets that the kernel programs report. Each part that is given must match.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     pub addresses: Option<BTreeSet<IpNet>>,
     pub ports: Vec<u16>,
     pub protocols: Vec<Protocol>,
-    /// Follow all of them, not only those that tell something new.
+    /// Follow every selected packet, and not only the first of each kind.
     pub follow_all: bool,
 }
 

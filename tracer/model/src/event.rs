@@ -10,7 +10,7 @@ use super::{IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BufferId(pub u64);
 
-/// One packet at one point.
+/// A packet as one probe saw it.
 #[derive(Clone, Debug)]
 pub struct PacketEvent {
     pub time: Time,
@@ -18,7 +18,7 @@ pub struct PacketEvent {
     /// The kernel has followed this buffer here from an earlier event.
     pub followed: bool,
     pub point: Point,
-    /// `None` when a socket drops a packet that no longer tells.
+    /// `None` when a socket drops a packet that no longer points to its namespace.
     pub netns: Option<NetnsId>,
     pub device: Option<IfIndex>,
     pub packet: Packet,

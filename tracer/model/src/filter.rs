@@ -8,7 +8,7 @@ use crate::{NodeState, ObjectName, Protocol, spec::NamePattern};
 
 #[derive(Clone, Debug)]
 pub enum PodSelector {
-    /// Every pod whose name starts so, including those to come.
+    /// Every pod whose name starts with the pattern, including pods that start later.
     Name(NamePattern),
     Addresses(Vec<IpAddr>),
     /// Like `Name`, for pods that have these addresses of their nodes. A flow that may be theirs is taken too: one with
@@ -89,7 +89,7 @@ impl Filter {
     }
 }
 
-/// As the options that give it.
+/// As the command-line options that make this filter.
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fn texts(values: &[impl ToString]) -> Vec<String> {

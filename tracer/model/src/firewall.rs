@@ -116,7 +116,7 @@ pub enum Field {
     AddressType {
         of_source: bool,
     },
-    /// One that podpath has no value for.
+    /// A field that podpath cannot work out for a packet.
     Other(String),
 }
 

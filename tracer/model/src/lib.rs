@@ -40,7 +40,7 @@ pub use time::*;
 
 #[derive(Clone, Debug)]
 pub enum Record {
-    /// Comes first.
+    /// The first record of every stream.
     Node {
         name: String,
         netns: NetnsId,

@@ -54,7 +54,7 @@ pub struct Eni {
     pub table: TableId,
 }
 
-/// One way in to one port of a Service.
+/// One address and port that a Service is reached at.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Service {
     pub name: ObjectName,

@@ -91,7 +91,7 @@ pub struct Tuple {
 }
 
 impl Tuple {
-    /// Of all UDP, only this is known to be owed an answer.
+    /// DNS queries are the only UDP packets that are known to need a reply.
     pub fn is_dns(self) -> bool {
         self.protocol == Protocol::Udp && self.dst.port == 53
     }

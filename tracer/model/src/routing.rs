@@ -170,7 +170,7 @@ pub struct RouteKey {
 
 #[derive(Clone, Debug)]
 pub struct RouteStep {
-    /// `None` when a socket asked ahead of its packet.
+    /// `None` when a socket looked the route up before it had a packet.
     pub buffer: Option<BufferId>,
     pub netns: Option<NetnsId>,
     pub key: RouteKey,

@@ -16,11 +16,11 @@ pub struct NetnsSnapshot {
     pub listeners: Reading<Vec<Listener>>,
     /// How often a full accept queue has turned a connection away.
     pub listen_overflows: Reading<u64>,
-    /// The machine's, for IPv4 and for IPv6.
+    /// How full the machine's neighbour tables are, for IPv4 and for IPv6.
     pub neighbour_tables: Reading<[Option<TableUse>; 2]>,
     pub ruleset: Reading<Arc<Ruleset>>,
     pub tc_programs: Reading<Vec<TcProgram>>,
-    /// Those that have dropped packets.
+    /// The qdiscs that have dropped packets.
     pub queues: Reading<Vec<Queue>>,
     pub virtual_services: Reading<Vec<VirtualService>>,
 }
@@ -101,7 +101,7 @@ pub struct Queue {
 pub struct VirtualService {
     pub protocol: Protocol,
     pub endpoint: Endpoint,
-    /// Those that take new connections.
+    /// The backends that take new connections.
     pub backends: Vec<Endpoint>,
 }
 

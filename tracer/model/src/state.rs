@@ -27,7 +27,7 @@ pub struct NodeState {
     pub node: Arc<Netns>,
     pub coverage: Coverage,
     pub pods: Arc<[Pod]>,
-    /// Those that kube-proxy's rules name.
+    /// The Services that kube-proxy's rules name.
     pub services: Arc<[Service]>,
     pub api_cache: ApiCache,
     /// What the kernel reports, and since when.
@@ -35,11 +35,11 @@ pub struct NodeState {
     pub lost_events: u64,
     pub last_loss: Option<Time>,
     pub now: Time,
-    /// Every one that has been on record during the trace.
+    /// Every ClusterIP that the rules have named during the trace.
     pub cluster_ips: BTreeSet<IpAddr>,
-    /// The latest, oldest first.
+    /// The recent changes to routes, rules, links and neighbours, oldest first.
     pub changes: VecDeque<StateChange>,
-    /// The latest of each counter.
+    /// The latest rise of each counter.
     pub allowance_rises: Vec<EnaAllowanceRise>,
     snapshots: HashMap<NetnsId, Arc<NetnsSnapshot>>,
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
@@ -58,7 +58,7 @@ impl Default for DepartedLinks {
     }
 }
 
-/// Places in the list of pods.
+/// Positions in the list of pods.
 #[derive(Clone, Debug, Default)]
 struct PodIndex {
     by_netns: HashMap<NetnsId, usize>,
@@ -76,7 +76,7 @@ pub enum Role {
     Tunnel,
     /// Both of its ends are in the node's namespace.
     Internal,
-    /// Whatever is sent through it is out of sight.
+    /// It leads off the node, where podpath sees nothing.
     Uplink,
 }
 

@@ -15,7 +15,7 @@ impl Time {
         Self(self.0.saturating_add_signed(nanoseconds))
     }
 
-    /// Zero if `earlier` is not.
+    /// The time from `earlier` to this time. It is zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }

@@ -136,7 +136,7 @@ fn label(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-/// It shows as it is, and makes no link, mention or reference.
+/// Escapes the text, so that GitHub shows it as it is and makes no link, mention or reference of it.
 fn text(text: &str) -> String {
     let escape = |(index, character): (usize, char)| match character {
         '@' | '#' => format!("\\{character}<!---->"),

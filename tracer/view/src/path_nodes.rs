@@ -5,7 +5,7 @@ use podpath_model::DeviceKind;
 
 use crate::{clean, words};
 
-/// One box. Its text is clean.
+/// One box. Its text has been made safe for a terminal.
 #[derive(Clone, Debug)]
 pub struct PathNode {
     pub direction: Direction,

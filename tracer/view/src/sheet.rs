@@ -31,7 +31,7 @@ impl Tone {
     }
 }
 
-/// Its text is clean.
+/// Its text has been made safe for a terminal.
 pub type Line = Vec<(Tone, String)>;
 
 /// Room for "Permanent fix", the longest label.

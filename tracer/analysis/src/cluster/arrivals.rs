@@ -5,8 +5,8 @@ use podpath_model::{Packet, PacketEvent, Point, Time};
 
 use super::Member;
 
-/// By the sender's number and by whether the packets were wrapped. Each list has the packets that no later one was as
-/// large as, so its times rise and its sizes fall.
+/// Keyed by the sending node, and by whether the packets were encapsulated. A list keeps each packet that is larger than
+/// all later ones, so its times rise and its sizes fall.
 #[derive(Default)]
 pub struct Arrivals(HashMap<(usize, bool), Vec<(Time, u32)>>);
 
@@ -30,7 +30,7 @@ pub fn note(members: &mut [Member], node: usize, event: &PacketEvent) {
 }
 
 impl Arrivals {
-    /// Of those from `sender` that were wrapped like `packet`.
+    /// The largest packet from `sender` since `time`, among those that were encapsulated if `packet` is.
     pub fn largest_since(&self, time: Time, sender: usize, packet: &Packet) -> Option<u32> {
         self.0
             .get(&(sender, packet.tunnel.is_some()))?

@@ -26,11 +26,12 @@ struct Leg<'a> {
 
 impl Cluster {
     /// `own` is what the flow's own node has found.
-    pub(super) fn join(&self, place: FlowRef, own: &Finding) -> Finding {
-        let leg = |(place, flow): (FlowRef, _)| Leg { node: place.node, member: &self.members[place.node], flow };
-        let legs: Vec<_> = self.chain(place).into_iter().map(leg).collect();
-        let Some(asking) = legs.iter().position(|leg| leg.node == place.node) else { return own.clone() };
-        // `why` got through, or never needed to.
+    pub(super) fn join(&self, flow_ref: FlowRef, own: &Finding) -> Finding {
+        let leg =
+            |(flow_ref, flow): (FlowRef, _)| Leg { node: flow_ref.node, member: &self.members[flow_ref.node], flow };
+        let legs: Vec<_> = self.chain(flow_ref).into_iter().map(leg).collect();
+        let Some(asking) = legs.iter().position(|leg| leg.node == flow_ref.node) else { return own.clone() };
+        // The connection of `why` got through, or could not be started, so other nodes have nothing to add.
         let is_settled = own.verdict == Verdict::NoPath
             || own.verdict == Verdict::Delivered && legs[asking].member.analysis.probe_run.is_some();
         let (culprit, failure) = culprit(&legs, asking)
@@ -128,7 +129,7 @@ fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node: FarNode<'
     }
 }
 
-/// A drop comes before silence, and silence counts where the packet was seen last.
+/// Picks the leg whose failure to explain: one that dropped the packet, or else the last one that saw it.
 fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
     let failure = |index: usize| {
         if index == asking { legs[index].flow.failure.as_ref() } else { legs[index].flow.active_failure() }
@@ -139,7 +140,7 @@ fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
         .find(|&index| failure(index).is_some_and(|failure| failure.kind == FailureKind::Dropped));
     let index = dropped.or_else(|| (0..legs.len()).rfind(|&index| failure(index).is_some()))?;
     let found = failure(index)?;
-    // Nothing is owed for a DNS reply or an acknowledgement, so the node that sent one cannot know it lost.
+    // A DNS reply or an ACK gets no answer, so the node that sent it cannot tell that it was lost.
     let is_unanswered =
         (found.kind, found.direction, found.is_over) == (FailureKind::Unanswered, Direction::Request, false);
     let next = legs
@@ -157,7 +158,7 @@ fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
     }
 }
 
-/// Offloads cut data up differently on each node, so it is known by its sequence numbers.
+/// Offloads split data differently on each node, so TCP data is matched by its sequence numbers.
 fn has_received(flow: &Flow, direction: Direction, packet: &Packet) -> bool {
     let side = flow.side(direction);
     let Some(segment) = packet.segment().filter(|segment| !segment.syn) else { return side.last_packet.is_some() };
@@ -172,7 +173,7 @@ fn has_received(flow: &Flow, direction: Direction, packet: &Packet) -> bool {
     is_acknowledged || seen.into_iter().any(|path| path.first().packet.resends(packet))
 }
 
-/// What lines the recordings up, if the receiver would have seen a packet sent at either of these times; else why not.
+/// Checks that the receiver would have seen a packet sent at either of these times. Returns how their clocks relate.
 fn coverage(
     sender: &Member,
     (node, receiver): (usize, &Member),
@@ -201,7 +202,7 @@ fn crossing(direction: Direction, from: &Member, to: &Member, arrived: bool) -> 
     Hop::new(direction, PlaceKind::Network, String::new(), NetnsId::default(), HopStep::Network { from, to, arrived })
 }
 
-/// The request's through every leg and the reply's back, as far as the culprit, whose own hops are given.
+/// The request's hops through every leg and the reply's hops back, as far as the leg that failed, whose hops are `own`.
 fn hops(legs: &[Leg], culprit: usize, failed: Option<Direction>, own: Vec<Hop>) -> Vec<Hop> {
     let last = if failed == Some(Direction::Request) { culprit } else { legs.len() - 1 };
     let first = if failed.is_some() { culprit } else { 0 };

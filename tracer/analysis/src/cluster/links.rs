@@ -10,14 +10,14 @@ use super::{FlowRef, Member};
 use crate::flow::{Direction, End, Flow};
 
 #[derive(Clone, Copy, Default)]
-pub struct Link {
+pub struct Partners {
     pub upstream: Option<FlowRef>,
     pub downstream: Option<FlowRef>,
 }
 
 #[derive(Default)]
 pub struct Links {
-    links: HashMap<FlowRef, Link>,
+    links: HashMap<FlowRef, Partners>,
     /// Flows by their SYN's sequence number, and by whether they leave or enter.
     openings: HashMap<(u32, bool), FlowRef>,
 }
@@ -33,42 +33,42 @@ fn exit(flow: &Flow, state: &NodeState) -> Option<Tuple> {
     }
 }
 
-/// The same as it enters.
+/// The request's tuple as it enters the node.
 fn entry(flow: &Flow, state: &NodeState) -> Option<Tuple> {
     Some(flow.tuple).filter(|tuple| !state.hosts(tuple.src.address))
 }
 
 impl Links {
-    pub fn of(&self, place: FlowRef) -> Link {
-        self.links.get(&place).copied().unwrap_or_default()
+    pub fn of(&self, flow_ref: FlowRef) -> Partners {
+        self.links.get(&flow_ref).copied().unwrap_or_default()
     }
 
     /// Returns the flows that it has newly been paired with.
-    pub fn update(&mut self, members: &[Member], place: FlowRef) -> [Option<FlowRef>; 2] {
+    pub fn update(&mut self, members: &[Member], flow_ref: FlowRef) -> [Option<FlowRef>; 2] {
         if members.len() == 1 {
             return [None; 2];
         }
         [true, false].map(|leaves| {
-            let partner = self.find_partner(members, place, leaves)?;
-            let (upstream, downstream) = if leaves { (place, partner) } else { (partner, place) };
+            let partner = self.find_partner(members, flow_ref, leaves)?;
+            let (upstream, downstream) = if leaves { (flow_ref, partner) } else { (partner, flow_ref) };
             self.links.entry(upstream).or_default().downstream = Some(downstream);
             self.links.entry(downstream).or_default().upstream = Some(upstream);
             Some(partner)
         })
     }
 
-    fn find_partner(&mut self, members: &[Member], place: FlowRef, leaves: bool) -> Option<FlowRef> {
+    fn find_partner(&mut self, members: &[Member], flow_ref: FlowRef, leaves: bool) -> Option<FlowRef> {
         // A flow that has no partner on that side yet, and its tuple there.
-        let open_end = |links: &Self, place: FlowRef, leaves: bool| {
-            let (analysis, link) = (&members[place.node].analysis, links.of(place));
+        let open_end = |links: &Self, flow_ref: FlowRef, leaves: bool| {
+            let (analysis, link) = (&members[flow_ref.node].analysis, links.of(flow_ref));
             let flow = analysis
                 .flows
-                .get(place.id)
+                .get(flow_ref.id)
                 .filter(|_| if leaves { link.downstream } else { link.upstream }.is_none())?;
             Some((flow, if leaves { exit(flow, &analysis.state) } else { entry(flow, &analysis.state) }?))
         };
-        let (flow, tuple) = open_end(self, place, leaves)?;
-        self.openings.extend(flow.first_seq.map(|seq| ((seq, leaves), place)));
+        let (flow, tuple) = open_end(self, flow_ref, leaves)?;
+        self.openings.extend(flow.first_seq.map(|seq| ((seq, leaves), flow_ref)));
         let by_tuple = members.iter().enumerate().filter_map(|(node, member)| {
             member
                 .analysis
@@ -78,7 +78,7 @@ impl Links {
                 .map(|(id, _)| FlowRef { node, id })
         });
         let by_number = flow.first_seq.and_then(|seq| self.openings.get(&(seq, !leaves)).copied());
-        by_tuple.chain(by_number).filter(|other| other.node != place.node).find(|&other| {
+        by_tuple.chain(by_number).filter(|other| other.node != flow_ref.node).find(|&other| {
             open_end(self, other, !leaves).is_some_and(|(other, other_tuple)| {
                 match flow.first_seq.zip(other.first_seq) {
                     Some((own, others)) => {
@@ -91,8 +91,8 @@ impl Links {
         })
     }
 
-    pub fn forget(&mut self, place: FlowRef, flow: &Flow) {
-        self.links.remove(&place);
+    pub fn forget(&mut self, flow_ref: FlowRef, flow: &Flow) {
+        self.links.remove(&flow_ref);
         flow.first_seq
             .iter()
             .flat_map(|&seq| [(seq, true), (seq, false)])
@@ -100,11 +100,11 @@ impl Links {
     }
 
     /// From the client's node to the server's. A connection crosses each of `nodes` once, unless it loops.
-    pub fn chain(&self, place: FlowRef, nodes: usize) -> Vec<FlowRef> {
+    pub fn chain(&self, flow_ref: FlowRef, nodes: usize) -> Vec<FlowRef> {
         let mut chain: Vec<_> =
-            std::iter::successors(Some(place), |&place| self.of(place).upstream).take(nodes).collect();
+            std::iter::successors(Some(flow_ref), |&flow_ref| self.of(flow_ref).upstream).take(nodes).collect();
         chain.reverse();
-        let onward = std::iter::successors(self.of(place).downstream, |&place| self.of(place).downstream);
+        let onward = std::iter::successors(self.of(flow_ref).downstream, |&flow_ref| self.of(flow_ref).downstream);
         chain.extend(onward.take(nodes - chain.len()));
         chain
     }

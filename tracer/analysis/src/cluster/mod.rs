@@ -51,7 +51,7 @@ pub struct Cluster {
     news: Vec<Arc<Finding>>,
     /// How many listed flows have expired in each state.
     expired: BTreeMap<Health, u64>,
-    /// These two are kept only once they have been asked for.
+    /// The changed and the expired flows are collected only once a caller has asked for them.
     touched: Option<HashSet<FlowRef>>,
     departed: Option<Vec<FlowSummary>>,
 }
@@ -117,21 +117,21 @@ impl Cluster {
             Update::Found(_, finding) if self.members.len() == 1 => self.news.push(finding),
             Update::Found(id, finding) => self.pending.push_back((self.now + JOIN_WAIT, node, id, finding)),
             Update::Departed(flow, finding) => {
-                let place = FlowRef { node, id: flow.id };
-                let finding = self.joined.remove(&place).or(finding);
-                if self.is_listed(place, &flow) {
-                    *self.expired.entry(self.health(place, &flow)).or_default() += 1;
-                    let summary = self.departed.is_some().then(|| self.summarise(place, &flow, finding.as_deref()));
+                let flow_ref = FlowRef { node, id: flow.id };
+                let finding = self.joined.remove(&flow_ref).or(finding);
+                if self.is_listed(flow_ref, &flow) {
+                    *self.expired.entry(self.health(flow_ref, &flow)).or_default() += 1;
+                    let summary = self.departed.is_some().then(|| self.summarise(flow_ref, &flow, finding.as_deref()));
                     self.departed.iter_mut().zip(summary).for_each(|(departed, summary)| departed.push(summary));
                 }
-                self.links.forget(place, &flow);
-                self.touch([place]);
+                self.links.forget(flow_ref, &flow);
+                self.touch([flow_ref]);
             }
         }
     }
 
     fn touch(&mut self, flows: impl IntoIterator<Item = FlowRef>) {
-        // A screen that has fallen this far behind is quicker to start over.
+        // A TUI that has fallen this far behind is quicker to rebuild its rows.
         const MAX_TOUCHED: usize = 300_000;
         self.touched.take_if(|touched| {
             touched.extend(flows);
@@ -141,11 +141,12 @@ impl Cluster {
 
     fn join_until(&mut self, time: Time) {
         while let Some((_, node, id, own)) = self.pending.pop_front_if(|(due, ..)| *due <= time) {
-            let Some(place) = id.map(|id| FlowRef { node, id }).filter(|&place| self.flow(place).is_some()) else {
+            let Some(flow_ref) = id.map(|id| FlowRef { node, id }).filter(|&flow_ref| self.flow(flow_ref).is_some())
+            else {
                 self.news.push(own);
                 continue;
             };
-            let (finding, first) = (Arc::new(self.join(place, &own)), self.chain(place)[0].0);
+            let (finding, first) = (Arc::new(self.join(flow_ref, &own)), self.chain(flow_ref)[0].0);
             let known = finding.verdict.is_failure().then(|| self.joined.insert(first, finding.clone())).flatten();
             if known.is_none_or(|known| known.fault_key() != finding.fault_key()) {
                 self.touch([first]);
@@ -177,17 +178,17 @@ impl Cluster {
     /// How many listed flows there have been in each state.
     pub fn census(&self) -> BTreeMap<Health, u64> {
         let mut counts = self.expired.clone();
-        self.listed_flows().for_each(|(place, flow)| *counts.entry(self.health(place, flow)).or_default() += 1);
+        self.listed_flows().for_each(|(flow_ref, flow)| *counts.entry(self.health(flow_ref, flow)).or_default() += 1);
         counts
     }
 
-    pub fn flow(&self, place: FlowRef) -> Option<&Flow> {
-        self.members.get(place.node)?.analysis.flows.get(place.id)
+    pub fn flow(&self, flow_ref: FlowRef) -> Option<&Flow> {
+        self.members.get(flow_ref.node)?.analysis.flows.get(flow_ref.id)
     }
 
     /// Whether its node's filter admits it, and it does not just continue another node's flow.
-    pub fn is_listed(&self, place: FlowRef, flow: &Flow) -> bool {
-        self.links.of(place).upstream.is_none() && flow.matches(&self.members[place.node].analysis.filter)
+    pub fn is_listed(&self, flow_ref: FlowRef, flow: &Flow) -> bool {
+        self.links.of(flow_ref).upstream.is_none() && flow.matches(&self.members[flow_ref.node].analysis.filter)
     }
 
     pub fn listed_flows(&self) -> impl Iterator<Item = (FlowRef, &Flow)> {
@@ -195,27 +196,27 @@ impl Cluster {
         let all = members.flat_map(|(node, member)| {
             member.analysis.flows.iter().map(move |flow| (FlowRef { node, id: flow.id }, flow))
         });
-        all.filter(|(place, flow)| self.is_listed(*place, flow))
+        all.filter(|(flow_ref, flow)| self.is_listed(*flow_ref, flow))
     }
 
     /// The finding about the connection's latest failure.
-    pub fn failure_of(&self, place: FlowRef) -> Option<&Arc<Finding>> {
-        self.joined.get(&place).or_else(|| self.members[place.node].analysis.failure_of(place.id))
+    pub fn failure_of(&self, flow_ref: FlowRef) -> Option<&Arc<Finding>> {
+        self.joined.get(&flow_ref).or_else(|| self.members[flow_ref.node].analysis.failure_of(flow_ref.id))
     }
 
     /// A finding for any flow, failing or not.
-    pub fn describe(&self, place: FlowRef) -> Option<Arc<Finding>> {
-        let own = self.members.get(place.node)?.analysis.describe(self.flow(place)?);
-        let joined = || if self.members.len() > 1 { self.join(place, &own).into() } else { own.clone() };
-        Some(self.joined.get(&place).cloned().unwrap_or_else(joined))
+    pub fn describe(&self, flow_ref: FlowRef) -> Option<Arc<Finding>> {
+        let own = self.members.get(flow_ref.node)?.analysis.describe(self.flow(flow_ref)?);
+        let joined = || if self.members.len() > 1 { self.join(flow_ref, &own).into() } else { own.clone() };
+        Some(self.joined.get(&flow_ref).cloned().unwrap_or_else(joined))
     }
 
     /// The connection's flows that are still kept, from the client's node to the server's.
-    fn chain(&self, place: FlowRef) -> Vec<(FlowRef, &Flow)> {
+    fn chain(&self, flow_ref: FlowRef) -> Vec<(FlowRef, &Flow)> {
         self.links
-            .chain(place, self.members.len())
+            .chain(flow_ref, self.members.len())
             .into_iter()
-            .filter_map(|place| Some((place, self.flow(place)?)))
+            .filter_map(|flow_ref| Some((flow_ref, self.flow(flow_ref)?)))
             .collect()
     }
 }

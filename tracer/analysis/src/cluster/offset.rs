@@ -10,7 +10,7 @@ pub struct ClockOffset {
     pub shift: i64,
     /// When it was recording, by its own clock.
     pub span: Range<Time>,
-    /// What ties its clock to each node's, by that node's number.
+    /// How its clock is related to each other node's, by that node's number.
     pub ties: Vec<Option<ClockSync>>,
 }
 
@@ -24,7 +24,7 @@ pub enum ClockSync {
 }
 
 impl ClockSync {
-    /// How far off the common clock can be, with a packet's time on the way.
+    /// The possible error of the common clock, plus the time that a packet can take between the nodes.
     pub fn margin(self) -> Duration {
         Duration::from_millis(100) + if let Self::Synchronised(error) = self { error } else { Duration::ZERO }
     }

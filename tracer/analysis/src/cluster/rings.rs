@@ -23,12 +23,12 @@ impl Cluster {
     fn failed_flows(&self) -> FailedFlows<'_> {
         let mut by_tuple = FailedFlows::default();
         for (node, member) in self.members.iter().enumerate() {
-            for (place, flow) in member.analysis.flows.failed().flat_map(|id| self.chain(FlowRef { node, id })) {
+            for (flow_ref, flow) in member.analysis.flows.failed().flat_map(|id| self.chain(FlowRef { node, id })) {
                 let paths = flow.request.path.iter().chain(&flow.reply.path);
                 let mut tuples = vec![flow.tuple];
                 tuples.extend(paths.flat_map(|path| path.events()).map(|event| event.packet.tuple));
                 tuples.dedup();
-                tuples.into_iter().for_each(|tuple| by_tuple.entry((place.node, tuple)).or_default().push(flow));
+                tuples.into_iter().for_each(|tuple| by_tuple.entry((flow_ref.node, tuple)).or_default().push(flow));
             }
         }
         by_tuple
@@ -48,11 +48,11 @@ impl Cluster {
     }
 
     /// The worst on any node. Without the far node's part, a packet that arrived there would seem lost on the way.
-    fn health_of_connection(&self, place: FlowRef, flow: &Flow) -> FlowHealth {
+    fn health_of_connection(&self, flow_ref: FlowRef, flow: &Flow) -> FlowHealth {
         if self.members.len() == 1 {
             return health(flow);
         }
-        self.chain(place).into_iter().map(|(_, flow)| health(flow)).min().unwrap_or(FlowHealth::Healthy)
+        self.chain(flow_ref).into_iter().map(|(_, flow)| health(flow)).min().unwrap_or(FlowHealth::Healthy)
     }
 }
 

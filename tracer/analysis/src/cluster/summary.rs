@@ -31,52 +31,52 @@ pub struct FlowSummary {
 }
 
 impl Cluster {
-    /// Those that have not expired, oldest first.
+    /// The flows that have not expired, oldest first.
     pub fn summaries(&self) -> impl Iterator<Item = FlowSummary> {
         let mut flows: Vec<_> = self.listed_flows().collect();
-        flows.sort_unstable_by_key(|(place, _)| *place);
+        flows.sort_unstable_by_key(|(flow_ref, _)| *flow_ref);
         flows
             .into_iter()
-            .map(|(place, flow)| self.summarise(place, flow, self.failure_of(place).map(|finding| &**finding)))
+            .map(|(flow_ref, flow)| self.summarise(flow_ref, flow, self.failure_of(flow_ref).map(|finding| &**finding)))
     }
 
-    /// A flow that is well on its own node has failed if the next one's has.
-    pub fn health(&self, place: FlowRef, flow: &Flow) -> Health {
+    /// A flow that looks healthy on its first node has failed if it has on the next node.
+    pub fn health(&self, flow_ref: FlowRef, flow: &Flow) -> Health {
         let onward =
-            self.links.of(place).downstream.and_then(|next| self.flow(next)).filter(|next| next.failure.is_some());
+            self.links.of(flow_ref).downstream.and_then(|next| self.flow(next)).filter(|next| next.failure.is_some());
         onward.map_or(flow.health(), |next| next.health().min(flow.health()))
     }
 
     /// The pod that the request goes to in the end, or else the address that NAT gave it.
-    pub fn backend(&self, place: FlowRef, flow: &Flow) -> Option<String> {
-        let last = self.links.of(place).downstream.and_then(|next| self.flow(next)).unwrap_or(flow);
+    pub fn backend(&self, flow_ref: FlowRef, flow: &Flow) -> Option<String> {
+        let last = self.links.of(flow_ref).downstream.and_then(|next| self.flow(next)).unwrap_or(flow);
         let name = last.parties.backend.as_ref().filter(|_| flow.backend.is_some() || flow.parties.backend.is_none());
         name.map(ToString::to_string)
             .or_else(|| Some(Address::of(last.backend.or(flow.backend)?, flow.tuple.protocol).to_string()))
     }
 
-    pub(super) fn summarise(&self, place: FlowRef, flow: &Flow, finding: Option<&Finding>) -> FlowSummary {
-        let state_of = |place: FlowRef| &self.members[place.node].analysis.state;
-        let chain = self.links.chain(place, self.members.len());
+    pub(super) fn summarise(&self, flow_ref: FlowRef, flow: &Flow, finding: Option<&Finding>) -> FlowSummary {
+        let state_of = |flow_ref: FlowRef| &self.members[flow_ref.node].analysis.state;
+        let chain = self.links.chain(flow_ref, self.members.len());
         FlowSummary {
-            source: flow.source_name(state_of(place)),
+            source: flow.source_name(state_of(flow_ref)),
             destination: flow.asked_for(),
             protocol: flow.tuple.protocol,
             src: flow.tuple.src,
             dst: flow.tuple.dst,
-            backend: self.backend(place, flow),
-            state: self.health(place, flow),
+            backend: self.backend(flow_ref, flow),
+            state: self.health(flow_ref, flow),
             cause: finding.map(|finding| finding.cause),
             packets: flow.packets(),
             bytes: flow.bytes(),
             retransmissions: flow.retransmissions(),
             dropped: chain
                 .iter()
-                .filter(|&&other| other != place)
+                .filter(|&&other| other != flow_ref)
                 .filter_map(|&other| self.flow(other))
                 .fold(flow.dropped.packets, |sum, other| sum.saturating_add(other.dropped.packets)),
             handshake_microseconds: flow.handshake.map(|time| time.as_micros() as u64),
-            nodes: chain.into_iter().map(|place| state_of(place).name.clone()).collect(),
+            nodes: chain.into_iter().map(|flow_ref| state_of(flow_ref).name.clone()).collect(),
         }
     }
 }

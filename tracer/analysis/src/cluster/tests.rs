@@ -5,7 +5,7 @@ use std::time::Duration;
 use podpath_model::*;
 
 use super::*;
-use crate::testing::*;
+use crate::{playback::Timeline, testing::*};
 
 /// n1's pod sends a SYN to n2's after one second. `far` gives what n2 records at each tick.
 fn cause(
@@ -72,4 +72,30 @@ fn a_packet_never_arrived_only_if_the_far_node_would_have_seen_it() {
         cause(packets, 0..8000, filtered),
     ];
     assert_eq!(doubts, [["no-reply"]; 6]);
+}
+
+#[test]
+fn a_counter_that_rose_does_not_outweigh_a_blocked_tunnel_that_two_nodes_prove() {
+    let is_blocked = |folder: &std::path::PathBuf| {
+        let is_joined = fixture_recordings(folder).len() == 2;
+        is_joined
+            && fixture_report(folder).findings.iter().any(|reported| reported.finding.cause.id == "tunnel-blocked")
+    };
+    let folder = fixtures().into_iter().find(is_blocked).unwrap();
+    let causes = |nodes: usize| {
+        let timeline = Timeline::new(fixture_recordings(&folder).into_iter().take(nodes).collect()).unwrap();
+        let (mut playback, mut cluster) = timeline.play().unwrap();
+        while playback.step(&mut cluster, Time(u64::MAX), |_, _, _| {}) {
+            let state = &mut cluster.members[0].analysis.state;
+            let rise = |link: &Link| EnaAllowanceRise {
+                time: state.now,
+                device: link.index,
+                counter: "bw_out_allowance_exceeded".into(),
+                packets: 1,
+            };
+            state.allowance_rises = state.node.links.iter().map(rise).collect();
+        }
+        cluster.take_news().iter().map(|finding| finding.cause.id).collect::<Vec<_>>()
+    };
+    assert_eq!((causes(1), causes(2)), (vec!["ena-allowance-exceeded"], vec!["tunnel-blocked"]));
 }

@@ -16,7 +16,7 @@ impl Decision {
         Self { netns: step.netns, key: step.key, actions: vec![step.action], is_over: false }
     }
 
-    /// Takes the step, unless it belongs to another decision. Each starts from the same first rule or table.
+    /// Adds the step, unless it starts another decision. Every decision begins with the same first rule or table.
     pub fn extend(&mut self, step: &RouteStep) -> bool {
         let starts_over = match (self.actions[0], step.action) {
             (RouteAction::Lookup { table: first, .. }, RouteAction::Lookup { table, .. }) => first == table,

@@ -20,7 +20,7 @@ pub fn was_consumed(event: &PacketEvent) -> bool {
     }
 }
 
-/// A free that is no loss, whatever else the flow does.
+/// Whether the kernel freed the packet without losing anything.
 pub fn is_harmless(event: &PacketEvent) -> bool {
     DropKind::at(event) == Some(DropKind::SpareCopy) || was_consumed(event)
 }
@@ -30,15 +30,15 @@ pub fn found_no_tcp_socket(event: &PacketEvent) -> bool {
     event.packet.segment().is_some() && matches!(DropKind::at(event), Some(DropKind::NoSocket | DropKind::TcpLookup))
 }
 
-/// A free for no known reason, in mid-connection or at an unknown place. It was a loss only if the data is sent again
-/// or the answer stays away.
+/// The packet was freed for no known reason, in mid-connection or by an unknown function. That was a loss only if
+/// the data is retransmitted, or no answer comes.
 pub fn is_doubtful(event: &PacketEvent) -> bool {
     let Point::Drop(site) = &event.point else { return false };
     let is_mid_connection = event.packet.segment().is_some_and(|segment| !segment.syn);
     reason(site).is_none() && (is_mid_connection || site.function.is_none())
 }
 
-/// Losing it breaks nothing: the connection is ending, or the answer came after its socket closed.
+/// Losing this packet breaks nothing: the connection is ending, or the answer came after its socket closed.
 pub fn is_dispensable(event: &PacketEvent, is_reply: bool) -> bool {
     let (packet, kind) = (&event.packet, DropKind::at(event));
     match packet.content {

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Activity, DropKind, End, Parties, Path, drops, losses::DropCount};
 
-/// Silence for this long is a failure.
+/// A packet that needs a reply has failed if none comes for this long.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 /// The kernel gives up on a neighbour after just over three seconds, and its drop says more than silence.
 pub const REPLY_TIMEOUT_IN_TRANSIT: Duration = Duration::from_secs(5);
@@ -21,7 +21,7 @@ const ANSWER_WINDOW: Duration = Duration::from_secs(1);
 pub struct FlowId(pub(super) u64);
 
 impl FlowId {
-    /// Later flows have higher ones.
+    /// Later flows have higher numbers.
     pub fn number(self) -> u64 {
         self.0
     }
@@ -49,7 +49,7 @@ pub enum Health {
     Recovered,
     Waiting,
     Answered,
-    /// Nothing came back, and nothing had to.
+    /// No reply came, and the protocol needs none.
     OneWay,
     Closed,
 }
@@ -73,7 +73,7 @@ pub enum FailureKind {
 }
 
 impl FailureKind {
-    /// Silence confirms a drop that was in doubt.
+    /// The failure of a packet that got no reply. If the kernel freed it for no known reason, that was a drop after all.
     pub fn of_silence(path: &Path) -> Self {
         if path.end == End::Dropped { Self::Dropped } else { Self::Unanswered }
     }
@@ -89,7 +89,7 @@ pub struct Side {
     doubtful: Option<Arc<Path>>,
 }
 
-/// A packet that calls for an answer.
+/// A packet that is waiting for a reply.
 #[derive(Clone, Debug)]
 pub struct Wait {
     pub since: Time,
@@ -102,9 +102,9 @@ pub struct Wait {
 #[derive(Clone, Debug)]
 pub struct Flow {
     pub id: FlowId,
-    /// As the client sent it.
+    /// The request's addresses and ports before any NAT.
     pub tuple: Tuple,
-    /// Where NAT sent it instead.
+    /// Where DNAT sent the request.
     pub backend: Option<Endpoint>,
     pub parties: Parties,
     pub first_seen: Time,
@@ -114,18 +114,18 @@ pub struct Flow {
     pub activity: Activity,
     /// From the first SYN, DNS query or ping to its answer.
     pub handshake: Option<Duration>,
-    /// The latest one.
+    /// The flow's latest failure.
     pub failure: Option<Failure>,
     /// Rises whenever `failure` becomes a different one.
     pub revision: u32,
-    /// The SYN's, if it was seen.
+    /// The sequence number of the SYN, if that was seen.
     pub first_seq: Option<u32>,
-    /// The drops that it failed by, which have been added to the node's.
+    /// The packets that the flow lost to its failure. The node's drop counts include them.
     pub dropped: DropCount,
     /// False while an idle flow has given its paths up to save memory.
     pub has_paths: bool,
-    /// The table's own notes: the keys that lead here, and when it looks at the flow again.
-    pub(super) forms: SmallVec<[u64; 2]>,
+    /// The flow table's keys for this flow, one for each tuple that NAT has given it.
+    pub(super) keys: SmallVec<[u64; 2]>,
     pub(super) next_review: Option<Time>,
     accepted: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
@@ -150,7 +150,7 @@ impl Flow {
             first_seq: None,
             dropped: DropCount::default(),
             has_paths: false,
-            forms: SmallVec::new(),
+            keys: SmallVec::new(),
             next_review: None,
             accepted: false,
             counted_as: (false, false),
@@ -242,7 +242,7 @@ impl Flow {
             side.path = Some(path.clone());
         }
         let last = path.last();
-        // A socket layer resets what was not translated for it, and that ends a connection that was alive.
+        // A packet that missed its NAT matches no socket and is answered with a reset, which kills the connection.
         let is_alive = !(self.request.counts.closed || self.reply.counts.closed);
         let is_syn_ack = is_reply && packet.segment().is_some_and(|segment| segment.syn);
         let is_untranslated = matches!(last.point, Point::Drop(_))
@@ -261,7 +261,7 @@ impl Flow {
         if path.end != End::Dropped && !is_untranslated {
             self.pass(direction, path);
         } else if drops::is_doubtful(last) {
-            // Any sniffer frees packets like that, and data is often sent again for no reason.
+            // A sniffer's copy is freed in the same way, so this is no loss until something confirms it.
             self.side_mut(direction).doubtful = (!is_stray_free).then(|| path.clone());
             self.pass(direction, path);
         } else if !drops::is_dispensable(last, is_reply) {
@@ -333,7 +333,7 @@ impl Flow {
         }
     }
 
-    /// Takes in a packet that is not known to be lost.
+    /// Handles a packet that is not known to be lost: it may end a failure, or start a wait for a reply.
     fn pass(&mut self, direction: Direction, path: &Arc<Path>) {
         let (first, packet) = (path.first(), path.first().packet);
         if let Some(failure) = &mut self.failure
@@ -350,13 +350,13 @@ impl Flow {
                 FailureKind::Unanswered => false,
             };
         }
-        let calls_for_answer = match packet.content {
+        let needs_reply = match packet.content {
             // Keep-alives and window probes have at most one byte.
             Content::Tcp(segment) => segment.syn || packet.payload > 1 && path.is_repeat(),
             Content::Udp => direction == Direction::Request && self.tuple.is_dns(),
             content => matches!(content, Content::EchoRequest { .. }),
         };
-        if !calls_for_answer {
+        if !needs_reply {
             return;
         }
         self.end_answered_waits();
@@ -376,12 +376,12 @@ impl Flow {
     /// Whether the other side has shown that it got this packet, or at least that this side's packets reach it.
     fn is_answered(&self, direction: Direction, path: &Path) -> bool {
         let (own, other, sent) = (self.side(direction), self.side(direction.opposite()), path.first());
-        let other_spoke = other.last_packet >= Some(sent.time);
+        let other_has_sent = other.last_packet >= Some(sent.time);
         match sent.packet.segment().zip(sent.packet.seq_end()) {
             // Replies can bypass the node. Then the client's next packet is the proof.
-            Some((segment, _)) if segment.opens() => other_spoke || own.counts.ack.is_some(),
+            Some((segment, _)) if segment.opens() => other_has_sent || own.counts.ack.is_some(),
             Some((_, end)) => other.counts.ack.is_some_and(|ack| ack.wrapping_sub(end) as i32 >= 0),
-            None => other_spoke,
+            None => other_has_sent,
         }
     }
 
@@ -393,14 +393,14 @@ impl Flow {
         }
     }
 
-    /// Draws the conclusions that time and the latest counts allow, and says when time alone will allow more.
+    /// Ends the waits that have been answered, and fails those that have timed out. Returns when the next one times out.
     pub(super) fn review(&mut self, now: Time) -> Option<Time> {
         self.end_answered_waits();
-        let is_mended = |failure: &Failure| {
+        let has_recovered = |failure: &Failure| {
             let is_data = failure.path.last().packet.segment().is_some() && failure.path.last().packet.payload > 0;
             (failure.kind == FailureKind::Unanswered || is_data) && self.is_answered(failure.direction, &failure.path)
         };
-        if self.active_failure().is_some_and(is_mended)
+        if self.active_failure().is_some_and(has_recovered)
             && let Some(failure) = &mut self.failure
         {
             failure.is_over = true;
@@ -409,23 +409,23 @@ impl Flow {
         // A lost reply explains a repeated request, so it is looked at first.
         for direction in [Direction::Reply, Direction::Request] {
             let Some(wait) = &self.side(direction).wait else { continue };
-            let patience = if wait.path.end == End::InTransit { REPLY_TIMEOUT_IN_TRANSIT } else { REPLY_TIMEOUT };
+            let timeout = if wait.path.end == End::InTransit { REPLY_TIMEOUT_IN_TRANSIT } else { REPLY_TIMEOUT };
             let needed = wait.path.first().packet.segment().map_or(1, |segment| match segment {
                 _ if segment.opens() => 1,
                 // The last ACK of a handshake is only counted, and a new connection on those ports clears the count.
                 _ if segment.syn => 2,
                 _ => STALL_REPEATS,
             });
-            let is_news = self
+            let is_new = self
                 .active_failure()
                 .is_none_or(|known| known.kind == FailureKind::Unanswered && known.direction == direction);
-            let due = wait.since + patience;
+            let due = wait.since + timeout;
             if wait.sent < needed {
                 continue;
             }
             if now < due {
                 next = next.into_iter().chain([due]).min();
-            } else if is_news {
+            } else if is_new {
                 self.fail(FailureKind::of_silence(&wait.path), direction, wait.path.clone(), None);
             }
         }

@@ -11,43 +11,43 @@ const MAX_DATAGRAM_SEGMENTS: u16 = 128;
 
 /// The fields that NAT, forwarding, tunnels and cloning leave alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stamp {
+pub struct PacketFingerprint {
     ip_id: u32,
-    content: StampedContent,
+    content: ContentFingerprint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum StampedContent {
+enum ContentFingerprint {
     Tcp(Segment),
     Udp,
     Echo { seq: u16, is_reply: bool },
     IcmpError { kind: u8, code: u8 },
 }
 
-impl Stamp {
+impl PacketFingerprint {
     pub fn of(packet: &Packet) -> Self {
         let content = match packet.content {
             // Segmentation moves the FIN to the last piece.
-            Content::Tcp(segment) => StampedContent::Tcp(Segment { fin: false, ..segment }),
-            Content::Udp => StampedContent::Udp,
-            Content::EchoRequest { seq } => StampedContent::Echo { seq, is_reply: false },
-            Content::EchoReply { seq } => StampedContent::Echo { seq, is_reply: true },
-            Content::IcmpError(error) => StampedContent::IcmpError { kind: error.kind, code: error.code },
+            Content::Tcp(segment) => ContentFingerprint::Tcp(Segment { fin: false, ..segment }),
+            Content::Udp => ContentFingerprint::Udp,
+            Content::EchoRequest { seq } => ContentFingerprint::Echo { seq, is_reply: false },
+            Content::EchoReply { seq } => ContentFingerprint::Echo { seq, is_reply: true },
+            Content::IcmpError(error) => ContentFingerprint::IcmpError { kind: error.kind, code: error.code },
         };
         Self { ip_id: packet.ip_id, content }
     }
 }
 
-/// Whether its stamp tells it from the other packets of its flow. A flow label is the same for all of them.
+/// Whether its fingerprint differs from those of its flow's other packets. An IPv6 flow label is the same for all.
 pub fn is_distinct(packet: &Packet) -> bool {
     let has_own_id = packet.tuple.src.address.is_ipv4() && packet.ip_id != 0;
     has_own_id || packet.segment().is_some_and(|segment| segment.syn)
 }
 
-/// Whether `later` is `earlier` further on, or a copy of it.
+/// Whether `later` shows the same packet as `earlier`, or a copy of it.
 pub fn same_packet(earlier: &PacketEvent, later: &PacketEvent) -> bool {
     let (before, after) = (&earlier.packet, &later.packet);
-    Stamp::of(before) == Stamp::of(after)
+    PacketFingerprint::of(before) == PacketFingerprint::of(after)
         && before.digest.zip(after.digest).is_none_or(|(a, b)| a == b)
         && after.ttl <= before.ttl
         && (before.tuple == after.tuple || is_translation(earlier, later))
@@ -57,7 +57,7 @@ fn is_translation(earlier: &PacketEvent, later: &PacketEvent) -> bool {
     let (before, after) = (earlier.packet.tuple, later.packet.tuple);
     let by_conntrack =
         later.conntrack.is_some_and(|entry| entry.untranslated() == before || Some(entry) == earlier.conntrack);
-    // IPVS and tc programs translate without it. Then the kernel must have followed the buffer a single hop.
+    // IPVS and tc programs translate without conntrack. Then the kernel must have followed the buffer a single hop.
     let is_next_hop = match (&earlier.point, &later.point) {
         (Point::Transmit(_), Point::Receive(_)) => before.src == after.src || before.dst == after.dst,
         (_, Point::Receive(_)) => false,
@@ -82,14 +82,14 @@ pub fn contains(whole: &Packet, part: &Packet) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     netns: Option<NetnsId>,
-    gate: Gate,
+    hook_point: HookPoint,
     tuple: Tuple,
     ttl: u8,
-    wrapped: bool,
+    is_encapsulated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Gate {
+enum HookPoint {
     In(Option<IfIndex>),
     Out(Option<IfIndex>),
     Hook(NetfilterHook),
@@ -100,20 +100,20 @@ enum Gate {
 
 impl Checkpoint {
     pub fn of(event: &PacketEvent) -> Self {
-        let gate = match event.point {
-            Point::Receive(_) => Gate::In(event.device),
-            Point::Transmit(_) => Gate::Out(event.device),
-            Point::Netfilter { hook, .. } => Gate::Hook(hook),
-            Point::Encapsulate => Gate::Wrap,
-            Point::Decapsulate => Gate::Unwrap,
-            Point::Drop(_) => Gate::Drop,
+        let hook_point = match event.point {
+            Point::Receive(_) => HookPoint::In(event.device),
+            Point::Transmit(_) => HookPoint::Out(event.device),
+            Point::Netfilter { hook, .. } => HookPoint::Hook(hook),
+            Point::Encapsulate => HookPoint::Wrap,
+            Point::Decapsulate => HookPoint::Unwrap,
+            Point::Drop(_) => HookPoint::Drop,
         };
         let Packet { tuple, ttl, tunnel, .. } = event.packet;
-        Self { netns: event.netns, gate, tuple, ttl, wrapped: tunnel.is_some() }
+        Self { netns: event.netns, hook_point, tuple, ttl, is_encapsulated: tunnel.is_some() }
     }
 
     /// Where a packet that was first seen further on came in.
     pub fn entry_of(event: &PacketEvent) -> Self {
-        Self { gate: Gate::In(event.ingress), ..Self::of(event) }
+        Self { hook_point: HookPoint::In(event.ingress), ..Self::of(event) }
     }
 }

@@ -77,7 +77,7 @@ impl Journey {
         self.recent_steps(next).find(|&index| {
             let last = &self.steps[index].event;
             let is_segment = identity::contains(&last.packet, &next.packet) && next.packet.ttl <= last.packet.ttl;
-            // A look-alike's drop must not be taken for a spare copy's.
+            // Another packet with the same headers may have been dropped, and must not pass for a harmless clone.
             let is_clone = identity::same_packet(last, next)
                 && !identity::contains(&next.packet, &last.packet)
                 && (!is_drop || identity::is_distinct(&next.packet));
@@ -125,7 +125,7 @@ impl Journey {
         self.steps.len() < MAX_STEPS && !has_passed && !is_out_of_sight && !matches!(last.point, Point::Drop(_))
     }
 
-    /// The steps at which a buffer was last seen and no other carried on.
+    /// The leaves of the tree: where the packet, or one of its copies, was last seen.
     pub fn ends(&self) -> impl Iterator<Item = usize> {
         let mut is_end: SmallVec<[_; 32]> = SmallVec::from_elem(true, self.steps.len());
         for step in &self.steps {

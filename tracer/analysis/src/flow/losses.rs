@@ -34,7 +34,7 @@ impl DropCount {
 pub struct Losses(HashMap<DropPlace, DropCount>);
 
 impl Losses {
-    /// `flow` has taken the path in.
+    /// Call it after the path has been added to the flow.
     pub(super) fn note(&mut self, flow: &mut Flow, path: &Path) {
         let last = path.last();
         let is_its_failure = flow

@@ -21,7 +21,7 @@ impl Flow {
         *backend = backend.take().or_else(|| pod(destination));
     }
 
-    /// A proxy's socket can send from any address, so it names only one of the node's.
+    /// Names a hostNetwork pod by its socket. A transparent proxy can send from any address, so only the node's count.
     pub(super) fn name_sender(&mut self, direction: Direction, path: &Path, state: &NodeState) {
         let party = if direction == Direction::Request { &mut self.parties.source } else { &mut self.parties.backend };
         if party.is_none()

@@ -16,13 +16,13 @@ pub struct Path {
     pub end: End,
 }
 
-/// Later variants say more about a packet of which there were several copies.
+/// Where a path ends. If a packet had several copies, the one with the latest variant tells its fate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum End {
     Dropped,
     /// Last seen on its way: queued for a neighbour, or taken by something that podpath cannot see.
     InTransit,
-    /// Sent out of sight.
+    /// Sent out by an uplink.
     Left,
     /// It reached the namespace that has its destination address.
     Arrived,
@@ -34,14 +34,14 @@ impl Path {
         let event = |index: usize| &*journey.steps[index].event;
         let ends: SmallVec<[_; 2]> = journey.ends().map(|index| (index, end_at(journey, index, state))).collect();
         // A copy's drop does not matter if a copy of the same bytes got further.
-        let is_excused = |dropped: &Packet| {
+        let copy_got_further = |dropped: &Packet| {
             let same_bytes = |other: &Packet| {
                 other.seq_end() == dropped.seq_end() && other.payload == dropped.payload && other.ip_id == dropped.ip_id
             };
             ends.iter().any(|&(index, end)| end != End::Dropped && same_bytes(&event(index).packet))
         };
         let &(last, end) = ends.iter().max_by_key(|&&(index, end)| {
-            let is_loss = end == End::Dropped && !is_excused(&event(index).packet);
+            let is_loss = end == End::Dropped && !copy_got_further(&event(index).packet);
             (is_loss, end, !is_stray(event(index), state), std::cmp::Reverse(index))
         })?;
         if is_stray(event(last), state) && !is_undeliverable(event(last), state) {
@@ -86,12 +86,12 @@ impl Path {
         matches!(self.first().point, Point::Receive(_)) || self.first().ingress.is_none()
     }
 
-    /// Whether it is worth showing in place of `other`: the same packet seen further, a new way, or more detail.
+    /// Whether to show this path in place of `other`: it is the same packet seen further, a new route, or more detailed.
     pub(super) fn supersedes(&self, other: &Self) -> bool {
         let depth =
             |path: &Self| path.steps.len() + path.steps.iter().filter(|step| step.route_after.is_some()).count();
-        let is_news = self.end != other.end || !self.exits().eq(other.exits()) || depth(self) > depth(other);
-        self.journey == other.journey || !other.is_whole() || self.is_whole() && is_news
+        let is_new = self.end != other.end || !self.exits().eq(other.exits()) || depth(self) > depth(other);
+        self.journey == other.journey || !other.is_whole() || self.is_whole() && is_new
     }
 
     fn exits(&self) -> impl Iterator<Item = Option<IfIndex>> {
@@ -111,7 +111,7 @@ fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
         Point::Drop(_) => End::Dropped,
         Point::Transmit(_) => match role_at(event, state) {
             Some(Role::Uplink) => End::Left,
-            // The pod's own side may be out of reach.
+            // podpath cannot see inside a pod whose namespace it could not open.
             Some(Role::PodLink)
                 if state.pod_at(event.packet.tuple.dst.address).is_some_and(|pod| pod.netns.is_none()) =>
             {
@@ -122,13 +122,13 @@ fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
         _ => {
             let dst = step.route_after.as_ref().map_or(event.packet.tuple.dst.address, |decision| decision.key.dst);
             let netns = event.netns.and_then(|netns| state.netns(netns));
-            let is_home = event.packet.tunnel.is_none() && netns.is_some_and(|netns| netns.owns(dst));
-            if is_home { End::Arrived } else { End::InTransit }
+            let has_arrived = event.packet.tunnel.is_none() && netns.is_some_and(|netns| netns.owns(dst));
+            if has_arrived { End::Arrived } else { End::InTransit }
         }
     }
 }
 
-/// A frame for another MAC, turned away by a device that switches and bridges send such frames to as a matter of course.
+/// Whether a switch or bridge flooded the frame to a host that it was not meant for, which drops it harmlessly.
 fn is_stray(event: &PacketEvent, state: &NodeState) -> bool {
     let netns = event.netns.filter(|_| DropKind::at(event) == Some(DropKind::OtherHost));
     let Some(netns) = netns.and_then(|netns| state.netns(netns)) else { return false };

@@ -24,13 +24,13 @@ use super::{
 const KEEP_HEALTHY: Duration = Duration::from_secs(60);
 const KEEP_FAILED: Duration = Duration::from_secs(6 * 60);
 const MAX_FLOWS: usize = 100_000;
-/// Failures take more memory. Beyond this many, the sources that have the most lose a tenth, their oldest.
+/// Failed flows take more memory. Past this many, a tenth go: the oldest of the sources that have the most.
 const MAX_FAILED_FLOWS: usize = 10_000;
 /// Paths are most of a flow's memory. Beyond this many, healthy flows that have been idle this long give theirs up.
 const MAX_WITH_PATHS: usize = 5_000;
 const KEEP_PATHS: Duration = Duration::from_secs(2);
-/// More than one tick can bring.
-const MAX_TALLIES: usize = 500_000;
+/// A bound on memory that is far above what one tick brings.
+const MAX_COUNTERS: usize = 500_000;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 type Deadlines = BinaryHeap<Reverse<(Time, FlowId)>>;
@@ -40,7 +40,7 @@ pub struct Flows {
     tracker: Tracker,
     next_id: u64,
     flows: SerialMap<FlowId, Box<Flow>>,
-    /// By a hash of each form that NAT has given the two ends; with whether the lower end is the client.
+    /// Finds a flow by a hash of its two ends, before or after any NAT. The flag says that the lower end is the client.
     by_ends: HashMap<u64, (FlowId, bool)>,
     hasher: RandomState,
     backends: Backends,
@@ -52,9 +52,9 @@ pub struct Flows {
     failed: HashSet<FlowId>,
     changed: Vec<FlowId>,
     departed: VecDeque<Box<Flow>>,
-    /// They wait for the tick, since after a stall they come together with the packets that start their flows.
-    tallies: Vec<FlowCounters>,
-    drop_tallies: Vec<DropCounter>,
+    /// Counters wait for the tick, since after a stall they arrive together with the packets that start their flows.
+    counters: Vec<FlowCounters>,
+    drop_counters: Vec<DropCounter>,
     /// When a reply last came through a tunnel from each peer.
     tunnel_replies: HashMap<IpAddr, Time>,
     last_sweep: Time,
@@ -68,12 +68,12 @@ impl Flows {
     /// `state` has had the record applied already.
     pub fn apply(&mut self, record: Record, state: &NodeState) {
         match record {
-            Record::Packet(event) => self.tracker.sight(event),
-            Record::HookVerdict(verdict) => self.tracker.judge(verdict),
-            Record::RuleActed { buffer, handle } => self.tracker.note_rule(buffer, handle),
+            Record::Packet(event) => self.tracker.add_event(event),
+            Record::HookVerdict(verdict) => self.tracker.add_verdict(verdict),
+            Record::RuleActed { buffer, handle } => self.tracker.add_rule(buffer, handle),
             Record::Route(step) => self.tracker.route(&step),
-            Record::FlowCounters(tally) if self.tallies.len() < MAX_TALLIES => self.tallies.push(tally),
-            Record::DropCounter(tally) if self.drop_tallies.len() < MAX_TALLIES => self.drop_tallies.push(tally),
+            Record::FlowCounters(counter) if self.counters.len() < MAX_COUNTERS => self.counters.push(counter),
+            Record::DropCounter(counter) if self.drop_counters.len() < MAX_COUNTERS => self.drop_counters.push(counter),
             // The API answers after the first packets.
             Record::Api(changes) if changes.contains(&ApiChange::Settled) => {
                 self.flows.values_mut().for_each(|flow| flow.name_parties(state));
@@ -122,13 +122,13 @@ impl Flows {
         self.tunnel_replies.get(&tunnel_peer).copied()
     }
 
-    /// The same for both directions, with whether the lower end is the sender.
+    /// A hash that is the same for both directions, and whether the sender is the end with the lower hash.
     fn ends(&self, Tuple { protocol, src, dst }: Tuple) -> (u64, bool) {
         let [from, to] = [src, dst].map(|end| self.hasher.hash_one((protocol, end)));
         (from.wrapping_add(to), from <= to)
     }
 
-    /// The flow that has had this tuple in any of its forms.
+    /// The flow that has had this tuple, before or after any NAT.
     pub fn find(&self, tuple: Tuple) -> Option<(FlowId, Direction)> {
         self.find_by(self.ends(tuple))
     }
@@ -142,27 +142,27 @@ impl Flows {
         for path in self.tracker.settled(state) {
             self.add(Arc::new(path), state);
         }
-        self.apply_tallies();
+        self.apply_counters();
         self.review(state.now);
         self.shed_paths(state.now);
         self.expire(state.now);
     }
 
-    fn apply_tallies(&mut self) {
+    fn apply_counters(&mut self) {
         // In passes, so that the CPU can wait for several of these cold entries at once.
-        let ends: Vec<_> = self.tallies.iter().map(|tally| self.ends(tally.tuple)).collect();
+        let ends: Vec<_> = self.counters.iter().map(|counter| self.ends(counter.tuple)).collect();
         let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
-        for (tally, owner) in self.tallies.drain(..).zip(owners) {
+        for (counter, owner) in self.counters.drain(..).zip(owners) {
             if let Some((id, direction)) = owner
-                && let Some(flow) = self.flows.get_mut(&id).filter(|flow| tally.time >= flow.first_seen)
+                && let Some(flow) = self.flows.get_mut(&id).filter(|flow| counter.time >= flow.first_seen)
             {
-                flow.count(direction, Some(tally.counts), tally.time);
+                flow.count(direction, Some(counter.counts), counter.time);
                 self.changed.push(id);
             }
         }
-        for tally in std::mem::take(&mut self.drop_tallies) {
-            if let Some(flow) = self.find(tally.tuple).and_then(|(id, _)| self.flows.get_mut(&id)) {
-                self.losses.complete(flow, tally);
+        for counter in std::mem::take(&mut self.drop_counters) {
+            if let Some(flow) = self.find(counter.tuple).and_then(|(id, _)| self.flows.get_mut(&id)) {
+                self.losses.complete(flow, counter);
             }
         }
     }
@@ -174,21 +174,21 @@ impl Flows {
                 tuples.push(event.packet.tuple);
             }
         }
-        let forms: SmallVec<[_; 4]> = tuples.into_iter().map(|tuple| self.ends(tuple)).collect();
+        let keys: SmallVec<[_; 4]> = tuples.into_iter().map(|tuple| self.ends(tuple)).collect();
         let opening = path.first().packet.segment().filter(|segment| segment.opens());
         let is_same_connection = |&(id, direction): &(FlowId, Direction)| {
             opening.is_none_or(|syn| direction == Direction::Request && self.flows[&id].first_seq == Some(syn.seq))
         };
-        let (id, direction) = forms
+        let (id, direction) = keys
             .iter()
-            .find_map(|&form| self.find_by(form))
+            .find_map(|&key| self.find_by(key))
             .filter(is_same_connection)
             .unwrap_or_else(|| self.open(&path));
         let Some(flow) = self.flows.get_mut(&id) else { return };
-        for (hash, is_from_lower) in forms {
+        for (hash, is_from_lower) in keys {
             let known = self.by_ends.insert(hash, (id, is_from_lower == (direction == Direction::Request)));
-            if known.is_none_or(|(owner, _)| owner != id) && !flow.forms.contains(&hash) {
-                flow.forms.push(hash);
+            if known.is_none_or(|(owner, _)| owner != id) && !flow.keys.contains(&hash) {
+                flow.keys.push(hash);
             }
         }
         let first = path.first();
@@ -287,7 +287,7 @@ impl Flows {
 
     fn remove(&mut self, id: FlowId) {
         let Some(flow) = self.flows.remove(&id) else { return };
-        for &hash in &flow.forms {
+        for &hash in &flow.keys {
             // A newer flow may have taken the ports over.
             if let Entry::Occupied(entry) = self.by_ends.entry(hash)
                 && entry.get().0 == id
@@ -301,7 +301,7 @@ impl Flows {
         self.departed.push_back(flow);
     }
 
-    /// So that a port scan does not push out the one failure that matters.
+    /// Evicts from the sources with the most failures, so that a port scan does not push out the one that matters.
     fn thin_out_failures(&mut self) {
         let age = |flow: &Flow| (flow.tuple.src.address, Reverse(flow.last_seen), flow.id);
         let mut failed: Vec<_> = self.failed.iter().filter_map(|&id| self.get(id)).map(age).collect();
@@ -311,12 +311,12 @@ impl Flows {
             by_source.flat_map(|flows| flows.iter().enumerate().map(|(rank, &(_, age, id))| (rank, age, id))).collect();
         ranked.sort_unstable();
         ranked.into_iter().skip(MAX_FAILED_FLOWS * 9 / 10).for_each(|(.., id)| self.remove(id));
-        // A scan would otherwise leave six minutes of these behind.
+        // A port scan would otherwise leave six minutes of stale deadlines behind.
         self.expiries.retain(|Reverse((_, id))| self.flows.contains_key(id));
     }
 }
 
-/// For the first packet seen of a flow, which may be any of its packets.
+/// Guesses the direction of the first packet seen of a flow, which may have begun before the trace.
 fn direction_of(path: &Path) -> Direction {
     let packet = &path.first().packet;
     let is_reply = match (packet.content, path.conntrack()) {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use super::{
     Decision, DropKind, End, Path,
-    identity::Stamp,
+    identity::PacketFingerprint,
     journey::{Journey, JourneyId},
     serial::SerialMap,
 };
@@ -22,7 +22,7 @@ use super::{
 const LINGER: Duration = Duration::from_millis(200);
 const LINGER_IN_TRANSIT: Duration = Duration::from_secs(8);
 const MAX_OPEN: usize = 20_000;
-/// More than one tick can bring.
+/// A bound on memory that is far above what one tick brings.
 const MAX_UNSETTLED: usize = 200_000;
 /// Of journeys that look alike, only the newest few are considered.
 const MAX_ALIKE: usize = 64;
@@ -41,7 +41,7 @@ struct Open {
 /// An event's keys among the journeys that look alike.
 #[derive(Clone, Copy)]
 struct Keys {
-    stamp: u64,
+    fingerprint: u64,
     tuple: u64,
 }
 
@@ -56,7 +56,7 @@ pub struct Tracker {
     closing: [VecDeque<(Time, JourneyId, usize)>; 2],
     /// The steps at which each buffer was last seen. After GRO it stands for several packets.
     by_buffer: HashMap<BufferId, SmallVec<[StepRef; 1]>>,
-    /// By a hash of each stamp and each tuple that a journey has had.
+    /// By a hash of each fingerprint and each tuple that a journey has had.
     alike: HashMap<u64, SmallVec<[JourneyId; 2]>>,
     hasher: RandomState,
     hook_calls: HashMap<HookCall, StepRef>,
@@ -64,13 +64,13 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn sight(&mut self, event: Arc<PacketEvent>) {
+    pub fn add_event(&mut self, event: Arc<PacketEvent>) {
         let drop_kind = DropKind::at(&event);
         if drop_kind == Some(DropKind::SpareCopy) {
             return;
         }
         let keys = Keys {
-            stamp: self.hasher.hash_one(Stamp::of(&event.packet)),
+            fingerprint: self.hasher.hash_one(PacketFingerprint::of(&event.packet)),
             tuple: self.hasher.hash_one(event.packet.tuple),
         };
         let parents = self.parents_of(&event, keys);
@@ -113,13 +113,13 @@ impl Tracker {
             }
         }
         if parents.is_empty() {
-            let mut alike = newest_first(keys.stamp).chain(newest_first(keys.tuple));
+            let mut alike = newest_first(keys.fingerprint).chain(newest_first(keys.tuple));
             parents.extend(alike.find_map(|id| Some((id, journey(id).origin_of_copy(event)?))));
         }
         parents
     }
 
-    /// Its path is to be worked out again.
+    /// Marks the journey as changed, so that its path is worked out again.
     fn unsettle(&mut self, id: JourneyId) -> Option<&mut Journey> {
         let open = self.open.get_mut(&id)?;
         self.unsettled.extend((!std::mem::replace(&mut open.is_unsettled, true)).then_some(id));
@@ -129,7 +129,7 @@ impl Tracker {
     fn add(&mut self, id: JourneyId, parent: Option<usize>, event: Arc<PacketEvent>, keys: Keys) -> StepRef {
         let Open { journey, keys: known, is_unsettled } = self.open.entry(id).or_default();
         self.unsettled.extend((!std::mem::replace(is_unsettled, true)).then_some(id));
-        for key in [keys.stamp, keys.tuple] {
+        for key in [keys.fingerprint, keys.tuple] {
             if !known.contains(&key) {
                 known.push(key);
                 let ids = self.alike.entry(key).or_default();
@@ -158,7 +158,7 @@ impl Tracker {
         (id, index)
     }
 
-    pub fn judge(&mut self, verdict: HookVerdict) {
+    pub fn add_verdict(&mut self, verdict: HookVerdict) {
         if let Some((id, index)) = self.hook_calls.remove(&verdict.call)
             && let Some(journey) = self.unsettle(id)
         {
@@ -166,7 +166,7 @@ impl Tracker {
         }
     }
 
-    pub fn note_rule(&mut self, buffer: BufferId, handle: u64) {
+    pub fn add_rule(&mut self, buffer: BufferId, handle: u64) {
         for (id, tip) in self.by_buffer.get(&buffer).into_iter().flatten() {
             let step = self.open.get_mut(id).map(|open| &mut open.journey.steps[*tip]);
             // Once the hook has returned, the rules are another hook's: one beyond the uplink, perhaps.
@@ -192,7 +192,7 @@ impl Tracker {
             let at_device =
                 |&index: &usize| matches!(journey.steps[index].event.point, Point::Receive(_) | Point::Transmit(_));
             let Some(index) = journey.ancestry(tip).find(at_device) else { continue };
-            // Later decisions are for look-alikes that the kernel did not follow.
+            // A second decision at the same step is for another packet with the same addresses, and is left out.
             match &mut journey.steps[index].route_after {
                 Some(decision) => _ = decision.extend(step),
                 first => *first = Some(Box::new(Decision::begin(step))),
@@ -200,7 +200,7 @@ impl Tracker {
         }
     }
 
-    /// The paths that have changed and come to rest, oldest first. One that changes again comes again.
+    /// The paths that have had no new event for a moment, oldest first. A path that grows later is returned again.
     pub fn settled(&mut self, state: &NodeState) -> Vec<Path> {
         let mut paths = Vec::new();
         self.unsettled.sort_unstable();

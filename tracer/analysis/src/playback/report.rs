@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Timeline;
 use crate::{Cause, Finding, FlowSummary, RepeatKey, Verdict, flow::Health};
 
-/// So that a port scan leaves room for the one failure that matters.
+/// Findings with one cause and source are limited, so that a port scan leaves room for the one failure that matters.
 const MAX_ALIKE_OF_SOURCE: usize = 100;
 const MAX_FINDINGS: usize = 5000;
 const BATCH_FLOWS: usize = 1024;

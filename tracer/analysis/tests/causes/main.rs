@@ -28,7 +28,11 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
     let is_icmp_error = |event: &PacketEvent| matches!(event.packet.content, Content::IcmpError(_));
     vec![
         ("sidecar-redirect", netns(|netns| netns.addresses.clear()), "none"),
-        ("stale-gateway-mac", netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false)), "wrong-mac"),
+        (
+            "stale-gateway-mac",
+            netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false)),
+            "wrong-mac",
+        ),
         ("wrong-mac", drop_reason("NOMEM"), "kernel-drop"),
         ("tunnel-mismatch", links(any_vni), "kernel-drop"),
         ("tunnel-checksum", drop_reason("NOMEM"), "kernel-drop"),
@@ -38,11 +42,19 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("stale-service-rules", api_not_listed(), "service-without-endpoints"),
         ("service-without-local-endpoints", comments_removed(), "firewall-rule"),
         ("service-without-endpoints", comments_removed(), "firewall-rule"),
-        ("ipvs-entry-expired", snapshots(|snapshot| snapshot.virtual_services = Reading::Value(Vec::new())), "nothing-listens"),
+        (
+            "ipvs-entry-expired",
+            snapshots(|snapshot| snapshot.virtual_services = Reading::Value(Vec::new())),
+            "nothing-listens",
+        ),
         ("network-policy", chains_renamed("cali-tw-"), "firewall-rule"),
         ("bridge-netfilter-off", sysctls("bridge-nf-call", 1), "conntrack-invalid"),
         ("conntrack-invalid", events(|event| event.connection_state = connection_state::ESTABLISHED), "kernel-drop"),
-        ("firewall-policy", chains(|chain| chain.base.iter_mut().for_each(|base| base.policy_drops = false)), "kernel-drop"),
+        (
+            "firewall-policy",
+            chains(|chain| chain.base.iter_mut().for_each(|base| base.policy_drops = false)),
+            "kernel-drop",
+        ),
         ("firewall-rule", rules_unreadable(), "kernel-drop"),
         ("conntrack-insert-failed", rules_unreadable(), "kernel-drop"),
         ("hairpin-off", links(|link| link.hairpin = true), "kernel-drop"),
@@ -55,7 +67,11 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("neighbour-does-not-answer", drop_reason("NOMEM"), "kernel-drop"),
         ("neighbour-table-full", snapshots(|snapshot| snapshot.neighbour_tables = failed()), "kernel-drop"),
         ("forwarding-off", sysctls("forward", 1), "kernel-drop"),
-        ("route-rejects", netns(|netns| netns.routes.retain(|route| !matches!(route.kind, RouteKind::Reject(_)))), "kernel-drop"),
+        (
+            "route-rejects",
+            netns(|netns| netns.routes.retain(|route| !matches!(route.kind, RouteKind::Reject(_)))),
+            "kernel-drop",
+        ),
         ("node-has-no-route", default_routes_added(), "kernel-drop"),
         ("reverse-path-filter", sysctls("rp_filter", 0), "kernel-drop"),
         ("service-not-translated", without(|record| matches!(record, Record::Services(_))), "no-reply"),
@@ -83,7 +99,8 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
 }
 
 /// Their near miss is the sending node's recording alone.
-const PROVEN_BY_TWO_NODES: [&str; 4] = ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes"];
+const PROVEN_BY_TWO_NODES: [&str; 4] =
+    ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes"];
 
 /// These have tests of their own, below or in src/analysis/tests.rs.
 const TESTED_APART: [&str; 6] =
@@ -188,7 +205,11 @@ fn a_handshake_that_was_not_seen_proves_nothing_in_a_pod_that_redirects() {
     let outlasted = |edit: Edit| -> Edit {
         Box::new(move |record| match record {
             Record::Packet(_) => Vec::new(),
-            Record::Probe(ProbeStep::Done) => [60, 120].map(|seconds| Record::Tick(Time(seconds * 1_000_000_000))).into_iter().chain([record]).collect(),
+            Record::Probe(ProbeStep::Done) => [60, 120]
+                .map(|seconds| Record::Tick(Time(seconds * 1_000_000_000)))
+                .into_iter()
+                .chain([record])
+                .collect(),
             _ => edit(record),
         })
     };

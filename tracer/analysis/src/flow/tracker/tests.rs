@@ -9,7 +9,7 @@ fn track(events: Vec<PacketEvent>) -> Vec<Path> {
     let (mut tracker, mut state) = (Tracker::default(), NodeState::default());
     node_records("cart").iter().for_each(|record| state.apply(record));
     for (index, event) in events.into_iter().enumerate() {
-        tracker.sight(PacketEvent { time: Time(index as u64 * 1000), ..event }.into());
+        tracker.add_event(PacketEvent { time: Time(index as u64 * 1000), ..event }.into());
     }
     state.now = Time::default() + Duration::from_secs(1);
     let paths = tracker.settled(&state);
@@ -30,7 +30,7 @@ struct Plan {
     is_ipv6: bool,
     port: u16,
     translated: bool,
-    wrapped: bool,
+    is_encapsulated: bool,
     /// How many of its events happen before it ends unseen.
     length: usize,
     dropped: bool,
@@ -40,12 +40,12 @@ struct Plan {
 
 fn plans() -> impl Strategy<Value = Plan> {
     (any::<[bool; 6]>(), 0..2u16, 1..=4usize).prop_map(
-        |([is_tcp, is_ipv6, translated, wrapped, dropped, mistaken], port, length)| Plan {
+        |([is_tcp, is_ipv6, translated, is_encapsulated, dropped, mistaken], port, length)| Plan {
             is_tcp,
             is_ipv6,
             port,
             translated,
-            wrapped,
+            is_encapsulated,
             length,
             dropped,
             mistaken,
@@ -70,7 +70,7 @@ fn sightings_of(plan: &Plan, number: u32) -> Vec<PacketEvent> {
     let sent = if plan.is_tcp { syn(before) } else { Packet { digest: Some(1), ..packet(before, Content::Udp, 8) } };
     let sent = Packet { ip_id: if plan.is_ipv6 { 0 } else { number + 1 }, ..sent };
     let forwarded = Packet { tuple: after, ttl: 63, ..sent };
-    let tunnel = plan.wrapped.then_some(Tunnel { src: before.src, dst: after.dst, vni: 1, is_quoted: false });
+    let tunnel = plan.is_encapsulated.then_some(Tunnel { src: before.src, dst: after.dst, vni: 1, is_quoted: false });
     let conntrack = Some(Conntrack { original: before, reply: after.reversed(), is_reply: false });
     let onward = |device, packet| PacketEvent {
         ingress: IfIndex::new(POD_VETH),
