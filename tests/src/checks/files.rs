@@ -79,7 +79,8 @@ pub fn belong_to_the_sudo_user() -> Result<()> {
     must_have("/run", (0, 0), 0o755)?;
 
     // The user may not be able to reach the folder in which the binary was built.
-    fs::copy(&settings().podpath, "/run/podpath")?;
+    // A copy made in this process could still be open in a child of another test, and would then not run.
+    ensure!(Command::new("cp").arg(&settings().podpath).arg("/run/podpath").status()?.success(), "cp failed");
     for path in ["/run/ring.gz", "/run/share/public"] {
         let report =
             Command::new("/run/podpath").args(["report", "--format=json", path]).uid(USER).gid(GROUP).output()?;

@@ -21,7 +21,7 @@ pub fn wrong_address_and_full_queue() -> Result<()> {
     let cases = [
         ("10.0.1.11:7000", "wrong-listen-address", "bound to 127.0.0.1:7000"),
         ("[fd00:1::11]:7001", "wrong-listen-address", "bound to 0.0.0.0:7001"),
-        ("10.0.1.11:7002", "accept-queue-full", "3 connections wait, for a backlog of 2"),
+        ("10.0.1.11:7002", "accept-queue-full", "The queue holds 3 connections"),
     ];
     cases.into_iter().try_for_each(|(target, cause, words)| {
         format!("cart tcp {target}").parse::<Traffic>()?.must_fail()?;
