@@ -157,7 +157,7 @@ pub fn replay() -> Result<()> {
 /// Prints the screen that the README shows.
 pub fn screenshot() -> Result<()> {
     let _lab = Lab::build("eni")?;
-    let tmux = Tmux::start(124, 30, LIVE)?;
+    let tmux = Tmux::start(134, 30, LIVE)?;
     tmux.press("", &[&["No packet"]])?;
     let send = |traffic: &str, times| {
         (0..times).try_for_each(|_| traffic.parse::<Traffic>().map(|traffic| _ = traffic.works_now()))

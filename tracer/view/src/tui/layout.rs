@@ -69,8 +69,11 @@ impl Screen {
             }
             (Tab::Compare, Some(finding)) => {
                 let area = render_finding_title(finding, "", area, buffer);
-                let counterpart = self.selected.as_ref().and_then(|selected| selected.counterpart.as_deref());
-                compare::page(finding, counterpart, area).render(area, buffer, &mut self.page_viewport);
+                compare::page(finding, self.counterpart().as_deref(), area).render(
+                    area,
+                    buffer,
+                    &mut self.page_viewport,
+                );
             }
             (Tab::Node, _) => node::page(&self.nodes, area).render(area, buffer, &mut self.page_viewport),
             (Tab::Flows | Tab::Path | Tab::Finding | Tab::Compare, _) => empty::render(self, area, buffer),

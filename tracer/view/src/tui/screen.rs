@@ -21,8 +21,8 @@ pub struct Selected {
     pub tuple: Option<Tuple>,
     /// `None` if the flow expired during a pause before it was selected.
     pub finding: Option<Arc<Finding>>,
-    /// The flow that the Compare tab sets beside this one.
-    pub counterpart: Option<Arc<Finding>>,
+    /// A flow to the same destination with the opposite outcome. It is looked for only while the Compare tab is open.
+    counterpart: Option<Arc<Finding>>,
 }
 
 /// A message that replaces the key hints until the next key is pressed.
@@ -160,6 +160,17 @@ impl Screen {
         if tab == Tab::Flows && self.why_finding.take().is_some() {
             self.path.reset_selection();
         }
+    }
+
+    /// The finding that the Compare tab sets beside [`Self::finding`].
+    pub(super) fn counterpart(&self) -> Option<Arc<Finding>> {
+        let selected = self.selected.as_ref()?;
+        let Some(why) = &self.why_finding else { return selected.counterpart.clone() };
+        // `why` may have fared differently from the flow that it was run for, for example after a fix.
+        let is_opposite = |other: &&Arc<Finding>| {
+            other.destination == why.destination && other.verdict.is_failure() != why.verdict.is_failure()
+        };
+        selected.finding.iter().chain(&selected.counterpart).find(is_opposite).cloned()
     }
 
     /// The finding that the tabs show.

@@ -250,6 +250,17 @@ fn compare_notices_a_working_flow_that_comes_later() {
 }
 
 #[test]
+fn a_why_that_works_is_compared_with_the_flow_that_failed() {
+    let mut session = outage("cart", FULL);
+    session.press("G");
+    let working = session.screen.finding().unwrap();
+    session.press("g");
+    session.replies.push(Reply::Answer(working));
+    let screen = session.press("4");
+    assert!(screen.lines().any(|line| line.starts_with("\"  DROPPED") && line.contains("DELIVERED")), "{screen}");
+}
+
+#[test]
 fn a_finding_shows_its_confidence_and_what_could_not_be_read() {
     let screen = outage("cart", FULL).answer(|finding| {
         finding.confidence = Confidence::Suspected;

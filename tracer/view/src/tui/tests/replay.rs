@@ -84,3 +84,13 @@ fn every_symbol_has_an_ascii_form() {
         assert!(screen.is_ascii() && !screen.contains('?'), "{screen}");
     }
 }
+
+#[test]
+fn a_screen_of_any_size_is_drawn() {
+    for size in [(1, 1), (12, 4), (25, 6), (40, 9), (400, 120)] {
+        let mut replay = Replay::open(TWO_NODES, FULL, size);
+        for keys in ["", "G", "2", "\n", "3", "4", "5G", "?G"] {
+            assert!(replay.press(keys).lines().count() == usize::from(size.1));
+        }
+    }
+}
