@@ -68,7 +68,7 @@ impl Traffic {
             netns: Some(NetnsId(1000 + pod)),
             devices: vec![IfIndex(10 + pod)],
             addresses: vec![pod_address(pod)],
-            eni: None,
+            ..Pod::default()
         };
         let mut records = vec![Record::Node { name: "n1".to_owned(), netns: NODE }, Record::Netns(node.into())];
         records.extend((0..PODS).map(|pod| Record::Netns(inside(pod).into())));

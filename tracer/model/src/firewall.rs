@@ -197,11 +197,15 @@ pub enum Action {
         address: Option<IpAddr>,
         port: Option<u16>,
     },
-    /// It ends the chain in some other way without dropping, as SNAT does.
+    /// It ends the chain in some other way without dropping, as NFQUEUE does.
     Final(String),
     /// NAT to a socket in the same namespace, as a sidecar proxy sets up. `port` is `None` unless the rule names one port.
     Redirect {
         port: Option<u16>,
+    },
+    /// `address` is `None` for MASQUERADE, and for any SNAT in formats 1 and 2. SNAT to a pool is a [`Self::Final`].
+    Snat {
+        address: Option<IpAddr>,
     },
 }
 

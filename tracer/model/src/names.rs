@@ -2,6 +2,8 @@
 
 use std::{fmt, net::IpAddr, sync::Arc};
 
+use ipnet::IpNet;
+
 use super::{IfIndex, NetnsId, Protocol, TableId};
 
 /// A pod's or a Service's name.
@@ -33,6 +35,15 @@ pub struct Pod {
     /// The node's ends of its veths.
     pub devices: Vec<IfIndex>,
     pub addresses: Vec<IpAddr>,
+    pub eni: Option<Eni>,
+    /// What the CNI's cached result gave it, whether or not it still has that. Empty if there is no result.
+    pub assigned: Vec<AssignedAddress>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AssignedAddress {
+    pub address: IpNet,
+    pub gateway: Option<IpAddr>,
     pub eni: Option<Eni>,
 }
 

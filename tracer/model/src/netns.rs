@@ -41,6 +41,8 @@ pub struct Netns {
     /// In order of priority.
     pub rules: Vec<Rule>,
     pub routes: Vec<Route>,
+    /// The forwarding entries of the node's VXLAN devices. `None` for a pod, and in recordings that lack them.
+    pub fdb: Option<Vec<FdbEntry>>,
 }
 
 impl Netns {
@@ -72,6 +74,7 @@ pub struct Link {
     pub name: String,
     pub kind: LinkKind,
     pub mac: Option<Mac>,
+    /// It is set up, whether or not it has a carrier.
     pub up: bool,
     pub mtu: u32,
     /// As a bridge port, it may send a frame back where it came from.
@@ -80,6 +83,13 @@ pub struct Link {
     pub master: Option<IfIndex>,
     /// The other end of a veth.
     pub peer: Option<Peer>,
+    /// A veth has one only while both of its ends are up. `true` in recordings that lack it.
+    pub has_carrier: bool,
+    /// The lower device of a VLAN, macvlan, ipvlan or VXLAN device, if that is in the same namespace.
+    pub parent: Option<IfIndex>,
+    /// The source address that a VXLAN device is set to use.
+    pub local: Option<IpAddr>,
+    pub is_dummy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +119,14 @@ pub enum LinkKind {
 pub struct LinkAddress {
     pub device: IfIndex,
     pub address: IpNet,
+}
+
+/// A VXLAN device sends frames for `mac` to `remote`. The all-zero MAC stands for any that has no entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FdbEntry {
+    pub device: IfIndex,
+    pub mac: Mac,
+    pub remote: IpAddr,
 }
 
 /// A resolved ARP or NDP entry.

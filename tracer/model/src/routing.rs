@@ -102,6 +102,10 @@ pub struct Route {
     pub kind: RouteKind,
     /// Several for a multipath route.
     pub next_hops: Vec<NextHop>,
+    /// What installed it, as an `RTPROT_` number. 0 if that is not known.
+    pub protocol: u8,
+    /// Its gateway is taken to be on the link, whatever the device's addresses are.
+    pub is_onlink: bool,
 }
 
 /// Its priority, main selectors and action.

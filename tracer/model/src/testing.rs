@@ -40,6 +40,10 @@ pub fn veth(index: u32, name: &str, nsid: i32) -> Link {
         hairpin: false,
         master: None,
         peer,
+        has_carrier: true,
+        parent: None,
+        local: None,
+        is_dummy: false,
     }
 }
 
@@ -49,7 +53,15 @@ pub fn address(device: u32, address: &str) -> LinkAddress {
 
 pub fn route(table: u32, dst: &str, device: u32, gateway: Option<&str>) -> Route {
     let next_hops = vec![NextHop { device: IfIndex(device), gateway: gateway.map(ip) }];
-    Route { table: TableId(table), dst: dst.parse().unwrap(), metric: 0, kind: RouteKind::Unicast, next_hops }
+    Route {
+        table: TableId(table),
+        dst: dst.parse().unwrap(),
+        metric: 0,
+        kind: RouteKind::Unicast,
+        next_hops,
+        protocol: 0,
+        is_onlink: false,
+    }
 }
 
 pub fn rule(priority: u32, src: &str, table: u32) -> Rule {
@@ -73,8 +85,13 @@ pub fn node_records(pod_name: &str) -> Vec<Record> {
         ..Netns::default()
     };
     let name = Some(ObjectName::new("shop", pod_name));
-    let pod =
-        Pod { name, netns: Some(POD), devices: vec![IfIndex(POD_VETH)], addresses: vec![ip(POD_ADDRESS)], eni: None };
+    let pod = Pod {
+        name,
+        netns: Some(POD),
+        devices: vec![IfIndex(POD_VETH)],
+        addresses: vec![ip(POD_ADDRESS)],
+        ..Pod::default()
+    };
     vec![
         Record::Node { name: "n1".to_owned(), netns: NODE },
         Record::Netns(node.into()),

@@ -85,8 +85,9 @@ pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFi
 /// The rules that can translate a new connection like the packet's.
 pub fn translators<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFields) -> Vec<CandidateRule<'a>> {
     let chains = base_chains(ruleset, hook, fields, |base| base.is_nat);
-    let translates =
-        |action: &Action| matches!(action, Action::Dnat { .. } | Action::Redirect { .. } | Action::Final(_));
+    let translates = |action: &Action| {
+        matches!(action, Action::Dnat { .. } | Action::Snat { .. } | Action::Redirect { .. } | Action::Final(_))
+    };
     rules_of(search(&chains, hook, fields, fields.mark, translates))
 }
 

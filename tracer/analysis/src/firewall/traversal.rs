@@ -137,7 +137,7 @@ impl<'a> Traversal<'a> {
         }
         match action {
             Action::Drop | Action::Reject if is_certain => return ControlFlow::Break(Verdict::Drop),
-            Action::Accept | Action::Dnat { .. } | Action::Redirect { .. } | Action::Final(_) => {
+            Action::Accept | Action::Dnat { .. } | Action::Snat { .. } | Action::Redirect { .. } | Action::Final(_) => {
                 if is_certain {
                     return ControlFlow::Break(Verdict::Accept);
                 }

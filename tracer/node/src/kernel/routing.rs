@@ -12,10 +12,10 @@ use netlink_packet_route::{
     AddressFamily,
     address::{AddressAttribute, AddressMessage},
     link::{LinkFlags, LinkHeader},
-    neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState},
+    neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourHeader, NeighbourMessage, NeighbourState},
     neighbour_table::{NeighbourTableAttribute, NeighbourTableMessage},
     nsid::{NsidAttribute, NsidMessage},
-    route::{RouteAddress, RouteAttribute, RouteMessage, RouteType, RouteVia},
+    route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteNextHopFlags, RouteType, RouteVia},
     rule::{self, RuleAttribute, RuleFlags, RuleMessage},
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -46,11 +46,27 @@ impl Routing {
             neighbours: self.0.dump(libc::RTM_GETNEIGH, &[0; 12], resolved).map_err(cannot_read("the neighbours"))?,
             rules: self.0.dump(libc::RTM_GETRULE, &[0; 12], rule).map_err(cannot_read("the routing rules"))?,
             routes: self.0.dump(libc::RTM_GETROUTE, &[0; 12], route).map_err(cannot_read("the routes"))?,
+            fdb: None,
         };
         // The kernel lists these in hash order, which would make equal states differ.
         netns.links.sort_by_key(|link| link.index);
         netns.neighbours.sort_by_key(|neighbour| (neighbour.device, neighbour.address));
         Ok(netns)
+    }
+
+    /// As [`Self::read`], with the forwarding entries of VXLAN devices.
+    pub fn read_node(&self, id: NetnsId) -> io::Result<Netns> {
+        let mut node = self.read(id)?;
+        let mut fdb = Vec::new();
+        if node.links.iter().any(|link| matches!(link.kind, LinkKind::Vxlan { .. })) {
+            let mut request = NeighbourMessage::default();
+            request.header.family = AddressFamily::Bridge;
+            let entries = self.0.dump(libc::RTM_GETNEIGH, &emit(&request), fdb_entry);
+            fdb = entries.map_err(cannot_read("the VXLAN forwarding entries"))?;
+            fdb.sort_by_key(|entry| (entry.device, entry.mac.0, entry.remote));
+        }
+        node.fdb = Some(fdb);
+        Ok(node)
     }
 
     pub fn links(&self) -> io::Result<Vec<Link>> {
@@ -113,25 +129,39 @@ fn nsid(payload: &[u8]) -> Option<i32> {
 fn link(payload: &[u8]) -> Option<Link> {
     const IFLA_BRPORT_MODE: u16 = 4;
     const IFLA_VXLAN_ID: u16 = 1;
+    const IFLA_VXLAN_LINK: u16 = 3;
+    const IFLA_VXLAN_LOCAL: u16 = 4;
     const IFLA_VXLAN_PORT: u16 = 15;
+    const IFLA_VXLAN_LOCAL6: u16 = 17;
     let header = LinkHeader::parse(payload).inspect_err(|error| log::debug!("skipping a link: {error}")).ok()?;
     let attributes = Attributes(payload.get(16..)?);
     let index = |kind| attributes.array(kind).map(u32::from_ne_bytes).and_then(IfIndex::new);
     let info = attributes.nested(libc::IFLA_LINKINFO);
-    let kind = match info.text(libc::IFLA_INFO_KIND).as_deref() {
+    let driver = info.text(libc::IFLA_INFO_KIND);
+    let settings = info.nested(libc::IFLA_INFO_DATA);
+    let kind = match driver.as_deref() {
         None if header.flags.contains(LinkFlags::Loopback) => LinkKind::Loopback,
         None => LinkKind::Physical,
         Some("veth" | "netkit") => LinkKind::Veth,
         Some("bridge") => LinkKind::Bridge,
         Some("vxlan") => LinkKind::Vxlan {
-            port: info.nested(libc::IFLA_INFO_DATA).array(IFLA_VXLAN_PORT).map_or(0, u16::from_be_bytes),
-            vni: info.nested(libc::IFLA_INFO_DATA).array(IFLA_VXLAN_ID).map(u32::from_ne_bytes).filter(|&vni| vni != 0),
+            port: settings.array(IFLA_VXLAN_PORT).map_or(0, u16::from_be_bytes),
+            vni: settings.array(IFLA_VXLAN_ID).map(u32::from_ne_bytes).filter(|&vni| vni != 0),
         },
         Some(_) => LinkKind::Other,
     };
     let nsid = attributes.array(libc::IFLA_LINK_NETNSID).map(i32::from_ne_bytes);
     // Old kernels leave the peer out when its index equals the link's own.
     let peer = Peer { nsid, index: index(libc::IFLA_LINK).unwrap_or(IfIndex(header.index)) };
+    let parent = match driver.as_deref() {
+        Some("vlan" | "macvlan" | "macvtap" | "ipvlan") => index(libc::IFLA_LINK),
+        Some("vxlan") => settings.array(IFLA_VXLAN_LINK).map(u32::from_ne_bytes).and_then(IfIndex::new),
+        _ => None,
+    };
+    let local = match kind {
+        LinkKind::Vxlan { .. } => settings.bytes(IFLA_VXLAN_LOCAL).or(settings.bytes(IFLA_VXLAN_LOCAL6)),
+        _ => None,
+    };
     Some(Link {
         index: IfIndex(header.index),
         name: attributes.text(libc::IFLA_IFNAME)?,
@@ -142,6 +172,10 @@ fn link(payload: &[u8]) -> Option<Link> {
         hairpin: info.nested(libc::IFLA_INFO_SLAVE_DATA).array(IFLA_BRPORT_MODE) == Some([1]),
         master: index(libc::IFLA_MASTER),
         peer: (kind == LinkKind::Veth).then_some(peer),
+        has_carrier: header.flags.contains(LinkFlags::LowerUp),
+        parent: parent.filter(|_| nsid.is_none()),
+        local: local.and_then(address_from),
+        is_dummy: driver.as_deref() == Some("dummy"),
     })
 }
 
@@ -186,6 +220,17 @@ pub(super) fn neighbour(payload: &[u8]) -> Option<NeighbourStatus> {
     let permanent = state == NeighbourState::Permanent;
     let entry = mac.filter(|_| state != NeighbourState::Noarp).map(|mac| Neighbour { device, address, mac, permanent });
     Some(NeighbourStatus { device, address, entry })
+}
+
+/// `None` for any other neighbour message. A bridge's own entries have no remote address.
+pub(super) fn fdb_entry(payload: &[u8]) -> Option<FdbEntry> {
+    let header = NeighbourHeader::parse(payload).ok().filter(|header| header.family == AddressFamily::Bridge)?;
+    let attributes = Attributes(payload.get(12..)?);
+    Some(FdbEntry {
+        device: IfIndex(header.ifindex),
+        mac: Mac(attributes.array(libc::NDA_LLADDR)?),
+        remote: address_from(attributes.bytes(libc::NDA_DST)?)?,
+    })
 }
 
 /// The prefix that holds every address of the family, or `None` for families other than IPv4 and IPv6.
@@ -253,7 +298,9 @@ pub(super) fn route(payload: &[u8]) -> Option<Route> {
         _ => return None,
     };
     let (table, dst) = (TableId(header.table.into()), any_address(header.address_family)?);
-    let mut route = Route { table, dst, metric: 0, kind, next_hops: Vec::new() };
+    let is_onlink = header.flags.contains(RouteFlags::Onlink);
+    let mut route =
+        Route { table, dst, metric: 0, kind, next_hops: Vec::new(), protocol: header.protocol.into(), is_onlink };
     let next_hop =
         |device, attributes: &[_]| NextHop { device: IfIndex(device), gateway: attributes.iter().find_map(gateway) };
     for attribute in &attributes {
@@ -266,6 +313,7 @@ pub(super) fn route(payload: &[u8]) -> Option<Route> {
             RouteAttribute::Oif(device) => route.next_hops = vec![next_hop(*device, &attributes)],
             RouteAttribute::MultiPath(hops) => {
                 route.next_hops = hops.iter().map(|hop| next_hop(hop.interface_index, &hop.attributes)).collect();
+                route.is_onlink = hops.iter().any(|hop| hop.flags.contains(RouteNextHopFlags::Onlink));
             }
             _ => {}
         }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use podpath_model::{Eni, ObjectName, TableId};
+use podpath_model::{AssignedAddress, Eni, ObjectName, TableId};
 use serde::Deserialize;
 
 use crate::kernel::Host;
@@ -26,7 +26,7 @@ pub struct Sandbox {
     pub pod_uid: Option<String>,
     pub netns: Option<PathBuf>,
     pub host_devices: Vec<String>,
-    pub addresses: Vec<IpAddr>,
+    pub assigned: Vec<AssignedAddress>,
     pub eni: Option<Eni>,
 }
 
@@ -63,11 +63,15 @@ pub fn sandboxes(host: &Host, version: &ResultsVersion) -> Vec<Sandbox> {
 }
 
 impl Sandbox {
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.assigned.iter().map(|assigned| assigned.address.addr())
+    }
+
     fn merge(&mut self, other: Self) {
         self.netns = self.netns.take().or(other.netns);
         self.eni = self.eni.or(other.eni);
         self.host_devices.extend(other.host_devices);
-        self.addresses.extend(other.addresses);
+        self.assigned.extend(other.assigned);
     }
 }
 
@@ -98,6 +102,7 @@ struct Interface {
 #[derive(Deserialize)]
 struct IpConfig {
     address: IpNet,
+    gateway: Option<IpAddr>,
 }
 
 fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
@@ -107,7 +112,8 @@ fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
     let result = file.result.unwrap_or_default();
     let interfaces = result.interfaces.unwrap_or_default();
     let inside = interfaces.iter().find(|interface| interface.sandbox.starts_with('/'));
-    let addresses = result.ips.into_iter().flatten().map(|ip| ip.address.addr());
+    let eni = eni(&interfaces, inside);
+    let ips = result.ips.into_iter().flatten().filter(|ip| !ip.address.addr().is_loopback());
     Ok(Sandbox {
         id: file.container_id,
         pod: argument("K8S_POD_NAMESPACE")
@@ -125,8 +131,8 @@ fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
             .filter(|found| found.sandbox.is_empty())
             .map(|found| found.name.clone())
             .collect(),
-        addresses: addresses.filter(|address| !address.is_loopback()).collect(),
-        eni: eni(&interfaces, inside),
+        assigned: ips.map(|ip| AssignedAddress { address: ip.address, gateway: ip.gateway, eni }).collect(),
+        eni,
     })
 }
 
@@ -188,7 +194,7 @@ mod tests {
         assert_eq!(sandbox.pod, Some(ObjectName::new("shop", "cart")));
         assert_eq!(sandbox.netns.as_deref(), Some(Path::new("/var/run/netns/cni-1")));
         assert_eq!(sandbox.host_devices, ["eni1"]);
-        assert_eq!(sandbox.addresses, [IpAddr::from([10, 0, 1, 21])]);
+        assert_eq!(Vec::from_iter(sandbox.addresses()), [IpAddr::from([10, 0, 1, 21])]);
     }
 
     proptest! {

@@ -29,8 +29,7 @@ pub fn identify(node: &Netns, namespaces: &[Candidate], sandboxes: &[(Sandbox, O
             .next()
             .or_else(|| unlocated().find(|sandbox| veths.iter().any(|veth| sandbox.host_devices.contains(&veth.name))))
             .or_else(|| {
-                let has_address =
-                    |sandbox: &&Sandbox| addresses.iter().any(|address| sandbox.addresses.contains(address));
+                let has_address = |sandbox: &&Sandbox| sandbox.addresses().any(|address| addresses.contains(&address));
                 unlocated().filter(|sandbox| sandbox.host_devices.is_empty() && !veths.is_empty()).find(has_address)
             });
         let is_pod = match sandbox {
@@ -45,6 +44,7 @@ pub fn identify(node: &Netns, namespaces: &[Candidate], sandboxes: &[(Sandbox, O
                 devices: veths.iter().map(|veth| veth.index).collect(),
                 addresses,
                 eni: sandbox.and_then(|sandbox| sandbox.eni),
+                assigned: sandbox.map(|sandbox| sandbox.assigned.clone()).unwrap_or_default(),
             });
         }
     }
@@ -53,8 +53,14 @@ pub fn identify(node: &Netns, namespaces: &[Candidate], sandboxes: &[(Sandbox, O
         if namespaces.iter().all(|known| known.nsid != peer_nsid(veth))
             && let Some(sandbox) = unlocated().find(|sandbox| sandbox.host_devices.contains(&veth.name))
         {
-            let (name, addresses) = (sandbox.pod.clone(), sandbox.addresses.clone());
-            pods.push(Pod { name, netns: None, devices: vec![veth.index], addresses, eni: sandbox.eni });
+            pods.push(Pod {
+                name: sandbox.pod.clone(),
+                netns: None,
+                devices: vec![veth.index],
+                addresses: sandbox.addresses().collect(),
+                eni: sandbox.eni,
+                assigned: sandbox.assigned.clone(),
+            });
         }
     }
     pods
@@ -82,7 +88,7 @@ fn default_route_leads_in(node: &Netns, veth: &Link, other: &Netns) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use podpath_model::{ObjectName, testing::*};
+    use podpath_model::{AssignedAddress, ObjectName, testing::*};
 
     use super::*;
 
@@ -106,8 +112,9 @@ mod tests {
     }
 
     fn sandbox(name: &str, device: &str) -> Sandbox {
-        let (pod, addresses) = (Some(ObjectName::new("shop", name)), vec![ip("10.0.1.21")]);
-        Sandbox { pod, host_devices: vec![device.to_owned()], addresses, ..Sandbox::default() }
+        let pod = Some(ObjectName::new("shop", name));
+        let assigned = vec![AssignedAddress { address: "10.0.1.21/32".parse().unwrap(), gateway: None, eni: None }];
+        Sandbox { pod, host_devices: vec![device.to_owned()], assigned, ..Sandbox::default() }
     }
 
     fn labels(namespaces: &[(&Netns, Option<i32>)], sandboxes: &[(Sandbox, Option<NetnsId>)]) -> Vec<String> {

@@ -55,7 +55,7 @@ fn locate(watcher: &mut NodeWatcher, spec: &PodSpec) -> Result<Origin> {
             if let Some(pod) = watcher.state().pod_at(*address) {
                 return pod_origin(watcher, pod.netns, pod.name.clone(), pod.label());
             }
-            let recorded = watcher.sandboxes().find(|(sandbox, _)| sandbox.addresses.contains(address));
+            let recorded = watcher.sandboxes().find(|(sandbox, _)| sandbox.addresses().any(|held| held == *address));
             let name = recorded.and_then(|(sandbox, _)| sandbox.pod.clone());
             named(
                 watcher,

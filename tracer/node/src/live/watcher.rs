@@ -173,7 +173,7 @@ impl NodeWatcher {
     pub fn refresh(&mut self) -> io::Result<()> {
         let mut changed = false;
         if self.node_is_stale {
-            let node = self.routing.read(self.state.node.id)?;
+            let node = self.routing.read_node(self.state.node.id)?;
             self.node_is_stale = false;
             if node.links != self.state.node.links {
                 self.restart_search();

@@ -4,6 +4,7 @@
 mod limits;
 mod node;
 mod reads;
+mod state;
 
 use std::process::ExitCode;
 
@@ -14,7 +15,7 @@ use crate::node::Node;
 
 type Test = fn(Node) -> Result<()>;
 
-const TESTS: [(&str, Test); 9] = [
+const TESTS: [(&str, Test); 13] = [
     ("unused-subsystems-are-empty", reads::unused_subsystems_are_empty),
     ("a-refused-read-fails-alone", reads::a_refused_read_fails_alone),
     ("a-pod-that-cannot-be-entered", reads::a_pod_that_cannot_be_entered),
@@ -22,6 +23,10 @@ const TESTS: [(&str, Test); 9] = [
     ("rules-that-keep-changing", reads::rules_that_keep_changing),
     ("links-that-keep-coming", reads::links_that_keep_coming),
     ("redirect-in-every-backend", reads::redirect_in_every_backend),
+    ("carrier", state::carrier),
+    ("vxlan", state::vxlan),
+    ("a-broken-pod-stays", state::a_broken_pod_stays),
+    ("snat-in-every-backend", state::snat_in_every_backend),
     ("too-many-pods", limits::too_many_pods),
     ("too-many-addresses", limits::too_many_addresses),
 ];

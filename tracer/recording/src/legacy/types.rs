@@ -55,11 +55,11 @@ frozen_structs! {
     Netns {
         id: NetnsId, links: List<Link>, addresses: List<LinkAddress>, neighbours: List<Neighbour>, rules: List<Rule>,
         routes: List<Route>,
-    };
+    } with { fdb: None };
     Link {
         index: IfIndex, name: Text, kind: LinkKind, mac: Option<Mac>, up: bool, mtu: u32, hairpin: bool,
         master: Option<IfIndex>, peer: Option<Peer>,
-    };
+    } with { has_carrier: true, parent: None, local: None, is_dummy: false };
     Peer { nsid: Option<i32>, index: IfIndex };
     LinkAddress { device: IfIndex, address: IpNet };
     Neighbour { device: IfIndex, address: IpAddr, mac: Mac, permanent: bool };
@@ -68,7 +68,9 @@ frozen_structs! {
         protocol: Option<u8>, src_ports: Option<RangeInclusive<u16>>, dst_ports: Option<RangeInclusive<u16>>,
         has_other_selectors: bool, inverted: bool, suppress_prefix: Option<u8>, action: RuleAction,
     };
-    Route { table: TableId, dst: IpNet, metric: u32, kind: RouteKind, next_hops: List<NextHop> };
+    Route {
+        table: TableId, dst: IpNet, metric: u32, kind: RouteKind, next_hops: List<NextHop>,
+    } with { protocol: 0, is_onlink: false };
     NextHop { device: IfIndex, gateway: Option<IpAddr> };
 }
 frozen_enums! {
@@ -93,7 +95,7 @@ frozen_structs! {
     };
     Chain { name: Text, base: Option<BaseChain>, rules: List<FirewallRule> };
     BaseChain { hook: u8, priority: i32, is_nat: bool, policy_drops: bool };
-    FirewallRule { handle: Option<u64>, conditions: List<Condition>, actions: List<Action>, comment: Option<Text> };
+    FirewallRule { handle: Option<u64>, conditions: List<Condition>, actions: List<RuleEffect>, comment: Option<Text> };
     NamedSet { name: Text, has_intervals: bool, elements: List<SetElement> };
     SetElement {
         key: List<u8>, key_end: Option<List<u8>>, ends_interval: bool, verdict: Option<Action>, comment: Option<Text>,
@@ -120,13 +122,31 @@ frozen_enums! {
     }
 }
 
+/// An action of a firewall rule. These formats knew source NAT only by the name of its target or expression.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct RuleEffect(Action);
+
+impl Upgrade for RuleEffect {
+    type Model = model::Action;
+
+    fn upgrade(self) -> Self::Model {
+        match self.0.upgrade() {
+            model::Action::Final(name) if matches!(&*name, "SNAT" | "MASQUERADE" | "nat" | "masq") => {
+                model::Action::Snat { address: None }
+            }
+            action => action,
+        }
+    }
+}
+
 // Pods, Services and the API's objects.
 frozen_structs! {
     ObjectName { namespace: Name, name: Name };
     Pod {
         name: Option<ObjectName>, netns: Option<NetnsId>, devices: List<IfIndex>, addresses: List<IpAddr>,
         eni: Option<Eni>,
-    };
+    } with { assigned: Vec::new() };
     Eni { device_number: u32, table: TableId };
     Service { name: ObjectName, port_name: Option<Text>, entry: ServiceEntry, protocol: Protocol, port: u16 };
     ApiNode { addresses: List<IpAddr>, is_linux: bool };

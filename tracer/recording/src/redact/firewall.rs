@@ -174,6 +174,7 @@ impl Redactor {
             &Action::Dnat { address, port } => {
                 Action::Dnat { address: address.map(|address| self.addresses.ip(address)), port }
             }
+            Action::Snat { address } => Action::Snat { address: address.map(|address| self.addresses.ip(address)) },
             Action::Final(name) => Action::Final(self.identifier(name)),
             Action::Accept
             | Action::Drop

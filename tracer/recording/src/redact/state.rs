@@ -9,9 +9,25 @@ use super::Redactor;
 impl Redactor {
     pub(super) fn netns(
         &mut self,
-        Netns { id, mut links, mut addresses, mut neighbours, rules, routes }: Netns,
+        Netns { id, mut links, mut addresses, mut neighbours, rules, routes, mut fdb }: Netns,
     ) -> Netns {
-        for Link { name, mac, index: _, kind: _, up: _, mtu: _, hairpin: _, master: _, peer: _ } in &mut links {
+        for link in &mut links {
+            let Link {
+                name,
+                mac,
+                local,
+                index: _,
+                kind: _,
+                up: _,
+                mtu: _,
+                hairpin: _,
+                master: _,
+                peer: _,
+                has_carrier: _,
+                parent: _,
+                is_dummy: _,
+            } = link;
+            *local = local.map(|local| self.addresses.ip(local));
             *name = self.device(name);
             *mac = mac.map(|mac| self.addresses.mac(mac));
         }
@@ -22,6 +38,10 @@ impl Redactor {
             *address = self.addresses.ip(*address);
             *mac = self.addresses.mac(*mac);
         }
+        for FdbEntry { mac, remote, device: _ } in fdb.iter_mut().flatten() {
+            *mac = self.addresses.mac(*mac);
+            *remote = self.addresses.ip(*remote);
+        }
         let rules = rules.into_iter().map(|rule| self.rule(rule)).collect();
         Netns {
             id,
@@ -30,6 +50,7 @@ impl Redactor {
             neighbours,
             rules,
             routes: routes.into_iter().map(|route| self.route(route)).collect(),
+            fdb,
         }
     }
 
@@ -54,13 +75,15 @@ impl Redactor {
         rule
     }
 
-    pub(super) fn route(&mut self, Route { table, dst, metric, kind, next_hops }: Route) -> Route {
+    pub(super) fn route(&mut self, Route { table, dst, metric, kind, next_hops, protocol, is_onlink }: Route) -> Route {
         Route {
             table,
             dst: self.addresses.range(dst),
             metric,
             kind,
             next_hops: next_hops.into_iter().map(|hop| self.next_hop(hop)).collect(),
+            protocol,
+            is_onlink,
         }
     }
 
@@ -68,9 +91,13 @@ impl Redactor {
         NextHop { device, gateway: gateway.map(|gateway| self.addresses.ip(gateway)) }
     }
 
-    pub(super) fn pod(&mut self, Pod { name, netns, devices, addresses, eni }: Pod) -> Pod {
+    pub(super) fn pod(&mut self, Pod { name, netns, devices, addresses, eni, mut assigned }: Pod) -> Pod {
+        for AssignedAddress { address, gateway, eni: _ } in &mut assigned {
+            *address = self.addresses.host(*address);
+            *gateway = gateway.map(|gateway| self.addresses.ip(gateway));
+        }
         let addresses = self.ips(addresses);
-        Pod { name: name.map(|name| self.name(&name)), netns, devices, addresses, eni }
+        Pod { name: name.map(|name| self.name(&name)), netns, devices, addresses, eni, assigned }
     }
 
     pub(super) fn service(&mut self, Service { name, port_name, entry, protocol, port }: Service) -> Service {

@@ -106,6 +106,7 @@ fn namespaces() -> Vec<Record> {
         neighbours: vec![Neighbour { device: IfIndex(1), address: ip("10.0.0.2"), mac: Mac([5; 6]), permanent: true }],
         rules: rules.to_vec(),
         routes: routes.to_vec(),
+        fdb: None,
     };
     let changed = Netns { routes: routes[1..].to_vec(), ..netns.clone() };
     vec![
@@ -216,6 +217,7 @@ fn objects() -> Vec<Record> {
         devices: vec![IfIndex(1)],
         addresses: addresses.clone(),
         eni: Some(Eni { device_number: 2, table: TableId(3) }),
+        assigned: Vec::new(),
     };
     let services =
         [ServiceEntry::ClusterIp(addresses[0]), ServiceEntry::External(addresses[0]), ServiceEntry::NodePort]

@@ -1,9 +1,10 @@
 //! Turns the tables in `schema` into code. Each names every field and variant of a model type, so a type that gains one
 //! does not compile until its table has it too.
 
-/// `Type { 0 first, 1 second }` is the array of those fields.
+/// `Type { 0 first, 1 second }` is the array of those fields. With `2 third = VALUE`, a file that lacks the field gives
+/// that value instead of the neutral one of its type.
 macro_rules! structs {
-    ($($name:ident { $($number:literal $field:ident),* $(,)? })*) => {$(
+    ($($name:ident { $($number:literal $field:ident $(= $absent:expr)?),* $(,)? })*) => {$(
         const _: () = $crate::wire::macros::assert_consecutive(&[$($number),*]);
 
         impl Wire for $name {
@@ -15,7 +16,7 @@ macro_rules! structs {
 
             fn read(input: &mut Input) -> Result<Self, Fault> {
                 let mut fields = input.fields()?;
-                let value = Self { $($field: fields.next(input)?),* };
+                let value = Self { $($field: next_field!(fields, input $(, $absent)?)),* };
                 fields.finish(input)?;
                 Ok(value)
             }
@@ -25,6 +26,15 @@ macro_rules! structs {
             }
         }
     )*};
+}
+
+macro_rules! next_field {
+    ($fields:ident, $input:ident) => {
+        $fields.next($input)?
+    };
+    ($fields:ident, $input:ident, $absent:expr) => {
+        if $fields.advance() { Wire::read($input)? } else { $absent }
+    };
 }
 
 /// As `structs`, for types whose fields are written as changes from an earlier value.

@@ -50,10 +50,14 @@ enums! {
 
 // Namespaces.
 changing_structs! {
-    Netns { 0 id, 1 links, 2 addresses, 3 neighbours, 4 rules, 5 routes }
+    Netns { 0 id, 1 links, 2 addresses, 3 neighbours, 4 rules, 5 routes, 6 fdb }
 }
 structs! {
-    Link { 0 index, 1 name, 2 kind, 3 mac, 4 up, 5 mtu, 6 hairpin, 7 master, 8 peer }
+    Link {
+        0 index, 1 name, 2 kind, 3 mac, 4 up, 5 mtu, 6 hairpin, 7 master, 8 peer, 9 has_carrier = true, 10 parent,
+        11 local, 12 is_dummy,
+    }
+    FdbEntry { 0 device, 1 mac, 2 remote }
     Peer { 0 nsid, 1 index }
     LinkAddress { 0 device, 1 address }
     Neighbour { 0 device, 1 address, 2 mac, 3 permanent }
@@ -61,7 +65,7 @@ structs! {
         0 priority, 1 src, 2 dst, 3 mark, 4 ingress, 5 protocol, 6 src_ports, 7 dst_ports, 8 has_other_selectors,
         9 inverted, 10 suppress_prefix, 11 action,
     }
-    Route { 0 table, 1 dst, 2 metric, 3 kind, 4 next_hops }
+    Route { 0 table, 1 dst, 2 metric, 3 kind, 4 next_hops, 5 protocol, 6 is_onlink }
     NextHop { 0 device, 1 gateway }
 }
 enums! {
@@ -118,7 +122,7 @@ enums! {
     Action {
         0 Accept, 1 Drop, 2 Reject, 3 Return, 4 Jump(chain), 5 Goto(chain), 6 VerdictMap { fields, set },
         7 SetMark { keep, flip }, 8 SetConnectionMark { keep, flip }, 9 RestoreMark, 10 Dnat { address, port },
-        11 Final(name), 12 Redirect { port },
+        11 Final(name), 12 Redirect { port }, 13 Snat { address },
     }
 }
 list_items!(SetElement);
@@ -147,7 +151,8 @@ impl ListItem for Arc<NamedSet> {
 // Pods, Services and the API's objects.
 structs! {
     ObjectName { 0 namespace, 1 name }
-    Pod { 0 name, 1 netns, 2 devices, 3 addresses, 4 eni }
+    Pod { 0 name, 1 netns, 2 devices, 3 addresses, 4 eni, 5 assigned }
+    AssignedAddress { 0 address, 1 gateway, 2 eni }
     Eni { 0 device_number, 1 table }
     Service { 0 name, 1 port_name, 2 entry, 3 protocol, 4 port }
     ApiNode { 0 addresses, 1 is_linux }

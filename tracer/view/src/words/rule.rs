@@ -199,6 +199,10 @@ impl Printer<'_> {
             Action::Redirect { port: Some(port) } => {
                 format!("{}{port}", self.either("redirect to :", "-j REDIRECT --to-ports "))
             }
+            Action::Snat { address: None } => self.either("masquerade", "-j MASQUERADE"),
+            Action::Snat { address: Some(address) } => {
+                format!("{} {address}", self.either("snat to", "-j SNAT --to-source"))
+            }
             Action::Final(name) => self.either(name, &format!("-j {name}")),
         }
     }

@@ -130,7 +130,13 @@ fn apply(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fir
             register => registers.constants.push((register, value(data, NFTA_IMMEDIATE_DATA)?)),
         },
         "reject" => rule.actions.push(Action::Reject),
-        "nat" | "masq" | "queue" => rule.actions.push(Action::Final(name.to_owned())),
+        "nat" => {
+            let address =
+                registers.single_value(data.number(NFTA_NAT_REG_ADDR_MIN), data.number(NFTA_NAT_REG_ADDR_MAX));
+            rule.actions.push(extensions::snat(address, "snat"));
+        }
+        "masq" => rule.actions.push(Action::Snat { address: None }),
+        "queue" => rule.actions.push(Action::Final(name.to_owned())),
         "match" => extensions::add_match(rule, &data.text(NFTA_MATCH_NAME)?, data.bytes(NFTA_MATCH_INFO)?),
         "target" => {
             let revision = data.number(NFTA_TARGET_REV)? as u8;

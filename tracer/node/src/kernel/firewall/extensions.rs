@@ -162,7 +162,7 @@ pub fn target(name: &str, revision: u8, data: &[u8]) -> Option<Action> {
         "MARK" => mark_change(data).map(|(keep, flip)| Action::SetMark { keep, flip }),
         "CONNMARK" => connection_mark(revision, data),
         "DNAT" => {
-            let range = if revision == 0 { NatRange::ipv4_only(data)? } else { NatRange::any_family(data)? };
+            let range = NatRange::of_revision(revision, data)?;
             Some(Action::Dnat { address: range.address.and_then(address_from), port: range.port })
         }
         "REDIRECT" => {
@@ -170,8 +170,18 @@ pub fn target(name: &str, revision: u8, data: &[u8]) -> Option<Action> {
             let range = NatRange::any_family(data).or_else(|| NatRange::ipv4_only(data))?;
             Some(Action::Redirect { port: range.port })
         }
-        "SNAT" | "MASQUERADE" | "NETMAP" | "NFQUEUE" | "TPROXY" => Some(Action::Final(name.to_owned())),
+        "SNAT" => Some(snat(NatRange::of_revision(revision, data)?.address, name)),
+        "MASQUERADE" => Some(Action::Snat { address: None }),
+        "NETMAP" | "NFQUEUE" | "TPROXY" => Some(Action::Final(name.to_owned())),
         _ => None,
+    }
+}
+
+/// SNAT without one fixed address keeps just its name, so that it is not taken for MASQUERADE.
+pub fn snat(address: Option<&[u8]>, name: &str) -> Action {
+    match address.and_then(address_from) {
+        Some(address) => Action::Snat { address: Some(address) },
+        None => Action::Final(name.to_owned()),
     }
 }
 
@@ -201,6 +211,10 @@ struct NatRange<'a> {
 }
 
 impl<'a> NatRange<'a> {
+    fn of_revision(revision: u8, data: &'a [u8]) -> Option<Self> {
+        if revision == 0 { Self::ipv4_only(data) } else { Self::any_family(data) }
+    }
+
     /// `struct nf_nat_ipv4_multi_range_compat`, which begins with a count and flags.
     fn ipv4_only(data: &'a [u8]) -> Option<Self> {
         Self::parse(data.get(8..)?, 4)
