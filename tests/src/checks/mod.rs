@@ -115,6 +115,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("plugin-heartbeats-while-waiting", Needs::Host, plugin_runs::heartbeats_while_waiting),
     ("plugin-why-on-very-many-nodes", Needs::Host, plugin_runs::why_on_very_many_nodes),
     ("plugin-screen", Needs::Host, plugin_runs::screen),
+    ("findings-have-the-time", Needs::Host, plugin_runs::findings_have_the_time),
     ("retest-leaves-nothing", Needs::Host, plugin_runs::retest_leaves_nothing),
     ("real-kubelets", Needs::Kubelets, cluster::real_kubelets),
     ("saved-rules-iptables-nft", Needs::ExtendedVm, || services::with_saved_rules(Mode::IptablesNft)),

@@ -1,6 +1,10 @@
 //! The plugin's commands from end to end, with the mock API server. The plugin runs in a namespace called `laptop`.
 
-use std::{fs, process::Stdio};
+use std::{
+    fs,
+    process::Stdio,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -148,6 +152,31 @@ pub fn doctor() -> Result<()> {
     let findings = json!([{"node": "n2", "cause": "forwarding-off"}]);
     expect(&answer, json!({"nodes": nodes, "findings": findings}))?;
     expect(&recordings::report(&[&path])?, json!({"findings": findings}))
+}
+
+/// With no recording too, on a node and in the plugin, and for a pod that nothing is traced for.
+pub fn findings_have_the_time() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let stuck = in_shop(object("v1", "Pod", "stuck", json!({"spec": {"nodeName": "n1"}})));
+    let api = start_on_laptop([lab_objects(), vec![stuck]].concat())?;
+    Namespace("n1").set_sysctl("ipv4/ip_forward", 0)?;
+    // The plugin only estimates when podpath started on a node.
+    let margin = Duration::from_secs(60);
+    let earliest = SystemTime::now() - margin;
+    let on_node = |arguments| podpath::run("n1", &mut podpath::command("n1", arguments))?.finding();
+    let in_plugin = |arguments| run(&api, arguments)?.finding();
+    let findings = [
+        on_node("why shop/cart shop/web --format json")?,
+        on_node("doctor --format json")?["findings"][0].take(),
+        in_plugin("why shop/cart 10.244.1.6:8080 --format json")?,
+        in_plugin("why shop/stuck shop/orders --format json")?,
+        in_plugin("doctor --node n1 --format json")?["findings"][0].take(),
+    ];
+    for finding in findings {
+        let time = humantime::parse_rfc3339(finding["time"].as_str().context("the finding has no time")?)?;
+        ensure!(earliest <= time && time <= SystemTime::now() + margin, "the time is wrong: {finding}");
+    }
+    Ok(())
 }
 
 /// The pod that will make the connection must outlive its watchdog, however long the other nodes take.

@@ -192,8 +192,9 @@ fn on_runtime(
     let mut plugin = is_plugin.then(|| Plugin::new(common, &runtime));
     let result = runtime.block_on(command(plugin.as_mut()));
     drop(plugin);
-    // A task may be blocked on a name lookup, a prompt or a node that has gone silent. None is worth waiting for.
-    runtime.shutdown_background();
+    // The process is about to end. Shutting down would wait for tasks that are blocked on a name lookup, a prompt or a
+    // silent node, and would make the timers of a `why` that the TUI has left running panic.
+    std::mem::forget(runtime);
     result
 }
 
