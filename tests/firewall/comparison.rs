@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use podpath_analysis::firewall::{self, CandidateRule, PacketFields};
 use podpath_model::{Action, DropSite, HookCall, NetfilterHook, NetnsId, Point, connection_state};
-use podpath_node::kernel::{Firewall, Routing};
+use podpath_node::kernel::{Firewall, Routing, with_ipsets};
 
 use crate::{
     counters::{self, Counters},
@@ -36,7 +36,7 @@ pub fn run(seed: u64, mix: Mix, totals: &mut Totals) -> Result<()> {
     let rules = RandomRuleset::load(&mut random, site, mix)?;
 
     let netns = Routing::open()?.read(NetnsId::default())?;
-    let ruleset = Firewall::open()?.read(None)?;
+    let ruleset = with_ipsets(Firewall::open()?.read(None)?.into());
     let hook = NetfilterHook::ip(site.hook);
     let mut before = counters::read(site, mix)?;
     for packet in &packets {

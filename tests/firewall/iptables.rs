@@ -2,7 +2,10 @@
 
 use podpath_model::NetfilterHook;
 
-use crate::ruleset::{Effect, Generator, MARKS, USER_CHAINS, user_chain};
+use crate::{
+    ipsets,
+    ruleset::{Effect, Generator, MARKS, USER_CHAINS, user_chain},
+};
 
 const DEVICES: [&str; 8] = ["eth0", "eth01", "eth0+", "eth+", "eth2", "cali+", "cni0", "c+"];
 
@@ -42,7 +45,7 @@ fn matches(generator: &mut Generator, is_base_chain: bool) -> String {
     let can_test_in = !is_base_chain || hook <= NetfilterHook::FORWARD;
     let can_test_out = !is_base_chain || hook >= NetfilterHook::FORWARD;
     // It also refuses an option that is given twice, so the kinds are all different.
-    let mut kinds: Vec<u32> = (0..9).collect();
+    let mut kinds: Vec<u32> = (0..11).collect();
     generator.random.shuffle(&mut kinds);
     kinds.truncate(generator.random.usize(1..=2));
 
@@ -61,6 +64,7 @@ fn matches(generator: &mut Generator, is_base_chain: bool) -> String {
                 format!("-m {module} {not}{option} {states}")
             }
             6 => format!("-m addrtype {not}{} LOCAL", generator.pick(&["--src-type", "--dst-type"])),
+            9 | 10 => ipsets::random_match(generator, not),
             _ => {
                 let (value, mask) = generator.masked_mark();
                 format!("-m mark {not}--mark {value:#x}/{mask:#x}")

@@ -5,6 +5,7 @@
 
 mod comparison;
 mod counters;
+mod ipsets;
 mod iptables;
 mod network;
 mod nftables;

@@ -103,18 +103,22 @@ pub struct RandomRuleset {
 impl RandomRuleset {
     /// Into the calling thread's namespace.
     pub fn load(random: &mut Rng, site: Site, mix: Mix) -> Result<Self> {
-        let mut generator = Generator { random, site, mix, effects: BTreeMap::new() };
+        let mut generator = Generator { random, site, mix, ipsets: Vec::new(), effects: BTreeMap::new() };
         let mut text = String::new();
         let mut backends = mix.backends.to_vec();
         // Among chains of equal priority, the order of loading decides which runs first.
         generator.random.shuffle(&mut backends);
+        let mut loaded_ipsets = 0;
         for backend in backends {
             let (command, input) = match backend.iptables_program(site) {
                 Some(program) => (format!("{program}-restore --wait"), iptables::tables(&mut generator)),
                 None => ("nft -f -".to_owned(), nftables::table(&mut generator)),
             };
+            let ipsets = generator.ipsets[loaded_ipsets..].concat();
+            loaded_ipsets = generator.ipsets.len();
+            run(&["ipset", "-exist", "restore"], &ipsets)?;
             run(&command.split(' ').collect::<Vec<_>>(), &input)?;
-            text += &format!("# {command}\n{input}");
+            text += &format!("# ipset restore\n{ipsets}# {command}\n{input}");
         }
         Ok(Self { text, effects: generator.effects })
     }
@@ -129,6 +133,8 @@ pub struct Generator<'a> {
     pub random: &'a mut Rng,
     pub site: Site,
     pub mix: Mix,
+    /// The input for `ipset restore` that makes each set.
+    pub ipsets: Vec<String>,
     effects: BTreeMap<String, Effect>,
 }
 

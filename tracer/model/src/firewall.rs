@@ -157,7 +157,7 @@ pub enum Condition {
         set: String,
         negated: bool,
     },
-    /// A match that podpath cannot work out, such as a rate limit or an ipset.
+    /// A match that podpath cannot work out, such as a rate limit.
     Unknown(String),
 }
 
@@ -226,6 +226,13 @@ pub struct SetElement {
     pub ends_interval: bool,
     pub verdict: Option<Action>,
     pub comment: Option<String>,
+}
+
+pub fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(v4) => v4.octets().into(),
+        IpAddr::V6(v6) => v6.octets().into(),
+    }
 }
 
 /// An address of either family, from its bytes.

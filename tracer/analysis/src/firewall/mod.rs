@@ -1,6 +1,6 @@
 //! Finds the rule that dropped, translated or marked a packet, by running the packet through the recorded rules.
 //!
-//! Some matches cannot be evaluated, such as ipsets and rate limits. The search follows both outcomes of those, and
+//! Some matches cannot be evaluated, such as rate limits. The search follows both outcomes of those, and
 //! returns every rule that could have acted. The caller knows what became of the packet, which usually leaves one.
 
 mod facts;
@@ -73,7 +73,7 @@ pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFi
         }
     }
     if fitting.is_empty() {
-        // Something that the search cannot follow has changed the mark, such as a rule with an ipset.
+        // Something that the search cannot follow has changed the mark, such as a rule with a rate limit.
         return rules_of(with_same_mark);
     }
     if fitting.iter().filter(|candidate| candidate.is_certain).count() > 1 {

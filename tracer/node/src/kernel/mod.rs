@@ -21,7 +21,7 @@ pub mod versions;
 
 pub use changes::{Change, Changes};
 pub use ena::allowance_counters;
-pub use firewall::{Excerpt, Firewall, Revision};
+pub use firewall::{Excerpt, Firewall, Revision, with_ipsets};
 pub use host::Host;
 pub use ipvs::virtual_services;
 pub use namespace::{Locator, NetnsHandle};

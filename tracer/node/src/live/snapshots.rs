@@ -74,7 +74,7 @@ impl SnapshotReader {
         NetnsSnapshot {
             netns,
             time,
-            ruleset: reading(self.ruleset(netns)),
+            ruleset: reading(self.ruleset(netns).map(kernel::with_ipsets)),
             tc_programs: reading(tc_programs()),
             sysctls: reading(kernel::sysctls()),
             listeners: reading(kernel::listeners()),

@@ -103,3 +103,31 @@ pub fn snat_in_every_backend(_: Node) -> Result<()> {
     }
     Ok(())
 }
+
+pub fn ipsets(node: Node) -> Result<()> {
+    shell(
+        "ipset create peers hash:ip
+         ipset create group list:set
+         ipset create huge hash:ip maxelem 200000
+         ipset add huge 10.1.0.0/15
+         ipset create counted hash:ip counters
+         for match in 'peers src' 'group src' 'huge src' 'counted src --packets-gt 1' 'peers src --return-nomatch'; do
+             iptables-nft -A INPUT -m set --match-set $match
+         done",
+    )?;
+    let mut reader = node.watcher.snapshot_reader();
+    let mut read = || {
+        let snapshot = reader.read(node.watcher.state().node.id);
+        snapshot.ruleset.value().map(|ruleset| ruleset.tables[0].clone()).context("no rules")
+    };
+    let table = read()?;
+    let rules = &table.chain("INPUT").context("no chain")?.rules;
+    let conditions: Vec<_> = rules.iter().flat_map(|rule| rule.conditions.clone()).collect();
+    let in_peers = Condition::InSet { fields: vec![Field::src(false)], set: "peers".to_owned(), negated: false };
+    assert_eq!(conditions, [vec![in_peers], vec![Condition::Unknown("set".to_owned()); 4]].concat());
+    assert_eq!(table.sets, [NamedSet { name: "peers".to_owned(), ..NamedSet::default() }.into()]);
+
+    shell("ipset add peers 10.0.0.7")?;
+    assert_eq!(read()?.sets[0].elements, [SetElement { key: vec![10, 0, 0, 7], ..SetElement::default() }]);
+    Ok(())
+}

@@ -39,13 +39,6 @@ fn value_kind(field: &Field, family: TableFamily) -> ValueKind {
     }
 }
 
-fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(v4) => v4.octets().into(),
-        IpAddr::V6(v6) => v6.octets().into(),
-    }
-}
-
 fn padded(bytes: &[u8], length: usize, filler: u8) -> Vec<u8> {
     bytes.iter().copied().chain(std::iter::repeat(filler)).take(length).collect()
 }

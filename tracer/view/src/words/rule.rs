@@ -65,6 +65,7 @@ impl Printer<'_> {
     fn condition(&self, condition: &Condition) -> String {
         let (name, value, negated) = match condition {
             Condition::Unknown(name) => return self.either(&format!("{name} ..."), &format!("-m {name} ...")),
+            Condition::InSet { fields, set, negated } if !self.is_nft => return ipset_match(fields, set, *negated),
             Condition::InSet { fields, set, negated } => (self.fields(fields), self.set(fields, set), *negated),
             Condition::Compare { field: field @ Field::ConnectionState, mask: Some(states), negated, .. } => {
                 (self.name(field), self.value(field, states, None), !negated)
@@ -206,6 +207,16 @@ impl Printer<'_> {
             Action::Final(name) => self.either(name, &format!("-j {name}")),
         }
     }
+}
+
+fn ipset_match(fields: &[Field], set: &str, negated: bool) -> String {
+    let direction = |field: &Field| match field {
+        Field::Protocol => None,
+        _ if [Field::src(false), Field::src(true), Field::SRC_PORT].contains(field) => Some("src"),
+        _ => Some("dst"),
+    };
+    let directions: Vec<_> = fields.iter().filter_map(direction).collect();
+    format!("-m set {}--match-set {set} {}", if negated { "! " } else { "" }, directions.join(","))
 }
 
 /// A prefix of whole bytes is compared without a mask, by loading only those bytes.

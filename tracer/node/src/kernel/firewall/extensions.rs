@@ -6,6 +6,7 @@ use bytes::Buf;
 use nix::libc;
 use podpath_model::{Action, Condition, Field, FirewallRule, address_from};
 
+use super::ipset;
 use crate::kernel::netlink::c_text;
 
 pub fn add_match(rule: &mut FirewallRule, name: &str, data: &[u8]) {
@@ -23,6 +24,7 @@ pub fn add_match(rule: &mut FirewallRule, name: &str, data: &[u8]) {
         "state" => state(data),
         "conntrack" => conntrack(data),
         "addrtype" => address_type(data),
+        "set" => ipset::pending_match(data).map(|condition| vec![condition]),
         _ => None,
     };
     rule.conditions.extend(conditions.unwrap_or_else(|| vec![Condition::Unknown(name.to_owned())]));

@@ -3,6 +3,7 @@
 mod attributes;
 mod expressions;
 mod extensions;
+mod ipset;
 mod nftables;
 mod xtables;
 
@@ -10,6 +11,7 @@ use std::io;
 
 use podpath_model::Ruleset;
 
+pub use self::ipset::with_ipsets;
 use self::nftables::Nftables;
 use super::error::{cannot_read, changed_while_read, retry_on_change};
 
@@ -58,6 +60,7 @@ impl Firewall {
     }
 
     /// Reads at least the excerpt, or everything if there is none. All that it returns is from one revision.
+    /// Ipsets change without a new revision, so they are left to [`with_ipsets`].
     pub fn read(self, excerpt: Option<Excerpt>) -> io::Result<Ruleset> {
         let mut first_attempt = Some(self);
         retry_on_change(|| first_attempt.take().map_or_else(Self::open, Ok)?.read_once(excerpt))

@@ -141,7 +141,7 @@ impl Table<'_> {
     }
 }
 
-fn text_attribute(kind: u16, text: &str) -> Vec<u8> {
+pub fn text_attribute(kind: u16, text: &str) -> Vec<u8> {
     attribute(kind, format!("{text}\0").as_bytes())
 }
 
@@ -149,7 +149,7 @@ fn message(kind: i32) -> u16 {
     (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16
 }
 
-fn body(payload: &[u8]) -> Attributes<'_> {
+pub fn body(payload: &[u8]) -> Attributes<'_> {
     Attributes(payload.get(HEADER_LENGTH..).unwrap_or_default())
 }
 
