@@ -56,9 +56,7 @@ impl Filter {
 
     /// Addresses of which every admitted flow has one. `None` if it could have any.
     pub fn addresses(&self, state: &NodeState) -> Option<BTreeSet<IpNet>> {
-        let of_pods = |matches: &dyn Fn(&ObjectName) -> bool| -> Vec<IpAddr> {
-            state.all_pods().filter(|(name, _)| matches(name)).flat_map(|(_, addresses)| addresses).copied().collect()
-        };
+        let of_pods = |matches: &dyn Fn(&ObjectName) -> bool| state.addresses_of_pods(matches);
         let of_services = |matches: &dyn Fn(&ObjectName) -> bool| -> Vec<IpAddr> {
             let entries =
                 state.all_services().filter(|service| matches(&service.name)).map(|service| service.entry.address());

@@ -34,7 +34,9 @@ pub struct Pod {
     pub netns: Option<NetnsId>,
     /// The node's ends of its veths.
     pub devices: Vec<IfIndex>,
+    /// The assigned addresses that it still has, or else those on its ends of its veths.
     pub addresses: Vec<IpAddr>,
+    /// That of its first address.
     pub eni: Option<Eni>,
     /// What the CNI's cached result gave it, whether or not it still has that. Empty if there is no result.
     pub assigned: Vec<AssignedAddress>,
@@ -55,6 +57,15 @@ impl Pod {
             (None, Some(address)) => address.to_string(),
             (None, None) => "an unnamed pod".to_owned(),
         }
+    }
+}
+
+/// Whether the AWS CNI uses the address for a pod's outbound traffic in the family that the cluster lacks. The node
+/// translates it, and rejects new connections to it.
+pub fn is_egress_only(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => matches!(v4.octets(), [169, 254, 172..=175, _]),
+        IpAddr::V6(v6) => matches!(v6.segments(), [0xfd00, 0, 0, 0, 0, 0, 0xac, ..0x400]),
     }
 }
 

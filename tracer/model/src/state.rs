@@ -13,7 +13,7 @@ use lru::LruCache;
 use super::{
     ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Endpoint, IfIndex, Kind, Link, LinkKind, Netns, NetnsId,
     NetnsSnapshot, ObjectName, PacketEvent, Pod, Protocol, Record, Selection, Service, ServiceEntry, StateChange, Time,
-    differences,
+    differences, is_egress_only,
 };
 
 const MAX_DEPARTED_LINKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -146,6 +146,12 @@ impl NodeState {
                     self.pod_index.by_netns.extend(pod.netns.map(|netns| (netns, index)));
                     self.pod_index.by_device.extend(pod.devices.iter().map(|&device| (device, index)));
                     self.pod_index.by_address.extend(pod.addresses.iter().map(|&address| (address, index)));
+                }
+                // A pod that has lost its address, or whose gVisor sandbox holds it, is still where its packets go.
+                for (index, pod) in pods.iter().enumerate().filter(|(_, pod)| !pod.devices.is_empty()) {
+                    for assigned in &pod.assigned {
+                        self.pod_index.by_address.entry(assigned.address.addr()).or_insert(index);
+                    }
                 }
             }
             Record::Services(services) => {
@@ -285,13 +291,35 @@ impl NodeState {
         self.pods.get(*self.pod_index.by_device.get(&device)?)
     }
 
+    /// The pod that has this address, or else the one that was assigned it.
     pub fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
         self.pods.get(*self.pod_index.by_address.get(&address)?)
     }
 
     /// The name of the pod that has this address, here or on another node.
     pub fn pod_name(&self, address: IpAddr) -> Option<&ObjectName> {
-        self.pod_at(address).and_then(|pod| pod.name.as_ref()).or_else(|| self.api_cache.holder(Kind::Pod, address))
+        let mut pod = self.pod_at(address);
+        if is_egress_only(address) {
+            pod = self.pods.iter().find(|pod| self.egress_addresses(pod).any(|own| own == address));
+        }
+        pod.and_then(|pod| pod.name.as_ref()).or_else(|| self.api_cache.holder(Kind::Pod, address))
+    }
+
+    /// The pod's addresses for which [`is_egress_only`] holds.
+    pub fn egress_addresses(&self, pod: &Pod) -> impl Iterator<Item = IpAddr> {
+        let netns = pod.netns.and_then(|id| self.netns(id));
+        netns.into_iter().flat_map(Netns::reachable_addresses).filter(|&address| is_egress_only(address))
+    }
+
+    /// The addresses of the pods whose names match, here or by the API. One can come twice.
+    pub fn addresses_of_pods(&self, matches: impl Fn(&ObjectName) -> bool) -> Vec<IpAddr> {
+        let named = self.all_pods().filter(|(name, _)| matches(name));
+        let mut addresses: Vec<_> = named.flat_map(|(_, addresses)| addresses).copied().collect();
+        for pod in self.pods.iter().filter(|pod| !pod.devices.is_empty() && pod.name.as_ref().is_some_and(&matches)) {
+            addresses.extend(pod.assigned.iter().map(|assigned| assigned.address.addr()));
+            addresses.extend(self.egress_addresses(pod));
+        }
+        addresses
     }
 
     /// By the rules and by the API. One can come twice.

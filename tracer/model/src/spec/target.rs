@@ -126,8 +126,9 @@ impl TargetSpec {
                     scope,
                     "For a pod on another node, give its address (kubectl get pod -o wide)",
                 )?;
-                let pods = state.all_pods().filter(|(other, _)| *other == name);
-                pods.flat_map(|(_, addresses)| addresses).map(|&address| Endpoint { address, port: *port }).collect()
+                let addresses = state.addresses_of_pods(|other| other == name).into_iter();
+                let inbound = addresses.filter(|&address| !crate::is_egress_only(address));
+                inbound.map(|address| Endpoint { address, port: *port }).collect()
             }
             Self::Host { name, port } => {
                 service_endpoints(state, scope, &service_named_by(name)?, Some(&port.to_string()), protocol)?
@@ -274,6 +275,22 @@ mod tests {
             let error = resolve(text, Protocol::Tcp, "10.0.0.1").unwrap_err();
             assert!(error.contains(message), "{text}: {error}");
         }
+    }
+
+    #[test]
+    fn a_pod_is_reached_at_its_assigned_address_and_never_at_its_egress_only_one() {
+        let mut state = NodeState::default();
+        crate::testing::node_records("web").iter().for_each(|record| state.apply(record));
+        let assigned =
+            vec![crate::AssignedAddress { address: "fd00:1::11/128".parse().unwrap(), gateway: None, eni: None }];
+        let pod = crate::Pod { addresses: vec![ip("169.254.172.2")], assigned, ..state.pods[0].clone() };
+        state.apply(&Record::Pods([pod].into()));
+
+        let target: TargetSpec = "pod/shop/web:80".parse().unwrap();
+        let source = [ip("169.254.172.3"), ip("fd00:1::21")];
+        let endpoint = target.resolve(&state, Scope::Node, Protocol::Tcp, &source).unwrap();
+        assert_eq!(endpoint.address, ip("fd00:1::11"));
+        assert_eq!(state.pod_name(endpoint.address), state.pods[0].name.as_ref());
     }
 
     #[test]

@@ -15,6 +15,8 @@ use serde::Deserialize;
 use crate::kernel::Host;
 
 pub const RESULTS_FOLDER: &str = "/var/lib/cni/results";
+/// What container runtimes call a pod's interface on the pod network. Any other is on a second network.
+const POD_INTERFACE: &str = "eth0";
 /// A real result is a few kilobytes long.
 const MAX_FILE_LENGTH: u64 = 4 << 20;
 
@@ -80,6 +82,7 @@ impl Sandbox {
 struct CacheFile {
     #[serde(default)]
     container_id: String,
+    if_name: Option<String>,
     netns: Option<String>,
     cni_args: Option<Vec<(String, String)>>,
     result: Option<CniResult>,
@@ -91,7 +94,7 @@ struct CniResult {
     ips: Option<Vec<IpConfig>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, PartialEq)]
 #[serde(default)]
 struct Interface {
     name: String,
@@ -103,6 +106,8 @@ struct Interface {
 struct IpConfig {
     address: IpNet,
     gateway: Option<IpAddr>,
+    /// A position among the interfaces. Some plugins write -1 for none.
+    interface: Option<isize>,
 }
 
 fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
@@ -112,8 +117,14 @@ fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
     let result = file.result.unwrap_or_default();
     let interfaces = result.interfaces.unwrap_or_default();
     let inside = interfaces.iter().find(|interface| interface.sandbox.starts_with('/'));
-    let eni = eni(&interfaces, inside);
-    let ips = result.ips.into_iter().flatten().filter(|ip| !ip.address.addr().is_loopback());
+    let eni = first_eni(&interfaces, inside);
+    let eni_of = |ip: &IpConfig| match ip.interface.and_then(|position| interfaces.get(usize::try_from(position).ok()?))
+    {
+        Some(holder) if eni.is_some() && !holder.sandbox.is_empty() && Some(holder) != inside => holder.further_eni(),
+        _ => eni,
+    };
+    let is_pod_network = file.if_name.is_none_or(|name| name == POD_INTERFACE);
+    let ips = result.ips.into_iter().flatten().filter(|ip| is_pod_network && !ip.address.addr().is_loopback());
     Ok(Sandbox {
         id: file.container_id,
         pod: argument("K8S_POD_NAMESPACE")
@@ -131,19 +142,44 @@ fn parse(text: &[u8]) -> serde_json::Result<Sandbox> {
             .filter(|found| found.sandbox.is_empty())
             .map(|found| found.name.clone())
             .collect(),
-        assigned: ips.map(|ip| AssignedAddress { address: ip.address, gateway: ip.gateway, eni }).collect(),
+        assigned: ips
+            .map(|ip| AssignedAddress { address: ip.address, gateway: ip.gateway, eni: eni_of(&ip) })
+            .collect(),
         eni,
     })
 }
 
-/// The AWS CNI adds a dummy interface whose `sandbox` is the ENI's device number. Since v1.20 the pod's interface
-/// also has its route table in place of a MAC, which differs from the usual one on instances with several NICs.
-fn eni(interfaces: &[Interface], inside: Option<&Interface>) -> Option<Eni> {
+/// The AWS CNI adds a dummy interface whose `sandbox` is the device number of the pod's first ENI.
+fn first_eni(interfaces: &[Interface], inside: Option<&Interface>) -> Option<Eni> {
     let mut dummies = interfaces.iter().filter(|interface| interface.name.starts_with("dummy"));
     let device_number: u32 = dummies.find_map(|interface| interface.sandbox.parse().ok())?;
     let usual = if device_number == 0 { TableId::MAIN } else { TableId(device_number.checked_add(1)?) };
-    let stated = inside.and_then(|inside| inside.mac.parse().ok()).filter(|&table| table != 0).map(TableId);
-    Some(Eni { device_number, table: stated.unwrap_or(usual) })
+    Some(Eni { device_number, table: inside.and_then(Interface::aws_table).unwrap_or(usual) })
+}
+
+impl Interface {
+    /// Since v1.20 the AWS CNI gives each of a pod's interfaces its route table in place of a MAC. Up to v1.20.2 it
+    /// wrote 1 for the main table.
+    fn aws_table(&self) -> Option<TableId> {
+        match self.mac.parse().ok()? {
+            0 => None,
+            1 => Some(TableId::MAIN),
+            table => Some(TableId(table)),
+        }
+    }
+
+    /// The result has no device number for a multi-NIC pod's further interfaces, so it is worked out from the table.
+    fn further_eni(&self) -> Option<Eni> {
+        /// On other network cards than the first, the table is this, plus 100 for each card, plus the device number.
+        const FURTHER_CARDS: u32 = 10_000;
+        let table = self.aws_table()?;
+        let device_number = match table {
+            TableId::MAIN => 0,
+            TableId(number @ FURTHER_CARDS..) => number % 100,
+            TableId(number) => number - 1,
+        };
+        Some(Eni { device_number, table })
+    }
 }
 
 #[cfg(test)]
@@ -171,8 +207,27 @@ mod tests {
         let table = |number, mac| parse(&aws_result(number, mac)).unwrap().eni.map(|eni| eni.table.0);
         assert_eq!(table("0", ""), Some(254));
         assert_eq!(table("1", "02:00:00:00:00:01"), Some(2));
+        assert_eq!(table("0", "1"), Some(254), "v1.20.0 to v1.20.2 write 1 for the main table");
         assert_eq!(table("1", "10101"), Some(10101));
         assert_eq!(table("", ""), None, "a pod with its own security groups has no device number");
+    }
+
+    #[test]
+    fn each_address_of_a_multi_nic_pod_has_its_own_eni() {
+        let interfaces = json!([
+            {"name": "eni1"},
+            {"name": "eth0", "mac": "2", "sandbox": "/var/run/netns/cni-1"},
+            {"name": "eni2"},
+            {"name": "mNicIf1", "mac": "10103", "sandbox": "/var/run/netns/cni-1"},
+            {"name": "dummy1", "mac": "0", "sandbox": "1"},
+        ]);
+        let ips = json!([{"address": "10.0.1.21/32", "interface": 1}, {"address": "10.0.1.31/32", "interface": 3}]);
+        let file = json!({"result": {"interfaces": interfaces, "ips": ips}});
+        let sandbox = parse(file.to_string().as_bytes()).unwrap();
+        let enis =
+            [(1, 2), (3, 10103)].map(|(device_number, table)| Some(Eni { device_number, table: TableId(table) }));
+        assert_eq!(Vec::from_iter(sandbox.assigned.iter().map(|assigned| assigned.eni)), enis);
+        assert_eq!(sandbox.eni, enis[0]);
     }
 
     #[test]
@@ -187,6 +242,10 @@ mod tests {
         });
         fs::write(folder.join("aws-cni-abc-eth0"), aws_result("1", "")).unwrap();
         fs::write(folder.join("cni-loopback-abc-lo"), loopback.to_string()).unwrap();
+        let mut second_network = loopback;
+        second_network["ifName"] = json!("net1");
+        second_network["result"] = json!({"ips": [{"address": "192.168.7.2/24", "interface": -1}]});
+        fs::write(folder.join("storage-abc-net1"), second_network.to_string()).unwrap();
         fs::write(folder.join("half-written"), "{\"kind\":").unwrap();
 
         let host = Host::open(Some(root.path())).unwrap();

@@ -55,7 +55,7 @@ pub struct NodeWatcher {
     known: BTreeMap<NetnsId, OtherNetns>,
     /// Pods without a CNI result, as their cgroups and log folders name them.
     by_cgroup: Vec<(Sandbox, NetnsId)>,
-    /// The namespaces of the pods that have no name yet.
+    /// The namespaces of the pods that have no name yet, and of containers that may be pods.
     unnamed: Vec<NetnsId>,
     /// When there was last a reason to look for namespaces: a change of links or CNI results, or a lost namespace.
     search_started: Instant,
@@ -308,8 +308,17 @@ impl NodeWatcher {
     }
 
     fn name_by_cgroups(&mut self) {
-        let unnamed: Vec<_> =
+        let mut unnamed: Vec<_> =
             self.state.pods.iter().filter(|pod| pod.name.is_none()).filter_map(|pod| pod.netns).collect();
+        // Without a CNI, the kubelet's pods are on docker0 too, and only their cgroups tell them from plain containers.
+        let node = &self.state.node;
+        let ports = node.links.iter().filter(|link| kube::is_on_container_bridge(node, link));
+        let containers: BTreeSet<_> = ports.filter_map(|link| link.peer?.nsid).collect();
+        for (&id, known) in &self.known {
+            if known.nsid.is_some_and(|nsid| containers.contains(&nsid)) && self.state.pod_in(id).is_none() {
+                unnamed.push(id);
+            }
+        }
         // A sandbox's first process may start a little after its network is set up.
         if !unnamed.is_empty() && (unnamed != self.unnamed || self.search_started.elapsed() < SEARCH_TIMEOUT) {
             self.by_cgroup.extend(kube::pods_by_namespace(&self.host, &unnamed));
@@ -322,8 +331,11 @@ impl NodeWatcher {
         self.by_cgroup.retain(|(_, netns)| self.known.contains_key(netns));
         let namespaces: Vec<_> = self
             .known
-            .values()
-            .filter_map(|known| Some(Candidate { netns: known.netns.as_ref()?, nsid: known.nsid }))
+            .iter()
+            .filter_map(|(&id, known)| {
+                let was_pod = self.state.pod_in(id).is_some();
+                Some(Candidate { netns: known.netns.as_ref()?, nsid: known.nsid, was_pod })
+            })
             .collect();
         let adopted = self
             .adopted

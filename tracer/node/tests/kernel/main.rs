@@ -15,7 +15,7 @@ use crate::node::Node;
 
 type Test = fn(Node) -> Result<()>;
 
-const TESTS: [(&str, Test); 14] = [
+const TESTS: [(&str, Test); 15] = [
     ("unused-subsystems-are-empty", reads::unused_subsystems_are_empty),
     ("a-refused-read-fails-alone", reads::a_refused_read_fails_alone),
     ("a-pod-that-cannot-be-entered", reads::a_pod_that_cannot_be_entered),
@@ -26,6 +26,7 @@ const TESTS: [(&str, Test); 14] = [
     ("carrier", state::carrier),
     ("vxlan", state::vxlan),
     ("a-broken-pod-stays", state::a_broken_pod_stays),
+    ("an-unrecorded-pod-stays", state::an_unrecorded_pod_stays),
     ("snat-in-every-backend", state::snat_in_every_backend),
     ("ipsets", state::ipsets),
     ("too-many-pods", limits::too_many_pods),

@@ -82,6 +82,14 @@ pub fn a_broken_pod_stays(_: Node) -> Result<()> {
     Ok(())
 }
 
+pub fn an_unrecorded_pod_stays(Node { mut watcher, pod }: Node) -> Result<()> {
+    let lacks_default =
+        |state: &NodeState| state.netns(pod).is_none_or(|netns| !netns.routes.iter().any(Route::is_default));
+    change(&mut watcher, "ip -n pod route delete default", lacks_default)?;
+    ensure!(watcher.state().pod_in(pod).is_some(), "the pod went with its default route");
+    Ok(())
+}
+
 pub fn snat_in_every_backend(_: Node) -> Result<()> {
     for tool in ["iptables-legacy", "iptables-nft"] {
         for target in ["SNAT --to-source 10.0.0.1 --random", "MASQUERADE", "SNAT --to-source 10.0.0.1-10.0.0.2"] {
