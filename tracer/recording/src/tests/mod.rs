@@ -1,3 +1,4 @@
+mod added;
 mod changes;
 mod frozen;
 mod limits;
