@@ -88,6 +88,9 @@ struct Case {
     live: Option<Live>,
     joined: Option<Joined>,
     doctor: Option<Vec<Value>>,
+    /// The commands that `ask` suggests mend what the fault broke, and what `fails` still fails.
+    #[serde(default)]
+    fix_mends: bool,
 }
 
 #[derive(Deserialize)]
@@ -239,12 +242,19 @@ impl Case {
         self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;
         apply(&self.fault)?;
         self.breaks.iter().chain(&self.fails).try_for_each(Traffic::must_fail)?;
+        let mut finding = None;
         if let Some((ask, expect)) = self.ask.clone().zip(self.expect.clone()) {
-            Why { node: None, ask, expect, with_kprobes: self.with_kprobes.clone(), without_kprobes: None }.check()?;
+            let why = Why { node: None, ask, expect, with_kprobes: self.with_kprobes.clone(), without_kprobes: None };
+            finding = Some(why.check()?);
         }
         self.live.as_ref().map(Live::check).transpose()?;
         self.joined.as_ref().map(Joined::check).transpose()?;
         self.doctor.as_deref().map(check_doctor).transpose()?;
+        if self.fix_mends {
+            mend(&finding.context("`fix_mends` needs `ask`")?)?;
+            self.breaks.iter().try_for_each(Traffic::must_work).context("after the suggested fix")?;
+            self.fails.iter().try_for_each(Traffic::must_fail).context("after the suggested fix")?;
+        }
         apply(&self.undo)
     }
 }

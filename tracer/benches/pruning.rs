@@ -26,7 +26,8 @@ fn pod(number: u32, is_ready: bool) -> ApiChange {
 
 fn service(number: u32) -> ApiChange {
     let app = Requirement { key: "app".to_owned(), values: Some(vec![number.to_string()]), negated: false };
-    let service = ApiService { entries: Vec::new(), selector: Some(Selector(vec![app])) };
+    let service =
+        ApiService { entries: Vec::new(), selector: Some(Selector(vec![app])), named_target_ports: Default::default() };
     ApiChange::Put(ObjectName::new("shop", format!("service-{number}")), Object::Service(service).into())
 }
 

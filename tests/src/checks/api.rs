@@ -125,6 +125,23 @@ fn services() -> Result<()> {
     )
 }
 
+/// The slice is as the EndpointSlice controller leaves it when no container has a port of that name.
+pub fn target_port() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let _control_plane = kubernetes::start_control_plane()?;
+    populate()?;
+    put_on_node(
+        "etc/kubernetes/admin.conf",
+        kubernetes::kubeconfig(kubectl("create token -n podpath podpath", "")?.trim()),
+    )?;
+    let spec = json!({"selector": {"app": "orders"}, "ports": [{"name": "http", "port": 80, "targetPort": "htpp"}]});
+    let [empty, mut slice] = service("empty", 22, spec, &[("10.244.2.7", "n2")]);
+    slice["ports"] = Value::Null;
+    create("shop", [empty, slice])?;
+    let expected = json!({"cause": "target-port-not-found", "summary": ["`targetPort: htpp`"], "never": ["Restart"]});
+    why("shop/cart shop/empty", expected)
+}
+
 fn policies_and_reuse() -> Result<()> {
     let spec = json!({"spec": {"podSelector": {"matchLabels": {"app": "orders"}}, "policyTypes": ["Ingress"]}});
     create("shop", [object("networking.k8s.io/v1", "NetworkPolicy", "lock-down", spec)])?;

@@ -59,6 +59,10 @@ fn check(mode: Mode, client: &str) -> Result<()> {
         called("default/local", "10.96.0.23:80"),
         refused(called("service-without-local-endpoints", "service-without-endpoints")),
     )?;
+    // Only these modes reject it. In iptables mode it leaves for a gateway that this lab does not have.
+    if matches!(mode, Mode::Nftables | Mode::Ipvs) {
+        why("10.96.0.20:81", json!({"cause": "service-has-no-such-port", "summary": ["It has TCP 80."]}))?;
+    }
     expect(&podpath::why("n1", "shop/web 10.96.0.21:80")?, json!({"cause": "hairpin-off"}))?;
 
     let mut tracer = Tracer::record("n1", called("--service default/flaky", "--host 10.96.0.24"))?;

@@ -1,13 +1,18 @@
-//! Listeners that exist and still accept no connection.
+//! Listeners that exist and still take no traffic.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::Result;
 use serde_json::json;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::expect;
-use crate::{lab::Lab, namespace::Namespace, podpath, traffic::Traffic};
+use crate::{
+    lab::Lab,
+    namespace::Namespace,
+    podpath::{self, Tracer},
+    traffic::Traffic,
+};
 
 pub fn wrong_address_and_full_queue() -> Result<()> {
     let _lab = Lab::build("eni")?;
@@ -30,4 +35,14 @@ pub fn wrong_address_and_full_queue() -> Result<()> {
             json!({"cause": cause, "summary": [words]}),
         )
     })
+}
+
+pub fn full_udp_buffer() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    let never_reads = Namespace("web").enter(|| Ok(UdpSocket::bind("0.0.0.0:7003")?))?;
+    SockRef::from(&never_reads).set_recv_buffer_size(1)?;
+    let mut tracer = Tracer::record("n1", "")?;
+    "cart udp-one-way 10.0.1.11:7003".parse::<Traffic>()?.must_work()?;
+    tracer.await_finding(&json!({"cause": "udp-buffer-full", "summary": ["UDP port 7003 in shop/web", "unread"]}))?;
+    tracer.finish().map(drop)
 }

@@ -3,7 +3,8 @@
 use podpath_model::{NetnsId, NodeState, Protocol};
 
 use crate::{
-    Destination, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop, Outcome, PacketKind, Verdict,
+    Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop, Outcome, PacketKind,
+    Verdict,
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
     changes,
@@ -32,7 +33,11 @@ pub fn failure(case: Case) -> Finding {
     if let (Direction::Reply, Some(request)) = (failure.direction, &flow.request.path) {
         hops = hops_with_rules(state, flow, Direction::Request, request);
     }
-    hops.extend(case.hops);
+    let mut own_hops = case.hops;
+    if let Culprit::RoutingLoop { place, device, .. } = &diagnosis.culprit {
+        keep_two_laps(&mut own_hops, place, device);
+    }
+    hops.extend(own_hops);
     // An error that was made where the packet was dropped has no path worth showing.
     if let (FailureKind::Refused, Some(answer)) = (failure.kind, &failure.answer) {
         hops.extend(hops_with_rules(state, flow, Direction::Reply, answer));
@@ -52,6 +57,16 @@ pub fn failure(case: Case) -> Finding {
         changes: changes::behind(state, flow, &failure.path),
         failed_reads: failed_reads(state, failure.path.last_netns()),
         ..of_flow(state, flow, outcome, (cause, diagnosis), hops)
+    }
+}
+
+/// A loop through `device` has dozens of laps, and the rest say nothing new.
+fn keep_two_laps(hops: &mut Vec<Hop>, place: &str, device: &Device) {
+    let starts_lap =
+        |hop: &Hop| hop.name == place && hop.route().is_some_and(|route| route.device.as_ref() == Some(device));
+    let starts: Vec<_> = (0..hops.len()).filter(|&index| starts_lap(&hops[index])).collect();
+    if let [_, second, .., last] = starts[..] {
+        hops.drain(second..last);
     }
 }
 

@@ -32,7 +32,7 @@ impl ProbeRun {
         self.conclusions.truncate(MAX_CONCLUSIONS);
         match step {
             ProbeStep::NoAddress { source, destination, protocol, has_namespace, reason } => {
-                let case = ProbeCase::NoAddress { pod: &source, has_namespace, event: reason.as_deref() };
+                let case = ProbeCase::NoAddress { state, pod: &source, has_namespace, event: reason.as_deref() };
                 let diagnosed = causes::of_probe(&case);
                 let ends = Ends { source, destination: Destination::AsTyped(destination), protocol };
                 let finding = explain::without_packet(state, ends, Outcome::NothingSent, diagnosed);

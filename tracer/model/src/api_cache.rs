@@ -66,12 +66,16 @@ pub struct ApiService {
     pub entries: Vec<Service>,
     /// `None` if its endpoints are kept by hand.
     pub selector: Option<Selector>,
+    /// Each `targetPort` that is a name, by the name of the Service's port.
+    pub named_target_ports: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiSlice {
     pub service: String,
     pub endpoints: Vec<ApiEndpoint>,
+    /// An unnamed port has an empty name. `None` in a recording from before these were kept.
+    pub port_names: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -259,12 +263,17 @@ impl ApiCache {
 
     /// `None` if they are not known.
     pub fn endpoints<'a>(&'a self, service: &'a ObjectName) -> Option<Vec<&'a ApiEndpoint>> {
+        Some(self.slices(service)?.flat_map(|slice| &slice.endpoints).collect())
+    }
+
+    /// `None` if they are not known.
+    pub fn slices<'a>(&'a self, service: &'a ObjectName) -> Option<impl Iterator<Item = &'a ApiSlice>> {
         let of_service =
             self.all(Kind::EndpointSlice, Some(&service.namespace)).filter_map(|(_, object)| match object {
-                Object::EndpointSlice(slice) if *slice.service == *service.name => Some(&slice.endpoints),
+                Object::EndpointSlice(slice) if *slice.service == *service.name => Some(slice),
                 _ => None,
             });
-        self.is_listed(Kind::EndpointSlice, &service.namespace).then(|| of_service.flatten().collect())
+        self.is_listed(Kind::EndpointSlice, &service.namespace).then_some(of_service)
     }
 
     pub fn endpoints_changed(&self, service: &ObjectName) -> Option<Time> {

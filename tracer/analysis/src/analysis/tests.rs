@@ -51,7 +51,7 @@ fn lost_events_turn_silence_into_unknown() {
 fn an_allowance_is_named_only_if_it_rose_meanwhile_and_can_have_hit_the_packet() {
     let cases = [
         ("conntrack_allowance_exceeded", 1000, "ena-allowance-exceeded"),
-        ("pps_allowance_exceeded", 1000, "ena-allowance-exceeded"),
+        ("pps_allowance_exceeded", 1000, "no-reply"),
         ("pps_allowance_exceeded", 0, "no-reply"),
         ("linklocal_allowance_exceeded", 1000, "no-reply"),
     ];
@@ -70,6 +70,25 @@ fn an_allowance_is_named_only_if_it_rose_meanwhile_and_can_have_hit_the_packet()
         let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
         let names_it = matches!(&finding.culprit, Culprit::EnaAllowance { counter: named, .. } if named == counter);
         assert_eq!((finding.cause.id, names_it), (cause, cause != "no-reply"), "{counter}");
+        let has_note = finding.notes.iter().any(|note| matches!(note, crate::Note::AllowanceRose { .. }));
+        assert_eq!(has_note, counter.starts_with("pps") && milliseconds > 0, "{counter}");
+    }
+}
+
+#[test]
+fn a_dns_query_to_a_pod_does_not_count_as_link_local() {
+    for (is_pod, cause) in [(false, "ena-allowance-exceeded"), (true, "no-reply")] {
+        let mut stage = Stage::new("cart");
+        if is_pod {
+            let pod = Object::Pod(ApiPod { addresses: vec![ip("10.0.0.2")], ..ApiPod::default() });
+            stage.apply(Record::Api([ApiChange::Put(ObjectName::new("kube-system", "coredns"), pod.into())].into()));
+        }
+        stage.send(packet(tuple(Protocol::Udp, "10.0.1.21:40000", "10.0.0.2:53"), Content::Udp, 40), false, None);
+        stage.wait(1000);
+        let (time, counter) = (stage.analysis().state.now, "linklocal_allowance_exceeded".into());
+        stage.apply(Record::EnaAllowanceRise(EnaAllowanceRise { time, device: IfIndex(UPLINK), counter, packets: 9 }));
+        stage.wait(4000);
+        assert_eq!(news(&mut stage), [(Verdict::Lost, cause)]);
     }
 }
 

@@ -7,6 +7,7 @@ use podpath_model::{
 use super::Case;
 use crate::{
     Basis, Culprit, Diagnosis, Evidence, Fact, NamedRule, Note,
+    datapaths::kube_proxy,
     firewall::{CandidateRule, PacketFields, droppers},
     flow::DropKind,
 };
@@ -19,15 +20,16 @@ pub enum FirewallDrop<'a> {
     Undetermined,
     /// Netfilter dropped it in one of these hooks, and no rule or policy there matches it.
     NoRule(Vec<NetfilterHook>),
-    Rule(MatchedRule<'a>),
+    Rule(Box<MatchedRule<'a>>),
     /// They have matches that podpath cannot work out.
     OneOf(Vec<CandidateRule<'a>>),
 }
 
 pub struct MatchedRule<'a> {
     pub candidate: CandidateRule<'a>,
-    /// Conntrack held the packet INVALID.
-    pub is_invalid: bool,
+    pub hook: NetfilterHook,
+    /// The packet as the rule saw it.
+    pub fields: PacketFields,
     basis: Basis,
     evidence: Vec<Evidence>,
 }
@@ -66,13 +68,19 @@ impl<'a> FirewallDrop<'a> {
         };
         let fields = PacketFields::of(last, netns);
         let hooks = possible_hooks(case);
-        let mut by_hook = hooks.iter().map(|&hook| droppers(ruleset, hook, &fields));
-        let Some(mut candidates) = by_hook.find(|candidates| !candidates.is_empty()) else {
+        let mut by_hook = hooks.iter().map(|&hook| (hook, droppers(ruleset, hook, &fields)));
+        let Some((hook, mut candidates)) = by_hook.find(|(_, candidates)| !candidates.is_empty()) else {
             return Self::NoRule(hooks);
         };
         let matched = |candidate: &CandidateRule<'a>, basis, facts: Vec<Fact>| {
             let evidence = facts.into_iter().map(|fact| Evidence { basis, fact }).collect();
-            Self::Rule(MatchedRule { candidate: candidate.clone(), is_invalid: fields.is_invalid(), basis, evidence })
+            Self::Rule(Box::new(MatchedRule {
+                candidate: candidate.clone(),
+                hook,
+                fields: fields.clone(),
+                basis,
+                evidence,
+            }))
         };
 
         if let Some(acted) = rules_seen(case) {
@@ -87,6 +95,12 @@ impl<'a> FirewallDrop<'a> {
             if let Some(policy) = policy_by_elimination(&candidates) {
                 return matched(policy, Basis::Observed, vec![Fact::NoRuleActed(Box::new(policy.into()))]);
             }
+        }
+        let is_likely = |candidate: &CandidateRule| {
+            (fields.may_be_invalid() || !candidate.is_only_for_invalid()) && kube_proxy::fits_ipvs(case, candidate)
+        };
+        if candidates.iter().any(is_likely) {
+            candidates.retain(is_likely);
         }
         if candidates.len() > MAX_CANDIDATES {
             return Self::Undetermined;

@@ -2,6 +2,7 @@
 
 mod firewall;
 mod listeners;
+pub mod remedy;
 mod routing;
 
 use std::{cell::OnceCell, net::IpAddr};
@@ -14,6 +15,7 @@ use podpath_model::{
 pub use self::{
     firewall::{FirewallDrop, MatchedRule},
     listeners::Listeners,
+    remedy::Blocked,
     routing::{RoutingDrop, Unsent},
 };
 use crate::{
@@ -317,7 +319,7 @@ impl<'a> NodeCase<'a> {
 /// An attempt of `why` that has no flow to explain it.
 pub enum ProbeCase<'a> {
     /// `event` is the latest warning among the pod's Kubernetes events.
-    NoAddress { pod: &'a str, has_namespace: bool, event: Option<&'a str> },
+    NoAddress { state: &'a NodeState, pod: &'a str, has_namespace: bool, event: Option<&'a str> },
     /// Only the socket tells what happened.
     Untraced { state: &'a NodeState, attempt: &'a AttemptStart, outcome: &'a SocketOutcome },
     /// The DNS queries were answered. `replica` is the backend that answered the last one.

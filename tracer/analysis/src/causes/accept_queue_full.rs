@@ -16,8 +16,11 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         return None;
     }
     let listeners = Listeners::reached_by(case)?;
-    let listener = listeners.taking().filter(|listener| listener.queued > 0)?;
-    let &overflows = case.snapshot()?.listen_overflows.value().filter(|&&overflows| overflows > 0)?;
+    // A queue is full when it holds more than its backlog, and any working listener can have one connection waiting.
+    let listener = listeners.taking().filter(|listener| listener.queued > 1)?;
+    // A full queue counts each SYN that it ignores. The last of them may have come after the counter was read.
+    let ignored = u64::from(case.flow.tries(case.failure.direction).saturating_sub(1)).max(1);
+    let &overflows = case.snapshot()?.listen_overflows.value().filter(|&&overflows| overflows >= ignored)?;
     let culprit = Culprit::AcceptQueue { place: case.place(), listener: Address::of(listener.endpoint, Protocol::Tcp) };
     let diagnosis = Diagnosis::new(Verdict::Dropped, Confidence::Inferred, culprit)
         .so(Effect::NewConnectionsIgnored)

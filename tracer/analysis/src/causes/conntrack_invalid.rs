@@ -24,7 +24,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 fn dropped_by_rule(case: &Case) -> Option<Diagnosis> {
     let matched = case.firewall().rule()?;
     let tests_state = matched.candidate.rule.is_some_and(|(_, rule)| rule.tests_connection_state());
-    (matched.is_invalid && tests_state).then(|| {
+    (matched.fields.is_invalid() && tests_state).then(|| {
         let diagnosis = matched.blame(case, Culprit::ConntrackInvalid { place: case.place() });
         diagnosis.so(Effect::Rejected { place: case.place() }).note(matched.note()).note(Note::WhyInvalid)
     })

@@ -1,6 +1,8 @@
-//! The packet vanished while its AWS network card counted packets over one of the instance's allowances.
+//! The packet vanished while its AWS NIC counted drops over one of the instance's allowances.
 
 use std::net::IpAddr;
+
+use podpath_model::EnaAllowanceRise;
 
 use super::{Cause, Class};
 use crate::{Allowance, Confidence, Culprit, Diagnosis, Fact, Note, Task, Verdict, case::Case};
@@ -8,19 +10,13 @@ use crate::{Allowance, Confidence, Culprit, Diagnosis, Fact, Note, Task, Verdict
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("ena-allowance-exceeded", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    let (last, device) = (case.last(), case.device().filter(|_| case.vanished())?);
-    let dst = last.packet.tunnel.map_or(last.packet.tuple.dst, |outer| outer.dst);
-    let can_hit_packet = |allowance: &Allowance| match allowance {
-        // The VPC's own DNS is counted with the link-local services.
-        Allowance::LinkLocal => dst.port == 53 || matches!(dst.address, IpAddr::V4(v4) if v4.is_link_local()),
-        Allowance::Conntrack => last.packet.segment().is_none_or(|segment| segment.syn),
-        Allowance::BandwidthOrPackets => true,
-    };
-    let rises = case.state.allowance_rises.iter().filter(|rise| rise.device == device.index && rise.time > last.time);
-    let relevant = rises.filter_map(|rise| Some((allowance_of(&rise.counter).filter(can_hit_packet)?, rise)));
-    // The bandwidth and packet counters also count packets that were only queued, so they say the least.
-    let (allowance, rise) = relevant.min_by_key(|(allowance, _)| *allowance == Allowance::BandwidthOrPackets)?;
-    let culprit = Culprit::EnaAllowance { device, counter: rise.counter.clone() };
+    let opens_connection = case.last().packet.segment().is_none_or(|segment| segment.syn);
+    let (allowance, rise) = rises(case).find_map(|rise| match rise.counter.split('_').next()? {
+        "linklocal" if is_for_link_local_service(case) => Some((Allowance::LinkLocal, rise)),
+        "conntrack" if opens_connection => Some((Allowance::Conntrack, rise)),
+        _ => None,
+    })?;
+    let culprit = Culprit::EnaAllowance { device: case.device()?, counter: rise.counter.clone() };
     let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Suspected, culprit)
         .note(Note::OrSecurityGroup)
         .quick_fix(Task::RelieveAllowance(allowance))
@@ -28,11 +24,27 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     Some(diagnosis)
 }
 
-fn allowance_of(counter: &str) -> Option<Allowance> {
-    match counter.split('_').next()? {
-        "linklocal" => Some(Allowance::LinkLocal),
-        "conntrack" => Some(Allowance::Conntrack),
-        "bw" | "pps" => Some(Allowance::BandwidthOrPackets),
-        _ => None,
+/// The bandwidth and packet counters also count packets that were only queued, so they are never a cause.
+pub fn shaping_note(case: &Case) -> Option<Note> {
+    let rise = rises(case).find(|rise| rise.counter.starts_with("bw_") || rise.counter.starts_with("pps_"))?;
+    Some(Note::AllowanceRose { device: case.device()?, counter: rise.counter.clone(), packets: rise.packets })
+}
+
+/// Those on the NIC that the packet vanished by, since it was sent.
+fn rises<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a EnaAllowanceRise> + use<'a> {
+    let (last, vanished) = (case.last(), case.vanished());
+    let all = case.state.allowance_rises.iter();
+    all.filter(move |rise| vanished && Some(rise.device) == last.device && rise.time > last.time)
+}
+
+/// The VPC's own resolver counts with them, and a DNS server in a pod does not.
+fn is_for_link_local_service(case: &Case) -> bool {
+    let packet = &case.last().packet;
+    let dst = packet.tuple.dst;
+    let is_pod = case.flow.backend.is_some() || case.flow.parties.backend.is_some();
+    match dst.address {
+        _ if packet.tunnel.is_some() => false,
+        IpAddr::V4(v4) => v4.is_link_local() || dst.port == 53 && !is_pod,
+        IpAddr::V6(v6) => v6.segments()[..2] == [0xfd00, 0xec2],
     }
 }

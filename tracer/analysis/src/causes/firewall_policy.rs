@@ -1,16 +1,14 @@
 //! No rule accepted the packet, and its chain's policy is DROP.
 
 use super::{Cause, Class};
-use crate::{Diagnosis, Note, PermanentFix, Task, case::Case};
+use crate::{
+    Diagnosis, Note,
+    case::{Case, remedy},
+};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("firewall-policy", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let policy = case.firewall().rule().filter(|matched| matched.candidate.rule.is_none())?;
-    let diagnosis = policy
-        .blame(case, policy.culprit(case))
-        .note(Note::NoRuleAccepted)
-        .quick_fix(Task::AcceptInChain(policy.named()))
-        .permanent_fix(PermanentFix::FindPolicyOwner);
-    Some(diagnosis)
+    Some(remedy::advise(case, policy, policy.blame(case, policy.culprit(case)).note(Note::NoRuleAccepted)))
 }

@@ -2,8 +2,9 @@
 
 use super::{Cause, Class};
 use crate::{
-    Confidence, Culprit, Diagnosis, Fact, NamedRule, Task,
-    case::{Case, FirewallDrop},
+    CalicoGuard, Confidence, Culprit, Diagnosis, Fact, NamedRule, Note, Task,
+    case::{Case, FirewallDrop, MatchedRule, remedy},
+    datapaths::calico,
 };
 
 pub static CAUSE: Cause =
@@ -11,10 +12,8 @@ pub static CAUSE: Cause =
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     match case.firewall() {
-        FirewallDrop::Rule(rule) => {
-            let diagnosis = rule.blame(case, rule.culprit(case)).note(case.error_reply());
-            Some(diagnosis.quick_fix(Task::DeleteOrPrecedeRule(rule.named())))
-        }
+        // A policy has a cause of its own.
+        FirewallDrop::Rule(rule) => rule.candidate.rule.map(|_| one_rule(case, rule)),
         FirewallDrop::OneOf(candidates) => {
             let rules: Vec<_> = candidates.iter().map(NamedRule::from).collect();
             let culprit = Culprit::FirewallRules { place: case.place(), rules: rules.clone() };
@@ -27,4 +26,14 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         }
         FirewallDrop::Undetermined | FirewallDrop::NoRule(_) => None,
     }
+}
+
+fn one_rule(case: &Case, rule: &MatchedRule) -> Diagnosis {
+    let mut diagnosis = rule.blame(case, rule.culprit(case)).note(case.error_reply());
+    let Some(guard) = calico::guard(case, rule) else { return remedy::advise(case, rule, diagnosis) };
+    // The rule is innocent then, and a cause that names the route should win.
+    if matches!(guard, CalicoGuard::NoRouteBack { .. }) {
+        diagnosis.confidence = Confidence::Suspected;
+    }
+    diagnosis.note(Note::CalicoGuard(guard.clone())).quick_fix(Task::SatisfyCalico(guard))
 }

@@ -6,7 +6,7 @@ use super::{Cause, Class};
 use crate::{
     Confidence, Culprit, Diagnosis, Task,
     case::Case,
-    flow::{DropDetails, FailureKind},
+    flow::{DropDetails, DropKind, FailureKind},
 };
 
 pub static CAUSE: Cause =
@@ -17,7 +17,11 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     if case.failure.kind != FailureKind::Dropped {
         return None;
     }
-    let details = DropDetails::of(site);
+    let mut details = DropDetails::of(site);
+    // A TTL that ran out has a cause of its own. The kernel gives the same reason for a header that it cannot parse.
+    if details.kind == DropKind::Forwarding && site.reason.is_some() && case.last().packet.tunnel.is_none() {
+        details.kind = DropKind::Malformed;
+    }
     let culprit = Culprit::DropSite {
         place: case.place(),
         device: case.device(),

@@ -21,8 +21,11 @@ mod forwarding_off;
 mod hairpin_off;
 mod icmp_error;
 mod incomplete_trace;
+mod ipsec_policy;
 mod ipvs_entry_expired;
 mod kernel_drop;
+mod load_balancer_source_ranges;
+mod local_source_address;
 mod lost_between_nodes;
 mod missing_pod_route;
 mod missing_source_rule;
@@ -45,7 +48,9 @@ mod pod_has_no_address;
 mod queue_drop;
 mod reverse_path_filter;
 mod route_rejects;
+mod routing_loop;
 mod selector_matches_nothing;
+mod service_has_no_such_port;
 mod service_not_translated;
 mod service_without_endpoints;
 mod service_without_local_endpoints;
@@ -54,13 +59,17 @@ mod stale_conntrack_entry;
 mod stale_gateway_mac;
 mod stale_service_rules;
 mod state_unreadable;
+mod target_port_not_found;
 mod tc_program_drop;
+mod ttl_expired;
 mod tunnel_blocked;
 mod tunnel_checksum;
 mod tunnel_mismatch;
 mod tunnel_no_reply;
 mod tunnel_rejected;
+mod udp_buffer_full;
 mod udp_silence;
+mod unallocated_cluster_ip;
 mod wrong_eni;
 mod wrong_listen_address;
 mod wrong_mac;
@@ -86,23 +95,30 @@ pub static ALL: &[&Cause] = &[
     &conntrack_full::CAUSE,
     &selector_matches_nothing::CAUSE,
     &endpoints_not_ready::CAUSE,
+    &target_port_not_found::CAUSE,
     &service_without_local_endpoints::CAUSE,
     &stale_service_rules::CAUSE,
     &service_without_endpoints::CAUSE,
+    &service_has_no_such_port::CAUSE,
+    &unallocated_cluster_ip::CAUSE,
+    &load_balancer_source_ranges::CAUSE,
     &ipvs_entry_expired::CAUSE,
-    &network_policy::CAUSE,
     &bridge_netfilter_off::CAUSE,
     &conntrack_invalid::CAUSE,
+    &network_policy::CAUSE,
     &firewall_policy::CAUSE,
     &firewall_rule::CAUSE,
     &conntrack_insert_failed::CAUSE,
     &hairpin_off::CAUSE,
     &stale_conntrack_entry::CAUSE,
     &accept_queue_full::CAUSE,
+    &udp_buffer_full::CAUSE,
     &nothing_listens::CAUSE,
     &wrong_listen_address::CAUSE,
     &tc_program_drop::CAUSE,
     &queue_drop::CAUSE,
+    &ipsec_policy::CAUSE,
+    &local_source_address::CAUSE,
     &neighbour_does_not_answer::CAUSE,
     &neighbour_table_full::CAUSE,
     &forwarding_off::CAUSE,
@@ -114,6 +130,8 @@ pub static ALL: &[&Cause] = &[
     &missing_source_rule::CAUSE,
     &missing_pod_route::CAUSE,
     &wrong_eni::CAUSE,
+    &routing_loop::CAUSE,
+    &ttl_expired::CAUSE,
     &mtu_too_small::CAUSE,
     &tunnel_rejected::CAUSE,
     &mtu_black_hole::CAUSE,
@@ -144,7 +162,8 @@ pub static ALL: &[&Cause] = &[
 pub type Diagnosed = (&'static Cause, Diagnosis);
 
 pub fn of_failure(case: &Case) -> Diagnosed {
-    strongest(|cause| cause.on_failure?(case))
+    let (cause, diagnosis) = strongest(|cause| cause.on_failure?(case));
+    (cause, diagnosis.note(ena_allowance_exceeded::shaping_note(case)))
 }
 
 pub fn of_flow(case: &FlowCase) -> Diagnosed {

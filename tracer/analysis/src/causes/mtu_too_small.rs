@@ -1,6 +1,6 @@
 //! A device on the node has too small an MTU for the packets that it gets.
 
-use podpath_model::{Link, Pod, Role};
+use podpath_model::{Link, Packet, Pod, Role};
 
 use super::{Cause, Class};
 use crate::{
@@ -22,13 +22,16 @@ const VETH_SLACK: u32 = 4;
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let (state, last) = (case.state, case.last());
-    let (netns, size) = (last.netns?, last.packet.length);
+    let netns = last.netns?;
+    // What has to fit is each of the packets that an offload cuts this one into.
+    let size = Packet { tunnel: None, ..last.packet }.wire_length();
     let veth_peer = || state.far_end(netns, last.device?).filter(|peer| size > peer.mtu + VETH_SLACK);
     let way_out = || state.link(netns, last.routed_to?).filter(|link| size > link.mtu);
     let narrow = match case.drop_kind()? {
         DropKind::VethPeer => veth_peer()?,
         DropKind::TooBig => way_out().or_else(veth_peer)?,
         _ if case.drop_basis() == Basis::Observed => return None,
+        DropKind::Forwarding if last.packet.ttl <= 1 => return None,
         DropKind::Forwarding => way_out()?,
         _ => case.sent_just_before().and_then(|_| veth_peer())?,
     };

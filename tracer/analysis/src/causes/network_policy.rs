@@ -4,7 +4,7 @@ use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, Task, TrafficSide,
     case::Case,
-    datapaths::{cilium, policy},
+    datapaths::{calico, cilium, policy},
 };
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("network-policy", Class::Root) };
@@ -15,7 +15,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 }
 
 fn in_chain(case: &Case) -> Option<Diagnosis> {
-    let rule = case.firewall().rule()?;
+    let rule = case.firewall().rule().filter(|rule| calico::guard(case, rule).is_none())?;
     let diagnosis = rule.blame(case, policy::enforced_by(case, rule)?);
     Some(diagnosis.so(Effect::Rejected { place: case.place() }).note(rule.note()).quick_fix(Task::AllowInNetworkPolicy))
 }

@@ -33,11 +33,16 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     )
 }
 
-/// No node knows the Service range, but it is rarely wider than a /16, and the node's own addresses are outside it.
+/// No node knows the Service range. It holds every prefix between its ClusterIPs, is rarely narrower than a /24 or
+/// wider than a /16, and has none of the node's own addresses.
 fn cluster_ip_near(state: &NodeState, address: IpAddr) -> Option<IpAddr> {
-    let range = IpNet::new(address, if address.is_ipv4() { 16 } else { 112 }).ok()?;
-    if state.node.reachable_addresses().any(|own| range.contains(&own)) {
-        return None;
+    let widest = IpNet::new(address, if address.is_ipv4() { 16 } else { 112 }).ok()?;
+    let known = || state.cluster_ips.range(widest.network()..=widest.broadcast());
+    let (&lowest, highest) = (known().next()?, known().next_back()?);
+    let mut range = IpNet::new(lowest, widest.prefix_len() + 8).ok()?;
+    while !range.contains(highest) {
+        range = range.supernet()?;
     }
-    state.cluster_ips.iter().copied().find(|known| range.contains(known))
+    let has_own = state.node.reachable_addresses().any(|own| range.contains(&own));
+    (range.contains(&address) && !has_own).then_some(lowest)
 }

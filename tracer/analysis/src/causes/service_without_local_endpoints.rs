@@ -9,8 +9,7 @@ pub static CAUSE: Cause =
     Cause { on_failure: Some(explain), ..Cause::new("service-without-local-endpoints", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    let rule =
-        case.firewall().rule().filter(|rule| kube_proxy::lack(rule) == Some(kube_proxy::Lacks::LocalEndpoints))?;
+    let rule = kube_proxy::refused_for(case, kube_proxy::Refusal::NoLocalEndpoints)?;
     let field =
         case.state.service_at(case.flow.tuple.protocol, case.flow.tuple.dst).map(|service| match service.entry {
             ServiceEntry::ClusterIp(_) => TrafficPolicyField::Internal,

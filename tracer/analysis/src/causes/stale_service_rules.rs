@@ -5,7 +5,11 @@ use std::time::Duration;
 use podpath_model::ObjectName;
 
 use super::{Cause, Class};
-use crate::{Culprit, Diagnosis, Effect, Note, Task, case::Case, datapaths::kube_proxy};
+use crate::{
+    Culprit, Diagnosis, Effect, Note, Task,
+    case::Case,
+    datapaths::kube_proxy::{self, Refusal},
+};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("stale-service-rules", Class::Root) };
 
@@ -19,14 +23,15 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         return None;
     }
     let culprit = || Culprit::ServiceRules { service: service.clone() };
-    let diagnosis =
-        rejects_despite_endpoints(case, culprit()).or_else(|| picks_gone_backend(case, service, culprit()))?;
+    let diagnosis = rejects_despite_endpoints(case, culprit())
+        .or_else(|| rejects_known_port(case, culprit()))
+        .or_else(|| picks_gone_backend(case, service, culprit()))?;
     Some(diagnosis.quick_fix(Task::RestartKubeProxy))
 }
 
 fn rejects_despite_endpoints(case: &Case, culprit: Culprit) -> Option<Diagnosis> {
     let rejection = kube_proxy::without_endpoints(case)?;
-    let ready = kube_proxy::ready_endpoints(case)?;
+    let ready = kube_proxy::ready_on_port(case)?;
     // Under IPVS, a traffic policy of Local with no endpoint on this node looks the same.
     let is_ipvs = case.state.is_ipvs_address(case.flow.tuple.dst.address);
     if !ready.iter().any(|endpoint| !is_ipvs || endpoint.node.as_ref() == Some(&case.state.name)) {
@@ -34,6 +39,14 @@ fn rejects_despite_endpoints(case: &Case, culprit: Culprit) -> Option<Diagnosis>
     }
     let addresses = ready.iter().map(|endpoint| endpoint.address).collect();
     Some(kube_proxy::blame_instead(rejection, culprit).note(Note::Endpoints(addresses)))
+}
+
+/// The API has the address and the port, and kube-proxy's rules say that no Service does.
+fn rejects_known_port(case: &Case, culprit: Culprit) -> Option<Diagnosis> {
+    kube_proxy::asked_port(case)?;
+    let rule =
+        kube_proxy::refused_for(case, Refusal::NoSuchPort).or(kube_proxy::refused_for(case, Refusal::Unallocated))?;
+    Some(rule.blame(case, culprit).so(Effect::Rejected { place: case.place() }).note(rule.note()))
 }
 
 /// A new connection failed at an address that the Service no longer has.

@@ -97,5 +97,5 @@ fn a_counter_that_rose_does_not_outweigh_a_blocked_tunnel_that_two_nodes_prove()
         }
         cluster.take_news().iter().map(|finding| finding.cause.id).collect::<Vec<_>>()
     };
-    assert_eq!((causes(1), causes(2)), (vec!["ena-allowance-exceeded"], vec!["tunnel-blocked"]));
+    assert_eq!((causes(1), causes(2)), (vec!["tunnel-no-reply"], vec!["tunnel-blocked"]));
 }

@@ -1,36 +1,73 @@
 //! kube-proxy: how its rules and IPVS turn a Service's traffic away.
 
-use podpath_model::{ApiEndpoint, ApiPod, Kind, Object, ObjectName, Pod, Selector, VirtualService};
+use podpath_model::{
+    ApiEndpoint, ApiPod, ApiService, ApiSlice, Kind, Object, ObjectName, Pod, Selector, VirtualService,
+};
 
 use crate::{
-    Address, Culprit, Diagnosis, Effect, Fact, NextCheck, Note, Verdict,
+    Address, Culprit, Diagnosis, Effect, Fact, NextCheck, Note, RuleOwner, Verdict,
     case::{Case, MatchedRule, NodeCase},
     causes,
+    firewall::CandidateRule,
     flow::DropKind,
 };
 
 const MAX_PODS_TO_CHECK: usize = 3;
 
+/// Why one of kube-proxy's rules turns a packet away.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lacks {
-    Endpoints,
-    LocalEndpoints,
+pub enum Refusal {
+    NoEndpoints,
+    NoLocalEndpoints,
+    NoSuchPort,
+    /// No Service has the address.
+    Unallocated,
+    SourceRanges,
 }
 
-/// What the Service lacks, if this is a rule of kube-proxy's that says so.
-pub fn lack(rule: &MatchedRule) -> Option<Lacks> {
+/// In IPVS mode, these chains reject the ports that a Service address does not have, and enforce the source ranges.
+const IPVS_PORT_FILTER: &str = "KUBE-IPVS-FILTER";
+const IPVS_SOURCE_FILTER: &str = "KUBE-SOURCE-RANGES-FIREWALL";
+
+/// `None` unless it is a rule of kube-proxy's about a Service.
+pub fn refusal(rule: &MatchedRule) -> Option<Refusal> {
     let candidate = &rule.candidate;
-    let named = rule.named();
-    let comment = named.comment.as_deref().unwrap_or_default();
-    // In nftables mode, such Services are the elements of a verdict map, each with the Service's name as its comment.
-    let is_in_map =
-        candidate.table.name == "kube-proxy" && candidate.element.is_some_and(|element| element.comment.is_some());
-    if comment.ends_with("has no local endpoints") || is_in_map && !candidate.rejects() {
-        Some(Lacks::LocalEndpoints)
+    if candidate.owner() != Some(RuleOwner::KubeProxy) {
+        return None;
+    }
+    let passed = |name: &str| candidate.chains.iter().any(|chain| chain.name == name);
+    let comment = candidate.rule?.1.comment.as_deref().unwrap_or_default();
+    // In nftables mode, Services are the elements of verdict maps, each with the Service's name as its comment.
+    let is_in_map = candidate.element.is_some_and(|element| element.comment.is_some());
+    Some(if passed("KUBE-PROXY-FIREWALL") || passed("firewall-check") {
+        Refusal::SourceRanges
+    } else if passed(IPVS_PORT_FILTER) || passed("cluster-ips-check") {
+        if candidate.rejects() { Refusal::NoSuchPort } else { Refusal::Unallocated }
+    } else if comment.ends_with("has no local endpoints") || is_in_map && !candidate.rejects() {
+        Refusal::NoLocalEndpoints
     } else if comment.ends_with("has no endpoints") || is_in_map {
-        Some(Lacks::Endpoints)
+        Refusal::NoEndpoints
     } else {
-        None
+        return None;
+    })
+}
+
+/// The rule that dropped the packet, if it did so for this reason.
+pub fn refused_for<'c, 'a>(case: &'c Case<'a>, reason: Refusal) -> Option<&'c MatchedRule<'a>> {
+    case.firewall().rule().filter(|rule| refusal(rule) == Some(reason))
+}
+
+/// The rules of IPVS mode test ipsets, which a snapshot may lack. The virtual services tell what those hold.
+pub fn fits_ipvs(case: &Case, candidate: &CandidateRule) -> bool {
+    let Some(snapshot) = case.node_snapshot().filter(|snapshot| snapshot.virtual_services.value().is_some()) else {
+        return true;
+    };
+    let tuple = case.last().packet.tuple;
+    let is_served = || snapshot.virtual_service(tuple.protocol, tuple.dst).is_some();
+    match candidate.chains.last().map(|chain| chain.name.as_str()) {
+        Some(IPVS_PORT_FILTER) => case.state.is_ipvs_address(tuple.dst.address) && !is_served(),
+        Some(IPVS_SOURCE_FILTER) => is_served(),
+        _ => true,
     }
 }
 
@@ -54,7 +91,7 @@ pub fn without_endpoints(case: &Case) -> Option<Diagnosis> {
         let culprit = Culprit::IpvsService { protocol: service.protocol, address };
         return Some(Diagnosis::from_state(case.verdict(), culprit).so(rejected).note(Note::IpvsMayBeLocal));
     }
-    let rule = case.firewall().rule().filter(|rule| lack(rule) == Some(Lacks::Endpoints))?;
+    let rule = refused_for(case, Refusal::NoEndpoints)?;
     let diagnosis = rule.blame(case, Culprit::Service { service: case.flow.asked_for() });
     Some(diagnosis.so(rejected).note(rule.note()).note(case.error_reply()))
 }
@@ -92,8 +129,30 @@ type SelectedPods<'a> = Vec<(&'a ObjectName, &'a ApiPod)>;
 
 /// Those of the flow's address family. `None` if the API has not listed them.
 pub fn ready_endpoints<'a>(case: &Case<'a>) -> Option<Vec<&'a ApiEndpoint>> {
-    let mut endpoints = case.state.api_cache.endpoints(case.flow.parties.service.as_ref()?)?;
-    endpoints
-        .retain(|endpoint| endpoint.is_ready && endpoint.address.is_ipv4() == case.flow.tuple.dst.address.is_ipv4());
-    Some(endpoints)
+    ready_in(case, |_| true)
+}
+
+/// Those of them that serve the port that the flow asked for.
+pub fn ready_on_port<'a>(case: &Case<'a>) -> Option<Vec<&'a ApiEndpoint>> {
+    let port_name = asked_port(case).map(|(_, name)| name);
+    ready_in(case, |slice| match (&slice.port_names, port_name) {
+        (Some(names), Some(name)) => names.iter().any(|listed| listed == name),
+        _ => true,
+    })
+}
+
+fn ready_in<'a>(case: &Case<'a>, is_wanted: impl Fn(&ApiSlice) -> bool) -> Option<Vec<&'a ApiEndpoint>> {
+    let slices = case.state.api_cache.slices(case.flow.parties.service.as_ref()?)?;
+    let is_ipv4 = case.flow.tuple.dst.address.is_ipv4();
+    let endpoints = slices.filter(|slice| is_wanted(slice)).flat_map(|slice| &slice.endpoints);
+    Some(endpoints.filter(|endpoint| endpoint.is_ready && endpoint.address.is_ipv4() == is_ipv4).collect())
+}
+
+/// The flow's Service as the API has it, and the name of the port. That is empty for a Service's only port.
+pub fn asked_port<'a>(case: &Case<'a>) -> Option<(&'a ApiService, &'a str)> {
+    let asked = case.state.service_at(case.flow.tuple.protocol, case.flow.tuple.dst)?;
+    let Object::Service(service) = case.state.api_cache.get(Kind::Service, &asked.name)? else { return None };
+    let key = (asked.entry, asked.protocol, asked.port);
+    let entry = service.entries.iter().find(|entry| (entry.entry, entry.protocol, entry.port) == key)?;
+    Some((service, entry.port_name.as_deref().unwrap_or_default()))
 }

@@ -2,8 +2,11 @@
 
 pub mod aws;
 pub mod bridge;
+pub mod calico;
 pub mod cilium;
+pub mod firewalld;
 pub mod kube_proxy;
 pub mod mesh;
 pub mod policy;
+pub mod ufw;
 pub mod vxlan;

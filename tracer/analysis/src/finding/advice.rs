@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use podpath_model::{Mac, ObjectName, Protocol, TableId};
 
-use super::{AddressFamily, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule};
+use super::{AddressFamily, CalicoGuard, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule, Traffic};
 use crate::flow::DropKind;
 
 #[derive(Clone, Debug, Default)]
@@ -62,14 +63,66 @@ pub enum Site {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
-    AddDefaultRoute { gateway: IpAddr, device: Device, table: TableId },
-    AddHostRoute { address: IpAddr, device: Device },
+    AddDefaultRoute {
+        gateway: IpAddr,
+        device: Device,
+        table: TableId,
+    },
+    AddHostRoute {
+        address: IpAddr,
+        device: Device,
+    },
     AddRule(RoutingRule),
-    SetMac { device: Device, mac: Mac },
-    EnableHairpin { device: Device },
-    SetSysctl { name: String, value: i64 },
-    DeleteUdpConntrackEntries { service: IpAddr, backend: IpAddr },
-    DisableChecksumOffload { device: String },
+    SetMac {
+        device: Device,
+        mac: Mac,
+    },
+    EnableHairpin {
+        device: Device,
+    },
+    SetSysctl {
+        name: String,
+        value: i64,
+    },
+    DeleteFirewallRule(Box<NamedRule>),
+    /// Just ahead of the rule, or for a policy at the end of its chain.
+    AcceptAhead {
+        rule: Box<NamedRule>,
+        traffic: Traffic,
+    },
+    FirewalldTrust {
+        source: IpNet,
+    },
+    FirewalldOpenPort {
+        zone: String,
+        source: IpNet,
+        protocol: Protocol,
+        port: u16,
+    },
+    UfwRouteFrom {
+        source: IpNet,
+    },
+    UfwAllow {
+        direction: UfwDirection,
+        source: IpNet,
+        to: IpAddr,
+        protocol: Protocol,
+        port: u16,
+    },
+    DeleteUdpConntrackEntries {
+        service: IpAddr,
+        backend: IpAddr,
+    },
+    DisableChecksumOffload {
+        device: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UfwDirection {
+    In,
+    Out,
+    Routed,
 }
 
 /// A command that changes nothing, and leads further.
@@ -124,8 +177,11 @@ pub enum Task {
     RestorePodRoute(AddressFamily),
     AcceptRouterAdvertisements,
 
-    DeleteOrPrecedeRule(Box<NamedRule>),
-    AcceptInChain(Box<NamedRule>),
+    /// It comes before commands that open a firewall.
+    RunIfTrafficIsWanted,
+    /// Through its owner, if it has one.
+    ChangeRule(Box<NamedRule>),
+    SatisfyCalico(CalicoGuard),
     WatchCounters(Box<NamedRule>),
     AllowInNetworkPolicy,
     /// Either end's policies can be the ones that deny it.
@@ -140,6 +196,12 @@ pub enum Task {
     CheckSelectorAndReadiness,
     CorrectSelector,
     RunLocalEndpoint,
+    UseServicePort,
+    ConnectInsteadOfPing,
+    ResolveServiceAgain,
+    WidenSourceRanges,
+    NameContainerPort,
+    NameSlicePort,
     RestartKubeProxy,
     CheckServiceAndKubeProxy,
     SendKeepAlives,
@@ -182,6 +244,7 @@ pub enum Task {
     CheckName,
     ReadDnsLog,
     ReadCniLog,
+    ReadAwsCniLog,
     ReadPodEvents,
     UseOtherFamily(AddressFamily),
     LookForSocketFilter,
@@ -190,6 +253,12 @@ pub enum Task {
     CheckReceiver,
     TraceLess,
     RestoreAccess,
+    RaiseTtl,
+    FindLoop,
+    BreakLoop {
+        destination: IpAddr,
+        next_hop: Option<IpAddr>,
+    },
     /// The usual remedy for such a drop.
     ForDrop(DropKind),
 }
@@ -199,7 +268,6 @@ pub enum Task {
 pub enum Allowance {
     LinkLocal,
     Conntrack,
-    BandwidthOrPackets,
 }
 
 /// What keeps the fault from coming back.
@@ -213,13 +281,17 @@ pub enum PermanentFix {
     LoadBridgeNetfilter,
     FindHardeningFile,
     KeepLooseReversePath,
-    FindPolicyOwner,
+    FindRuleAuthor,
+    KeepInFirewalld,
+    KeepInUfw,
+    AcceptPodsBesideDocker,
     UpgradeKubeProxy,
     SymmetricPath,
     RaiseConntrackLimit,
     RaiseNeighbourLimit,
     RaiseIpvsTimeout,
     RaiseBacklog,
+    RaiseReceiveBuffer,
     OpenTunnelPort(u16),
     SameCniEverywhere,
     UpgradeDriver,

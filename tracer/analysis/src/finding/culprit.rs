@@ -160,6 +160,29 @@ pub enum Culprit {
     MissingServiceRule {
         address: Address,
     },
+    /// The address is a ClusterIP, and its Service has no such port.
+    ServicePort {
+        #[serde(serialize_with = "as_text_or_null")]
+        service: Option<ObjectName>,
+        protocol: Protocol,
+        address: Address,
+    },
+    /// It is in the Service range, and no Service has it.
+    UnallocatedAddress {
+        address: IpAddr,
+    },
+    /// The Service's `loadBalancerSourceRanges` leave `source` out.
+    SourceRanges {
+        service: Destination,
+        source: IpAddr,
+    },
+    /// No EndpointSlice with a ready endpoint has the Service's port. `target_port` is the name that it points to.
+    TargetPort {
+        #[serde(serialize_with = "as_text")]
+        service: ObjectName,
+        port_name: String,
+        target_port: Option<String>,
+    },
     /// It has no backend.
     IpvsService {
         protocol: Protocol,
@@ -184,6 +207,11 @@ pub enum Culprit {
     AcceptQueue {
         place: String,
         listener: Address,
+    },
+    /// Of a UDP socket. `port` is `None` for a client's.
+    ReceiveBuffer {
+        place: String,
+        port: Option<u16>,
     },
     /// A rule in the pod hands its connections to a proxy there.
     Proxy {
@@ -262,6 +290,28 @@ pub enum Culprit {
     SocketError {
         place: String,
         error: String,
+    },
+    IpsecPolicy {
+        place: String,
+        from: IpAddr,
+        to: IpAddr,
+    },
+    /// The packet came in by `device` with an address of `place` itself as its source.
+    LocalSource {
+        place: String,
+        source: IpAddr,
+        device: Device,
+    },
+    /// The pod, node or router where it ran out.
+    Ttl {
+        at: String,
+    },
+    /// What `place` sends this way comes back to it.
+    RoutingLoop {
+        place: String,
+        destination: IpAddr,
+        device: Device,
+        gateway: Option<IpAddr>,
     },
     /// All that is known is where the kernel freed the packet.
     DropSite {

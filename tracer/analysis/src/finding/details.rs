@@ -2,9 +2,11 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use podpath_model::{Change, Endpoint, FirewallBackend, KernelProbe, Mac, ObjectName, TableId, Tunnel, Tuple};
+use podpath_model::{
+    Change, Endpoint, FirewallBackend, KernelProbe, Mac, ObjectName, Protocol, TableId, Tunnel, Tuple,
+};
 
-use super::{Address, Basis, Device, NamedAddress, NamedRule, RouteDecision, TrafficSide};
+use super::{Address, Basis, CalicoGuard, Device, NamedAddress, NamedRule, RouteDecision, TrafficSide};
 use crate::ClockSync;
 
 /// What became of the connection, for the finding's first line.
@@ -119,6 +121,9 @@ pub enum Note {
     NoErrorReplySeen,
     ByRule(Box<NamedRule>),
     NoRuleAccepted,
+    /// It stands in the way too, so no command is given for the first.
+    NextRule(Box<NamedRule>),
+    CalicoGuard(CalicoGuard),
     CiliumReason(u8),
     MayBeNetworkPolicy,
     WhyInvalid,
@@ -140,16 +145,20 @@ pub enum Note {
     },
     AdvertisementsIgnored,
     SmallPacketsPass,
+    /// The TTL that the packet had when it was first seen.
+    FirstTtl(u8),
 
     /// Each pod's name, and the reason that a container gives for not running.
     UnreadyPods(Vec<(ObjectName, Option<String>)>),
     Endpoints(Vec<IpAddr>),
+    ServicePorts(Vec<(Protocol, u16)>),
     /// The address is no known ClusterIP, and only lies near this one.
     NearClusterIp(IpAddr),
     IpvsMayBeLocal,
     IpvsForgets,
     ListensOn(Vec<u16>),
     WaitingConnections(u32),
+    UnreadBytes(u32),
     ProxyNotListening,
 
     /// The packet left by this device, and no answer came.
@@ -167,11 +176,18 @@ pub enum Note {
     /// The next suspect after the network.
     OrFarHost(IpAddr),
     OrSecurityGroup,
+    /// An AWS NIC counted packets that it queued or dropped.
+    AllowanceRose {
+        device: Device,
+        counter: String,
+        packets: u64,
+    },
     OtherPacketsArrive,
     Sizes {
         largest_passed: u32,
         smallest_lost: u32,
     },
+    MayBeCut,
     /// The name, port and VNI of each VXLAN device that is up.
     OwnTunnels(Vec<(String, u16, Option<u32>)>),
     ChecksumSuspects,

@@ -1,10 +1,14 @@
 //! A firewall rule that a finding names.
 
-use std::hash::{Hash, Hasher};
+use std::{
+    hash::{Hash, Hasher},
+    net::IpAddr,
+};
 
-use podpath_model::{Condition, FirewallBackend, FirewallRule, NamedSet, TableFamily};
+use podpath_model::{Condition, FirewallBackend, FirewallRule, NamedSet, Protocol, TableFamily, Tuple};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
+use super::Device;
 use crate::firewall::CandidateRule;
 
 /// An anonymous set with more elements is shown by its name.
@@ -22,8 +26,74 @@ pub struct NamedRule {
     pub rule: Option<(usize, FirewallRule)>,
     /// The rule's own, or that of the map element that led to it.
     pub comment: Option<String>,
+    /// `None` if no program that podpath knows manages it.
+    pub owner: Option<RuleOwner>,
     /// The small sets that nft writes inside the rule, in braces.
     pub inline_sets: Vec<NamedSet>,
+}
+
+/// A program that manages firewall rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RuleOwner {
+    KubeProxy,
+    Calico,
+    KubeRouter,
+    Flannel,
+    AwsCni,
+    Cilium,
+    Firewalld,
+    Ufw,
+    Docker,
+}
+
+/// What one of Calico's own rules has caught.
+#[derive(Clone, Debug)]
+pub enum CalicoGuard {
+    /// A tunnel's packet from an address that is no Calico node's.
+    UnknownHost {
+        source: IpAddr,
+    },
+    /// A pod's device that Felix has made no chains for.
+    UnknownInterface {
+        device: Device,
+        pod: Option<String>,
+    },
+    SpoofedSource {
+        source: IpAddr,
+        device: Device,
+    },
+    /// The source is the pod's own, so the anti-spoofing rule fails for want of the pod's route.
+    NoRouteBack {
+        source: IpAddr,
+        device: Device,
+    },
+    TunnelFromPod,
+}
+
+/// One direction of the connections from one client to one server's port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    pub protocol: Protocol,
+    pub from: IpAddr,
+    pub to: IpAddr,
+    /// The server's, which in a reply is the source port.
+    pub port: Option<u16>,
+    pub is_reply: bool,
+}
+
+impl Traffic {
+    pub(crate) fn of(tuple: Tuple, is_reply: bool) -> Self {
+        let Tuple { protocol, src, dst } = tuple;
+        let port = if is_reply { src.port } else { dst.port };
+        Self {
+            protocol,
+            from: src.address,
+            to: dst.address,
+            port: (protocol != Protocol::Icmp).then_some(port),
+            is_reply,
+        }
+    }
 }
 
 impl NamedRule {
@@ -31,7 +101,7 @@ impl NamedRule {
         self.chains.last().map_or("", String::as_str)
     }
 
-    fn position(&self) -> Option<usize> {
+    pub fn position(&self) -> Option<usize> {
         self.rule.as_ref().map(|(position, _)| *position)
     }
 }
@@ -55,6 +125,7 @@ impl From<&CandidateRule<'_>> for NamedRule {
             chains: candidate.chains.iter().map(|chain| chain.name.clone()).collect(),
             rule: candidate.rule.map(|(index, rule)| (index + 1, rule.clone())),
             comment: element_comment.or_else(|| rule?.comment.clone()),
+            owner: candidate.owner(),
             inline_sets: sets.map(|set| NamedSet::clone(set)).collect(),
         }
     }
@@ -81,6 +152,7 @@ impl Serialize for NamedRule {
         map.serialize_entry("position", &self.position())?;
         map.serialize_entry("handle", &self.rule.as_ref().and_then(|(_, rule)| rule.handle))?;
         map.serialize_entry("comment", &self.comment)?;
+        map.serialize_entry("owner", &self.owner)?;
         map.end()
     }
 }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use podpath_model::{
-    BaseChain, Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, PacketEvent, Point, Protocol, Tuple,
-    connection_state,
+    BaseChain, Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, PacketEvent, Point, Protocol, Segment,
+    Tuple, connection_state,
 };
 
 /// The kernel's numbers for kinds of address.
@@ -73,6 +73,37 @@ impl PacketFields {
             out_device: device(event.routed_to),
             local_addresses: netns.addresses.iter().map(|held| held.address.addr()).collect(),
         }
+    }
+
+    /// The answer to this packet, on its way back through the same devices.
+    pub fn of_reply(&self) -> Self {
+        let content = match self.packet.content {
+            Content::Tcp(segment) => Content::Tcp(Segment { ack: Some(0), ..segment }),
+            Content::EchoRequest { seq } => Content::EchoReply { seq },
+            other => other,
+        };
+        let tuple = self.packet.tuple.reversed();
+        let is_untracked = self.state == Some(connection_state::UNTRACKED);
+        Self {
+            mark: 0,
+            was_dropped: false,
+            packet: Packet { tuple, content, ..self.packet },
+            untranslated: tuple,
+            state: if is_untracked { self.state } else { Some(connection_state::ESTABLISHED) },
+            in_device: self.out_device.clone(),
+            out_device: self.in_device.clone(),
+            local_addresses: self.local_addresses.clone(),
+        }
+    }
+
+    /// Of a tunnel's outer packet, if there is one.
+    pub fn tuple(&self) -> Tuple {
+        self.packet.tuple
+    }
+
+    /// The state of a tunnel's outer packet is not known, but UDP is INVALID only if it is damaged.
+    pub fn may_be_invalid(&self) -> bool {
+        self.packet.tunnel.is_none()
     }
 
     /// The packet as it is when it reaches this chain with this mark.

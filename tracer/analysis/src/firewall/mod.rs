@@ -5,12 +5,15 @@
 
 mod facts;
 mod matching;
+pub mod owner;
 mod traversal;
+pub mod trial;
 
 use std::ptr;
 
 use podpath_model::{
-    Action, BaseChain, Chain, FirewallRule, FirewallTable, NetfilterHook, Ruleset, SetElement, TableFamily,
+    Action, BaseChain, Chain, Condition, Field, FirewallRule, FirewallTable, NetfilterHook, Ruleset, SetElement,
+    TableFamily, connection_state,
 };
 
 pub use self::facts::PacketFields;
@@ -44,6 +47,28 @@ impl CandidateRule<'_> {
     /// `handles` are those that the probes saw. Handles repeat from table to table, so a match alone is no proof.
     pub fn is_among(&self, handles: &[u64]) -> bool {
         self.rule.and_then(|(_, rule)| rule.handle).is_some_and(|handle| handles.contains(&handle))
+    }
+
+    /// Whether it matches only packets that conntrack holds INVALID.
+    pub fn is_only_for_invalid(&self) -> bool {
+        let invalid = connection_state::INVALID.to_ne_bytes();
+        let has_only_invalid = |name: &str| {
+            let set = self.table.sets.iter().find(|set| set.name == name);
+            set.is_some_and(|set| set.elements.iter().all(|element| element.key == invalid))
+        };
+        self.rule.iter().flat_map(|(_, rule)| &rule.conditions).any(|condition| match condition {
+            // The masked state is not zero.
+            Condition::Compare { field: Field::ConnectionState, mask: Some(mask), negated: true, .. } => {
+                *mask == invalid
+            }
+            Condition::Compare { field: Field::ConnectionState, mask: None, ranges, negated: false } => {
+                ranges.iter().all(|(from, to)| *from == invalid && *to == invalid)
+            }
+            Condition::InSet { fields, set, negated: false } => {
+                *fields == [Field::ConnectionState] && has_only_invalid(set)
+            }
+            _ => false,
+        })
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
@@ -80,6 +105,11 @@ pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFi
         fitting.iter_mut().for_each(|candidate| candidate.is_certain = false);
     }
     fitting
+}
+
+/// Whether all of the rule's conditions are known to hold for the packet.
+pub fn surely_matches(rule: &FirewallRule, table: &FirewallTable, fields: &PacketFields) -> bool {
+    matching::all_hold(&rule.conditions, table, fields) == matching::Answer::Yes
 }
 
 /// The rules that can translate a new connection like the packet's.

@@ -19,10 +19,30 @@ pub enum DropKind {
     Netfilter,
     Checksum,
     UdpChecksum,
+    /// Its headers are cut short or make no sense.
+    Malformed,
+    UnknownProtocol,
+    /// A unicast packet in a multicast or broadcast frame.
+    UnicastInMulticastFrame,
+    Xdp,
+    CgroupProgram,
+    SecurityModule,
+    /// A tc filter points to a chain that is missing, or classifies in circles.
+    TcMisconfigured,
+    IpsecPolicy,
+    Ipv6Disabled,
+    NoMemory,
+    Fragments,
 
     NoRoute,
     NotForwarding,
     ReversePath,
+    /// Its source is one of the receiver's own addresses.
+    LocalSource,
+    /// Its source or destination is an address that no packet may have, such as 0.0.0.0.
+    MartianAddress,
+    /// It has an address in 127.0.0.0/8, on a device other than `lo`.
+    LoopbackAddress,
     /// Input routing, on a kernel that does not say whether it was the route, forwarding or the source.
     InputRouting,
     /// A route that discards packets, on a kernel that gives no reason.
@@ -42,17 +62,36 @@ pub enum DropKind {
     /// A bridge or tunnel had nowhere to send it.
     NoTransmitTarget,
     TunnelReceive,
+    /// The outer packet has a congestion mark that the inner one cannot take.
+    TunnelEcn,
+    /// A tunnel that gets its destination from each packet's metadata got none.
+    TunnelMetadata,
+    /// A bridge or tunnel does not take the frame's source MAC.
+    SourceMac,
+    BridgePortBlocked,
+    DeviceNotReady,
+    DeviceRingFull,
+    /// Devices that are stacked on each other passed it round in a circle.
+    DeviceLoop,
+    TapFilter,
+    /// Its checksum could not be filled in, or it could not be cut into segments.
+    Offload,
+    OpenVswitch,
 
     NoSocket,
     ReceiveBufferFull,
+    /// All sockets of the protocol together have reached its memory limit.
+    ProtocolMemory,
     /// The socket's backlog, its filter, or its being closed.
     SocketDeclined,
     /// TCP's socket lookup, on a kernel that gives no reason.
     TcpLookup,
     /// TCP had no use for it: a duplicate, or a late packet.
     TcpDiscard,
-    /// TCP turned it down for a reason that loses the connection, such as a full accept queue.
-    TcpFault,
+    /// Its MD5 or TCP-AO signature is wrong, missing or unexpected.
+    TcpSignature,
+    TcpMinimumTtl,
+    ListenOverflow,
     /// UDP's receive path, on a kernel that gives no reason.
     UdpReceive,
     Icmp,
@@ -115,16 +154,29 @@ impl DropKind {
     }
 
     fn by_reason(reason: &str) -> Self {
-        const TCP_FAULTS: [&str; 5] = ["TCP_MD5", "TCP_AO", "TCP_AUTH_HDR", "TCP_MINTTL", "TCP_LISTEN_OVERFLOW"];
         match reason {
             "QUEUE_PURGE" | "PACKET_SOCK_ERROR" => Self::SpareCopy,
             "OTHERHOST" => Self::OtherHost,
-            "CPU_BACKLOG" => Self::CpuBacklog,
+            "CPU_BACKLOG" | "MACVLAN_BROADCAST_BACKLOG" | "IPVLAN_MULTICAST_BACKLOG" => Self::CpuBacklog,
             "TC_INGRESS" => Self::TcIngress,
             "TC_EGRESS" => Self::TcEgress,
             "NETFILTER_DROP" => Self::Netfilter,
             "TCP_CSUM" | "IP_CSUM" | "ICMP_CSUM" => Self::Checksum,
             "UDP_CSUM" => Self::UdpChecksum,
+            "PKT_TOO_SMALL" | "HDR_TRUNC" | "DEV_HDR" | "IPV6_BAD_EXTHDR" | "IPV6_TOO_MANY_EXTHDRS" => Self::Malformed,
+            "IP_NOPROTO" | "UNHANDLED_PROTO" | "INVALID_PROTO" => Self::UnknownProtocol,
+            "UNICAST_IN_L2_MULTICAST" => Self::UnicastInMulticastFrame,
+            "XDP" => Self::Xdp,
+            "BPF_CGROUP_EGRESS" => Self::CgroupProgram,
+            "SECURITY_HOOK" => Self::SecurityModule,
+            "TC_COOKIE_ERROR" | "TC_CHAIN_NOTFOUND" | "TC_RECLASSIFY_LOOP" => Self::TcMisconfigured,
+            "XFRM_POLICY" => Self::IpsecPolicy,
+            "IPV6DISABLED" => Self::Ipv6Disabled,
+            "NOMEM" | "PFMEMALLOC" | "NEIGH_HH_FILLFAIL" => Self::NoMemory,
+            "DUP_FRAG" | "FRAG_REASM_TIMEOUT" | "FRAG_TOO_FAR" => Self::Fragments,
+            "IP_LOCAL_SOURCE" => Self::LocalSource,
+            "IP_INVALID_SOURCE" | "IP_INVALID_DEST" => Self::MartianAddress,
+            "IP_LOCALNET" => Self::LoopbackAddress,
             "IP_INNOROUTES" | "IP_OUTNOROUTES" => Self::NoRoute,
             "IP_INADDRERRORS" => Self::NotForwarding,
             "IP_RPFILTER" => Self::ReversePath,
@@ -134,11 +186,24 @@ impl DropKind {
             "NEIGH_CREATEFAIL" => Self::NeighbourTableFull,
             "NO_TX_TARGET" => Self::NoTransmitTarget,
             "VXLAN_VNI_NOT_FOUND" | "VXLAN_INVALID_HDR" => Self::TunnelReceive,
+            "IP_TUNNEL_ECN" => Self::TunnelEcn,
+            "TUNNEL_TXINFO" => Self::TunnelMetadata,
+            "MAC_INVALID_SOURCE" | "VXLAN_ENTRY_EXISTS" | "LOCAL_MAC" => Self::SourceMac,
+            "BRIDGE_INGRESS_STP_STATE" => Self::BridgePortBlocked,
+            "DEV_READY" => Self::DeviceNotReady,
+            "FULL_RING" => Self::DeviceRingFull,
+            "RECURSION_LIMIT" => Self::DeviceLoop,
+            "TAP_FILTER" | "TAP_TXFILTER" => Self::TapFilter,
+            "SKB_CSUM" | "SKB_GSO_SEG" | "SKB_BAD_GSO" => Self::Offload,
+            "TCP_MINTTL" => Self::TcpMinimumTtl,
+            "TCP_LISTEN_OVERFLOW" => Self::ListenOverflow,
             "NO_SOCKET" => Self::NoSocket,
-            "SOCKET_RCVBUFF" | "PROTO_MEM" => Self::ReceiveBufferFull,
+            "SOCKET_RCVBUFF" => Self::ReceiveBufferFull,
+            "PROTO_MEM" => Self::ProtocolMemory,
             "SOCKET_BACKLOG" | "SOCKET_FILTER" | "SOCKET_CLOSE" => Self::SocketDeclined,
             _ if starts_with_any(reason, &["QDISC_", "FQ_", "CAKE_"]) => Self::Qdisc,
-            _ if starts_with_any(reason, &TCP_FAULTS) => Self::TcpFault,
+            _ if starts_with_any(reason, &["TCP_MD5", "TCP_AO", "TCP_AUTH_HDR"]) => Self::TcpSignature,
+            _ if reason.starts_with("OVS_") => Self::OpenVswitch,
             _ if reason.starts_with("TCP_") => Self::TcpDiscard,
             _ => Self::Other,
         }

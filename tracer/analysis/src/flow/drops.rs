@@ -1,6 +1,6 @@
 //! Tells lost packets from the many that healthy traffic frees through the same tracepoint.
 
-use podpath_model::{Content, PacketEvent, Point, Protocol};
+use podpath_model::{Content, NodeState, PacketEvent, Point, Protocol};
 
 use super::drop_kind::{DropKind, reason};
 
@@ -12,7 +12,11 @@ pub fn was_consumed(event: &PacketEvent) -> bool {
     match event.packet.content {
         Content::Tcp(segment) => match kind {
             DropKind::NoSocket => !segment.opens(),
-            DropKind::SocketDeclined | DropKind::ReceiveBufferFull | DropKind::TcpLookup | DropKind::TcpDiscard => true,
+            DropKind::SocketDeclined
+            | DropKind::ReceiveBufferFull
+            | DropKind::ProtocolMemory
+            | DropKind::TcpLookup
+            | DropKind::TcpDiscard => true,
             _ => site.in_socket && reason(site).is_none(),
         },
         Content::Udp => kind == DropKind::SocketDeclined,
@@ -36,6 +40,21 @@ pub fn is_doubtful(event: &PacketEvent) -> bool {
     let Point::Drop(site) = &event.point else { return false };
     let is_mid_connection = event.packet.segment().is_some_and(|segment| !segment.syn);
     reason(site).is_none() && (is_mid_connection || site.function.is_none())
+}
+
+/// A router turned TCP data away as too large, and its ICMP error makes the sender cut the data smaller. That has
+/// failed only if the data comes again and is still too large.
+pub fn starts_mtu_discovery(event: &PacketEvent, state: &NodeState) -> bool {
+    let Point::Drop(site) = &event.point else { return false };
+    let is_too_big = match DropKind::of(site) {
+        DropKind::TooBig => true,
+        DropKind::Forwarding if site.reason.is_none() && event.packet.ttl > 1 => {
+            let way_out = event.netns.zip(event.routed_to).and_then(|(netns, device)| state.link(netns, device));
+            way_out.is_some_and(|link| event.packet.wire_length() > link.mtu)
+        }
+        _ => false,
+    };
+    is_too_big && event.packet.segment().is_some_and(|segment| !segment.syn) && event.packet.payload > 0
 }
 
 /// Losing this packet breaks nothing: the connection is ending, or the answer came after its socket closed.

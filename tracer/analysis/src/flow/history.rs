@@ -236,6 +236,9 @@ impl Flow {
         if is_first_answer && packet.segment().is_none_or(|segment| segment.syn) {
             self.handshake = self.request.wait.as_ref().map(|wait| path.first().time.since(wait.since));
         }
+        if drops::starts_mtu_discovery(path.last(), state) && !path.is_repeat() {
+            return;
+        }
         let side = self.side_mut(direction);
         let is_stray_free = path.steps.len() == 1 && DropKind::at(path.last()) == Some(DropKind::Unexplained);
         if side.path.as_ref().is_none_or(|shown| !is_stray_free && path.supersedes(shown)) {

@@ -80,11 +80,15 @@ pub fn comments_removed() -> Edit {
 }
 
 pub fn chains_renamed(from: &'static str) -> Edit {
+    chains_renamed_to(from, "app-")
+}
+
+pub fn chains_renamed_to(from: &'static str, to: &'static str) -> Edit {
     chains(move |chain| {
-        chain.name = chain.name.replace(from, "app-");
+        chain.name = chain.name.replace(from, to);
         for action in chain.rules.iter_mut().flat_map(|rule| &mut rule.actions) {
             if let Action::Jump(name) | Action::Goto(name) = action {
-                *name = name.replace(from, "app-");
+                *name = name.replace(from, to);
             }
         }
     })
@@ -131,6 +135,20 @@ pub fn api_not_listed() -> Edit {
     each(|record| {
         if let Record::Api(changes) = record {
             *changes = changes.iter().filter(|change| !matches!(change, ApiChange::Listed(..))).cloned().collect();
+        }
+    })
+}
+
+/// Gives every EndpointSlice this one port, or makes its ports unknown.
+pub fn slice_ports(name: Option<&'static str>) -> Edit {
+    each(move |record| {
+        let Record::Api(changes) = record else { return };
+        for change in Arc::make_mut(changes) {
+            if let ApiChange::Put(_, object) = change
+                && let Object::EndpointSlice(slice) = Arc::make_mut(object)
+            {
+                slice.port_names = name.map(|name| vec![name.to_owned()]);
+            }
         }
     })
 }

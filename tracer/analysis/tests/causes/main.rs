@@ -24,6 +24,9 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
     let listen_on_all = |snapshot: &mut NetnsSnapshot| {
         snapshot.listeners.value_mut().into_iter().flatten().for_each(|listener| listener.endpoint.address = ip("::"));
     };
+    let one_queued = |snapshot: &mut NetnsSnapshot| {
+        snapshot.listeners.value_mut().into_iter().flatten().for_each(|listener| listener.queued = 1);
+    };
     let is_tunnel_reply = |event: &PacketEvent| event.packet.segment().is_some_and(|segment| !segment.opens());
     let is_icmp_error = |event: &PacketEvent| matches!(event.packet.content, Content::IcmpError(_));
     vec![
@@ -40,6 +43,12 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("selector-matches-nothing", api_not_listed(), "service-without-endpoints"),
         ("endpoints-not-ready", api_not_listed(), "service-without-endpoints"),
         ("stale-service-rules", api_not_listed(), "service-without-endpoints"),
+        ("target-port-not-found", slice_ports(Some("http")), "stale-service-rules"),
+        // An older recording does not have the ports.
+        ("target-port-not-found", slice_ports(None), "stale-service-rules"),
+        ("service-has-no-such-port", without(|record| matches!(record, Record::Services(_))), ""),
+        ("unallocated-cluster-ip", chains_renamed("cluster-ips-"), "firewall-rule"),
+        ("load-balancer-source-ranges", chains_renamed("firewall-check"), ""),
         ("service-without-local-endpoints", comments_removed(), "firewall-rule"),
         ("service-without-endpoints", comments_removed(), "firewall-rule"),
         (
@@ -60,6 +69,16 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("hairpin-off", links(|link| link.hairpin = true), "kernel-drop"),
         ("stale-conntrack-entry", rules_unreadable(), "nothing-listens"),
         ("accept-queue-full", snapshots(|snapshot| snapshot.listen_overflows = Reading::Value(0)), "no-answer"),
+        ("accept-queue-full", snapshots(one_queued), "no-answer"),
+        ("udp-buffer-full", drop_reason("PROTO_MEM"), "kernel-drop"),
+        ("ipsec-policy", drop_reason("NOMEM"), "kernel-drop"),
+        ("local-source-address", drop_reason("IP_INVALID_SOURCE"), "kernel-drop"),
+        ("ttl-expired", events(|event| event.packet.ttl += 9), ""),
+        (
+            "routing-loop",
+            without_packets(|event| event.packet.segment().is_some() && event.packet.ttl > 2),
+            "ttl-expired",
+        ),
         ("nothing-listens", snapshots(|snapshot| snapshot.listeners = failed()), "kernel-drop"),
         ("wrong-listen-address", snapshots(listen_on_all), "kernel-drop"),
         ("tc-program-drop", snapshots(|snapshot| snapshot.tc_programs = Reading::Value(Vec::new())), "kernel-drop"),
@@ -92,7 +111,7 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("no-answer", events_lost(), "incomplete-trace"),
         ("udp-silence", events_lost(), "incomplete-trace"),
         ("not-observed", events_lost(), "incomplete-trace"),
-        ("kernel-drop", drop_reason("QUEUE_PURGE"), "icmp-error"),
+        ("kernel-drop", drop_reason("QUEUE_PURGE"), ""),
         ("connection-reset", without_packets(|event| event.packet.segment().is_some_and(|segment| segment.rst)), ""),
         ("icmp-error", without_packets(is_icmp_error), ""),
     ]
@@ -178,6 +197,38 @@ fn a_pod_with_an_address_is_not_said_to_lack_one() {
     let folder = fixture_of("pod-has-no-address", 1, true);
     let found = replay(&folder, &pods(|pod| pod.addresses.push(ip("169.254.7.7"))));
     assert!(!causes(&found).contains(&"pod-has-no-address"));
+}
+
+#[test]
+fn aws_permissions_are_advised_only_where_its_cni_was_seen() {
+    let folder = fixture_of("pod-has-no-address", 1, true);
+    let (no_enis, no_chains) = (pods(|pod| pod.eni = None), chains_renamed("AWS-"));
+    let other_cni: Edit = Box::new(move |record| no_enis(record).into_iter().flat_map(&no_chains).collect());
+    let fixes = [nothing(), other_cni].map(|edit| replay(&folder, &edit)[0].advice.permanent.is_some());
+    assert_eq!(fixes, [true, false]);
+}
+
+#[test]
+fn an_invalid_packet_in_a_policy_chain_is_not_blamed_on_the_policy() {
+    let folder = fixtures().into_iter().find(|folder| folder.ends_with("invalid-reply.live")).unwrap();
+    let drops_invalid = chains_renamed_to("KUBE-FORWARD", "cali-tw-eni0");
+    let found = causes(&replay(&folder, &drops_invalid));
+    assert!(found.contains(&"conntrack-invalid") && !found.contains(&"network-policy"), "{found:?}");
+}
+
+#[test]
+fn no_command_opens_the_way_to_the_metadata_service() {
+    let folder = fixtures().into_iter().find(|folder| folder.ends_with("rule-commands.case-03.why")).unwrap();
+    let to_metadata = events(|event| {
+        if matches!(event.point, Point::Drop(_)) {
+            let entry = event.conntrack.as_mut().unwrap();
+            entry.reply.src.address = ip("169.254.169.254");
+            event.packet.tuple.dst = entry.reply.src;
+        }
+    });
+    let found = [nothing(), to_metadata].map(|edit| replay(&folder, &edit).remove(0));
+    let advice = found.map(|finding| (finding.cause.id, finding.advice.commands().count()));
+    assert_eq!(advice, [("firewall-rule", 2), ("firewall-rule", 0)]);
 }
 
 #[test]

@@ -3,14 +3,14 @@
 //! Every kind is watched as a `DynamicObject`, and only the parts that are needed are parsed into k8s-openapi's types.
 //! A watcher and a whole parser for each kind would make the binary much larger.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::{
     api::{
         core::v1::{NodeAddress, PodSpec, PodStatus, ServiceSpec, ServiceStatus},
-        discovery::v1::Endpoint,
+        discovery::v1::{Endpoint, EndpointPort},
     },
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
     serde::de::DeserializeOwned,
 };
 use kube::api::DynamicObject;
@@ -56,9 +56,11 @@ pub fn reduce(kind: Kind, mut object: DynamicObject) -> Option<Object> {
         }
         Kind::EndpointSlice => {
             let endpoints: Option<Vec<Endpoint>> = part(object, "/endpoints").flatten();
+            let ports: Option<Vec<EndpointPort>> = part(object, "/ports").flatten();
             Object::EndpointSlice(ApiSlice {
                 service: labels.remove("kubernetes.io/service-name")?,
                 endpoints: endpoints.into_iter().flatten().filter_map(endpoint).collect(),
+                port_names: Some(ports.into_iter().flatten().map(|port| port.name.unwrap_or_default()).collect()),
             })
         }
         Kind::NetworkPolicy => {
@@ -112,6 +114,7 @@ fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiSe
     let addresses: Vec<_> = cluster_ips.chain(external.filter_map(parse).map(ServiceEntry::External)).collect();
 
     let mut entries = Vec::new();
+    let mut named_target_ports = BTreeMap::new();
     for port in spec.ports.into_iter().flatten() {
         let protocol = match port.protocol.as_deref() {
             None | Some("TCP") => Protocol::Tcp,
@@ -119,6 +122,9 @@ fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiSe
             Some(_) => continue,
         };
         let port_name = non_empty(port.name);
+        if let Some(IntOrString::String(target)) = port.target_port {
+            named_target_ports.insert(port_name.clone().unwrap_or_default(), target);
+        }
         let node_port = port.node_port.map(|number| (ServiceEntry::NodePort, number));
         for (entry, number) in addresses.iter().map(|&entry| (entry, port.port)).chain(node_port) {
             if let Ok(port) = number.try_into() {
@@ -127,7 +133,7 @@ fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiSe
         }
     }
     let requirements = equalities(spec.selector);
-    ApiService { entries, selector: (!requirements.is_empty()).then_some(Selector(requirements)) }
+    ApiService { entries, selector: (!requirements.is_empty()).then_some(Selector(requirements)), named_target_ports }
 }
 
 fn equalities(labels: Option<Labels>) -> Vec<Requirement> {
@@ -209,7 +215,7 @@ mod tests {
     #[test]
     fn a_slice_whose_endpoints_are_null_is_an_empty_slice() {
         let json = json!({"metadata": {"labels": {"kubernetes.io/service-name": "orders"}}, "endpoints": null});
-        let expected = ApiSlice { service: "orders".to_owned(), endpoints: Vec::new() };
+        let expected = ApiSlice { service: "orders".to_owned(), endpoints: Vec::new(), port_names: Some(Vec::new()) };
         assert_eq!(reduce(Kind::EndpointSlice, object(json)), Some(Object::EndpointSlice(expected)));
     }
 }

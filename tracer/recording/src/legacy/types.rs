@@ -154,8 +154,8 @@ frozen_structs! {
         node: Option<Text>, addresses: List<IpAddr>, is_on_host_network: bool, is_ready: bool, waiting: Option<Text>,
         labels: Map<Text>,
     };
-    ApiService { entries: List<Service>, selector: Option<Selector> };
-    ApiSlice { service: Text, endpoints: List<ApiEndpoint> };
+    ApiService { entries: List<Service>, selector: Option<Selector> } with { named_target_ports: Default::default() };
+    ApiSlice { service: Text, endpoints: List<ApiEndpoint> } with { port_names: None };
     ApiEndpoint { address: IpAddr, is_ready: bool, node: Option<Text> };
     ApiPolicy { pods: Selector, limits_ingress: bool, limits_egress: bool };
     Requirement { key: Text, values: Option<List<Text>>, negated: bool };

@@ -9,7 +9,7 @@ mod traffic;
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use podpath_model::{ApiChange, Endpoint, Kind, NodeState, Object, ObjectName, Record, Service, Time};
+use podpath_model::{ApiChange, Endpoint, Kind, NodeState, Object, ObjectName, Record, Service, ServiceEntry, Time};
 
 use self::{
     api_objects::ApiObjects,
@@ -92,7 +92,11 @@ impl Pruner {
                         self.objects.involve(kind, holder, &self.state);
                     }
                 }
-                return;
+                // Traffic to a port that a Service does not have is explained by the ports that it has.
+                if !self.state.cluster_ips.contains(&address) {
+                    return;
+                }
+                self.state.all_services().find(|service| service.entry == ServiceEntry::ClusterIp(address))
             }
             Seen::Endpoint(protocol, endpoint) => {
                 self.state.service_at(protocol, endpoint).filter(|service| Seen::from(*service) == seen)

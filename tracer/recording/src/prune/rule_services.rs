@@ -38,14 +38,14 @@ impl RuleServices {
     /// The list to write, if it has changed.
     ///
     /// The analysis also asks whether an address is a ClusterIP, or is close to one. For that, the ClusterIPs that have
-    /// had traffic and the first of each range are listed too, with no name and no port.
+    /// had traffic and the first and last of each range are listed too, with no name and no port.
     pub fn take_list(&mut self, state: &NodeState, objects: &ApiObjects) -> Option<Arc<[Service]>> {
         if !std::mem::take(&mut self.is_stale) {
             return None;
         }
         let is_involved = |service: &&Service| objects.is_involved(Kind::Service, &service.name);
         let named: Vec<_> = state.services.iter().filter(is_involved).cloned().collect();
-        let mut unnamed = first_of_each_range(&state.cluster_ips);
+        let mut unnamed = ends_of_each_range(&state.cluster_ips);
         unnamed.extend(self.cluster_ips.keys());
         for service in &named {
             if let ServiceEntry::ClusterIp(address) = service.entry {
@@ -61,12 +61,11 @@ impl RuleServices {
     }
 }
 
-/// A range has 65,536 addresses, which is what the analysis takes for close.
-fn first_of_each_range(addresses: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
+/// A range has 65,536 addresses, which is the most that the analysis takes for close.
+fn ends_of_each_range(addresses: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
     let range = |address: IpAddr| IpNet::new_assert(address, if address.is_ipv4() { 16 } else { 112 }).network();
-    let mut firsts = Vec::from_iter(addresses.iter().copied());
-    firsts.dedup_by_key(|address| range(*address));
-    BTreeSet::from_iter(firsts)
+    let sorted = Vec::from_iter(addresses.iter().copied());
+    sorted.chunk_by(|a, b| range(*a) == range(*b)).flat_map(|alike| [alike[0], alike[alike.len() - 1]]).collect()
 }
 
 fn unnamed_service(address: IpAddr) -> Service {

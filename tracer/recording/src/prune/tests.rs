@@ -78,12 +78,19 @@ fn entry(text: &str, cluster_ip: &str) -> Service {
 }
 
 fn service(text: &str, cluster_ip: &str, selector: Selector) -> ApiChange {
-    put(text, Object::Service(ApiService { entries: vec![entry(text, cluster_ip)], selector: Some(selector) }))
+    put(
+        text,
+        Object::Service(ApiService {
+            entries: vec![entry(text, cluster_ip)],
+            selector: Some(selector),
+            named_target_ports: Default::default(),
+        }),
+    )
 }
 
 fn slice(text: &str, service: &str, address: &str) -> ApiChange {
     let endpoints = vec![ApiEndpoint { address: ip(address), is_ready: true, node: None }];
-    put(text, Object::EndpointSlice(ApiSlice { service: service.into(), endpoints }))
+    put(text, Object::EndpointSlice(ApiSlice { service: service.into(), endpoints, port_names: None }))
 }
 
 fn policy(text: &str, pods: Selector) -> ApiChange {
@@ -186,14 +193,16 @@ fn a_flow_that_is_only_counted_keeps_its_objects() {
 #[test]
 fn other_services_in_the_rules_lose_their_names_and_the_range_is_still_known() {
     let mut both = Both::new();
-    let addresses = ["10.96.0.1", "10.96.0.5", "10.96.0.6", "10.97.0.9"];
+    let addresses = ["10.96.0.1", "10.96.0.5", "10.96.0.9", "10.97.0.9"];
     let others = addresses.map(|address| entry("secret/secret", address));
-    both.push(Record::Services(others.into_iter().chain([entry("shop/orders", "10.96.0.7")]).collect()));
+    let used = [entry("shop/orders", "10.96.0.7"), entry("shop/mail", "10.96.0.6")];
+    both.push(Record::Services(others.into_iter().chain(used).collect()));
     both.connect("10.96.0.7:80");
     both.connect("10.96.0.6:81");
     both.wait(1);
-    assert_eq!(both.read.cluster_ips, ["10.96.0.1", "10.96.0.6", "10.96.0.7", "10.97.0.9"].map(ip).into());
+    assert_eq!(both.read.cluster_ips, ["10.96.0.1", "10.96.0.6", "10.96.0.7", "10.96.0.9", "10.97.0.9"].map(ip).into());
     assert!(both.file.contains("orders") && !both.file.contains("secret"), "{}", both.file);
+    assert!(both.file.contains("mail"), "traffic to a wrong port involves the Service");
 }
 
 #[test]

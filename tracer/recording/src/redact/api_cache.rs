@@ -36,16 +36,21 @@ impl Redactor {
                     waiting: waiting.map(|reason| self.message(&reason)),
                 })
             }
-            Object::Service(ApiService { entries, selector }) => Object::Service(ApiService {
+            Object::Service(ApiService { entries, selector, named_target_ports }) => Object::Service(ApiService {
                 entries: entries.into_iter().map(|entry| self.service(entry)).collect(),
                 selector: selector.map(|selector| self.selector(selector)),
+                named_target_ports: named_target_ports
+                    .iter()
+                    .map(|(port, target)| (self.text(port), self.text(target)))
+                    .collect(),
             }),
-            Object::EndpointSlice(ApiSlice { service, mut endpoints }) => {
+            Object::EndpointSlice(ApiSlice { service, mut endpoints, port_names }) => {
                 for ApiEndpoint { address, node, is_ready: _ } in &mut endpoints {
                     *address = self.addresses.ip(*address);
                     *node = node.as_deref().map(|node| self.text(node));
                 }
-                Object::EndpointSlice(ApiSlice { service: self.text(&service), endpoints })
+                let port_names = port_names.map(|names| names.iter().map(|name| self.text(name)).collect());
+                Object::EndpointSlice(ApiSlice { service: self.text(&service), endpoints, port_names })
             }
             Object::NetworkPolicy(ApiPolicy { pods, limits_ingress, limits_egress }) => {
                 Object::NetworkPolicy(ApiPolicy { pods: self.selector(pods), limits_ingress, limits_egress })

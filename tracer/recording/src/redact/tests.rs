@@ -79,8 +79,16 @@ fn api_changes_with(text: &str, service: &Service) -> Vec<ApiChange> {
     let endpoint = ApiEndpoint { address: ip(POD_ADDRESS), is_ready: true, node: Some(owned()) };
     let objects = [
         Object::Pod(ApiPod { node: Some(owned()), waiting: Some(owned()), labels, ..ApiPod::default() }),
-        Object::Service(ApiService { entries: vec![service.clone()], selector: Some(selector.clone()) }),
-        Object::EndpointSlice(ApiSlice { service: owned(), endpoints: vec![endpoint] }),
+        Object::Service(ApiService {
+            entries: vec![service.clone()],
+            selector: Some(selector.clone()),
+            named_target_ports: [(owned(), owned())].into(),
+        }),
+        Object::EndpointSlice(ApiSlice {
+            service: owned(),
+            endpoints: vec![endpoint],
+            port_names: Some(vec![owned()]),
+        }),
         Object::NetworkPolicy(ApiPolicy { pods: selector, limits_ingress: true, limits_egress: true }),
     ];
     let others = [

@@ -234,8 +234,12 @@ fn objects() -> Vec<Record> {
             waiting: Some(text("CrashLoopBackOff")),
             labels: [(text("app"), text("cart"))].into(),
         }),
-        Object::Service(ApiService { entries: services.to_vec(), selector: Some(selector.clone()) }),
-        Object::EndpointSlice(ApiSlice { service: text("cart"), endpoints }),
+        Object::Service(ApiService {
+            entries: services.to_vec(),
+            selector: Some(selector.clone()),
+            named_target_ports: Default::default(),
+        }),
+        Object::EndpointSlice(ApiSlice { service: text("cart"), endpoints, port_names: None }),
         Object::NetworkPolicy(ApiPolicy { pods: selector, limits_ingress: true, limits_egress: false }),
     ];
     let mut changes = vec![ApiChange::Asked, ApiChange::Listed(Kind::Pod, Some(text("shop"))), ApiChange::Settled];

@@ -157,8 +157,8 @@ structs! {
     Service { 0 name, 1 port_name, 2 entry, 3 protocol, 4 port }
     ApiNode { 0 addresses, 1 is_linux }
     ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels }
-    ApiService { 0 entries, 1 selector }
-    ApiSlice { 0 service, 1 endpoints }
+    ApiService { 0 entries, 1 selector, 2 named_target_ports }
+    ApiSlice { 0 service, 1 endpoints, 2 port_names }
     ApiEndpoint { 0 address, 1 is_ready, 2 node }
     ApiPolicy { 0 pods, 1 limits_ingress, 2 limits_egress }
     Requirement { 0 key, 1 values, 2 negated }

@@ -6,7 +6,7 @@ use podpath_analysis::{
 
 use super::{
     command::{self, ip, shell_word},
-    drop, family, listed, rule, server, side, traffic,
+    drop, family, firewall, listed, server, side, traffic,
 };
 
 pub enum AdviceLine {
@@ -95,13 +95,10 @@ fn task(finding: &Finding, task: &Task) -> String {
             "Set net.ipv6.conf.UPLINK.accept_ra=2 on the uplink, or add the route by hand.".into()
         }
 
-        Task::DeleteOrPrecedeRule(rule) => {
-            format!("Delete the rule, or accept this traffic before it (`{}`).", rule::listing(rule))
-        }
-        Task::AcceptInChain(rule) => {
-            format!("Accept pod traffic in that chain, or set its policy to ACCEPT (`{}`).", rule::listing(rule))
-        }
-        Task::WatchCounters(rule) => format!("See which rule's counter rises (`{}`).", rule::listing(rule)),
+        Task::RunIfTrafficIsWanted => "If this traffic should pass, run:".into(),
+        Task::ChangeRule(rule) => firewall::how_to_change(rule, node),
+        Task::SatisfyCalico(guard) => firewall::satisfy_calico(guard, node),
+        Task::WatchCounters(rule) => format!("See which rule's counter rises (`{}`).", firewall::listing(rule)),
         Task::AllowInNetworkPolicy => match &finding.culprit {
             Culprit::NetworkPolicy { pod, side: at, .. } => {
                 format!("If it should pass, allow it in a NetworkPolicy that selects {pod} for {}.", side(*at))
@@ -127,6 +124,18 @@ fn task(finding: &Finding, task: &Task) -> String {
         }
         Task::CorrectSelector => "Correct the selector or the pods' labels, or scale the workload up.".into(),
         Task::RunLocalEndpoint => format!("Run one of the Service's pods on {node}, or set that field to Cluster."),
+        Task::UseServicePort => "Use one of the Service's ports, which need not be the pod's, or add this one to its `ports`.".into(),
+        Task::ConnectInsteadOfPing => "Connect to one of the Service's ports instead.".into(),
+        Task::ResolveServiceAgain => {
+            "Use the Service's name. A Service that is deleted and made again gets another ClusterIP (`kubectl get services -A`).".into()
+        }
+        Task::WidenSourceRanges => {
+            "If that client should get in, add it to the Service's `loadBalancerSourceRanges`. Pods can use the ClusterIP.".into()
+        }
+        Task::NameContainerPort => {
+            "Give that name to a port in the containers' `ports`, or set the Service's `targetPort` to the number.".into()
+        }
+        Task::NameSlicePort => "Give the port the same name in the Service and in its EndpointSlices.".into(),
         Task::RestartKubeProxy => format!(
             "Restart kube-proxy on {node}, and read its log for failed syncs or a lost connection to the API server."
         ),
@@ -184,14 +193,16 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::RelieveAllowance(Allowance::Conntrack) => {
             "Use a larger instance. AWS does not track connections that the security group allows from and to anywhere.".into()
         }
-        Task::RelieveAllowance(Allowance::BandwidthOrPackets) => "Use a larger instance, or move traffic off this node.".into(),
 
         Task::CheckName => {
             "Check the name and its namespace. A headless Service has no address while none of its pods is ready.".into()
         }
         Task::ReadDnsLog => "Read the DNS server's log, and check on its node that it can reach the API server.".into(),
         Task::ReadCniLog => {
-            "Read the pod's events (kubectl describe pod) and the CNI's log; on AWS, /var/log/aws-routed-eni/ipamd.log.".into()
+            "Read the pod's events (kubectl describe pod) and the CNI's log, and check that the CNI has free addresses.".into()
+        }
+        Task::ReadAwsCniLog => {
+            "Read the pod's events (kubectl describe pod) and the CNI's log, /var/log/aws-routed-eni/ipamd.log.".into()
         }
         Task::ReadPodEvents => "Fix what that event names (kubectl describe pod).".into(),
         Task::UseOtherFamily(missing) => format!("Use the target's other address, or give the pod {} too.", family(*missing)),
@@ -207,6 +218,14 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::CheckReceiver => "Check on the receiving side whether the packet arrived.".into(),
         Task::TraceLess => "Trace less at once: use a filter, or `podpath why` for this one connection.".into(),
         Task::RestoreAccess => "Run podpath as root, or in a privileged pod with hostNetwork and hostPID.".into(),
+        Task::RaiseTtl => {
+            "Raise the sender's TTL: net.ipv4.ip_default_ttl, IPv6's hop_limit, or the option that its socket sets.".into()
+        }
+        Task::FindLoop => format!("Look for a routing loop on the way to {server} (`traceroute`), or a sender with a low TTL."),
+        Task::BreakLoop { destination, next_hop } => format!(
+            "Compare `ip route get {destination}` on {node} and on {}. One of the two lacks the right route.",
+            next_hop.map_or("the next hop".to_owned(), |address| address.to_string())
+        ),
         Task::ForDrop(kind) => drop::remedy(*kind).into(),
     }
 }
@@ -237,8 +256,21 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::KeepLooseReversePath => {
             "Keep that setting in the node image, or make the route back use the same device."
         }
-        PermanentFix::FindPolicyOwner => {
-            "Find what set the policy: Docker does so for FORWARD when it starts, as do ufw and firewalld."
+        PermanentFix::FindRuleAuthor => {
+            "podpath knows no owner of this chain. Find the script or service that loads it, such as /etc/nftables.conf \
+             or /etc/iptables, and make the change there."
+        }
+        PermanentFix::KeepInFirewalld => {
+            "Run it again with --permanent. On every node, firewalld has to trust the cluster's pod range, and to take \
+             the CNI's tunnel port from the other nodes."
+        }
+        PermanentFix::KeepInUfw => {
+            "ufw saves the rule. On every node, it has to route the cluster's pod range, and to take the CNI's tunnel \
+             port from the other nodes."
+        }
+        PermanentFix::AcceptPodsBesideDocker => {
+            "Docker sets that policy when it starts. Have the CNI or a boot script accept the cluster's pod range at the \
+             end of FORWARD, or take Docker off the node."
         }
         PermanentFix::UpgradeKubeProxy => {
             "kube-proxy deletes these entries when endpoints change: read its log, and upgrade it if it missed one."
@@ -257,6 +289,9 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
             "Raise kube-proxy's ipvs.tcpTimeout above the pods' net.ipv4.tcp_keepalive_time."
         }
         PermanentFix::RaiseBacklog => "If it only meets bursts, raise its listen backlog and net.core.somaxconn.",
+        PermanentFix::RaiseReceiveBuffer => {
+            "If it only meets bursts, enlarge its buffer: SO_RCVBUF with net.core.rmem_max, or net.core.rmem_default."
+        }
         PermanentFix::OpenTunnelPort(port) => {
             return Some(format!(
                 "Allow UDP {port} between all nodes in the security group or firewall rules that new nodes get."

@@ -2,7 +2,9 @@
 
 use std::{borrow::Cow, net::IpAddr};
 
-use podpath_analysis::{AddressFamily, Edit, NextCheck, RoutingRule, RuleSelector, Site};
+use podpath_analysis::{AddressFamily, Edit, NextCheck, RoutingRule, RuleSelector, Site, UfwDirection};
+
+use super::firewall;
 
 pub fn command(edit: &Edit) -> String {
     let ip_for = |address: &IpAddr| ip(AddressFamily::of(*address));
@@ -24,6 +26,25 @@ pub fn command(edit: &Edit) -> String {
         Edit::SetMac { device, mac } => format!("ip link set dev {} address {mac}", shell_word(&device.name)),
         Edit::EnableHairpin { device } => format!("bridge link set dev {} hairpin on", shell_word(&device.name)),
         Edit::SetSysctl { name, value } => format!("sysctl -w {}={value}", shell_word(name)),
+        Edit::DeleteFirewallRule(rule) => firewall::delete(rule),
+        Edit::AcceptAhead { rule, traffic } => firewall::accept_ahead(rule, traffic),
+        Edit::FirewalldTrust { source } => format!("firewall-cmd --zone=trusted --add-source={source}"),
+        Edit::FirewalldOpenPort { zone, source, protocol, port } => format!(
+            "firewall-cmd --zone={} --add-rich-rule='rule family={} source address={source} port port={port} \
+             protocol={} accept'",
+            shell_word(zone),
+            if source.addr().is_ipv4() { "ipv4" } else { "ipv6" },
+            firewall::keyword(*protocol)
+        ),
+        Edit::UfwRouteFrom { source } => format!("ufw route allow from {source}"),
+        Edit::UfwAllow { direction, source, to, protocol, port } => {
+            let allow = match direction {
+                UfwDirection::In => "allow",
+                UfwDirection::Out => "allow out",
+                UfwDirection::Routed => "route allow",
+            };
+            format!("ufw {allow} proto {} from {source} to {to} port {port}", firewall::keyword(*protocol))
+        }
         Edit::DeleteUdpConntrackEntries { service, backend } => {
             format!("conntrack -D -p udp --orig-dst {service} --reply-src {backend}")
         }

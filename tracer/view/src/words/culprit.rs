@@ -4,7 +4,8 @@ use podpath_analysis::{Confidence, Culprit, Finding, HopStep, Mesh, NamedRule, T
 use podpath_model::HookResult;
 
 use super::{
-    command::rule_spec, drop, error_reply, evidence::failed_read, family, joined, packet, route, rule, side, traffic,
+    command::rule_spec, drop, error_reply, evidence::failed_read, family, firewall, joined, packet, route, rule, side,
+    traffic,
 };
 
 /// A sentence without its full stop. `None` if there is neither a culprit nor a packet to speak of.
@@ -58,7 +59,8 @@ pub fn clause(finding: &Finding) -> Option<String> {
 
         Culprit::FirewallRule { place, rule } => {
             let verb = if finding.verdict == Verdict::Refused { "rejected" } else { "dropped" };
-            format!("{place} {verb} the {packet} in {}, by {}", rule::place(rule), rule::name(rule))
+            let actor = rule.owner.map_or(place.clone(), |owner| format!("{} on {place}", firewall::owner(owner)));
+            format!("{actor} {verb} the {packet} in {}, by {}", rule::place(rule), rule::name(rule))
         }
         Culprit::FirewallRules { place, rules } => {
             let name = |rule: &NamedRule| format!("{} in {}", rule::name(rule), rule::place(rule));
@@ -97,6 +99,26 @@ pub fn clause(finding: &Finding) -> Option<String> {
             format!("kube-proxy's rules for Service {service} are out of date on {node}")
         }
         Culprit::MissingServiceRule { address } => format!("kube-proxy has no rule for {address} on {node}"),
+        Culprit::ServicePort { service, protocol, address } => {
+            let service = service.as_ref().map_or("The Service".to_owned(), |name| format!("Service {name}"));
+            match address.port {
+                Some(port) => format!("{service} at {} has no {protocol} port {port}", address.ip),
+                None => format!("{service} at {} takes only its own ports, and no ping", address.ip),
+            }
+        }
+        Culprit::UnallocatedAddress { address } => format!("No Service has the ClusterIP {address}"),
+        Culprit::SourceRanges { service, source } => {
+            format!("The `loadBalancerSourceRanges` of Service {service} do not include {source}")
+        }
+        Culprit::TargetPort { service, target_port: Some(name), .. } => {
+            format!("Service {service} has `targetPort: {name}`, and none of its ready pods has a port of that name")
+        }
+        Culprit::TargetPort { service, port_name, .. } if port_name.is_empty() => {
+            format!("The port of Service {service} has no name, and its EndpointSlices have no such port")
+        }
+        Culprit::TargetPort { service, port_name, .. } => {
+            format!("The EndpointSlices of Service {service} have no port named {port_name}")
+        }
         Culprit::IpvsService { protocol, address } => {
             format!("The IPVS virtual service {protocol} {address} has no backend")
         }
@@ -112,6 +134,12 @@ pub fn clause(finding: &Finding) -> Option<String> {
         }
         Culprit::AcceptQueue { place, listener } => {
             format!("The listener on {listener} in {place} has a full accept queue")
+        }
+        Culprit::ReceiveBuffer { place, port: Some(port) } => {
+            format!("The receive buffer of the socket on UDP port {port} in {place} is full")
+        }
+        Culprit::ReceiveBuffer { place, .. } => {
+            format!("The receive buffer of the client's UDP socket in {place} is full")
         }
         Culprit::Proxy { place, address, mesh } => {
             let proxy = match mesh {
@@ -165,6 +193,19 @@ pub fn clause(finding: &Finding) -> Option<String> {
         Culprit::PodAddress { pod, .. } => format!("{pod} has no network namespace, and no interface or address"),
         Culprit::AddressFamily { pod, family: missing } => format!("{pod} has no {} address", family(*missing)),
         Culprit::SocketError { place, error } => format!("The connection from {place} failed with \"{error}\""),
+        Culprit::IpsecPolicy { place, from, to } => {
+            format!("An IPsec policy in {place} blocks packets from {from} to {to}, or wants them encrypted")
+        }
+        Culprit::LocalSource { place, source, device } => {
+            format!("The packet came in by {device} from {source}, which is an address of {place} itself")
+        }
+        Culprit::Ttl { at } => format!("The TTL of the {packet} ran out at {at}"),
+        Culprit::RoutingLoop { place, destination, device, gateway } => {
+            let next_hop = gateway.map(|gateway| format!(" -> {gateway}")).unwrap_or_default();
+            format!(
+                "Packets for {destination} go round a routing loop until their TTL runs out: {place} -> {device}{next_hop} -> {place}"
+            )
+        }
         Culprit::DropSite { place, drop_kind, reason, function, .. } => {
             let site = drop::site(reason.as_deref(), function.as_deref());
             format!("{place} dropped the {packet}: {}{} ({site})", drop::meaning(*drop_kind), dropping_hook(finding))

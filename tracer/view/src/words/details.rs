@@ -3,7 +3,7 @@
 use podpath_analysis::{Effect, ErrorReply, Finding, KernelTable, Note, Verdict};
 use podpath_model::ObjectName;
 
-use super::{counted, drop, error_reply, evidence, joined, listed, packet, route, rule, server};
+use super::{counted, drop, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
 
 /// What follows "so".
 pub fn effect(finding: &Finding, effect: &Effect) -> String {
@@ -81,6 +81,10 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::NoErrorReplySeen => "podpath did not see the packet that brought the error.",
         Note::ByRule(rule) => return format!("That happened in {}, by {}.", rule::place(rule), rule::name(rule)),
         Note::NoRuleAccepted => "No rule accepted it first.",
+        Note::NextRule(rule) => {
+            return format!("Past that, it could still be dropped in {}, by {}.", rule::place(rule), rule::name(rule));
+        }
+        Note::CalicoGuard(guard) => return firewall::calico_guard(guard),
         Note::CiliumReason(code) => return format!("Cilium's reason is {code}: {}.", drop::cilium_reason(*code)),
         Note::MayBeNetworkPolicy => "That is how eBPF CNIs and policy agents enforce network policy.",
         Note::WhyInvalid => {
@@ -106,6 +110,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
              expires."
         }
         Note::SmallPacketsPass => "Small packets still pass, so connections open and then stall.",
+        Note::FirstTtl(ttl) => return format!("It had a TTL of {ttl} when podpath first saw it."),
 
         Note::UnreadyPods(pods) => {
             let describe = |(name, waiting): &(ObjectName, Option<String>)| {
@@ -115,6 +120,9 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         }
         Note::Endpoints(addresses) if addresses.is_empty() => "Its EndpointSlices are empty.",
         Note::Endpoints(addresses) => return format!("Its EndpointSlices have {}.", listed(addresses.iter())),
+        Note::ServicePorts(ports) => {
+            return format!("It has {}.", listed(ports.iter().map(|(protocol, port)| format!("{protocol} {port}"))));
+        }
         Note::NearClusterIp(known) => return format!("The address looks like a ClusterIP, being close to {known}."),
         Note::IpvsMayBeLocal => {
             "Its Service has no ready endpoints, or has `internalTrafficPolicy: Local` or `externalTrafficPolicy: Local` \
@@ -128,6 +136,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         }
         Note::ListensOn(ports) => return format!("It listens on {}.", joined(ports, ", ")),
         Note::WaitingConnections(count) => return format!("The queue holds {}.", counted(*count, "connection")),
+        Note::UnreadBytes(bytes) => return format!("Its unread packets take up {bytes} bytes."),
         Note::ProxyNotListening => "Nothing listens there, so the connection was refused before it left the pod.",
 
         Note::NothingCameBack(device) => {
@@ -147,12 +156,18 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         }
         Note::OrFarHost(address) => return format!("The next is {address} itself."),
         Note::OrSecurityGroup => "The next suspect is a security group.",
+        Note::AllowanceRose { device, counter, packets } => {
+            return format!(
+                "Meanwhile {counter} of {device} rose by {packets}, which also counts packets that were only delayed."
+            );
+        }
         Note::OtherPacketsArrive => "Other packets between the two nodes arrive.",
         Note::Sizes { largest_passed, smallest_lost } => {
             return format!(
                 "The largest that passed had {largest_passed} bytes, and the smallest lost {smallest_lost}."
             );
         }
+        Note::MayBeCut => "No smaller packet has arrived since, so check that a new connection still opens.",
         Note::OwnTunnels(tunnels) if tunnels.is_empty() => "It has no VXLAN device that is up.",
         Note::OwnTunnels(tunnels) => {
             let describe = |(name, port, vni): &(String, u16, Option<u32>)| {

@@ -6,6 +6,7 @@ mod culprit;
 mod details;
 mod drop;
 mod evidence;
+mod firewall;
 mod hop;
 mod route;
 mod rule;

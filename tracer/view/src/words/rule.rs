@@ -1,11 +1,7 @@
 //! Prints a rule in the syntax of the tool that made it.
 
 use podpath_analysis::NamedRule;
-use podpath_model::{
-    Action, Condition, Endpoint, Field, FirewallBackend, FirewallRule, Protocol, TableFamily, address_from,
-};
-
-use super::command::shell_word;
+use podpath_model::{Action, Condition, Endpoint, Field, FirewallBackend, FirewallRule, Protocol, address_from};
 
 /// "iptables-nft table filter, chain FORWARD -> KUBE-FORWARD".
 pub fn place(rule: &NamedRule) -> String {
@@ -23,20 +19,6 @@ pub fn name(named: &NamedRule) -> String {
         _ => format!("rule {position}"),
     };
     format!("{number} `{}`{comment}", Printer { named, is_nft }.rule(rule))
-}
-
-/// The command that lists its chain with the rules' numbers.
-pub fn listing(rule: &NamedRule) -> String {
-    let (table, chain) = (shell_word(&rule.table), shell_word(rule.chain()));
-    match (rule.backend, rule.family) {
-        (FirewallBackend::Nftables, TableFamily::Ip) => format!("nft -a list chain ip {table} {chain}"),
-        (FirewallBackend::Nftables, TableFamily::Ip6) => format!("nft -a list chain ip6 {table} {chain}"),
-        (FirewallBackend::Nftables, TableFamily::Inet) => format!("nft -a list chain inet {table} {chain}"),
-        (backend, TableFamily::Ip6) => {
-            format!("{} -t {table} -nvL {chain} --line-numbers", backend.to_string().replace("ip", "ip6"))
-        }
-        (backend, _) => format!("{backend} -t {table} -nvL {chain} --line-numbers"),
-    }
 }
 
 struct Printer<'a> {

@@ -1,0 +1,104 @@
+//! Recognises the program that manages a rule. It would undo a change that is made behind its back.
+
+use podpath_model::{Action, Chain, FirewallRule, FirewallTable};
+
+use super::CandidateRule;
+use crate::RuleOwner::{self, *};
+
+/// The starts of the names of nftables tables.
+const TABLES: [(&str, RuleOwner); 7] = [
+    ("kube-proxy", KubeProxy),
+    ("kube-router", KubeRouter),
+    ("calico", Calico),
+    ("flannel", Flannel),
+    ("aws-cni", AwsCni),
+    ("firewalld", Firewalld),
+    ("docker-bridges", Docker),
+];
+
+/// The starts of the names of iptables chains. The first that fits counts.
+const CHAINS: [(&str, RuleOwner); 12] = [
+    ("KUBE-ROUTER-", KubeRouter),
+    ("KUBE-POD-FW-", KubeRouter),
+    ("KUBE-NWPLCY-", KubeRouter),
+    ("KUBE-", KubeProxy),
+    ("cali-", Calico),
+    ("FLANNEL-", Flannel),
+    ("AWS-", AwsCni),
+    ("CILIUM_", Cilium),
+    ("OLD_CILIUM_", Cilium),
+    ("ufw-", Ufw),
+    ("ufw6-", Ufw),
+    ("DOCKER", Docker),
+];
+
+/// The starts of the comments on rules that these programs put into the built-in chains.
+const COMMENTS: [(&str, RuleOwner); 8] = [
+    ("kubernetes service ", KubeProxy),
+    ("kubernetes forwarding ", KubeProxy),
+    ("kube-router ", KubeRouter),
+    ("cali:", Calico),
+    ("flanneld ", Flannel),
+    ("AWS, ", AwsCni),
+    ("cilium: ", Cilium),
+    ("cilium-feeder: ", Cilium),
+];
+
+/// Docker makes this chain for other people's rules.
+const DOCKER_USER: &str = "DOCKER-USER";
+
+impl CandidateRule<'_> {
+    /// `None` if no program that podpath knows manages it.
+    pub fn owner(&self) -> Option<RuleOwner> {
+        let (&base, &chain) = (self.chains.first()?, self.chains.last()?);
+        if let Some(owner) = by_start(&TABLES, &self.table.name) {
+            return Some(owner);
+        }
+        let Some((position, rule)) = self.rule else { return owner_of_policy(self.table, base) };
+        let by_chain = by_start(&CHAINS, &chain.name).filter(|_| chain.name != DOCKER_USER);
+        let by_comment = || owner_by_comment(rule.comment.as_deref()?);
+        by_chain.or_else(by_comment).or_else(|| self.is_firewallds(position).then_some(Firewalld))
+    }
+
+    /// With its iptables back end, firewalld jumps from the built-in chains to its zones, and then ends those chains.
+    fn is_firewallds(&self, position: usize) -> bool {
+        let is_dispatch = |name: &str| name.contains("_ZONES") || name.contains("_POLICIES");
+        match self.chains[..] {
+            [base] => position + 1 == base.rules.len() && base.rules.iter().filter_map(target).any(is_dispatch),
+            _ => self.chains.iter().any(|chain| is_dispatch(&chain.name)),
+        }
+    }
+}
+
+/// Whether any of the table is this owner's.
+pub fn has_rules_of(table: &FirewallTable, owner: RuleOwner) -> bool {
+    by_start(&TABLES, &table.name) == Some(owner)
+        || table.chains.iter().any(|chain| by_start(&CHAINS, &chain.name) == Some(owner))
+}
+
+/// The chain that a rule jumps or goes to.
+pub fn target(rule: &FirewallRule) -> Option<&str> {
+    match rule.actions.last()? {
+        Action::Jump(name) | Action::Goto(name) => Some(name),
+        _ => None,
+    }
+}
+
+/// ufw and Docker set the policies of the built-in chains that they hook into.
+fn owner_of_policy(table: &FirewallTable, base: &Chain) -> Option<RuleOwner> {
+    let called = || base.rules.iter().filter_map(|rule| table.chain(target(rule)?));
+    // `ufw disable` leaves its chains behind, empty.
+    if called().any(|chain| by_start(&CHAINS, &chain.name) == Some(Ufw) && !chain.rules.is_empty()) {
+        return Some(Ufw);
+    }
+    called().any(|chain| chain.name == DOCKER_USER).then_some(Docker)
+}
+
+fn owner_by_comment(comment: &str) -> Option<RuleOwner> {
+    let is_about_service = comment.ends_with("has no endpoints") || comment.ends_with("has no local endpoints");
+    if is_about_service { Some(KubeProxy) } else { by_start(&COMMENTS, comment) }
+}
+
+fn by_start(starts: &[(&str, RuleOwner)], text: &str) -> Option<RuleOwner> {
+    starts.iter().find(|(start, _)| text.starts_with(start)).map(|&(_, owner)| owner)
+}
