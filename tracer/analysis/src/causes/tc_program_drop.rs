@@ -27,6 +27,10 @@ pub fn diagnose(case: &Case) -> Option<Diagnosis> {
     let side = match case.drop_kind()? {
         DropKind::TcIngress => TrafficSide::Ingress,
         DropKind::TcEgress => TrafficSide::Egress,
+        // Linux 5.10 gives no reason and inlines the egress hook, which runs before a packet is seen to be sent.
+        DropKind::Transmit if case.sent_just_before().is_none_or(|sent| sent.device != case.last().device) => {
+            TrafficSide::Egress
+        }
         _ => return None,
     };
     let Point::Drop(site) = &case.last().point else { return None };
