@@ -76,19 +76,13 @@ fn plan(case: &Case, matched: &MatchedRule) -> Result<Vec<Edit>, Option<Box<Name
     }
     // A tunnel's outer packets are requests in both directions.
     let is_outer = case.last().packet.tunnel.is_some();
-    let mut packets = vec![Blocked::new(case, hook, fields.clone(), !case.is_request() && !is_outer)];
-    if case.is_request() && !is_outer {
-        packets.push(Blocked::new(case, hook_of_reply(hook), fields.of_reply(), true));
-    }
+    let dropped = Blocked::new(case, hook, fields.clone(), !case.is_request() && !is_outer);
+    let has_reply = case.is_request() && !is_outer;
+    let reply = has_reply.then(|| Blocked::new(case, hook_of_reply(hook), fields.of_reply(), true));
 
-    let mut rules = Ruleset::clone(recorded);
-    let mut edits = Vec::new();
-    if let [dropped, ..] = &packets[..] {
-        let (edit, changed) = get_past(&rules, dropped, &matched.candidate)?;
-        edits.push(edit);
-        rules = changed;
-    }
-    for blocked in &packets {
+    let (first_edit, mut rules) = get_past(recorded, &dropped, &matched.candidate)?;
+    let mut edits = vec![first_edit];
+    for blocked in [Some(&dropped), reply.as_ref()].into_iter().flatten() {
         while let Some(next) = obstacles(&rules, blocked).first() {
             if !(next.is_certain || next.rule.is_none()) || edits.len() == MAX_EDITS {
                 return Err(Some(Box::new(next.into())));

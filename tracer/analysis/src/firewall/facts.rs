@@ -1,7 +1,8 @@
 //! The fields of a packet that firewall rules test, rebuilt from its event.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
+use ipnet::IpNet;
 use podpath_model::{
     BaseChain, Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, PacketEvent, Point, Protocol, Segment,
     Tuple, connection_state,
@@ -10,6 +11,8 @@ use podpath_model::{
 /// The kernel's numbers for kinds of address.
 const RTN_UNICAST: u8 = 1;
 const RTN_LOCAL: u8 = 2;
+const RTN_BROADCAST: u8 = 3;
+const RTN_MULTICAST: u8 = 5;
 /// Netfilter's numbers for address families.
 const NFPROTO_IPV4: u8 = 2;
 const NFPROTO_IPV6: u8 = 10;
@@ -32,7 +35,8 @@ pub struct PacketFields {
     state: Option<u32>,
     in_device: Option<Device>,
     out_device: Option<Device>,
-    local_addresses: Vec<IpAddr>,
+    /// Each with its subnet.
+    local_addresses: Vec<IpNet>,
 }
 
 #[derive(Clone)]
@@ -71,7 +75,7 @@ impl PacketFields {
             state: packet.tunnel.is_none().then_some(event.connection_state),
             in_device: device(event.ingress),
             out_device: device(event.routed_to),
-            local_addresses: netns.addresses.iter().map(|held| held.address.addr()).collect(),
+            local_addresses: netns.addresses.iter().map(|held| held.address).collect(),
         }
     }
 
@@ -177,14 +181,26 @@ impl PacketFields {
             Field::OutName => name(&self.out_device),
             Field::AddressType { of_source } => {
                 let address = if of_source { self.packet.tuple.src } else { self.packet.tuple.dst }.address;
-                let is_local = address.is_loopback() || self.local_addresses.contains(&address);
-                word(if is_local { RTN_LOCAL } else { RTN_UNICAST }.into())
+                word(self.address_type(address).into())
             }
             Field::ConnectionMark | Field::Other(_) => return None,
         };
         let masks = mask.into_iter().flatten().copied().chain(std::iter::repeat(0xff));
         let masked = |(byte, mask): (PartialByte, u8)| (mask & !byte.known_bits == 0).then_some(byte.value & mask);
         bytes.into_iter().zip(masks).map(masked).collect()
+    }
+
+    fn address_type(&self, address: IpAddr) -> u8 {
+        let ends_subnet = |own: &IpNet| address.is_ipv4() && own.prefix_len() < 31 && own.broadcast() == address;
+        if address.is_loopback() || self.local_addresses.iter().any(|own| own.addr() == address) {
+            RTN_LOCAL
+        } else if address.is_multicast() {
+            RTN_MULTICAST
+        } else if address == Ipv4Addr::BROADCAST || self.local_addresses.iter().any(ends_subnet) {
+            RTN_BROADCAST
+        } else {
+            RTN_UNICAST
+        }
     }
 
     /// Only the protocol and the addresses are known.

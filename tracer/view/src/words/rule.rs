@@ -142,6 +142,8 @@ impl Printer<'_> {
                 )
             }
             (Field::AddressType { .. }, _) if word(bytes) == 2 => cased("local".to_owned()),
+            (Field::AddressType { .. }, _) if word(bytes) == 3 => cased("broadcast".to_owned()),
+            (Field::AddressType { .. }, _) if word(bytes) == 5 => cased("multicast".to_owned()),
             (Field::Mark | Field::ConnectionMark, _) => {
                 format!("{:#x}{}", word(bytes), mask.map(|mask| format!("/{:#x}", word(mask))).unwrap_or_default())
             }

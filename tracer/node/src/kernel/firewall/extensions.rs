@@ -126,9 +126,9 @@ fn conntrack(data: &[u8]) -> Option<Vec<Condition>> {
     Some(vec![in_states(states.into(), inversions & XT_CONNTRACK_STATE != 0)])
 }
 
-/// `struct xt_addrtype_info_v1`. Only the type LOCAL is understood, and only without a limit to one interface.
+/// `struct xt_addrtype_info_v1`. Only a single one of these types is understood, without a limit to one interface.
 fn address_type(data: &[u8]) -> Option<Vec<Condition>> {
-    const LOCAL: u16 = 1 << libc::RTN_LOCAL;
+    const UNDERSTOOD: [u8; 3] = [libc::RTN_LOCAL, libc::RTN_BROADCAST, libc::RTN_MULTICAST];
     const INVERT_SOURCE: u32 = 1;
     const INVERT_DESTINATION: u32 = 2;
     let mut data = data.get(..8)?;
@@ -138,20 +138,14 @@ fn address_type(data: &[u8]) -> Option<Vec<Condition>> {
     if flags & !(INVERT_SOURCE | INVERT_DESTINATION) != 0 {
         return None;
     }
-    let local = u32::from(libc::RTN_LOCAL).to_ne_bytes();
     let mut conditions = Vec::new();
     for (of_source, types, inversion) in
         [(true, source_types, INVERT_SOURCE), (false, destination_types, INVERT_DESTINATION)]
     {
-        match types {
-            0 => {}
-            LOCAL => conditions.push(Condition::equals(
-                Field::AddressType { of_source },
-                &local,
-                None,
-                flags & inversion != 0,
-            )),
-            _ => return None,
+        if types != 0 {
+            let kind = UNDERSTOOD.into_iter().find(|kind| types == 1 << kind)?;
+            let value = u32::from(kind).to_ne_bytes();
+            conditions.push(Condition::equals(Field::AddressType { of_source }, &value, None, flags & inversion != 0));
         }
     }
     Some(conditions)
