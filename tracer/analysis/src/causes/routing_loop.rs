@@ -9,7 +9,10 @@ pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("routi
 const MIN_LAPS: usize = 3;
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    ttl_expired::expiry(case)?;
+    // Many routers say nothing when a TTL runs out.
+    if ttl_expired::expiry(case).is_none() && !case.vanished() {
+        return None;
+    }
     let routed = || case.hops.iter().filter_map(|hop| Some((hop, hop.route()?)));
     let laps = |hop: &Hop| {
         let way = |hop: &Hop| hop.route().map(|route| (route.device.clone(), route.next_hop()));
