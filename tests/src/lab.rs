@@ -54,7 +54,11 @@ impl Lab {
 
     /// `edit` changes the topology's text first.
     pub fn build_edited(name: &str, edit: impl Fn(&str) -> String) -> Result<Self> {
-        let Topology { cables, hosts, pods } = topology::load("topologies", name, edit)?;
+        Self::from_topology(&topology::load("topologies", name, edit)?)
+    }
+
+    pub fn from_topology(topology: &Topology) -> Result<Self> {
+        let Topology { cables, hosts, pods } = topology;
         let mut lab = Self { servers: BTreeMap::new(), datapaths: Vec::new() };
         for name in hosts.keys() {
             Namespace(name).create()?;
@@ -67,13 +71,14 @@ impl Lab {
         };
         let cables = cables.iter().map(|[a, b]| Ok(format!("link add {} type veth peer {}\n", end(a)?, end(b)?)));
         feed(&IP_BATCH, &cables.collect::<Result<String>>()?)?;
-        for (name, host) in &hosts {
+        for (name, host) in hosts {
             let namespace = Namespace(name);
             namespace.feed(&IP_BATCH, &format!("link set lo up\n{}", host.ip))?;
             host.sysctl.iter().try_for_each(|(name, value)| namespace.set_sysctl(name, *value))?;
-            let rest: [(&[&str], _); 4] = [
+            let rest: [(&[&str], _); 5] = [
                 (&["bridge", "-batch", "-"], &host.bridge),
-                (&["iptables-nft-restore"], &host.iptables),
+                (&["ipset", "restore"], &host.ipset),
+                (&["iptables-nft-restore", "--noflush"], &host.iptables),
                 (&["ip6tables-nft-restore"], &host.ip6tables),
                 (&["nft", "-f", "-"], &host.nft),
             ];

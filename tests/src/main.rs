@@ -17,6 +17,7 @@ mod process;
 mod recordings;
 mod scenario;
 mod servers;
+mod sweep;
 mod tmux;
 mod topology;
 mod traffic;
@@ -71,6 +72,8 @@ enum Command {
     Demo { scenario: String, command: Vec<String> },
     /// Measure what tracing costs
     Bench(bench::Options),
+    /// Change one piece of a healthy lab at a time, and check that podpath names it
+    Sweep(sweep::Options),
     /// Trace for ten minutes, and check that nothing grows
     Soak,
     /// Break a lab, and print the TUI's screen with its escape codes
@@ -95,6 +98,7 @@ fn main() -> Result<ExitCode> {
         }
         Command::KubeProxyRules { mode } => lab::isolated(|| mode.print_rules()).map(|()| ExitCode::SUCCESS),
         Command::Bench(options) => lab::isolated(|| bench::run(&options)).map(|()| ExitCode::SUCCESS),
+        Command::Sweep(options) => sweep::run(&options),
         Command::Soak => lab::isolated(bench::soak).map(|()| ExitCode::SUCCESS),
         Command::Screenshot => lab::isolated(checks::screenshot).map(|()| ExitCode::SUCCESS),
         Command::Test(arguments) => test(&arguments),

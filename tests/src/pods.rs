@@ -30,6 +30,8 @@ pub enum Wiring {
     Bridge,
     /// A routed veth with no rules, as Cilium makes.
     Routed,
+    /// A routed veth whose host end answers for the gateway by proxy ARP, once the topology turns that on.
+    Calico,
     /// A namespace with only `lo`, and a CNI result for it.
     LoopbackOnly,
     /// A CNI result whose namespace is gone.
@@ -40,7 +42,7 @@ pub enum Wiring {
 
 impl Pod {
     pub fn is_wired(&self) -> bool {
-        matches!(self.wiring, Wiring::Eni(_) | Wiring::Bridge | Wiring::Routed)
+        matches!(self.wiring, Wiring::Eni(_) | Wiring::Bridge | Wiring::Routed | Wiring::Calico)
     }
 
     pub fn has_namespace(&self) -> bool {
@@ -49,6 +51,9 @@ impl Pod {
 
     /// The host veth's MAC ends in the last byte of the pod's address, so that scenarios can predict it.
     fn veth_mac(&self) -> String {
+        if let Wiring::Calico = self.wiring {
+            return "ee:ee:ee:ee:ee:ee".to_owned();
+        }
         let last = match self.addresses[0] {
             IpAddr::V4(v4) => v4.octets()[3],
             IpAddr::V6(v6) => v6.octets()[15],
@@ -79,7 +84,7 @@ impl Pod {
 
     /// `ip -batch` input for the pod.
     pub fn own_commands(&self) -> String {
-        let mtu = if matches!(self.wiring, Wiring::Eni(_)) { 1500 } else { 1430 };
+        let mtu = if matches!(self.wiring, Wiring::Eni(_) | Wiring::Calico) { 1500 } else { 1430 };
         let mut lines = vec!["link set lo up".to_owned()];
         lines.extend(self.is_wired().then(|| format!("link set eth0 mtu {mtu} up")));
         for address in self.addresses.iter().filter(|_| self.is_wired()) {
@@ -98,8 +103,10 @@ impl Pod {
                     format!("address add {address} dev eth0"),
                     format!("route add {gateway} dev eth0"),
                     format!("route add default via {gateway} dev eth0"),
-                    format!("neighbour add {gateway} lladdr {} dev eth0 nud permanent", self.veth_mac()),
                 ]);
+                if !matches!(self.wiring, Wiring::Calico) {
+                    lines.push(format!("neighbour add {gateway} lladdr {} dev eth0 nud permanent", self.veth_mac()));
+                }
             }
         }
         lines.join("\n") + "\n"
@@ -120,6 +127,7 @@ impl Pod {
                 json!([host, inside, {"name": "dummy0123456789a", "mac": "0", "sandbox": number.to_string()}]),
             ),
             Wiring::Bridge => ("cbr0", json!([{"name": "cni0"}, host, inside])),
+            Wiring::Calico => ("k8s-pod-network", json!([host, inside])),
             Wiring::Routed | Wiring::Gone => ("routed", json!([host, inside])),
         };
         let ips: Vec<_> = self

@@ -26,6 +26,7 @@ pub struct Host {
     pub bridge: String,
     /// Paths under `/proc/sys/net`.
     pub sysctl: BTreeMap<String, i64>,
+    pub ipset: String,
     pub iptables: String,
     pub ip6tables: String,
     pub nft: String,

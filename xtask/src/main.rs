@@ -11,6 +11,7 @@ mod kernel;
 mod screenshot;
 mod setup;
 mod suite;
+mod sweep;
 mod vm;
 
 use std::{
@@ -80,6 +81,8 @@ enum Task {
         #[arg(long)]
         filter: Option<String>,
     },
+    /// Change one piece of a healthy lab at a time, and score podpath's answers
+    Sweep(sweep::Options),
     /// Record the lab's tests into tests/fixtures, on this kernel and on 6.12
     Fixtures {
         #[command(flatten)]
@@ -142,6 +145,7 @@ fn run() -> Result<()> {
         Task::Vm { prebuilt, kernels, filter } => {
             vm::test(&shell, &prebuilt.or_build(&shell)?, &kernels, filter.as_deref())
         }
+        Task::Sweep(options) => sweep::run(&shell, options),
         Task::Fixtures { prebuilt, options } => fixtures::record(&shell, &prebuilt.or_build(&shell)?, &options),
     }
 }

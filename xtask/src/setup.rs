@@ -13,6 +13,7 @@ pub const LAB_PACKAGES: &[(&str, &str)] = &[
     ("iproute2", "ip"),
     ("iptables", "iptables-nft"),
     ("nftables", "nft"),
+    ("ipset", "ipset"),
     ("ethtool", "ethtool"),
     ("procps", "sysctl"),
     ("openssl", "openssl"),

@@ -101,6 +101,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("full-udp-buffer", Needs::Extended, sockets::full_udp_buffer),
     ("snat-ports-used-up", Needs::Nothing, conntrack::snat_ports_used_up),
     ("random-faults", Needs::Host, random::faults),
+    ("sweep-sample", Needs::Alone, crate::sweep::check_sample),
     ("stale-udp-entry", Needs::Extended, conntrack::stale_udp_entry),
     ("invalid-reply", Needs::Extended, conntrack::invalid_reply),
     ("kube-proxy-iptables-nft", Needs::Kubernetes, || services::with_kube_proxy(Mode::IptablesNft)),

@@ -1,0 +1,182 @@
+//! The sweep: changes one piece of a healthy lab at a time, and checks that podpath names that piece.
+
+mod case;
+mod changes;
+mod firewall;
+mod flow;
+mod insertions;
+mod piece;
+mod plan;
+mod repair;
+mod score;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Mutex,
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, builder::PossibleValuesParser};
+use fastrand::Rng;
+use strum::VariantNames;
+
+use self::{
+    case::{Answers, Trial},
+    piece::Piece,
+    plan::Plan,
+    score::Score,
+};
+use crate::lab;
+
+const LABS: [&str; 4] = ["eni", "vxlan", "calico-bgp", "calico-vxlan"];
+
+/// The sample that the lab's tests run, and the least that podpath must make of it.
+const SAMPLE: [&str; 3] = ["sweep", "--seed=1", "--sample=12"];
+const SAMPLE_RIGHT_AT_LEAST: usize = 1;
+const SAMPLE_WRONG_AT_MOST: usize = 99;
+
+#[derive(Parser)]
+pub struct Options {
+    /// Picks the names, the addresses, what is inserted, and the flow that podpath is asked about
+    #[arg(long, default_value = "1")]
+    seed: u64,
+    /// Only these labs
+    #[arg(long, value_delimiter = ',', value_parser = LABS, default_values = LABS)]
+    lab: Vec<String>,
+    /// Only these kinds of change
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Piece::VARIANTS))]
+    kind: Vec<String>,
+    /// Only the cases whose folders' names contain one of these, such as eni/042
+    #[arg(long, value_delimiter = ',')]
+    case: Vec<String>,
+    /// Only this many changes of each lab
+    #[arg(long, value_name = "COUNT")]
+    sample: Option<usize>,
+    /// Ask podpath about one in this many of the changes that break nothing
+    #[arg(long, value_name = "COUNT", default_value = "1", value_parser = clap::value_parser!(u16).range(1..))]
+    harmless_one_in: u16,
+    /// How many cases to run at once. They mostly wait
+    #[arg(long, default_value = "8", value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: u16,
+    /// Keep each case's recordings and description in FOLDER/LAB
+    #[arg(long, value_name = "FOLDER")]
+    keep: Option<PathBuf>,
+    /// Build no lab, and score the cases that were kept in this folder
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["keep", "seed", "sample", "harmless_one_in"])]
+    rescore: Option<PathBuf>,
+    /// Also print a line for each fault that doctor does not name
+    #[arg(long)]
+    doctor_misses: bool,
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let score = match &options.rescore {
+        Some(folder) => rescore(options, folder)?,
+        None => sweep(options)?,
+    };
+    println!("{score}");
+    Ok(if score.meets_goals() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn check_sample() -> Result<()> {
+    let score = sweep(&Options::try_parse_from(SAMPLE)?)?;
+    let total = &score.total;
+    ensure!(
+        total.right >= SAMPLE_RIGHT_AT_LEAST
+            && total.wrong <= SAMPLE_WRONG_AT_MOST
+            && total.false_alarms == 0
+            && score.errors == 0,
+        "at least {SAMPLE_RIGHT_AT_LEAST} answers must be right and at most {SAMPLE_WRONG_AT_MOST} wrong, with no false \
+         alarm of why and no error:\n{score}"
+    );
+    Ok(())
+}
+
+fn sweep(options: &Options) -> Result<Score> {
+    let seed = options.seed;
+    let plans = options.lab.iter().map(|lab| Plan::load(lab, seed)).collect::<Result<Vec<_>>>()?;
+    let mut random = Rng::with_seed(seed);
+    let mut trials = Vec::new();
+    for (lab, plan) in options.lab.iter().zip(&plans) {
+        let changes = lab::isolated(|| {
+            let _lab = plan.build()?;
+            case::must_be_healthy(plan)?;
+            changes::list(plan, seed)
+        })
+        .with_context(|| format!("listing the lab {lab}"))?;
+        let mut of_lab = Vec::new();
+        for (number, change) in changes.into_iter().enumerate() {
+            let asks_if_harmless = number % usize::from(options.harmless_one_in) == 0;
+            of_lab.push(Trial { lab, seed, plan, change, number, asks_if_harmless });
+        }
+        random.shuffle(&mut of_lab);
+        of_lab.retain(|trial| options.selects(&trial.name()));
+        of_lab.truncate(options.sample.unwrap_or(usize::MAX));
+        eprintln!("{lab}: {} changes", of_lab.len());
+        trials.extend(of_lab);
+    }
+    // A lab's /run is its own, and ends with it.
+    let root = options.keep.as_deref().unwrap_or(Path::new("/run/sweep"));
+    score_each(options, &trials, |trial| {
+        lab::isolated(|| trial.run(&root.join(trial.name()))).with_context(|| trial.name())
+    })
+}
+
+fn rescore(options: &Options, root: &Path) -> Result<Score> {
+    ensure!(root.is_dir(), "{} is not a folder", root.display());
+    let mut folders = Vec::new();
+    for lab in options.lab.iter().map(|lab| root.join(lab)).filter(|lab| lab.is_dir()) {
+        for entry in fs::read_dir(lab)? {
+            folders.push(entry?.path());
+        }
+    }
+    folders.retain(|folder| folder.strip_prefix(root).is_ok_and(|name| options.selects(&name.to_string_lossy())));
+    folders.sort();
+    score_each(options, &folders, |folder| Answers::load(folder).with_context(|| folder.display().to_string()))
+}
+
+/// Works through the cases in parallel, and prints what is not right as it goes.
+fn score_each<T: Sync>(
+    options: &Options,
+    cases: &[T],
+    answer: impl Fn(&T) -> Result<Option<Answers>> + Sync,
+) -> Result<Score> {
+    ensure!(!cases.is_empty(), "no case matches");
+    let queue = Mutex::new(cases.iter());
+    let next = || queue.lock().expect("taking a case does not panic").next();
+    let mut score = Score::default();
+    thread::scope(|scope| {
+        let (sender, results) = std::sync::mpsc::channel();
+        for _ in 0..options.jobs {
+            let sender = sender.clone();
+            let answer = &answer;
+            scope.spawn(move || std::iter::from_fn(next).try_for_each(|case| sender.send(answer(case)).ok()));
+        }
+        drop(sender);
+        for result in results {
+            match result {
+                Ok(None) => {}
+                Ok(Some(answers)) => {
+                    answers.complaints(options.doctor_misses).iter().for_each(|line| println!("{line}"));
+                    score.add(&answers);
+                }
+                Err(error) => {
+                    println!("Error | {}", format!("{error:#}").replace('\n', " "));
+                    score.errors += 1;
+                }
+            }
+        }
+    });
+    Ok(score)
+}
+
+impl Options {
+    /// A case's name is `LAB/NUMBER-NAMESPACE-KIND`.
+    fn selects(&self, name: &str) -> bool {
+        let has_kind = self.kind.is_empty() || self.kind.iter().any(|kind| name.ends_with(&format!("-{kind}")));
+        has_kind && (self.case.is_empty() || self.case.iter().any(|part| name.contains(part)))
+    }
+}
