@@ -118,7 +118,7 @@ impl Trial<'_> {
         let mut answers = Answers::of(case, folder)?;
         if !answers.case.broken.is_empty() {
             answers.case.commands = answers.commands().to_vec();
-            answers.case.repair = repair::attempt(plan, &answers.case.commands, &health)?;
+            answers.case.repair = repair::attempt(plan, &answers.case.commands, flow, &health)?;
         }
         fs::write(folder.join(DESCRIPTION), serde_json::to_string_pretty(&answers.case)?)?;
         Ok(Some(answers))

@@ -19,7 +19,7 @@ const TIMEOUTS: [Duration; 2] = [Duration::from_millis(300), Duration::from_mill
 const BULK_BYTES: usize = 16 << 10;
 
 /// A TCP connection to an echo server, written `NAMESPACE ADDRESS:PORT`.
-#[derive(Clone, Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Flow {
     pub from: String,

@@ -29,7 +29,8 @@ pub fn insert_each(changes: &mut Changes, plan: &Plan, links: &[Link], rules: &[
     ways.extend(devices.iter().map(|device| format!("PREFIX dev {device}")));
     for way in &ways {
         let address = pick(changes, &routed);
-        let command = format!("ip route prepend {}", way.replace("PREFIX", &address.to_string()));
+        // The protocol keeps it apart from a route of the lab's that is otherwise the same.
+        let command = format!("ip route prepend {} proto static", way.replace("PREFIX", &address.to_string()));
         changes.add(Piece::RouteInserted { prefix: address.into() }, command);
         let priority = changes.random.u32(1..500);
         let selector = if is_pod || changes.random.bool() { "to" } else { "from" };

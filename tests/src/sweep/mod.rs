@@ -11,10 +11,10 @@ mod repair;
 mod score;
 
 use std::{
-    fs,
+    fs, iter,
     path::{Path, PathBuf},
     process::ExitCode,
-    sync::Mutex,
+    sync::{Mutex, mpsc},
     thread,
 };
 
@@ -149,11 +149,11 @@ fn score_each<T: Sync>(
     let next = || queue.lock().expect("taking a case does not panic").next();
     let mut score = Score::default();
     thread::scope(|scope| {
-        let (sender, results) = std::sync::mpsc::channel();
+        let (sender, results) = mpsc::channel();
         for _ in 0..options.jobs {
             let sender = sender.clone();
             let answer = &answer;
-            scope.spawn(move || std::iter::from_fn(next).try_for_each(|case| sender.send(answer(case)).ok()));
+            scope.spawn(move || iter::from_fn(next).try_for_each(|case| sender.send(answer(case)).ok()));
         }
         drop(sender);
         for result in results {

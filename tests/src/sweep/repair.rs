@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    flow::{Health, health_of},
+    flow::{Flow, Health, health_of},
     plan::{NODES, Plan},
 };
 use crate::namespace::Namespace;
@@ -32,13 +32,15 @@ pub enum Repair {
     /// They need more than a lab has, or a recording now gives other commands than were run.
     NotTried,
     Restored,
+    /// The flow that podpath was asked about works again. Others that the fault broke do not, as after a narrow ACCEPT.
+    RestoredOneFlow,
     CommandFailed,
     StillBroken,
     BrokeAnotherFlow,
 }
 
 /// `before` is the health of each flow with the fault in place.
-pub fn attempt(plan: &Plan, commands: &[Value], before: &[Health]) -> Result<Repair> {
+pub fn attempt(plan: &Plan, commands: &[Value], asked: &Flow, before: &[Health]) -> Result<Repair> {
     if commands.is_empty() {
         return Ok(Repair::NoCommands);
     }
@@ -56,6 +58,8 @@ pub fn attempt(plan: &Plan, commands: &[Value], before: &[Health]) -> Result<Rep
         Repair::BrokeAnotherFlow
     } else if after.iter().all(|&health| health == Health::Works) {
         Repair::Restored
+    } else if plan.flows.iter().zip(&after).any(|(flow, &health)| flow == asked && health == Health::Works) {
+        Repair::RestoredOneFlow
     } else {
         Repair::StillBroken
     })

@@ -122,7 +122,7 @@ impl Counts {
         self.false_alarms += usize::from(answers.grade() == Grade::FalseAlarm);
         self.doctor_right += usize::from(!answers.is_harmless() && answers.doctor_names_it());
         self.doctor_false_alarms += usize::from(answers.doctor_false_alarm().is_some());
-        self.restored += usize::from(answers.repair() == Repair::Restored);
+        self.restored += usize::from(matches!(answers.repair(), Repair::Restored | Repair::RestoredOneFlow));
         self.bad_commands += usize::from(answers.has_bad_commands());
         self.untried_commands += usize::from(answers.repair() == Repair::NotTried);
     }
