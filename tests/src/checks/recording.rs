@@ -113,9 +113,9 @@ pub fn keeps_to_its_limits() -> Result<()> {
     let _lab = Scenario::load("eni-stale-mac")?.stage()?;
     let plain = Tracer::start("n1", "record -o /run/plain --max-size 60kB")?;
     let by_size = Tracer::start("n1", "record -o /run/by-size --max-size 60kB --ring 10m --until-finding")?;
-    let by_time = Tracer::start("n1", "record -o /run/by-time --ring 3s --until-finding")?;
-    for _ in 0..40 {
-        send_datagrams(100, b"x")?;
+    let by_time = Tracer::start("n1", "record -o /run/by-time --ring 8s --until-finding")?;
+    for _ in 0..120 {
+        send_datagrams(35, b"x")?;
         thread::sleep(Duration::from_millis(150));
     }
     must_contain(&plain.await_end()?.1, &["stopped at the size limit"])?;

@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
+use podpath_analysis::flow::REPLY_TIMEOUT_IN_TRANSIT;
 use podpath_recording::{Limits, Recorder, StopReason};
 use podpath_view::counted;
 
@@ -24,6 +25,9 @@ use super::{
 
 /// With `--until-finding`, what follows the failure is recorded for this long.
 const TIME_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// A lost packet counts as a failure only after a wait, and the ring must still hold it when the recording stops.
+const MIN_RING_UNTIL_FINDING: Duration =
+    Duration::from_secs(REPLY_TIMEOUT_IN_TRANSIT.as_secs() + TIME_AFTER_FAILURE.as_secs() + 1);
 const MIN_BYTES: u64 = 10_000;
 const STOPPED: &str = "the recording has stopped, and holds all but its last second";
 
@@ -57,8 +61,8 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     let format = (!output.is_stdout()).then_some(common.format);
     // The plugin applies the other filters only after it has recorded.
     let useful_filters = if plugin.is_some() { "--host, --port" } else { "A filter" };
-    let recording =
-        Recording { output: Some(output), limits: Limits { bytes: options.max_size, window: options.ring } };
+    let window = options.ring.map(|ring| if options.until_finding { ring.max(MIN_RING_UNTIL_FINDING) } else { ring });
+    let recording = Recording { output: Some(output), limits: Limits { bytes: options.max_size, window } };
     let Trace { mut session, cluster, mut signals, .. } =
         options.flows.start(common, plugin, Some(recording), options.flows.all).await?;
 
