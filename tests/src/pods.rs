@@ -115,7 +115,7 @@ impl Pod {
     /// Writes its log folder and libcni's cached result under the node's root.
     pub fn write_records(&self, netns: &str, root: &Path) -> Result<()> {
         let (namespace, name) = self.name.split_once('/').context("a pod's name is NAMESPACE/NAME")?;
-        let uid = format!("0a1b2c3d-{netns}");
+        let uid = format!("{UID_START}{netns}");
         fs::create_dir_all(root.join(format!("var/log/pods/{namespace}_{name}_{uid}")))?;
         let sandbox = format!("/var{}", Namespace(netns).path().display());
         let (host, inside) = (json!({"name": self.veth}), json!({"name": "eth0", "sandbox": sandbox}));
@@ -149,4 +149,16 @@ impl Pod {
         fs::create_dir_all(&folder)?;
         Ok(fs::write(folder.join(format!("{network}-{netns}-eth0")), file.to_string())?)
     }
+}
+
+/// What comes before the network namespace's name in a pod's UID.
+const UID_START: &str = "0a1b2c3d-";
+
+/// The network namespace of the pod NAMESPACE/NAME, by its log folder under the node's root.
+pub fn namespace_of(pod: &str, root: &Path) -> Result<String> {
+    let start = format!("{}_{UID_START}", pod.replace('/', "_"));
+    let mut folders = fs::read_dir(root.join("var/log/pods"))?.flatten();
+    folders
+        .find_map(|folder| Some(folder.file_name().to_str()?.strip_prefix(&start)?.to_owned()))
+        .context("no such pod")
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path, process::Command, thread, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use socket2::{Domain, Protocol, Socket, Type};
@@ -14,6 +14,7 @@ use crate::{
     namespace::Namespace,
     pattern,
     podpath::{self, Tracer},
+    pods,
     pods::Pod,
     settings, topology,
     traffic::{self, Traffic},
@@ -204,15 +205,19 @@ impl Scenario {
     }
 }
 
-/// Runs each of the finding's commands on the node that it names.
+/// Runs each of the finding's commands on the node or in the pod that it names.
 pub fn mend(finding: &Value) -> Result<()> {
     let commands =
         finding["commands"].as_array().filter(|commands| !commands.is_empty()).context("it has no command")?;
     for command in commands {
-        let node = command["where"].as_str().and_then(|site| site.strip_prefix("node/")).context("it names no node")?;
+        let namespace = match command["where"].as_str().and_then(|site| site.split_once('/')) {
+            Some(("node", node)) => node.to_owned(),
+            Some(("pod", pod)) => pods::namespace_of(pod, &lab::root_of(NODE))?,
+            _ => bail!("it names no node or pod"),
+        };
         let run = command["run"].as_str().context("it has nothing to run")?;
         ensure!(finding["fix"].as_str().is_some_and(|fix| fix.contains(run)), "the fix does not show `{run}`");
-        Namespace(node).shell(run)?;
+        Namespace(&namespace).shell(run)?;
     }
     Ok(())
 }
@@ -252,7 +257,9 @@ impl Case {
         self.doctor.as_deref().map(check_doctor).transpose()?;
         if self.fix_mends {
             mend(&finding.context("`fix_mends` needs `ask`")?)?;
-            self.breaks.iter().try_for_each(Traffic::must_work).context("after the suggested fix")?;
+            // An ARP request from before the fix can still fail the first connection after it.
+            let works = |traffic: &Traffic| traffic.must_work().or_else(|_| traffic.must_work());
+            self.breaks.iter().try_for_each(works).context("after the suggested fix")?;
             self.fails.iter().try_for_each(Traffic::must_fail).context("after the suggested fix")?;
         }
         apply(&self.undo)

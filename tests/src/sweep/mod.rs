@@ -35,8 +35,8 @@ const LABS: [&str; 4] = ["eni", "vxlan", "calico-bgp", "calico-vxlan"];
 
 /// The sample that the lab's tests run, and the least that podpath must make of it.
 const SAMPLE: [&str; 3] = ["sweep", "--seed=1", "--sample=12"];
-const SAMPLE_RIGHT_AT_LEAST: usize = 5;
-const SAMPLE_WRONG_AT_MOST: usize = 13;
+const SAMPLE_RIGHT_AT_LEAST: usize = 13;
+const SAMPLE_WRONG_AT_MOST: usize = 4;
 
 #[derive(Parser)]
 pub struct Options {

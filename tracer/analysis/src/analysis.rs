@@ -54,6 +54,12 @@ impl Analysis {
 
     pub(super) fn apply(&mut self, record: Record) {
         self.state.apply(&record);
+        // The podpath that made a recording may have waited for fewer snapshots than this one would.
+        if matches!(&record, Record::Probe(step) if !matches!(step, ProbeStep::Outcome(_))) {
+            self.snapshots.are_over = true;
+            self.review_probe_run();
+            self.snapshots.are_over = false;
+        }
         match record {
             Record::Probe(ProbeStep::Done) => {
                 let conclusions = self.probe_run.get_or_insert_default().conclusions.iter().cloned();
@@ -66,12 +72,16 @@ impl Analysis {
                 self.take_changes();
                 self.explain_due();
                 self.forget_departed();
-                if let Some(mut probe_run) = self.probe_run.take() {
-                    probe_run.review(self);
-                    self.probe_run = Some(probe_run);
-                }
+                self.review_probe_run();
             }
             _ => self.flows.apply(record, &self.state),
+        }
+    }
+
+    fn review_probe_run(&mut self) {
+        if let Some(mut probe_run) = self.probe_run.take() {
+            probe_run.review(self);
+            self.probe_run = Some(probe_run);
         }
     }
 

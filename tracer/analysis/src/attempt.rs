@@ -8,7 +8,7 @@ use crate::{
     Address, Analysis, Basis, Conclusion, Destination, Evidence, Fact, Finding, Hop, HopStep, NamedAddress, Outcome,
     Verdict,
     case::ProbeCase,
-    causes,
+    causes, expected,
     explain::{self, Ends},
     flow::{Direction, End, FailureKind, Flow, FlowId, REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT},
 };
@@ -44,7 +44,7 @@ impl Attempt {
             SocketOutcome::Answered => self.answered(analysis, id, is_overdue)?,
             _ if has_failed => Finding::clone(analysis.failure_of(id?)?),
             SocketOutcome::Waiting => self.silence(analysis, id)?,
-            _ if is_overdue => self.untraced(&analysis.state),
+            _ if is_overdue => self.untraced_failure(analysis, self.decided?)?,
             _ => return None,
         };
         finding.source.clone_from(&self.start.source);
@@ -92,7 +92,9 @@ impl Attempt {
         if state.now.since(*started) < limit {
             return None;
         }
-        let Some((id, (direction, path))) = id.zip(latest) else { return Some(self.untraced(state)) };
+        let Some((id, (direction, path))) = id.zip(latest) else {
+            return self.untraced_failure(analysis, *started + limit);
+        };
         if !analysis.snapshots.are_ready(state, &path, *started + limit) {
             return None;
         }
@@ -120,16 +122,49 @@ impl Attempt {
         finding.backend = Some(flow.server());
     }
 
+    /// The conditions of the pod's wiring need the node's snapshot.
+    fn untraced_failure(&self, analysis: &mut Analysis, waiting_since: Time) -> Option<Finding> {
+        let is_ready = analysis.snapshots.are_newer_than(&analysis.state, None, self.start.started, waiting_since);
+        is_ready.then(|| self.untraced(&analysis.state))
+    }
+
+    /// A fault in the wiring of the pod that asks, or of a pod on this node that it asks for.
+    fn wiring_fault(&self, state: &NodeState) -> Option<causes::Diagnosed> {
+        let AttemptStart { netns, protocol, local_port, target, .. } = self.start;
+        let own =
+            expected::End::of_pod(state.pod_in(netns).filter(|_| self.outcome != SocketOutcome::Answered)?).into_iter();
+        let to_target = |end| expected::End {
+            other: target.address,
+            dialled: target.address,
+            protocol,
+            ports: (target.port, local_port),
+            ..end
+        };
+        let mut ends: Vec<_> =
+            own.filter(|end| expected::is_same_family(end.address, target.address)).map(to_target).collect();
+        // A pod on the same bridge is asked for its MAC before any packet is sent.
+        let server = ends
+            .first()
+            .filter(|_| state.pod_at(target.address).is_some())
+            .map(|own| expected::End::between(target.address, own.address));
+        ends.extend(server);
+        let (cause, mut diagnosis) = expected::first_fault(state, &ends)?;
+        diagnosis.verdict =
+            if matches!(self.outcome, SocketOutcome::NotSent(_)) { Verdict::NoPath } else { Verdict::Dropped };
+        Some((cause, diagnosis))
+    }
+
     /// From the socket alone.
     fn untraced(&self, state: &NodeState) -> Finding {
-        let (cause, diagnosis) =
-            causes::of_probe(&ProbeCase::Untraced { state, attempt: &self.start, outcome: &self.outcome });
+        let by_socket = causes::of_probe(&ProbeCase::Untraced { state, attempt: &self.start, outcome: &self.outcome });
+        let (cause, diagnosis) = explain::prefer_expected(self.wiring_fault(state), by_socket);
         let outcome = match self.outcome {
             SocketOutcome::Waiting => Outcome::NoReply { tries: None },
             SocketOutcome::Answered if diagnosis.verdict == Verdict::Delivered => Outcome::Answered { after: None },
             SocketOutcome::Answered => Outcome::AnsweredByProxy,
             SocketOutcome::NotSent(_) => Outcome::NothingSent,
-            SocketOutcome::Failed(_) => Outcome::Refused,
+            SocketOutcome::Failed(_) if diagnosis.verdict == Verdict::Refused => Outcome::Refused,
+            SocketOutcome::Failed(_) => Outcome::NothingSent,
         };
         let destination = Destination::Address(self.asked_for(state));
         let ends = Ends { source: self.start.source.clone(), destination, protocol: self.start.protocol };

@@ -1,14 +1,14 @@
 //! Makes findings: runs the causes on a case, and adds the path and the circumstances.
 
-use podpath_model::{NetnsId, NodeState, Protocol};
+use podpath_model::{NetnsId, NodeState, Packet, Protocol};
 
 use crate::{
     Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop, Outcome, PacketKind,
-    Verdict,
+    RuledOut, Verdict,
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
-    changes,
-    flow::{Direction, FailureKind, Flow},
+    changes, expected,
+    flow::{Direction, DropKind, FailureKind, Flow},
     hops::{hops, hops_with_rules},
     names::netns_name,
 };
@@ -21,7 +21,8 @@ pub struct Ends {
 }
 
 pub fn failure(case: Case) -> Finding {
-    let (cause, diagnosis) = causes::of_failure(&case);
+    let (cause, diagnosis) = diagnose(&case);
+    let ruled_out = if diagnosis.culprit.is_off_node() && case.vanished() { ruled_out(&case) } else { Vec::new() };
     let Case { state, flows, flow, failure, .. } = case;
     let outcome = match failure.kind {
         _ if diagnosis.verdict == Verdict::Refused && failure.answer.is_some() => Outcome::Refused,
@@ -51,6 +52,7 @@ pub fn failure(case: Case) -> Finding {
     };
     Finding {
         packet: Some(packet),
+        ruled_out,
         time: last.time,
         wall_time: state.clock.wall(last.time),
         backends: flows.backend_counts(flow),
@@ -68,6 +70,60 @@ fn keep_two_laps(hops: &mut Vec<Hop>, place: &str, device: &Device) {
     if let [_, second, .., last] = starts[..] {
         hops.drain(second..last);
     }
+}
+
+/// A condition of the expected path that fails comes before whatever then happened to the packet.
+fn diagnose(case: &Case) -> Diagnosed {
+    let mut ends = case.ends().to_vec();
+    // After SNAT the packet needs the way that the node's own address has.
+    let source = case.last().packet.sender();
+    if source != ends[0].address && case.state.node.owns(source) && case.vanished() {
+        ends.push(expected::End::between(ends[1].address, source));
+    }
+    let is_from_server = |packet: &Packet| packet.sender() == case.flow.destination().address;
+    let seen = causes::of_failure(case);
+    let legs = match case.drop_kind() {
+        // A foreign rule or a stale translation has sent it to an address that nothing needs to lead to.
+        _ if matches!(
+            seen.1.culprit,
+            Culprit::RewritingRule { .. } | Culprit::ConntrackEntry { .. } | Culprit::ServiceRules { .. }
+        ) =>
+        {
+            &ends[..1]
+        }
+        // The server has refused it, so the path works.
+        _ if case.failure.answer.as_ref().is_some_and(|answer| is_from_server(&answer.first().packet)) => &[],
+        // A filter that came after the route lookup may have dropped it only because it was routed wrongly.
+        Some(DropKind::Netfilter) if case.ended_in_node() && case.route().is_some() => &ends[..],
+        // Any other filter acted before anything ahead could, but it may have checked the way back to the sender.
+        Some(DropKind::Netfilter | DropKind::TcIngress | DropKind::TcEgress | DropKind::Qdisc) => &ends[..1],
+        _ => &ends[..],
+    };
+    let mut fault = expected::first_fault(case.state, legs);
+    if let Some((_, diagnosis)) = fault.as_mut().filter(|_| case.verdict().is_failure()) {
+        diagnosis.verdict = if case.verdict() == Verdict::Lost { Verdict::Lost } else { Verdict::Dropped };
+    }
+    prefer_expected(fault, seen)
+}
+
+/// If both blame the same culprit, the one that has seen the packet says more, and the other may have a command.
+pub fn prefer_expected(fault: Option<Diagnosed>, (cause, mut diagnosis): Diagnosed) -> Diagnosed {
+    match fault {
+        Some(fault) if fault.0 != cause || fault.1.culprit != diagnosis.culprit => return fault,
+        Some((_, expected))
+            if diagnosis.advice.commands().next().is_none() && expected.advice.commands().next().is_some() =>
+        {
+            diagnosis.advice.quick = expected.advice.quick
+        }
+        _ => {}
+    }
+    (cause, diagnosis)
+}
+
+fn ruled_out(case: &Case) -> Vec<RuledOut> {
+    let mut ruled_out = expected::ruled_out(case.state, &case.ends());
+    ruled_out.push(RuledOut::Drop { node: case.state.name.clone() });
+    ruled_out
 }
 
 /// For a flow that has not failed. `is_probe` says that `why` made it, and that its socket got the answer.
@@ -109,6 +165,7 @@ pub fn without_packet(state: &NodeState, ends: Ends, outcome: Outcome, (cause, d
         notes,
         advice,
         evidence,
+        ruled_out: Vec::new(),
         outcome,
         lookup: None,
         source: ends.source,

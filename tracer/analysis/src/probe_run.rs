@@ -6,7 +6,7 @@ use crate::{
     Analysis, Basis, Conclusion, Destination, Evidence, Fact, Finding, Outcome, Verdict,
     attempt::Attempt,
     case::ProbeCase,
-    causes, doctor,
+    causes, doctor, expected,
     explain::{self, Ends},
     ranking,
 };
@@ -33,7 +33,10 @@ impl ProbeRun {
         match step {
             ProbeStep::NoAddress { source, destination, protocol, has_namespace, reason } => {
                 let case = ProbeCase::NoAddress { state, pod: &source, has_namespace, event: reason.as_deref() };
-                let diagnosed = causes::of_probe(&case);
+                let pod = state.pods.iter().find(|pod| pod.label() == source);
+                let mut fault = pod.and_then(|pod| expected::first_fault(state, &expected::End::of_pod(pod)));
+                fault.iter_mut().for_each(|(_, diagnosis)| diagnosis.verdict = Verdict::NoPath);
+                let diagnosed = explain::prefer_expected(fault, causes::of_probe(&case));
                 let ends = Ends { source, destination: Destination::AsTyped(destination), protocol };
                 let finding = explain::without_packet(state, ends, Outcome::NothingSent, diagnosed);
                 self.conclusions.push(Conclusion { flow: None, finding });

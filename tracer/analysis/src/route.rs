@@ -114,7 +114,7 @@ impl<'a> Router<'a> {
         }
     }
 
-    fn matches(&self, rule: &Rule) -> bool {
+    pub fn matches(&self, rule: &Rule) -> bool {
         let Query { key, protocol, ports } = self.query;
         let selects = rule.src.contains(&key.src)
             && rule.dst.is_none_or(|dst| dst.contains(&key.dst))
@@ -141,7 +141,7 @@ impl<'a> Router<'a> {
         self.netns.rules.iter().filter(&mut acts).collect()
     }
 
-    fn best_route(&self, table: TableId) -> Option<&Route> {
+    pub fn best_route(&self, table: TableId) -> Option<&'a Route> {
         let routes =
             self.netns.routes.iter().filter(|route| route.table == table && route.dst.contains(&self.query.key.dst));
         routes.min_by_key(|route| (std::cmp::Reverse(route.dst.prefix_len()), route.metric))

@@ -16,12 +16,18 @@ const LONGEST_WAIT: Duration = Duration::from_secs(15);
 pub struct SnapshotRequests {
     asked: HashMap<NetnsId, Time>,
     requests: Vec<NetnsId>,
+    /// No snapshot is going to come, so nothing waits for one.
+    pub are_over: bool,
 }
 
 impl SnapshotRequests {
     /// Whether the node and the path's last namespace have a snapshot from after the packet was sent. Asks if not.
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
-        self.are_newer_than(state, path.last_netns(), path.first().time, waiting_since)
+        let first = path.first();
+        // The rule that has translated a packet inside its pod is in that pod's snapshot.
+        let is_translated = first.conntrack.is_some_and(|entry| entry.untranslated().dst != entry.reply.src);
+        let has_source = self.are_newer_than(state, first.netns.filter(|_| is_translated), first.time, waiting_since);
+        self.are_newer_than(state, path.last_netns(), first.time, waiting_since) && has_source
     }
 
     /// The same for the node and `pod`, after any time.
@@ -40,7 +46,7 @@ impl SnapshotRequests {
                 self.requests.push(netns);
             }
         }
-        ready || state.now.since(waiting_since) >= LONGEST_WAIT
+        ready || self.are_over || state.now.since(waiting_since) >= LONGEST_WAIT
     }
 
     pub fn take_requests(&mut self) -> Vec<NetnsId> {

@@ -129,6 +129,13 @@ pub struct FdbEntry {
     pub remote: IpAddr,
 }
 
+impl FdbEntry {
+    /// The entry for the all-zero MAC takes every frame that has no entry of its own.
+    pub fn is_default(&self) -> bool {
+        self.mac == Mac([0; 6])
+    }
+}
+
 /// A resolved ARP or NDP entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Neighbour {

@@ -46,6 +46,7 @@ pub fn exit<'a>(findings: impl Iterator<Item = &'a Finding>) -> Exit {
 
 pub struct Answer {
     pub findings: Vec<Finding>,
+    pub cluster: Cluster,
     /// Kept until the answer is printed, since detaching its probes takes a while.
     session: Session,
 }
@@ -76,7 +77,7 @@ impl Answer {
         session.run(&mut collector, |_, _| false).await?;
         collector.cluster.finish();
         let findings = collector.cluster.take_news().into_iter().map(Arc::unwrap_or_clone).collect();
-        Ok(Self { findings, session })
+        Ok(Self { findings, cluster: collector.cluster, session })
     }
 
     /// Prints the text, unless the recording goes to stdout, and ends the recording.

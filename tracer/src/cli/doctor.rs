@@ -1,7 +1,7 @@
 //! `doctor`, for one node or for the cluster.
 
 use anyhow::{Result, ensure};
-use podpath_analysis::Finding;
+use podpath_analysis::{Checked, Finding};
 use podpath_recording::{MAX_NODES, Output};
 use podpath_view::{
     self as view,
@@ -29,9 +29,10 @@ pub async fn run(saving: &Saving, common: &Common, plugin: Option<&mut Plugin<'_
 async fn of_node(output: Option<Output>, common: &Common) -> Result<Exit> {
     let (source, features) = node::doctor(common)?;
     let answer = Answer::collect(Box::new(source), output, |text| notice(text)).await?;
+    let doctor = Some((&features[..], Checked::of(&answer.cluster.members[0].analysis.state)));
     let text = match common.format {
-        Format::Json => view::json::list(&answer.findings, Some(&features)),
-        _ => view::text::list(&answer.findings, Some(&features), answer::width(), common.verbose),
+        Format::Json => view::json::list(&answer.findings, doctor),
+        _ => view::text::list(&answer.findings, doctor, answer::width(), common.verbose),
     };
     answer.finish(&text)
 }
@@ -67,8 +68,11 @@ async fn of_cluster(plugin: &mut Plugin<'_>, output: Option<Output>, common: &Co
 
 /// One node's row in the table.
 fn checkup(name: String, error: Option<String>, findings: &[Finding]) -> Checkup {
-    let own = findings.iter().filter(|finding| finding.node == name);
-    let causes: std::collections::BTreeSet<_> = own.map(|finding| finding.cause.id).collect();
+    let own = || findings.iter().filter(|finding| finding.node == name);
+    let causes: std::collections::BTreeSet<_> =
+        own().filter(|finding| finding.verdict.is_failure()).map(|finding| finding.cause.id).collect();
+    // A node whose state could not be read is neither broken nor known to be healthy.
+    let error = error.or_else(|| own().next().filter(|_| causes.is_empty()).map(view::words::summary));
     let condition = if error.is_some() {
         Condition::Unexamined
     } else if causes.is_empty() {

@@ -68,6 +68,7 @@ fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) 
         "Changed",
         finding.changes.iter().map(|change| text(&words::recent_change(change))).collect(),
     ));
+    blocks.extend(labelled("Ruled out", finding.ruled_out.iter().map(|item| text(&words::ruled_out(item))).collect()));
     let quick_fix = words::quick_fix(finding);
     blocks.extend((!quick_fix.is_empty()).then(|| "**Quick fix:**".to_owned()));
     blocks.extend(quick_fix.iter().map(|advice| match advice {

@@ -76,6 +76,7 @@ pub fn context(finding: &Finding, width: usize) -> Vec<Line> {
     let changes = finding.changes.iter().flat_map(|change| wrap(&words::recent_change(change), room));
     [
         labelled("Backends", finding.backends.iter().map(words::backend_counts).collect()),
+        labelled("Ruled out", finding.ruled_out.iter().flat_map(|item| wrap(&words::ruled_out(item), room)).collect()),
         labelled("Changed", changes.collect()),
     ]
     .concat()

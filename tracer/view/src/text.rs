@@ -3,7 +3,7 @@
 use anstyle::{AnsiColor, Style};
 use foldhash::HashSet;
 use podpath_analysis::{
-    Finding, Verdict,
+    Checked, Finding, Verdict,
     playback::{About, Report},
 };
 use podpath_model::Feature;
@@ -20,7 +20,7 @@ pub fn page(finding: &Finding, width: usize, verbose: bool) -> String {
 }
 
 /// Checks that passed take a line each, and a cause that has been explained is not explained again.
-pub fn list(findings: &[Finding], kernel: Option<&[Feature]>, width: usize, verbose: bool) -> String {
+pub fn list(findings: &[Finding], doctor: Option<(&[Feature], Checked)>, width: usize, verbose: bool) -> String {
     let feature = |feature: &Feature| {
         let (tone, mark) = if feature.available { (Tone::Good, "yes") } else { (Tone::Doubtful, "no ") };
         vec![
@@ -29,12 +29,18 @@ pub fn list(findings: &[Finding], kernel: Option<&[Feature]>, width: usize, verb
             (Tone::Faint, format!("for {}", feature.needed_for)),
         ]
     };
+    let (kernel, checked) = doctor.unzip();
     let mut sections = vec![kernel.unwrap_or_default().iter().map(feature).collect()];
     let mut explained = HashSet::default();
     for finding in findings {
         let is_repeat = !explained.insert(finding.fault_key());
         let is_brief = (is_repeat || finding.verdict == Verdict::Delivered) && !verbose;
         sections.extend(if is_brief { vec![vec![sheet::title(finding)]] } else { body(finding, width, verbose) });
+    }
+    if let Some(checked) = checked {
+        sections.push(
+            sheet::wrap(&words::checked(checked), width).into_iter().map(|line| vec![(Tone::Plain, line)]).collect(),
+        );
     }
     sections.push(match findings.last() {
         Some(last) => sheet::gaps(last, width),

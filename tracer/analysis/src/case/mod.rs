@@ -20,6 +20,7 @@ pub use self::{
 };
 use crate::{
     Basis, Command, Confidence, Culprit, Device, Edit, Effect, Hop, HopStep, Note, RouteDecision, Site, Task, Verdict,
+    expected,
     flow::{Direction, DropKind, End, Failure, FailureKind, Flow, Flows},
     hops::hops_with_rules,
     names::netns_name,
@@ -196,6 +197,35 @@ impl<'a> Case<'a> {
         })
     }
 
+    /// The packet's sender and then its receiver, as they are without NAT.
+    pub fn ends(&self) -> [expected::End; 2] {
+        let (client, mut server, protocol) = (self.flow.tuple.src, self.flow.destination(), self.flow.tuple.protocol);
+        // A packet that waits for ARP has shown its new destination only to the route lookup.
+        for hop in self.hops.iter().filter(|_| self.is_request() && self.flow.backend.is_none()) {
+            if let HopStep::Dnat { to, .. } = &hop.step {
+                server.address = to.address.ip;
+            }
+        }
+        let (sender, receiver) = if self.is_request() { (client, server) } else { (server, client) };
+        let end = |own: Endpoint, other: Endpoint, mark| expected::End {
+            address: own.address,
+            other: other.address,
+            lost_size: 0,
+            dialled: if own == client { self.flow.tuple.dst.address } else { other.address },
+            mark,
+            protocol,
+            ports: (other.port, own.port),
+        };
+        let mark = self.route().map_or(self.last().mark, |route| route.mark);
+        [end(sender, receiver, 0), end(receiver, sender, mark)]
+    }
+
+    /// Whether packets of this connection have got there and back.
+    pub fn has_worked(&self) -> bool {
+        let is_mid_connection = self.last().packet.segment().is_some_and(|segment| !segment.syn);
+        is_mid_connection && self.flow.reply.last_packet.is_some()
+    }
+
     pub fn firewall(&self) -> &FirewallDrop<'a> {
         self.firewall.get_or_init(|| FirewallDrop::find(self))
     }
@@ -235,6 +265,8 @@ impl<'a> Case<'a> {
         let (from, to) = packet.wire_ends();
         let server = if self.is_request() { packet.tuple.dst } else { packet.tuple.src };
         match (packet.tunnel, packet.tuple.protocol) {
+            // A port that has just answered is not blocked.
+            (_, protocol) if self.has_worked() => Network { from, to, protocol, port: None },
             (Some(outer), _) => Network { from, to, protocol: Protocol::Udp, port: Some(outer.dst.port) },
             (None, Protocol::Icmp) => Network { from, to, protocol: Protocol::Icmp, port: None },
             (None, protocol) => Network { from, to, protocol, port: Some(server.port) },
@@ -264,7 +296,11 @@ impl Network {
 
     pub fn allow(self) -> Task {
         let Self { from, to, protocol, port } = self;
-        Task::AllowInNetwork { from, to, protocol, port }
+        if port.is_none() && protocol != Protocol::Icmp {
+            Task::LookForLoss
+        } else {
+            Task::AllowInNetwork { from, to, protocol, port }
+        }
     }
 }
 

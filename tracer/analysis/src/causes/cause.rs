@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::{
     Diagnosis,
     case::{Case, FlowCase, NodeCase, ProbeCase},
+    expected::{PodLeg, RemoteLeg},
 };
 
 /// A kind of fault, with a test for each situation that it can show in. A test returns the culprit and the advice.
@@ -23,6 +24,9 @@ pub struct Cause {
     pub(super) on_failure: Option<fn(&Case) -> Option<Diagnosis>>,
     pub(super) on_flow: Option<fn(&FlowCase) -> Option<Diagnosis>>,
     pub(super) on_probe: Option<fn(&ProbeCase) -> Option<Diagnosis>>,
+    /// The conditions of the expected path, which come before every other test.
+    pub(super) on_pod_leg: Option<fn(&PodLeg) -> Option<Diagnosis>>,
+    pub(super) on_remote_leg: Option<fn(&RemoteLeg) -> Option<Diagnosis>>,
     pub(super) on_node: Option<fn(NodeCase) -> Vec<Diagnosis>>,
     pub(super) on_pod: Option<fn(NodeCase, &Pod) -> Vec<Diagnosis>>,
 }
@@ -47,6 +51,8 @@ impl Cause {
             on_failure: None,
             on_flow: None,
             on_probe: None,
+            on_pod_leg: None,
+            on_remote_leg: None,
             on_node: None,
             on_pod: None,
         }

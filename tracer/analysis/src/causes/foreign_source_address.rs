@@ -6,6 +6,9 @@ use crate::{Confidence, Culprit, Diagnosis, Note, PermanentFix, Task, Verdict, c
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("foreign-source-address", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
+    if case.has_worked() {
+        return None;
+    }
     let absence = case.absence().filter(|absence| !absence.others_pass && case.last().packet.tunnel.is_none())?;
     let (state, source, device) = (case.state, case.last().packet.sender(), case.device()?);
     let is_in_subnet =

@@ -2,22 +2,34 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use podpath_model::{Link, NetnsSnapshot, NodeState, Role};
+use podpath_model::{Link, NodeState, Role};
 
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Edit, Effect, PermanentFix, Verdict,
     case::{Case, NodeCase, RoutingDrop, on_node},
+    expected::PodLeg,
     names::sysctl_name,
 };
 
-pub static CAUSE: Cause =
-    Cause { on_failure: Some(explain), on_node: Some(check), ..Cause::new("forwarding-off", Class::Root) };
+pub static CAUSE: Cause = Cause {
+    on_failure: Some(explain),
+    on_node: Some(check),
+    on_pod_leg: Some(of_pod),
+    ..Cause::new("forwarding-off", Class::Root)
+};
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let drop = RoutingDrop::of(case).filter(|drop| !case.state.node.owns(drop.key.dst))?;
-    let sysctl = switch_if_off(drop.snapshot, drop.key.dst, &drop.entry.name)?;
+    let sysctl = switch_if_off(|path| drop.snapshot.sysctl(path), drop.key.dst, &drop.entry.name)?;
     Some(diagnose(case.state, sysctl).so(case.dropped()))
+}
+
+/// The kernel answers ARP by proxy only on a device that forwards, so the pod's packets never get as far as a drop.
+fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
+    let (state, gateway) = (leg.namespaces.state, leg.proxied_gateway()?);
+    let name = switch_if_off(|path| leg.namespaces.sysctl(path), gateway, &leg.veth.name)?;
+    Some(diagnose(state, name).so(Effect::DropsForwardedTraffic))
 }
 
 fn check(node: NodeCase) -> Vec<Diagnosis> {
@@ -30,14 +42,16 @@ fn check(node: NodeCase) -> Vec<Diagnosis> {
     let mut sysctls = BTreeSet::new();
     for (address, entry) in node.routed_addresses() {
         let devices = ways_out.iter().copied().chain([entry]);
-        sysctls.extend(devices.filter_map(|device| switch_if_off(node.snapshot, address, &device.name)));
+        sysctls.extend(
+            devices.filter_map(|device| switch_if_off(|path| node.snapshot.sysctl(path), address, &device.name)),
+        );
     }
     sysctls.into_iter().map(|sysctl| diagnose(state, sysctl).so(Effect::DropsForwardedTraffic)).collect()
 }
 
 /// The sysctl that turns forwarding off for packets that come in by `device`, if one does.
-fn switch_if_off(snapshot: &NetnsSnapshot, family_of: IpAddr, device: &str) -> Option<String> {
-    let is_off = |path: &str| snapshot.sysctl(path) == Some(0);
+fn switch_if_off(sysctl: impl Fn(&str) -> Option<i64>, family_of: IpAddr, device: &str) -> Option<String> {
+    let is_off = |path: &str| sysctl(path) == Some(0);
     let own = format!("ipv4/conf/{device}/forwarding");
     let path = match family_of {
         IpAddr::V4(_) if !is_off(&own) => return None,

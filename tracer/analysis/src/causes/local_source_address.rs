@@ -16,6 +16,10 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         DropKind::InputRouting if source.is_ipv4() && state.netns(case.netns())?.owns(source) => Confidence::Inferred,
         _ => return None,
     };
+    // A Service that has picked its caller should have masqueraded it.
+    if case.flow.backend.is_some_and(|backend| backend.address == source) && case.flow.parties.service.is_some() {
+        return None;
+    }
     let ingress = last.ingress.filter(|&device| device != IfIndex::LOOPBACK)?;
     let device = Device::of(state, case.netns(), ingress);
     let culprit = Culprit::LocalSource { place: case.place(), source, device };

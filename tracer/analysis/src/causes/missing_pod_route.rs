@@ -1,58 +1,49 @@
 //! The node lacks the route or rule that leads to one of its own pods.
 
-use std::net::IpAddr;
-
-use podpath_model::{NodeState, Pod, Route};
+use podpath_model::{Route, RouteKind, TableId};
 
 use super::{Cause, Class};
-use crate::{
-    Culprit, Device, Diagnosis, Edit, Effect, Verdict,
-    case::{Case, NodeCase, on_node},
-    datapaths::aws,
-};
+use crate::{Culprit, Diagnosis, Edit, Effect, Verdict, datapaths::aws, expected::PodLeg};
 
-pub static CAUSE: Cause =
-    Cause { on_failure: Some(explain), on_pod: Some(check), ..Cause::new("missing-pod-route", Class::Root) };
+pub static CAUSE: Cause = Cause { on_pod_leg: Some(check), ..Cause::new("missing-pod-route", Class::Root) };
 
-fn explain(case: &Case) -> Option<Diagnosis> {
-    let packet = &case.last().packet;
-    if !case.vanished() || !case.ended_in_node() || packet.tunnel.is_some() {
+fn check(leg: &PodLeg) -> Option<Diagnosis> {
+    on_node(leg).or_else(|| in_pod(leg))
+}
+
+/// The kernel adds this route with the address, and takes no packet for the address without it.
+fn in_pod(leg: &PodLeg) -> Option<Diagnosis> {
+    let address = leg.end.address;
+    let mut local = leg.inside.routes.iter().filter(|route| route.kind == RouteKind::Local).peekable();
+    // An IPv6 address has no such route until duplicate address detection is over.
+    let is_due = address.is_ipv4() && leg.inside.owns(address) && local.peek().is_some();
+    if !is_due || local.any(|route| route.dst.contains(&address)) {
         return None;
     }
-    let address = packet.tuple.dst.address;
-    let pod = case.state.pod_at(address)?;
-    let diagnosis = diagnose(case.state, pod, address)?
-        .so(Effect::LeftInsteadOfReaching { pod: pod.label(), device: case.device()? });
-    // The destination is known to be here, so this outweighs anything about the way that the packet left by.
-    Some(Diagnosis { confidence: case.route()?.basis.into(), ..diagnosis })
+    let culprit =
+        Culprit::MissingRoute { place: leg.pod.label(), destination: address, device: Some(leg.interface.into()) };
+    Some(leg.blame(culprit).quick_fix(leg.in_pod(Edit::AddLocalRoute { address, device: leg.interface.into() })))
 }
 
-fn check(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
-    // A bridge may be only a switch for its pods.
-    if node.routed_veth(pod).is_none_or(|veth| veth.master.is_some()) || pod.devices.len() != 1 {
-        return Vec::new();
-    }
-    // The AWS CNI gives IPv6 pods a link-local IPv4 address that nothing routes to.
-    let routed = pod.addresses.iter().filter(|address| !matches!(address, IpAddr::V4(v4) if v4.is_link_local()));
-    let faults = routed.filter_map(|&address| diagnose(node.state, pod, address));
-    faults.map(|fault| fault.so(Effect::Unreachable { pod: pod.label() })).collect()
-}
-
-fn diagnose(state: &NodeState, pod: &Pod, address: IpAddr) -> Option<Diagnosis> {
-    let veth = state.node.link(*pod.devices.first()?)?;
-    let device = Device::of(state, state.node.id, veth.master.unwrap_or(veth.index));
+fn on_node(leg: &PodLeg) -> Option<Diagnosis> {
+    let (entry, address, node) = (leg.routed_by()?, leg.end.address, leg.node());
+    let arrives = leg.inward_route().leaves_by(entry.index);
     let leads_there =
-        |route: &Route| route.dst.contains(&address) && route.next_hops.iter().any(|hop| hop.device == device.index);
-    let has_rule = state.node.rules.iter().any(|rule| rule.dst == Some(address.into()));
-    let (culprit, edit) = if !state.node.routes.iter().any(leads_there) {
+        |route: &Route| route.dst.contains(&address) && route.next_hops.iter().any(|hop| hop.device == entry.index);
+    // Only packets from a secondary ENI's pods need the rule, and `doctor` speaks for those too.
+    let needs_rule = leg.pod.eni.is_some() && (!arrives || leg.end.other.is_unspecified());
+    let (culprit, edit) = if !node.routes.iter().any(leads_there) {
+        let mut subnets = leg.namespaces.subnets(entry.index, address).map(|subnet| subnet.trunc());
+        let prefix = subnets.find(|subnet| subnet.contains(&address)).unwrap_or(address.into());
         let culprit =
-            Culprit::MissingRoute { place: state.name.clone(), destination: address, device: Some(device.clone()) };
-        (culprit, Edit::AddHostRoute { address, device })
-    } else if pod.eni.is_some() && !has_rule {
+            Culprit::MissingRoute { place: leg.node_name(), destination: address, device: Some(entry.into()) };
+        (culprit, Edit::AddRoute { prefix, gateway: None, device: entry.into(), table: TableId::MAIN })
+    } else if needs_rule && node.rules.iter().all(|rule| rule.dst != Some(address.into())) {
         let rule = aws::destination_rule(address);
-        (Culprit::MissingRule(rule), Edit::AddRule(rule))
+        (Culprit::MissingRule { place: leg.node_name(), rule }, Edit::AddRule(rule))
     } else {
         return None;
     };
-    Some(Diagnosis::from_state(Verdict::Lost, culprit).quick_fix(on_node(state, edit)))
+    let diagnosis = Diagnosis::from_state(Verdict::Lost, culprit).so(Effect::Unreachable { pod: leg.pod.label() });
+    Some(diagnosis.quick_fix(leg.on_node(edit)))
 }

@@ -14,13 +14,22 @@ pub static CAUSE: Cause =
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let exit = aws::WrongExit::of(case).filter(|exit| exit.path.lacks_rule() && !exit.missed_its_table())?;
-    let diagnosis = exit.blame(Culprit::MissingRule(exit.path.rule())).inferred(Fact::CulpritInState);
-    Some(advise(diagnosis, case.state, &exit.path))
+    let diagnosis =
+        exit.blame(Culprit::MissingRule { place: case.place(), rule: exit.path.rule() }).inferred(Fact::CulpritInState);
+    Some(exit.complete(advise(diagnosis, case.state, &exit.path)))
 }
 
 fn check(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
     let broken = aws::EniPath::of_secondary(node, pod).filter(aws::EniPath::lacks_rule);
-    broken.map(|path| advise(path.blame(Culprit::MissingRule(path.rule())), node.state, &path)).collect()
+    broken
+        .map(|path| {
+            advise(
+                path.blame(Culprit::MissingRule { place: node.state.name.clone(), rule: path.rule() }),
+                node.state,
+                &path,
+            )
+        })
+        .collect()
 }
 
 fn advise(diagnosis: Diagnosis, state: &NodeState, path: &aws::EniPath) -> Diagnosis {

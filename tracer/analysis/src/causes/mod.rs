@@ -16,6 +16,7 @@ mod ena_allowance_exceeded;
 mod endpoints_not_ready;
 mod firewall_policy;
 mod firewall_rule;
+mod foreign_dnat;
 mod foreign_source_address;
 mod forwarding_off;
 mod hairpin_off;
@@ -24,10 +25,18 @@ mod incomplete_trace;
 mod ipsec_policy;
 mod ipvs_entry_expired;
 mod kernel_drop;
+mod link_down;
 mod load_balancer_source_ranges;
 mod local_source_address;
 mod lost_between_nodes;
+mod misrouted;
+mod missing_address;
+mod missing_fdb_entry;
+mod missing_neighbour;
+mod missing_peer_route;
 mod missing_pod_route;
+mod missing_routing_rule;
+mod missing_snat;
 mod missing_source_rule;
 mod mtu_black_hole;
 mod mtu_too_small;
@@ -39,12 +48,15 @@ mod no_answer;
 mod no_reply;
 mod no_reply_yet;
 mod no_route;
+mod node_address_on_wrong_eni;
 mod node_has_no_route;
 mod none;
 mod not_observed;
 mod nothing_listens;
+mod off_bridge;
 mod peer_no_reply;
 mod pod_has_no_address;
+mod proxy_arp_off;
 mod queue_drop;
 mod reverse_path_filter;
 mod route_rejects;
@@ -57,6 +69,7 @@ mod service_without_local_endpoints;
 mod sidecar_redirect;
 mod stale_conntrack_entry;
 mod stale_gateway_mac;
+mod stale_neighbour_entry;
 mod stale_service_rules;
 mod state_unreadable;
 mod target_port_not_found;
@@ -82,14 +95,26 @@ pub use self::cause::{Cause, Class};
 use crate::{
     Confidence, Diagnosis,
     case::{Case, FlowCase, NodeCase, ProbeCase},
+    expected::Leg,
 };
 
-/// Between two diagnoses that are equally strong, the earlier cause is the more specific.
+/// Between two diagnoses that are equally strong, the earlier cause is the more specific. The conditions of a leg
+/// are tested in this order too, so a device comes before the addresses and routes that it takes down with it.
 pub static ALL: &[&Cause] = &[
     &state_unreadable::CAUSE,
+    &link_down::CAUSE,
+    &off_bridge::CAUSE,
+    &missing_address::CAUSE,
+    &missing_routing_rule::CAUSE,
+    &no_route::CAUSE,
+    &missing_pod_route::CAUSE,
+    &missing_neighbour::CAUSE,
+    &proxy_arp_off::CAUSE,
+    &misrouted::CAUSE,
     &sidecar_redirect::CAUSE,
     &stale_gateway_mac::CAUSE,
     &wrong_mac::CAUSE,
+    &stale_neighbour_entry::CAUSE,
     &tunnel_mismatch::CAUSE,
     &tunnel_checksum::CAUSE,
     &conntrack_full::CAUSE,
@@ -111,6 +136,7 @@ pub static ALL: &[&Cause] = &[
     &conntrack_insert_failed::CAUSE,
     &hairpin_off::CAUSE,
     &stale_conntrack_entry::CAUSE,
+    &foreign_dnat::CAUSE,
     &accept_queue_full::CAUSE,
     &udp_buffer_full::CAUSE,
     &nothing_listens::CAUSE,
@@ -123,12 +149,15 @@ pub static ALL: &[&Cause] = &[
     &neighbour_table_full::CAUSE,
     &forwarding_off::CAUSE,
     &route_rejects::CAUSE,
+    &missing_peer_route::CAUSE,
+    &missing_fdb_entry::CAUSE,
     &node_has_no_route::CAUSE,
     &reverse_path_filter::CAUSE,
     &service_not_translated::CAUSE,
+    &missing_snat::CAUSE,
+    &node_address_on_wrong_eni::CAUSE,
     &empty_route_table::CAUSE,
     &missing_source_rule::CAUSE,
-    &missing_pod_route::CAUSE,
     &wrong_eni::CAUSE,
     &routing_loop::CAUSE,
     &ttl_expired::CAUSE,
@@ -142,7 +171,6 @@ pub static ALL: &[&Cause] = &[
     &dns_server_error::CAUSE,
     &pod_has_no_address::CAUSE,
     &no_address_in_family::CAUSE,
-    &no_route::CAUSE,
     &connect_failed::CAUSE,
     &lost_between_nodes::CAUSE,
     &peer_no_reply::CAUSE,
@@ -172,6 +200,15 @@ pub fn of_flow(case: &FlowCase) -> Diagnosed {
 
 pub fn of_probe(case: &ProbeCase) -> Diagnosed {
     strongest(|cause| cause.on_probe?(case))
+}
+
+/// The first condition that fails.
+pub fn of_leg(leg: &Leg) -> Option<Diagnosed> {
+    let test = |cause: &Cause| match leg {
+        Leg::Pod(leg) => cause.on_pod_leg?(leg),
+        Leg::Remote(leg) => cause.on_remote_leg?(leg),
+    };
+    ALL.iter().find_map(|&cause| Some((cause, test(cause)?)))
 }
 
 /// Every fault that the node's state shows, apart from those of its pods.

@@ -7,6 +7,7 @@ use crate::{
     Basis, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
     case::{Case, NodeCase},
     datapaths::vxlan,
+    expected::RemoteLeg,
     flow::DropKind,
 };
 
@@ -14,6 +15,7 @@ pub static CAUSE: Cause = Cause {
     on_failure: Some(explain),
     on_node: Some(check_tunnels),
     on_pod: Some(check_pod),
+    on_remote_leg: Some(of_way_in),
     ..Cause::new("mtu-too-small", Class::Root)
 };
 
@@ -41,6 +43,15 @@ fn explain(case: &Case) -> Option<Diagnosis> {
             .so(Effect::PacketTooBig { place: case.place(), size })
             .note((!was_told).then_some(Note::SmallPacketsPass)),
     )
+}
+
+/// A NIC discards a frame that is too long for it before any probe sees that frame.
+fn of_way_in(leg: &RemoteLeg) -> Option<Diagnosis> {
+    let (way_back, size) = (leg.wire_route(), leg.end.lost_size);
+    let uplink = leg.namespaces.uplinks().find(|link| way_back.leaves_by(link.index))?;
+    (size > uplink.mtu + VETH_SLACK).then(|| {
+        diagnose(uplink).so(Effect::PacketTooBig { place: leg.node_name(), size }).note(Note::SmallPacketsPass)
+    })
 }
 
 fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {

@@ -1,14 +1,20 @@
 //! The node has no route to the destination.
 
-use podpath_model::NetnsSnapshot;
+use podpath_model::{NetnsSnapshot, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    AddressFamily, Culprit, Diagnosis, Note, Task, Verdict,
+    AddressFamily, Culprit, Diagnosis, Edit, Note, Task, Verdict,
     case::{Case, RoutingDrop},
+    datapaths::aws,
+    expected::RemoteLeg,
 };
 
-pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("node-has-no-route", Class::Root) };
+pub static CAUSE: Cause = Cause {
+    on_failure: Some(explain),
+    on_remote_leg: Some(of_way_out),
+    ..Cause::new("node-has-no-route", Class::Root)
+};
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let drop = RoutingDrop::of(case).filter(|drop| drop.onward.winner().is_none())?;
@@ -21,6 +27,25 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     } else {
         diagnosis.quick_fix(Task::RestoreNodeRoute(AddressFamily::of(destination)))
     })
+}
+
+fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
+    let (destination, route) = (leg.wire_query().key.dst, leg.wire_route());
+    let culprit = |device| Culprit::MissingRoute { place: leg.node_name(), destination, device };
+    // A neighbour on an uplink's own subnet is reached directly. The AWS CNI removes that route from secondary ENIs.
+    let is_direct =
+        route.prefix().is_some_and(|prefix| prefix.prefix_len() > 0) || aws::is_in_use(leg.namespaces.state);
+    for uplink in leg.namespaces.uplinks().filter(|_| !is_direct && leg.tunnel_hop().is_some()) {
+        if let Some(subnet) =
+            leg.namespaces.subnets(uplink.index, destination).find(|subnet| subnet.contains(&destination))
+        {
+            let edit =
+                Edit::AddRoute { prefix: subnet.trunc(), gateway: None, device: uplink.into(), table: TableId::MAIN };
+            return Some(leg.blame(culprit(Some(uplink.into()))).quick_fix(leg.on_node(edit)));
+        }
+    }
+    let restore = Task::RestoreNodeRoute(AddressFamily::of(destination));
+    route.winner().is_none().then(|| leg.blame(culprit(None)).quick_fix(restore))
 }
 
 /// A node that forwards takes router advertisements only where `accept_ra` is 2.

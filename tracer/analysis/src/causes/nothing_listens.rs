@@ -14,7 +14,7 @@ const MAX_PORTS_LISTED: usize = 10;
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let listeners = Listeners::reached_by(case).filter(|_| case.silence().is_none())?;
-    if listeners.on_port().next().is_some() {
+    if listeners.on_port().next().is_some() || super::service_not_translated::of_node_port(case).is_some() {
         return None;
     }
     let ports: BTreeSet<_> = listeners.all().map(|listener| listener.endpoint.port).collect();

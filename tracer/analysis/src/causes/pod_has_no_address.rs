@@ -26,7 +26,8 @@ fn explain(case: &ProbeCase) -> Option<Diagnosis> {
 }
 
 fn check(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
-    if !pod.addresses.is_empty() || pod.netns.is_none() {
+    // A pod that the CNI gave an address has lost it, or keeps it in a network stack of its own, as under gVisor.
+    if !pod.addresses.is_empty() || !pod.assigned.is_empty() || pod.netns.is_none() {
         return Vec::new();
     }
     vec![blame_cni(diagnose(pod.label(), true).note(Note::CniGaveNoAddress), runs_aws_cni(node.state))]

@@ -1,16 +1,54 @@
-//! A packet for a ClusterIP left by the default route, because no rule translated it.
+//! A packet for a ClusterIP left by the default route, or one for a NodePort stayed on the node, because no rule
+//! translated it.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
-use podpath_model::{NodeState, ServiceEntry};
+use podpath_model::{Action, NodeState, ServiceEntry};
 
 use super::{Cause, Class};
-use crate::{Address, Confidence, Culprit, Diagnosis, Effect, Note, Task, Verdict, case::Case};
+use crate::{
+    Address, Confidence, Culprit, Diagnosis, Effect, Note, Task, Verdict,
+    case::{Case, Listeners},
+    firewall,
+};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("service-not-translated", Class::Root) };
 
+/// The API server's default range.
+const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
+
 fn explain(case: &Case) -> Option<Diagnosis> {
+    let diagnosis = of_node_port(case).or_else(|| of_cluster_ip(case))?;
+    let ruleset = case.node_snapshot().and_then(|snapshot| snapshot.ruleset.value());
+    let is_dnat = |action: &Action| matches!(action, Action::Dnat { .. });
+    let unreached =
+        ruleset.and_then(|ruleset| firewall::unreached_chain(ruleset, case.flow.tuple.dst.address, is_dnat));
+    Some(diagnosis.note(unreached.map(Note::NothingJumpsTo)))
+}
+
+pub fn of_node_port(case: &Case) -> Option<Diagnosis> {
+    let (protocol, asked) = (case.flow.tuple.protocol, case.flow.tuple.dst);
+    let listeners = Listeners::reached_by(case).filter(|listeners| listeners.taking().is_none())?;
+    // Only kube-proxy in iptables mode serves NodePorts on loopback, and only if it is told to.
+    if !case.ended_in_node() || case.flow.backend.is_some() || asked.address.is_loopback() || case.silence().is_some() {
+        return None;
+    }
+    let is_in_range = NODE_PORTS.contains(&asked.port) && !case.state.cluster_ips.is_empty();
+    let confidence = match case.state.service_at(protocol, asked) {
+        Some(_) => Confidence::Inferred,
+        None if is_in_range && listeners.on_port().next().is_none() => Confidence::Suspected,
+        None => return None,
+    };
+    let diagnosis = Diagnosis::new(
+        listeners.verdict,
+        confidence,
+        Culprit::MissingServiceRule { address: Address::of(asked, protocol) },
+    );
+    Some(diagnosis.so(Effect::StayedUntranslated).quick_fix(Task::CheckServiceAndKubeProxy))
+}
+
+fn of_cluster_ip(case: &Case) -> Option<Diagnosis> {
     let (state, protocol, asked) = (case.state, case.flow.tuple.protocol, case.flow.tuple.dst);
     let route = case.route().filter(|route| route.prefix().is_some_and(|prefix| prefix.prefix_len() == 0))?;
     if !case.vanished() || case.last().packet.tuple.dst != asked {

@@ -8,6 +8,9 @@ use crate::{
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("tunnel-no-reply", Class::Unexplained) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
+    if case.has_worked() {
+        return None;
+    }
     let packet = &case.last().packet;
     let outer = packet.tunnel.filter(|_| case.vanished())?;
     let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Suspected, case.network().culprit())

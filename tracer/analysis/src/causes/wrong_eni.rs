@@ -1,12 +1,28 @@
 //! Another rule or route sent the pod's packet out by an ENI that does not have its address.
 
 use super::{Cause, Class};
-use crate::{Culprit, Diagnosis, Task, case::Case, datapaths::aws};
+use crate::{AppliedBy, Cni, Confidence, Culprit, Diagnosis, RulePurpose, Task, case::Case, datapaths::aws};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("wrong-eni", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let exit = aws::WrongExit::of(case).filter(|exit| !exit.missed_its_table() && !exit.path.lacks_rule())?;
-    let task = Task::CorrectRouting { source: exit.path.source, owner: exit.path.owner_device() };
-    Some(exit.blame(Culprit::route(exit.route)).quick_fix(task))
+    let marked_by = case.hops.iter().find_map(|hop| match &hop.by {
+        Some(AppliedBy::MarkRule { rule, .. }) if exit.is_due_to_mark() => Some(rule),
+        _ => None,
+    });
+    let place = case.place();
+    Some(match marked_by {
+        // The CNI marks the packet and does not translate it, so its two chains disagree on what is in the VPC.
+        Some(rule) if aws::is_own_chain(rule.chain()) => {
+            let (table, chain) = (rule.table.clone(), rule.chain().to_owned());
+            let diagnosis =
+                exit.blame(Culprit::MissingFirewallRule { place, table, chain, purpose: RulePurpose::VpcExemption });
+            Diagnosis { confidence: Confidence::Inferred, ..diagnosis }.quick_fix(Task::RestartCniAgent(Some(Cni::Aws)))
+        }
+        Some(rule) => {
+            exit.blame(Culprit::RewritingRule { place, rule: rule.clone() }).quick_fix(Task::ReviewRule(rule.clone()))
+        }
+        None => exit.complete(exit.blame(Culprit::route(place, exit.route))),
+    })
 }

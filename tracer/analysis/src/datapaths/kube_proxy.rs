@@ -5,9 +5,9 @@ use podpath_model::{
 };
 
 use crate::{
-    Address, Culprit, Diagnosis, Effect, Fact, NextCheck, Note, RuleOwner, Verdict,
+    Address, Culprit, Diagnosis, Effect, Fact, NextCheck, Note, RuleOwner,
     case::{Case, MatchedRule, NodeCase},
-    causes,
+    doctor,
     firewall::CandidateRule,
     flow::DropKind,
 };
@@ -105,7 +105,7 @@ pub fn blame_instead(rejection: Diagnosis, culprit: Culprit) -> Diagnosis {
 pub fn point_to_cut_off_pods(case: &Case, mut diagnosis: Diagnosis) -> Diagnosis {
     let (Some(node), Some(service)) = (NodeCase::of(case.state), &case.flow.parties.service) else { return diagnosis };
     let is_in_namespace = |pod: &&Pod| pod.name.as_ref().is_some_and(|name| name.namespace == service.namespace);
-    let has_fault = |pod: &&Pod| causes::of_pod(node, pod).any(|(_, fault)| fault.verdict != Verdict::Unknown);
+    let has_fault = |pod: &&Pod| !doctor::faults_of_pod(node, pod).is_empty();
     for pod in case.state.pods.iter().filter(is_in_namespace).filter(has_fault).take(MAX_PODS_TO_CHECK) {
         diagnosis =
             diagnosis.quick_fix(NextCheck::Why { pod: pod.label() }).inferred(Fact::PodHasOwnFault(pod.label()));

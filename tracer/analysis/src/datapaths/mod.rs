@@ -4,6 +4,7 @@ pub mod aws;
 pub mod bridge;
 pub mod calico;
 pub mod cilium;
+pub mod cni;
 pub mod firewalld;
 pub mod kube_proxy;
 pub mod mesh;

@@ -3,9 +3,11 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podpath_model::{Mac, ObjectName, Protocol, TableId};
+use podpath_model::{Mac, ObjectName, Protocol, RouteKind, Rule, TableId};
 
-use super::{AddressFamily, CalicoGuard, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule, Traffic};
+use super::{
+    AddressFamily, CalicoGuard, Cni, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule, Traffic,
+};
 use crate::flow::DropKind;
 
 #[derive(Clone, Debug, Default)]
@@ -17,15 +19,32 @@ pub struct Advice {
 
 impl Advice {
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
-        self.quick.iter().filter_map(|step| if let QuickFix::Run(command) = step { Some(command) } else { None })
+        self.quick.iter().filter_map(QuickFix::command)
+    }
+
+    /// The commands are right, and not enough by themselves.
+    pub(crate) fn mark_as_partial(&mut self) {
+        for step in &mut self.quick {
+            if let QuickFix::Run(command) = step {
+                *step = QuickFix::RunFirst(command.clone());
+            }
+        }
     }
 }
 
 #[derive(Clone, Debug)]
 pub enum QuickFix {
     Run(Command),
+    /// A command that only prepares for a task after it.
+    RunFirst(Command),
     Check(NextCheck),
     Do(Task),
+}
+
+impl QuickFix {
+    pub fn command(&self) -> Option<&Command> {
+        if let Self::Run(command) = self { Some(command) } else { None }
+    }
 }
 
 impl From<Command> for QuickFix {
@@ -63,16 +82,44 @@ pub enum Site {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
-    AddDefaultRoute {
-        gateway: IpAddr,
+    SetLinkUp {
+        device: Device,
+    },
+    SetMaster {
+        device: Device,
+        bridge: Device,
+    },
+    AddAddress {
+        address: IpNet,
+        device: Device,
+    },
+    AddRoute {
+        prefix: IpNet,
+        gateway: Option<IpAddr>,
         device: Device,
         table: TableId,
     },
-    AddHostRoute {
+    /// The one that makes an address the namespace's own.
+    AddLocalRoute {
         address: IpAddr,
         device: Device,
     },
+    DeleteRoute {
+        prefix: IpNet,
+        table: TableId,
+        metric: u32,
+        kind: RouteKind,
+        /// It tells the route from another with the same prefix and metric.
+        device: Option<Device>,
+    },
     AddRule(RoutingRule),
+    DeleteRule(Rule),
+    /// A permanent entry.
+    SetNeighbour {
+        address: IpAddr,
+        mac: Mac,
+        device: Device,
+    },
     SetMac {
         device: Device,
         mac: Mac,
@@ -167,7 +214,18 @@ pub enum Task {
     RaiseBandwidthLimit,
     LengthenQueue(Device),
 
-    RestartAwsNode,
+    /// It writes the routes, tunnel entries and rules that are missing.
+    RestartCniAgent(Option<Cni>),
+    RestoreCarrier(Device),
+    RestoreUplink(Device),
+    RecreateOrRestart,
+    ReviewRule(Box<NamedRule>),
+    LookForLoss,
+    /// With that of the permanent neighbour entry.
+    CompareMac {
+        address: IpAddr,
+        device: Device,
+    },
     CorrectRouting {
         source: IpAddr,
         owner: Option<Device>,
@@ -275,6 +333,8 @@ pub enum Allowance {
 pub enum PermanentFix {
     KeepVethMacs,
     KeepNetworkdOffEnis,
+    KeepCniAgentRunning,
+    FindWhatFlushesRules,
     FitCniMtu,
     SameMtuEverywhere,
     EnableHairpinInCni,

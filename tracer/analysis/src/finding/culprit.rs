@@ -27,6 +27,37 @@ pub enum Culprit {
     },
     FailedRead(FailedRead),
 
+    /// It is set down, or else it is up and has no carrier.
+    LinkDown {
+        place: String,
+        device: Device,
+        is_up: bool,
+    },
+    /// The device is not a port of this bridge, and should be.
+    BridgePort {
+        place: String,
+        device: Device,
+        bridge: Device,
+    },
+    /// `address` is the one that it should have, if that is known.
+    MissingAddress {
+        place: String,
+        device: Device,
+        address: Option<IpAddr>,
+    },
+    MissingNeighbour {
+        place: String,
+        device: Device,
+        address: IpAddr,
+    },
+    /// The tunnel has no entry for the MAC of this next hop.
+    FdbEntry {
+        place: String,
+        device: Device,
+        #[serde(serialize_with = "as_text")]
+        mac: Mac,
+        next_hop: IpAddr,
+    },
     /// A pod's permanent neighbour entry for its gateway is not the MAC of its host veth.
     GatewayEntry {
         pod: String,
@@ -36,6 +67,16 @@ pub enum Culprit {
         device: Device,
         #[serde(serialize_with = "as_text")]
         device_mac: Mac,
+    },
+    /// A permanent entry. `actual_mac` is the one that the address has, if that is known.
+    NeighbourEntry {
+        place: String,
+        device: Device,
+        address: IpAddr,
+        #[serde(serialize_with = "as_text")]
+        entry_mac: Mac,
+        #[serde(serialize_with = "as_text_or_null")]
+        actual_mac: Option<Mac>,
     },
     WrongMac {
         place: String,
@@ -84,7 +125,11 @@ pub enum Culprit {
         /// The ENI that it is for.
         device: Option<Device>,
     },
-    MissingRule(RoutingRule),
+    MissingRule {
+        place: String,
+        #[serde(flatten)]
+        rule: RoutingRule,
+    },
     MissingRoute {
         place: String,
         destination: IpAddr,
@@ -93,6 +138,7 @@ pub enum Culprit {
     },
     /// The rule and route that won.
     Route {
+        place: String,
         mark: u32,
         rule: Option<u32>,
         #[serde(serialize_with = "as_text_or_null")]
@@ -106,6 +152,25 @@ pub enum Culprit {
         place: String,
         #[serde(flatten)]
         rule: Box<NamedRule>,
+    },
+    /// A rule that translated or marked the packet.
+    #[serde(rename = "firewall-rule")]
+    RewritingRule {
+        place: String,
+        #[serde(flatten)]
+        rule: Box<NamedRule>,
+    },
+    MissingFirewallRule {
+        place: String,
+        table: String,
+        chain: String,
+        purpose: RulePurpose,
+    },
+    /// Nothing translates this source.
+    MissingSnat {
+        place: String,
+        source: IpAddr,
+        purpose: SnatPurpose,
     },
     /// One of these, whose matches podpath cannot work out.
     FirewallRules {
@@ -325,9 +390,25 @@ pub enum Culprit {
 }
 
 impl Culprit {
-    pub fn route(decision: &RouteDecision) -> Self {
+    /// Whether it lies outside the node that the finding was made on, where another node's state may know better.
+    pub fn is_off_node(&self) -> bool {
+        matches!(
+            self,
+            Self::Network { .. }
+                | Self::PathMtu { .. }
+                | Self::SourceCheck { .. }
+                | Self::EnaAllowance { .. }
+                | Self::FarNode { .. }
+                | Self::TunnelRefusal { .. }
+                | Self::Refusal { .. }
+                | Self::Neighbour { .. }
+        )
+    }
+
+    pub fn route(place: String, decision: &RouteDecision) -> Self {
         let winner = decision.winner();
         Self::Route {
+            place,
             mark: decision.mark,
             rule: winner.and_then(|winner| winner.rule),
             table: winner.and_then(|winner| winner.table),
@@ -336,11 +417,13 @@ impl Culprit {
     }
 }
 
-/// An `ip rule` for one address.
+/// An `ip rule` with at most one selector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct RoutingRule {
     #[serde(flatten)]
-    pub selector: RuleSelector,
+    pub selector: Option<RuleSelector>,
+    #[serde(skip)]
+    pub family: AddressFamily,
     #[serde(serialize_with = "as_text")]
     pub table: TableId,
     pub priority: u32,
@@ -351,6 +434,38 @@ pub struct RoutingRule {
 pub enum RuleSelector {
     From(IpAddr),
     To(IpAddr),
+    /// These bits of the mark are set.
+    Fwmark(u32),
+}
+
+/// What a missing firewall rule is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RulePurpose {
+    /// It marks the packets that must leave by the primary ENI.
+    PrimaryEniMark,
+    /// It keeps that mark, or SNAT, off the packets that stay in the VPC.
+    VpcExemption,
+}
+
+/// Why a source has to be translated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SnatPurpose {
+    /// The outside has no route to a pod.
+    Outbound,
+    /// A Service has picked its caller.
+    Hairpin,
+    /// A backend on another node would answer an outside client directly, from an address that the client does not expect.
+    NodePort,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cni {
+    Aws,
+    Flannel,
+    Calico,
+    Cilium,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -376,6 +491,11 @@ pub enum AddressFamily {
 }
 
 impl AddressFamily {
+    /// The address that only a default route leads to.
+    pub fn anywhere(self) -> IpAddr {
+        if self == Self::Ipv4 { [0; 4].into() } else { [0_u8; 16].into() }
+    }
+
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
     }

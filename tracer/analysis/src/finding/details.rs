@@ -56,11 +56,28 @@ pub enum Effect {
     LeavesByWrongEni {
         pod: String,
     },
-    /// The packet left the node, although its destination is a pod on it.
-    LeftInsteadOfReaching {
+    OutboundLeavesByWrongEni {
         pod: String,
+    },
+    LeftWithPodAddress {
+        source: IpAddr,
         device: Device,
     },
+    /// The pod can neither send nor receive.
+    CutOff {
+        pod: String,
+    },
+    /// The unspecified address stands for all that a default route leads to.
+    CannotReach {
+        address: IpAddr,
+    },
+    NoWayToPeer {
+        block: ipnet::IpNet,
+    },
+    SentElsewhere,
+    ReplyBypassesNode,
+    /// The node took the packet for one of its own sockets.
+    StayedUntranslated,
     Unreachable {
         pod: String,
     },
@@ -138,6 +155,16 @@ pub enum Note {
     SourceCheck {
         is_vpc: bool,
     },
+    /// Where the packet would go without the culprit.
+    Otherwise(RouteDecision),
+    GatewayNeedsProxyArp,
+    UnusedFdbEntry {
+        mac: Mac,
+        remote: IpAddr,
+    },
+    InstalledBy(Option<super::Cni>),
+    /// A chain that has the rule which was needed.
+    NothingJumpsTo(String),
     RouteTried(RouteDecision),
     RouteBack {
         source: IpAddr,
@@ -311,6 +338,24 @@ pub enum CoverageGap {
     NotTracingThen,
     LostEvents,
     NoDeviceProbes,
+}
+
+/// Something that was checked and found right, before the blame went elsewhere.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RuledOut {
+    /// The pod's links, address, gateway and routes.
+    Wiring {
+        pod: String,
+    },
+    WayOut {
+        node: String,
+        to: IpAddr,
+        has_tunnel: bool,
+    },
+    /// The node's drops were traced, and the packet was not among them.
+    Drop {
+        node: String,
+    },
 }
 
 /// A change to a route, rule, link or neighbour on a failed packet's way.

@@ -178,6 +178,10 @@ impl RouteDecision {
         self.tables.last().filter(|tried| !tried.missed())
     }
 
+    pub fn leaves_by(&self, device: podpath_model::IfIndex) -> bool {
+        self.device.as_ref().is_some_and(|own| own.index == device)
+    }
+
     /// The destination of the route that won.
     pub fn prefix(&self) -> Option<IpNet> {
         self.winner()?.result.prefix()

@@ -29,6 +29,8 @@ pub struct Finding {
     pub advice: Advice,
     /// What supports the cause. The hops are evidence too, and are not repeated here.
     pub evidence: Vec<Evidence>,
+    /// Listed if the culprit is off the node.
+    pub ruled_out: Vec<RuledOut>,
     pub outcome: Outcome,
     /// The name that `why` was resolving, if this finding is about one of its DNS queries.
     pub lookup: Option<String>,

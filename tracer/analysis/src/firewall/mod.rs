@@ -8,6 +8,7 @@ mod matching;
 pub mod owner;
 mod traversal;
 pub mod trial;
+mod unreached;
 
 use std::ptr;
 
@@ -16,8 +17,11 @@ use podpath_model::{
     TableFamily, connection_state,
 };
 
-pub use self::facts::PacketFields;
 use self::traversal::{Match, Traversal};
+pub use self::{
+    facts::PacketFields,
+    unreached::{is_reachable, unreached_chain},
+};
 
 /// A mark with more bits than this has too many subsets to search with each.
 const MAX_MARK_BITS: u32 = 3;

@@ -7,7 +7,7 @@ use std::{fs, path::Path, sync::Arc};
 
 use podpath_analysis::{
     Analysis, CAUSES, Cluster, Confidence, Culprit, Finding, Verdict,
-    testing::{fixture_recordings, fixture_report, fixtures, ip},
+    testing::{address, fixture_recordings, fixture_report, fixtures, ip, route},
 };
 use podpath_model::*;
 use serde_json::Value;
@@ -27,15 +27,35 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
     let one_queued = |snapshot: &mut NetnsSnapshot| {
         snapshot.listeners.value_mut().into_iter().flatten().for_each(|listener| listener.queued = 1);
     };
-    let is_tunnel_reply = |event: &PacketEvent| event.packet.segment().is_some_and(|segment| !segment.opens());
+    let is_dns = |event: &PacketEvent| event.packet.tuple.protocol == Protocol::Udp;
+    let rejoin_bridge = |netns: &mut Netns| {
+        let bridge = netns.links.iter().find_map(|link| link.master);
+        netns.links.iter_mut().filter(|link| link.peer.is_some()).for_each(|veth| veth.master = bridge);
+    };
+    let restore_peer_route = |netns: &mut Netns| {
+        let tunnel = netns.links.iter().find(|link| link.name == "flannel.1");
+        netns.routes.extend(tunnel.map(|tunnel| route(254, "10.244.2.0/24", tunnel.index.0, Some("10.244.2.0"))));
+    };
+    let unpinned = || netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false));
     let is_icmp_error = |event: &PacketEvent| matches!(event.packet.content, Content::IcmpError(_));
     vec![
-        ("sidecar-redirect", netns(|netns| netns.addresses.clear()), "none"),
-        (
-            "stale-gateway-mac",
-            netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false)),
-            "wrong-mac",
-        ),
+        ("sidecar-redirect", netns(|netns| netns.addresses.clear()), ""),
+        ("link-down", links(|link| link.up = true), ""),
+        ("off-bridge", netns(rejoin_bridge), ""),
+        ("missing-address", netns(|netns| netns.addresses.push(address(1, "10.244.1.1/32"))), ""),
+        // A kernel without policy routing lists no rules.
+        ("missing-routing-rule", netns(|netns| netns.rules.clear()), ""),
+        ("missing-neighbour", sysctls("proxy_arp", 1), ""),
+        ("proxy-arp-off", sysctls("proxy_arp", 1), ""),
+        ("misrouted", netns(|netns| netns.routes.retain(|route| route.dst.addr() != ip("10.96.0.20"))), ""),
+        ("stale-neighbour-entry", unpinned(), "wrong-mac"),
+        ("foreign-dnat", rules_unreadable(), ""),
+        ("missing-peer-route", netns(restore_peer_route), ""),
+        // An older recording has no FDB.
+        ("missing-fdb-entry", netns(|netns| netns.fdb = None), ""),
+        ("missing-snat", without(|record| matches!(record, Record::Services(_))), "local-source-address"),
+        ("node-address-on-wrong-eni", pods(|pod| pod.eni = None), "no-reply"),
+        ("stale-gateway-mac", unpinned(), "missing-neighbour"),
         ("wrong-mac", drop_reason("NOMEM"), "kernel-drop"),
         ("tunnel-mismatch", links(any_vni), "kernel-drop"),
         ("tunnel-checksum", drop_reason("NOMEM"), "kernel-drop"),
@@ -67,7 +87,7 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("firewall-rule", rules_unreadable(), "kernel-drop"),
         ("conntrack-insert-failed", rules_unreadable(), "kernel-drop"),
         ("hairpin-off", links(|link| link.hairpin = true), "kernel-drop"),
-        ("stale-conntrack-entry", rules_unreadable(), "nothing-listens"),
+        ("stale-conntrack-entry", rules_unreadable(), "kernel-drop"),
         ("accept-queue-full", snapshots(|snapshot| snapshot.listen_overflows = Reading::Value(0)), "no-answer"),
         ("accept-queue-full", snapshots(one_queued), "no-answer"),
         ("udp-buffer-full", drop_reason("PROTO_MEM"), "kernel-drop"),
@@ -93,7 +113,7 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ),
         ("node-has-no-route", default_routes_added(), "kernel-drop"),
         ("reverse-path-filter", sysctls("rp_filter", 0), "kernel-drop"),
-        ("service-not-translated", without(|record| matches!(record, Record::Services(_))), "no-reply"),
+        ("service-not-translated", without(|record| matches!(record, Record::Services(_))), "nothing-listens"),
         ("empty-route-table", pods_on_primary_eni(), "no-reply"),
         ("missing-source-rule", pods_on_primary_eni(), "no-reply"),
         ("wrong-eni", pods_on_primary_eni(), "no-reply"),
@@ -105,7 +125,7 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("no-address-in-family", ipv6_address_added(), "no-route"),
         ("no-route", default_routes_added(), "connect-failed"),
         ("connect-failed", netns(|netns| netns.routes.clear()), "no-route"),
-        ("peer-no-reply", without_packets(is_tunnel_reply), "tunnel-no-reply"),
+        ("peer-no-reply", without_packets(is_dns), "tunnel-no-reply"),
         ("tunnel-no-reply", events_lost(), "incomplete-trace"),
         ("no-reply", events_lost(), "incomplete-trace"),
         ("no-answer", events_lost(), "incomplete-trace"),
@@ -153,12 +173,16 @@ fn fixture_of(cause: &str, nodes: usize, by_doctor: bool) -> std::path::PathBuf 
 
 #[test]
 fn each_recording_gives_its_causes() {
+    let mut wrong = Vec::new();
     for folder in fixtures() {
         let report = fixture_report(&folder);
         let found: Vec<_> = report.findings.iter().map(|reported| reported.finding.cause.id).collect();
         let expected: Vec<_> = expected_findings(&folder).iter().map(|finding| finding["cause"].clone()).collect();
-        assert_eq!(expected, found, "{}", folder.display());
+        if expected != found {
+            wrong.push(format!("{} gives {found:?}, not {}", folder.display(), Value::from(expected)));
+        }
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 #[test]

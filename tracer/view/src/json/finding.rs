@@ -31,6 +31,7 @@ pub struct FindingJson<'a> {
     fix: String,
     commands: Vec<CommandJson>,
     evidence: Vec<EvidenceJson>,
+    ruled_out: Vec<String>,
     hops: Vec<HopJson<'a>>,
     changes: Vec<String>,
     missing_probes: &'a [MissingProbe],
@@ -75,6 +76,7 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
                 .map(|command| CommandJson { r#where: words::site(&command.site), run: words::command(&command.edit) })
                 .collect(),
             evidence: words::evidence(finding).into_iter().map(|(basis, text)| EvidenceJson { basis, text }).collect(),
+            ruled_out: finding.ruled_out.iter().map(words::ruled_out).collect(),
             hops: finding.hops.iter().map(HopJson::from).collect(),
             changes: finding.changes.iter().map(words::recent_change).collect(),
             missing_probes: &finding.missing_probes,

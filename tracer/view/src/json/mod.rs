@@ -4,7 +4,7 @@ mod finding;
 
 use std::io::{self, Read, Write};
 
-use podpath_analysis::{Finding, FlowSummary, playback::Report};
+use podpath_analysis::{Checked, Finding, FlowSummary, playback::Report};
 use podpath_model::Feature;
 use serde::Serialize;
 
@@ -31,14 +31,17 @@ fn line(value: &impl Serialize) -> String {
     inert(serde_json::to_string(value).expect("it has only text keys"))
 }
 
-pub fn list(findings: &[Finding], kernel: Option<&[Feature]>) -> String {
+pub fn list(findings: &[Finding], doctor: Option<(&[Feature], Checked)>) -> String {
     #[derive(Serialize)]
     struct List<'a> {
         findings: Vec<FindingJson<'a>>,
         #[serde(skip_serializing_if = "Option::is_none")]
         kernel: Option<&'a [Feature]>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        checked: Option<Checked>,
     }
-    document(&List { findings: findings.iter().map(Into::into).collect(), kernel })
+    let (kernel, checked) = doctor.unzip();
+    document(&List { findings: findings.iter().map(Into::into).collect(), kernel, checked })
 }
 
 /// `flows` has a [`flow_line`] for each, with commas between. They can be too many to hold in memory.

@@ -1,5 +1,7 @@
 //! What to change.
 
+use std::net::IpAddr;
+
 use podpath_analysis::{
     AddressFamily, Allowance, Command, Culprit, Finding, PermanentFix, PlaceKind, QuickFix, Site, Task,
 };
@@ -24,7 +26,7 @@ impl AdviceLine {
 
 pub fn quick_fix(finding: &Finding) -> Vec<AdviceLine> {
     let line = |step: &QuickFix| match step {
-        QuickFix::Run(command) => AdviceLine::Command(with_site(finding, command)),
+        QuickFix::Run(command) | QuickFix::RunFirst(command) => AdviceLine::Command(with_site(finding, command)),
         QuickFix::Check(check) => AdviceLine::Command(command::next_check(check)),
         QuickFix::Do(todo) => AdviceLine::Sentence(task(finding, todo)),
     };
@@ -72,7 +74,13 @@ fn task(finding: &Finding, task: &Task) -> String {
             format!("Lengthen the queue or send less (`tc -s qdisc show dev {}`).", shell_word(&device.name))
         }
 
-        Task::RestartAwsNode => format!("Restart the aws-node pod on {node}, which rewrites each ENI's table."),
+        Task::RestartCniAgent(cni) => format!("Restart {} on {node}, which writes its routes, tunnel entries and rules again, and read its log.", super::cni_agent(*cni)),
+        Task::RestoreCarrier(device) => format!("Check what {device} is attached to: its cable or virtual NIC, and for a bond its members (`ip link`)."),
+        Task::RestoreUplink(device) => format!("Have the node's network manager or DHCP client configure {device} again, then restart the CNI's agent."),
+        Task::RecreateOrRestart => "Recreate the pod, or restart the CNI's agent, so that the CNI sets this up again.".into(),
+        Task::ReviewRule(rule) => format!("Find out who added that rule, and remove it or exempt this traffic (`{}`).", firewall::listing(rule)),
+        Task::CompareMac { address, device } => format!("Ask for the real MAC on {node} (`{}`), and correct the entry if it differs.", ask_for_mac(*address, &shell_word(&device.name))),
+        Task::LookForLoss => "Look for packet loss, a smaller MTU, or a NAT or firewall on the way that has forgotten the connection.".into(),
         Task::CorrectRouting { source, owner } => format!(
             "Remove or correct that rule or route, so that packets from {source} leave by {} (`{} rule`).",
             owner.as_ref().map_or("their own ENI", |owner| &owner.name),
@@ -241,6 +249,12 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
              ManageForeignRoutingPolicyRules=no in networkd.conf, and Unmanaged=yes in a .network file for the \
              secondary ENIs."
         }
+        PermanentFix::KeepCniAgentRunning => {
+            "Find out why the CNI's agent did not keep the route: it may be down on either node, or its BGP session blocked (TCP 179)."
+        }
+        PermanentFix::FindWhatFlushesRules => {
+            "Find what changed the CNI's rules. A restart of firewalld or nftables.service, or an iptables-restore, can flush them."
+        }
         PermanentFix::FitCniMtu => "Set the CNI's MTU to that of the uplink, less 50 for VXLAN, and recreate the pods.",
         PermanentFix::SameMtuEverywhere => {
             "Give every link between the nodes the same MTU, and let ICMP \"packet too big\" through."
@@ -310,4 +324,8 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         }
     };
     Some(text.to_owned())
+}
+
+fn ask_for_mac(address: IpAddr, device: &str) -> String {
+    if address.is_ipv4() { format!("arping -c 1 -I {device} {address}") } else { format!("ndisc6 {address} {device}") }
 }

@@ -3,25 +3,40 @@
 use std::{borrow::Cow, net::IpAddr};
 
 use podpath_analysis::{AddressFamily, Edit, NextCheck, RoutingRule, RuleSelector, Site, UfwDirection};
+use podpath_model::{RouteKind, Rule, RuleAction, TableId};
 
-use super::firewall;
+use super::{firewall, prefix};
 
 pub fn command(edit: &Edit) -> String {
     let ip_for = |address: &IpAddr| ip(AddressFamily::of(*address));
     match edit {
-        Edit::AddDefaultRoute { gateway, device, table } => {
-            format!(
-                "{} route add default via {gateway} dev {} onlink table {table}",
-                ip_for(gateway),
-                shell_word(&device.name)
-            )
+        Edit::SetLinkUp { device } => format!("ip link set dev {} up", shell_word(&device.name)),
+        Edit::SetMaster { device, bridge } => {
+            format!("ip link set dev {} master {}", shell_word(&device.name), shell_word(&bridge.name))
         }
-        Edit::AddHostRoute { address, device } => {
-            format!("{} route add {address} dev {}", ip_for(address), shell_word(&device.name))
+        Edit::AddAddress { address, device } => {
+            // Duplicate address detection would keep it out of use for a second or two.
+            let at_once = if address.addr().is_ipv6() { " nodad" } else { "" };
+            format!("ip address add {address} dev {}{at_once}", shell_word(&device.name))
         }
-        Edit::AddRule(rule) => {
-            let (RuleSelector::From(address) | RuleSelector::To(address)) = &rule.selector;
-            format!("{} rule add {} priority {}", ip_for(address), rule_spec(rule), rule.priority)
+        Edit::AddRoute { prefix: to, gateway, device, table } => {
+            let device = shell_word(&device.name);
+            let way = gateway.map_or(format!("dev {device}"), |gateway| format!("via {gateway} dev {device} onlink"));
+            format!("{} route add {} {way}{}", ip_for(&to.addr()), prefix(*to), in_table(*table))
+        }
+        Edit::AddLocalRoute { address, device } => {
+            format!("ip route add local {address} dev {} table local", shell_word(&device.name))
+        }
+        Edit::DeleteRoute { prefix: to, table, metric, kind, device } => {
+            let device = device.as_ref().map(|device| format!(" dev {}", shell_word(&device.name))).unwrap_or_default();
+            let kind = if let RouteKind::Reject(rejection) = kind { format!("{rejection} ") } else { String::new() };
+            let metric = if *metric == 0 { String::new() } else { format!(" metric {metric}") };
+            format!("{} route del {kind}{}{device}{metric}{}", ip_for(&to.addr()), prefix(*to), in_table(*table))
+        }
+        Edit::AddRule(rule) => format!("{} rule add {} priority {}", ip(rule.family), rule_spec(rule), rule.priority),
+        Edit::DeleteRule(rule) => format!("{} rule del {}", ip_for(&rule.src.addr()), existing_rule(rule)),
+        Edit::SetNeighbour { address, mac, device } => {
+            format!("ip neighbour replace {address} lladdr {mac} dev {} nud permanent", shell_word(&device.name))
         }
         Edit::SetMac { device, mac } => format!("ip link set dev {} address {mac}", shell_word(&device.name)),
         Edit::EnableHairpin { device } => format!("bridge link set dev {} hairpin on", shell_word(&device.name)),
@@ -54,6 +69,22 @@ pub fn command(edit: &Edit) -> String {
     }
 }
 
+fn in_table(table: TableId) -> String {
+    if table == TableId::MAIN { String::new() } else { format!(" table {table}") }
+}
+
+/// Enough of it to tell it from another rule of the same priority.
+fn existing_rule(rule: &Rule) -> String {
+    let mut words = vec![format!("priority {}", rule.priority)];
+    words.extend((rule.src.prefix_len() > 0).then(|| format!("from {}", prefix(rule.src))));
+    words.extend(rule.dst.map(|dst| format!("to {}", prefix(dst))));
+    words.extend(rule.mark.map(|(value, mask)| format!("fwmark {value:#x}/{mask:#x}")));
+    if let RuleAction::Lookup(table) = rule.action {
+        words.push(format!("lookup {table}"));
+    }
+    words.join(" ")
+}
+
 /// As kubectl names it.
 pub fn site(site: &Site) -> String {
     match site {
@@ -77,10 +108,13 @@ pub(super) fn next_check(check: &NextCheck) -> String {
 
 /// "from 10.0.1.21 lookup 2".
 pub(super) fn rule_spec(rule: &RoutingRule) -> String {
-    match rule.selector {
-        RuleSelector::From(address) => format!("from {address} lookup {}", rule.table),
-        RuleSelector::To(address) => format!("to {address} lookup {}", rule.table),
-    }
+    let selector = match rule.selector {
+        Some(RuleSelector::From(address)) => format!("from {address}"),
+        Some(RuleSelector::To(address)) => format!("to {address}"),
+        Some(RuleSelector::Fwmark(bits)) => format!("fwmark {bits:#x}/{bits:#x}"),
+        None => "from all".to_owned(),
+    };
+    format!("{selector} lookup {}", rule.table)
 }
 
 pub(super) fn ip(family: AddressFamily) -> &'static str {

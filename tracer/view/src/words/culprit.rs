@@ -1,7 +1,9 @@
 //! The start of a summary: what is to blame.
 
-use podpath_analysis::{Confidence, Culprit, Finding, HopStep, Mesh, NamedRule, TrafficPolicyField, Verdict};
-use podpath_model::HookResult;
+use podpath_analysis::{
+    Confidence, Culprit, Finding, HopStep, Mesh, NamedRule, RulePurpose, SnatPurpose, TrafficPolicyField, Verdict,
+};
+use podpath_model::{HookResult, Protocol};
 
 use super::{
     command::rule_spec, drop, error_reply, evidence::failed_read, family, firewall, joined, packet, route, rule, side,
@@ -23,6 +25,21 @@ pub fn clause(finding: &Finding) -> Option<String> {
         }
         Culprit::FailedRead(read) => format!("Some checks did not run: podpath {}", failed_read(read)),
 
+        Culprit::LinkDown { place, device, is_up: false } => format!("{device} is down in {place}"),
+        Culprit::LinkDown { place, device, .. } => format!("{device} has no carrier in {place}"),
+        Culprit::BridgePort { place, device, bridge } => {
+            format!("The host veth {device} is not a port of the bridge {bridge} on {place}")
+        }
+        Culprit::MissingAddress { place, device, address: Some(address) } => {
+            format!("{device} in {place} has lost its address {address}")
+        }
+        Culprit::MissingAddress { place, device, .. } => format!("{device} in {place} has no address"),
+        Culprit::MissingNeighbour { place, device, address } => {
+            format!("The permanent neighbour entry for {address} on {device} is missing in {place}")
+        }
+        Culprit::FdbEntry { place, device, mac, next_hop } => {
+            format!("{device} on {place} has no FDB entry for {mac}, the MAC of the next hop {next_hop}")
+        }
         Culprit::GatewayEntry { pod, gateway, entry_mac, device, device_mac } => format!(
             "The host veth {device} has MAC {device_mac}, but the permanent neighbour entry for gateway {gateway} in \
              {pod} still has {entry_mac}"
@@ -45,13 +62,18 @@ pub fn clause(finding: &Finding) -> Option<String> {
         Culprit::Sysctl { name, value } => format!("{name} is {value}"),
 
         Culprit::RouteTable { table, .. } => format!("Table {table} has no route"),
-        Culprit::MissingRule(rule) => format!("The rule `{}` (priority {}) is missing", rule_spec(rule), rule.priority),
+        Culprit::MissingRule { place, rule } => {
+            format!("The rule `{}` (priority {}) is missing in {place}", rule_spec(rule), rule.priority)
+        }
+        Culprit::MissingRoute { place, destination, .. } if destination.is_unspecified() => {
+            format!("{place} has no default route")
+        }
         Culprit::MissingRoute { place, destination, device: None } => format!("{place} has no route to {destination}"),
         Culprit::MissingRoute { place, destination, device: Some(device) } => {
             format!("{place} has no route to {destination} through {device}")
         }
-        Culprit::Route { mark, rule, table, result: Some(result) } => {
-            format!("The packet is routed by {} (mark {mark:#x})", route::step(*rule, *table, result))
+        Culprit::Route { place, mark, rule, table, result: Some(result) } => {
+            format!("{place} routes the packet by {} (mark {mark:#x})", route::step(*rule, *table, result))
         }
         Culprit::Route { result: None, .. } => {
             format!("The packet took a way that the routes of {node} do not explain")
@@ -61,6 +83,33 @@ pub fn clause(finding: &Finding) -> Option<String> {
             let verb = if finding.verdict == Verdict::Refused { "rejected" } else { "dropped" };
             let actor = rule.owner.map_or(place.clone(), |owner| format!("{} on {place}", firewall::owner(owner)));
             format!("{actor} {verb} the {packet} in {}, by {}", rule::place(rule), rule::name(rule))
+        }
+        Culprit::RewritingRule { place, rule } => {
+            format!("{place} changed the packet in {}, by {}", rule::place(rule), rule::name(rule))
+        }
+        Culprit::MissingFirewallRule { place, table, chain, purpose } => {
+            let purpose = match purpose {
+                RulePurpose::PrimaryEniMark => "sets or restores the mark 0x80 for the primary ENI",
+                RulePurpose::VpcExemption => "exempts traffic within the VPC",
+            };
+            format!(
+                "The AWS CNI's rule that {purpose} is missing or not reached in table {table}, chain {chain} on {place}"
+            )
+        }
+        Culprit::MissingSnat { place, purpose, .. } => {
+            let traffic = match purpose {
+                SnatPurpose::Outbound => "the pod's traffic to the outside",
+                SnatPurpose::Hairpin => "a Service's connection back to the pod that made it",
+                SnatPurpose::NodePort => "an outside client's connection to a backend on another node",
+            };
+            format!("No rule on {place} masquerades {traffic}")
+        }
+        Culprit::NeighbourEntry { place, device, address, entry_mac, actual_mac } => {
+            let entry = format!("The permanent neighbour entry for {address} on {device} in {place}");
+            match actual_mac {
+                Some(actual) => format!("{entry} has MAC {entry_mac}, but that address is at {actual}"),
+                None => format!("{entry} has MAC {entry_mac}, which may be out of date"),
+            }
         }
         Culprit::FirewallRules { place, rules } => {
             let name = |rule: &NamedRule| format!("{} in {}", rule::name(rule), rule::place(rule));
@@ -153,6 +202,9 @@ pub fn clause(finding: &Finding) -> Option<String> {
             }
         }
 
+        Culprit::Network { from, to, protocol, port: None } if *protocol != Protocol::Icmp => format!(
+            "Packets between {from} and {to} stopped getting through in mid-connection, after the same port had answered"
+        ),
         Culprit::Network { from, to, protocol, port } if finding.confidence == Confidence::Suspected => format!(
             "The first suspect is a security group, network ACL or firewall that blocks {} between {from} and {to}",
             traffic(*protocol, *port)

@@ -1,6 +1,6 @@
 //! The rest of a summary: what the culprit does, and the notes.
 
-use podpath_analysis::{Effect, ErrorReply, Finding, KernelTable, Note, Verdict};
+use podpath_analysis::{Cni, Effect, ErrorReply, Finding, KernelTable, Note, Verdict};
 use podpath_model::ObjectName;
 
 use super::{counted, drop, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
@@ -21,8 +21,22 @@ pub fn effect(finding: &Finding, effect: &Effect) -> String {
             format!("{source} left by {used} although it belongs to another ENI")
         }
         Effect::LeavesByWrongEni { pod } => format!("packets from {pod} leave by the wrong ENI"),
-        Effect::LeftInsteadOfReaching { pod, device } => {
-            format!("the packet left by {device} although {pod} is on this node")
+        Effect::OutboundLeavesByWrongEni { pod } => format!("packets from {pod} to the outside leave by the wrong ENI"),
+        Effect::LeftWithPodAddress { source, device } => {
+            format!("the {packet} left by {device} with the pod's own address {source}, which nothing there can answer")
+        }
+        Effect::ReplyBypassesNode => {
+            format!("{} answers the client directly, and the client discards that", server(finding))
+        }
+        Effect::StayedUntranslated => {
+            format!("the node kept the {packet} for itself, and has no listener on that port")
+        }
+        Effect::CutOff { pod } => format!("{pod} is cut off"),
+        Effect::CannotReach { address } if address.is_unspecified() => "pod traffic cannot leave the node".to_owned(),
+        Effect::CannotReach { address } => format!("packets cannot get to {address}"),
+        Effect::NoWayToPeer { block } => format!("the pods in {block} on another node are unreachable"),
+        Effect::SentElsewhere => {
+            format!("the connection to {} went to {} and failed there", finding.destination, server(finding))
         }
         Effect::Unreachable { pod } => format!("{pod} is unreachable"),
         Effect::CannotSend => "it cannot send".to_owned(),
@@ -103,6 +117,19 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::SourceCheck { is_vpc: false } => {
             "A network that checks sources, as an AWS VPC does, discards such a packet."
         }
+        Note::Otherwise(otherwise) => {
+            return format!(
+                "Without that it would go by {}.",
+                otherwise.winner().map(super::table_tried).unwrap_or_default()
+            );
+        }
+        Note::UnusedFdbEntry { mac, remote } => {
+            return format!("The FDB does not have that MAC, and nothing uses its entry of {mac} for {remote}.");
+        }
+        Note::GatewayNeedsProxyArp => "Calico's pods resolve their gateway by proxy ARP.",
+        Note::InstalledBy(Some(Cni::Calico)) => "calico-node installs that route, from BGP or from its VXLAN data.",
+        Note::InstalledBy(cni) => return format!("The route should come from {}.", super::cni_agent(*cni)),
+        Note::NothingJumpsTo(chain) => return format!("The chain {chain} has such a rule, but nothing jumps to it."),
         Note::RouteTried(tried) => return format!("The lookup went: {}.", route(tried)),
         Note::RouteBack { source, route: back } => return format!("The way back to {source} is: {}.", route(back)),
         Note::AdvertisementsIgnored => {
@@ -154,7 +181,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
                 outer.vni
             );
         }
-        Note::OrFarHost(address) => return format!("The next is {address} itself."),
+        Note::OrFarHost(address) => return format!("The next suspect is {address} itself."),
         Note::OrSecurityGroup => "The next suspect is a security group.",
         Note::AllowanceRose { device, counter, packets } => {
             return format!(

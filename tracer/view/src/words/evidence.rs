@@ -1,7 +1,7 @@
 //! What supports a finding, and what podpath could not see.
 
 use podpath_analysis::{
-    Basis, ClockSync, CoverageGap, Fact, FailedRead, Finding, Hop, HopStep, RecentChange,
+    Basis, Checked, ClockSync, CoverageGap, Fact, FailedRead, Finding, Hop, HopStep, RecentChange, RuledOut,
     flow::{BackendCounts, Direction},
 };
 use podpath_model::{
@@ -142,6 +142,33 @@ fn at_hop(hop: &Hop) -> Vec<(Basis, String)> {
     }
     facts.extend(hop.by.iter().map(|by| (by.basis(), applied_by(by))));
     facts
+}
+
+pub fn ruled_out(ruled_out: &RuledOut) -> String {
+    match ruled_out {
+        RuledOut::Wiring { pod } => format!("the links, address, gateway and routes of {pod}"),
+        RuledOut::WayOut { node, to, has_tunnel: true } => {
+            format!("the routes, tunnel entries and uplink from {node} to {to}")
+        }
+        RuledOut::WayOut { node, to, .. } => format!("the routes and uplink from {node} to {to}"),
+        RuledOut::Drop { node } => format!("a drop on {node}"),
+    }
+}
+
+/// What `doctor` has looked at.
+pub fn checked(checked: Checked) -> String {
+    const TABLES: &str = "the size of the conntrack and neighbour tables, and the tunnels' MTUs";
+    if checked.pods == 0 {
+        return format!("This node has no pods, so podpath checked only {TABLES}.");
+    }
+    let pods = super::counted(checked.pods as u32, "pod");
+    let peers = match checked.peer_blocks {
+        0 => String::new(),
+        count => format!(" and to {} of other nodes' pods", super::counted(count as u32, "address block")),
+    };
+    format!(
+        "Checked the links, addresses, gateways, routes and MTUs of {pods}; the way out{peers}; forwarding; {TABLES}."
+    )
 }
 
 pub fn backend_counts(counts: &BackendCounts) -> String {

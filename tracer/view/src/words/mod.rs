@@ -14,14 +14,16 @@ mod rule;
 use std::fmt::Display;
 
 use podpath_analysis::{
-    AddressFamily, Confidence, ErrorReply, Finding, Outcome, PacketKind, TrafficSide, Verdict, flow::Direction,
+    AddressFamily, Cni, Confidence, ErrorReply, Finding, Outcome, PacketKind, TrafficSide, Verdict, flow::Direction,
 };
 use podpath_model::{IcmpError, Protocol};
 
 pub use self::{
     advice::{AdviceLine, permanent_fix, quick_fix},
     command::{command, shell_word, site},
-    evidence::{backend_counts, basis, change, coverage_notes, evidence, facts, failed_read, recent_change},
+    evidence::{
+        backend_counts, basis, change, checked, coverage_notes, evidence, facts, failed_read, recent_change, ruled_out,
+    },
     hop::{applied_by, applied_by_name, describe_hop, device_kind, hook_verdict},
     route::{prefix, route, route_result, table, table_tried},
 };
@@ -163,6 +165,16 @@ fn icmp_error(error: IcmpError) -> String {
         (_, kind, code) => return format!("ICMP type {kind} code {code}"),
     };
     format!("ICMP {meaning}")
+}
+
+fn cni_agent(cni: Option<Cni>) -> &'static str {
+    match cni {
+        Some(Cni::Aws) => "the aws-node pod",
+        Some(Cni::Flannel) => "flannel (the kube-flannel pod, or k3s itself)",
+        Some(Cni::Calico) => "the calico-node pod",
+        Some(Cni::Cilium) => "the cilium pod",
+        None => "the CNI's agent",
+    }
 }
 
 fn side(side: TrafficSide) -> &'static str {

@@ -1,0 +1,71 @@
+//! A packet was translated to the address of one ENI and left by another, for want of the AWS CNI's mark or its rule.
+
+use podpath_model::{NodeState, Role, TableId};
+
+use super::{Cause, Class};
+use crate::{
+    Cni, Confidence, Culprit, Diagnosis, Edit, Effect, Note, PermanentFix, RulePurpose, Task, Verdict,
+    case::{Case, NodeCase, on_node},
+    datapaths::aws,
+    firewall::PacketFields,
+};
+
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), on_node: Some(check), ..Cause::new("node-address-on-wrong-eni", Class::Root) };
+
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let (state, packet) = (case.state, &case.last().packet);
+    let (source, used) = (packet.sender(), case.device().filter(|_| case.vanished() && packet.tunnel.is_none())?);
+    let owner = state.node.link(state.node.holder_of(source)?).filter(|owner| owner.index != used.index)?;
+    let was_translated = case.failure.path.first_tuple().src.address != source;
+    if !was_translated || !aws::is_in_use(state) || state.role(state.node.id, owner.index) != Some(Role::Uplink) {
+        return None;
+    }
+    let route = case.route()?;
+    let effect = Effect::LeftByWrongEni { source, used, owner: Some(owner.into()) };
+    let diagnosis = if route.mark & aws::PRIMARY_ENI_MARK == 0 {
+        let ruleset = case.node_snapshot()?.ruleset.value()?;
+        let ((table, chain), purpose) =
+            if case.is_request() && aws::stays_in_vpc(ruleset, &PacketFields::of(case.last(), &state.node)) {
+                (("nat", aws::SNAT_CHAIN), RulePurpose::VpcExemption)
+            } else {
+                (aws::chain_that_marks(ruleset, case.is_request() && !case.has_worked()), RulePurpose::PrimaryEniMark)
+            };
+        let culprit = Culprit::MissingFirewallRule {
+            place: state.name.clone(),
+            table: table.to_owned(),
+            chain: chain.to_owned(),
+            purpose,
+        };
+        Diagnosis::new(Verdict::Lost, Confidence::Inferred, culprit)
+            .quick_fix(Task::RestartCniAgent(Some(Cni::Aws)))
+            .permanent_fix(PermanentFix::FindWhatFlushesRules)
+    } else if lacks_mark_rule(state) {
+        missing_mark_rule(state)
+    } else {
+        Diagnosis::new(Verdict::Lost, route.basis.into(), Culprit::route(state.name.clone(), route))
+            .quick_fix(Task::CorrectRouting { source, owner: Some(owner.into()) })
+    };
+    Some(diagnosis.so(effect).note(Note::SourceCheck { is_vpc: true }))
+}
+
+fn check(node: NodeCase) -> Vec<Diagnosis> {
+    let state = node.state;
+    let on_secondary = state.pods.iter().find(|pod| pod.eni.is_some_and(|eni| eni.table != TableId::MAIN));
+    let marks = node.snapshot.ruleset.value().is_some_and(|ruleset| aws::marks_outbound(ruleset));
+    let affected = on_secondary.filter(|_| marks && lacks_mark_rule(state));
+    affected
+        .map(|pod| missing_mark_rule(state).so(Effect::OutboundLeavesByWrongEni { pod: pod.label() }))
+        .into_iter()
+        .collect()
+}
+
+fn lacks_mark_rule(state: &NodeState) -> bool {
+    state.node.rules.iter().all(|rule| rule.mark.is_none_or(|(value, _)| value != aws::PRIMARY_ENI_MARK))
+}
+
+fn missing_mark_rule(state: &NodeState) -> Diagnosis {
+    Diagnosis::from_state(Verdict::Lost, Culprit::MissingRule { place: state.name.clone(), rule: aws::MARK_RULE })
+        .quick_fix(on_node(state, Edit::AddRule(aws::MARK_RULE)))
+        .permanent_fix(PermanentFix::KeepNetworkdOffEnis)
+}

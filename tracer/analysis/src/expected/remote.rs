@@ -1,0 +1,210 @@
+//! The way from a node to an address that is not on it.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use podpath_model::{
+    FdbEntry, IfIndex, Kind, Link, LinkKind, Neighbour, Netns, Pod, Protocol, Rejection, Role, Route, RouteKey,
+    RouteKind, TableId,
+};
+
+use super::{End, Namespaces, is_same_family, look_up};
+use crate::{Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict, route::Query};
+
+pub struct RemoteLeg<'a> {
+    pub namespaces: &'a Namespaces<'a>,
+    pub end: End,
+    /// The pod on this node at the other end, if that is one.
+    pub pod: Option<&'a Pod>,
+    pub query: Query,
+    pub route: RouteDecision,
+    /// How the node reaches other nodes' pods, if the address is such a pod's and the node needs a route for it.
+    pub peer_routing: Option<PeerRouting<'a>>,
+}
+
+/// A node that has a route of its own for each other node's block of pod addresses, as under flannel and Calico.
+#[derive(Clone, Copy)]
+pub struct PeerRouting<'a> {
+    /// This node's block. The others are taken to be of the same size.
+    pub own_block: IpNet,
+    /// The VXLAN device that those routes lead into. `None` if they lead straight to the nodes.
+    pub tunnel: Option<&'a Link>,
+}
+
+/// What a VXLAN device needs to know to send a packet to its next hop.
+pub struct TunnelHop<'a> {
+    pub device: &'a Link,
+    pub gateway: IpAddr,
+    pub neighbour: Option<&'a Neighbour>,
+    pub fdb_entry: Option<&'a FdbEntry>,
+}
+
+impl<'a> RemoteLeg<'a> {
+    pub(super) fn of(namespaces: &'a Namespaces<'a>, end: End) -> Option<Self> {
+        let (state, node) = (namespaces.state, namespaces.node());
+        if node.owns(end.address)
+            || state.cluster_ips.contains(&end.address)
+            || node.rules.is_empty() && node.routes.is_empty()
+        {
+            return None;
+        }
+        let pod = namespaces.pod_with(end.other);
+        let ingress = match pod {
+            Some(pod) => super::PodLeg::of(namespaces, pod, End::between(end.other, end.address))?.routed_by()?.index,
+            None => IfIndex::LOOPBACK,
+        };
+        let peer_routing = PeerRouting::of(namespaces, end.address);
+        // An address in the node's own block that no pod has is a pod that is gone.
+        if peer_routing.is_some_and(|peers| peers.own_block.contains(&end.address)) {
+            return None;
+        }
+        let query = end.towards(ingress);
+        let peer_routing = peer_routing.filter(|peers| peers.covers(namespaces, end.address));
+        Some(Self { namespaces, end, pod, query, route: look_up(node, query), peer_routing })
+    }
+
+    pub fn node(&self) -> &'a Netns {
+        self.namespaces.node()
+    }
+
+    pub fn node_name(&self) -> String {
+        self.namespaces.state.name.clone()
+    }
+
+    /// The device that the route leads out by.
+    pub fn exit(&self) -> Option<&'a Link> {
+        self.node().link(self.route.device.as_ref()?.index)
+    }
+
+    /// Whether the address is a pod's on another node, and no route but a default one leads there.
+    pub fn lacks_peer_route(&self) -> bool {
+        self.peer_routing.is_some() && self.route.prefix().is_none_or(|prefix| prefix.prefix_len() == 0)
+    }
+
+    /// `None` unless the route leads into a VXLAN device whose neighbour and FDB entries a CNI has to write.
+    pub fn tunnel_hop(&self) -> Option<TunnelHop<'a>> {
+        let device = self.exit().filter(|link| {
+            self.peer_routing.and_then(|peers| peers.tunnel).is_some_and(|tunnel| tunnel.index == link.index)
+        })?;
+        let gateway = self.route.next_hop()?;
+        let neighbour =
+            self.node().neighbours.iter().find(|entry| (entry.device, entry.address) == (device.index, gateway));
+        let mut fdb = self.node().fdb.iter().flatten();
+        let fdb_entry = neighbour
+            .and_then(|neighbour| fdb.find(|entry| (entry.device, entry.mac) == (device.index, neighbour.mac)));
+        Some(TunnelHop { device, gateway, neighbour, fdb_entry })
+    }
+
+    /// Each other node has one neighbour entry and one FDB entry, so an FDB entry that is left over belongs to the node
+    /// whose neighbour entry is missing or wrong.
+    pub fn only_unused_fdb_entry(&self, tunnel: &Link) -> Option<&'a FdbEntry> {
+        let node = self.node();
+        let of_tunnel = node.fdb.iter().flatten().filter(|entry| entry.device == tunnel.index);
+        let mut unused = of_tunnel.filter(|entry| node.neighbours.iter().all(|neighbour| neighbour.mac != entry.mac));
+        unused.next().filter(|entry| !entry.is_default() && unused.next().is_none())
+    }
+
+    /// The lookup that decides which uplink the packet leaves by: the tunnel's outer packet's, or else its own.
+    pub fn wire_query(&self) -> Query {
+        let Some(TunnelHop { device, fdb_entry: Some(entry), .. }) = self.tunnel_hop() else { return self.query };
+        let LinkKind::Vxlan { port, .. } = device.kind else { return self.query };
+        let src = device.local.unwrap_or(crate::AddressFamily::of(entry.remote).anywhere());
+        let key = RouteKey { src, dst: entry.remote, mark: self.end.mark, ingress: IfIndex::LOOPBACK };
+        Query { key, protocol: Protocol::Udp, ports: (0, port) }
+    }
+
+    pub fn wire_route(&self) -> RouteDecision {
+        look_up(self.node(), self.wire_query())
+    }
+
+    /// Whether a route that an uplink would have brought is missing. The kernel removes a device's routes when it goes
+    /// down or loses its address.
+    pub fn lacks_uplink_route(&self) -> bool {
+        let is_direct = self.peer_routing.is_some_and(|peers| peers.tunnel.is_none());
+        self.wire_route().winner().is_none() || is_direct && self.lacks_peer_route()
+    }
+
+    pub fn on_node(&self, edit: Edit) -> Command {
+        Command { site: Site::Node(self.node_name()), edit }
+    }
+
+    pub fn blame(&self, culprit: Culprit) -> Diagnosis {
+        Diagnosis::from_state(Verdict::Dropped, culprit).so(Effect::CannotReach { address: self.end.address })
+    }
+}
+
+impl<'a> PeerRouting<'a> {
+    /// `None` where the network itself routes pod addresses, as a cloud's does, and the default route is the right one.
+    pub fn of(namespaces: &'a Namespaces<'a>, family_of: IpAddr) -> Option<Self> {
+        let (state, node) = (namespaces.state, namespaces.node());
+        let routed_pods = state.pods.iter().filter(|pod| pod.eni.is_none());
+        let pod_addresses: Vec<_> =
+            routed_pods.flat_map(|pod| &pod.addresses).filter(|&&own| is_same_family(own, family_of)).collect();
+        let has_a_pod = |block: &IpNet| pod_addresses.iter().any(|&address| block.contains(address));
+
+        // Calico discards packets for the unused addresses of its node's block. A bridge has its block as its subnet.
+        let is_blackhole =
+            |route: &&Route| route.kind == RouteKind::Reject(Rejection::Blackhole) && route.table == TableId::MAIN;
+        let is_block = |block: &IpNet| has_a_pod(block) && block.prefix_len() < block.max_prefix_len();
+        let by_blackhole = node.routes.iter().filter(is_blackhole).map(|route| route.dst).find(is_block);
+        let on_bridges = node.addresses.iter().filter(|held| state.role(node.id, held.device) == Some(Role::Bridge));
+        let own_block = by_blackhole.or_else(|| on_bridges.map(|held| held.address.trunc()).find(is_block))?;
+
+        let range = cluster_range(own_block);
+        let is_peer_route = |route: &&Route| {
+            route.kind == RouteKind::Unicast && range.contains(&route.dst) && !own_block.contains(&route.dst)
+        };
+        let peer_routes = || {
+            node.routes
+                .iter()
+                .filter(is_peer_route)
+                .flat_map(|route| &route.next_hops)
+                .filter(|hop| hop.gateway.is_some())
+        };
+        let is_for_pods = |link: &&Link| {
+            let has_pod_address =
+                namespaces.subnets(link.index, family_of).any(|subnet| range.contains(&subnet.addr()));
+            let has_entries =
+                node.neighbours.iter().any(|entry| entry.device == link.index && range.contains(&entry.address));
+            let is_a_cnis = CNI_TUNNELS.contains(&(link.name.trim_end_matches(char::is_numeric), family_of.is_ipv4()));
+            has_pod_address || has_entries || is_a_cnis || peer_routes().any(|hop| hop.device == link.index)
+        };
+        // A device without a VNI of its own takes its destinations from a BPF program or from Open vSwitch.
+        let tunnel = node
+            .links
+            .iter()
+            .filter(|link| matches!(link.kind, LinkKind::Vxlan { vni: Some(_), .. }))
+            .find(is_for_pods);
+        let routes_peers = tunnel.is_some() || by_blackhole.is_some() || peer_routes().next().is_some();
+        routes_peers.then_some(Self { own_block, tunnel })
+    }
+
+    /// Whether the address is a pod's on another node.
+    pub fn covers(self, namespaces: &Namespaces, address: IpAddr) -> bool {
+        let api = &namespaces.state.api_cache;
+        let is_on_uplink = || {
+            namespaces
+                .uplinks()
+                .any(|link| namespaces.subnets(link.index, address).any(|subnet| subnet.contains(&address)))
+        };
+        if api.holder(Kind::Pod, address).is_some() {
+            return true;
+        }
+        cluster_range(self.own_block).contains(&address) && api.holder(Kind::Node, address).is_none() && !is_on_uplink()
+    }
+
+    pub fn block_of(self, address: IpAddr) -> IpNet {
+        IpNet::new_assert(address, self.own_block.prefix_len()).trunc()
+    }
+}
+
+/// The names of flannel's and Calico's tunnels without a VNI at the end, each with whether it carries IPv4. A device
+/// that is down has lost every other sign of what it is for.
+const CNI_TUNNELS: [(&str, bool); 4] =
+    [("flannel.", true), ("flannel-v6.", false), ("vxlan.calico", true), ("vxlan-v6.calico", false)];
+
+/// No node knows the cluster's pod range. These are the usual sizes.
+fn cluster_range(own_block: IpNet) -> IpNet {
+    let length = if own_block.addr().is_ipv4() { 16 } else { 32 };
+    IpNet::new_assert(own_block.addr(), length.min(own_block.prefix_len())).trunc()
+}
