@@ -76,12 +76,12 @@ pub fn must_survive_redaction(files: &[&Path], before: &Value) -> Result<()> {
         b"10.244.1.5",
         b"fd00:1::",
         b"fd00:244",
-        b"[172,20,0,",
-        b"[10,96,0,",
-        b"[2,0,0,0,238,",
+        &[10, 0, 1, 21],
+        &[10, 96, 0, 20],
+        &[0xfd, 0, 0x02, 0x44, 0, 1],
         &[172, 20, 0, 10],
         &[10, 244, 1, 5],
-        &[2, 0, 0, 0, 0xee, 0x15, 2],
+        &[2, 0, 0, 0, 0xee, 0x15],
     ];
     let copies: Vec<_> = files.iter().map(|_| new_path()).collect();
     let outputs: String = copies.iter().map(|copy| format!(" -o {}", copy.display())).collect();

@@ -1,9 +1,13 @@
 //! The node lacks the route or rule that leads to one of its own pods.
 
-use podpath_model::{Route, RouteKind, TableId};
+use podpath_model::{Route, TableId};
 
 use super::{Cause, Class};
-use crate::{Culprit, Diagnosis, Edit, Effect, Verdict, datapaths::aws, expected::PodLeg};
+use crate::{
+    Culprit, Diagnosis, Edit, Effect, Verdict,
+    datapaths::aws,
+    expected::{PodLeg, lacks_local_route},
+};
 
 pub static CAUSE: Cause = Cause { on_pod_leg: Some(check), ..Cause::new("missing-pod-route", Class::Root) };
 
@@ -11,13 +15,9 @@ fn check(leg: &PodLeg) -> Option<Diagnosis> {
     on_node(leg).or_else(|| in_pod(leg))
 }
 
-/// The kernel adds this route with the address, and takes no packet for the address without it.
 fn in_pod(leg: &PodLeg) -> Option<Diagnosis> {
     let address = leg.end.address;
-    let mut local = leg.inside.routes.iter().filter(|route| route.kind == RouteKind::Local).peekable();
-    // An IPv6 address has no such route until duplicate address detection is over.
-    let is_due = address.is_ipv4() && leg.inside.owns(address) && local.peek().is_some();
-    if !is_due || local.any(|route| route.dst.contains(&address)) {
+    if !lacks_local_route(leg.inside, address) {
         return None;
     }
     let culprit =

@@ -4,10 +4,10 @@ use podpath_model::{NetnsSnapshot, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    AddressFamily, Culprit, Diagnosis, Edit, Note, Task, Verdict,
+    AddressFamily, Culprit, Diagnosis, Edit, Effect, Note, Task, Verdict,
     case::{Case, RoutingDrop},
     datapaths::aws,
-    expected::RemoteLeg,
+    expected::{RemoteLeg, lacks_local_route},
 };
 
 pub static CAUSE: Cause = Cause {
@@ -30,6 +30,23 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 }
 
 fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
+    onward(leg).or_else(|| to_own_address(leg))
+}
+
+/// Nothing can come back to an uplink whose first address the node does not take for its own.
+fn to_own_address(leg: &RemoteLeg) -> Option<Diagnosis> {
+    let device = leg.wire_route().device?;
+    let address = leg.namespaces.subnets(device.index, leg.wire_query().key.dst).next()?.addr();
+    lacks_local_route(leg.node(), address).then(|| {
+        let culprit =
+            Culprit::MissingRoute { place: leg.node_name(), destination: address, device: Some(device.clone()) };
+        leg.blame(culprit)
+            .so(Effect::CannotReach { address })
+            .quick_fix(leg.on_node(Edit::AddLocalRoute { address, device }))
+    })
+}
+
+fn onward(leg: &RemoteLeg) -> Option<Diagnosis> {
     let (destination, route) = (leg.wire_query().key.dst, leg.wire_route());
     let culprit = |device| Culprit::MissingRoute { place: leg.node_name(), destination, device };
     // A neighbour on an uplink's own subnet is reached directly. The AWS CNI removes that route from secondary ENIs.

@@ -19,6 +19,11 @@ pub fn guard(case: &Case, matched: &MatchedRule) -> Option<CalicoGuard> {
     if comment.ends_with("originating in workloads") {
         return Some(CalicoGuard::TunnelFromPod);
     }
+    let is_for_pod =
+        matched.candidate.chains.iter().any(|chain| chain.name.contains("cali-tw-") || chain.name.contains("cali-fw-"));
+    if is_for_pod && comment.ends_with("no profiles matched") {
+        return Some(CalicoGuard::NoProfile);
+    }
     let device = |index| crate::Device::of(state, state.node.id, index);
     if comment.ends_with("Unknown interface") {
         let is_to_pod = matched.candidate.chains.iter().any(|chain| chain.name.contains("cali-to-wl-"));

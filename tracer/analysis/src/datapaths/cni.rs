@@ -5,6 +5,10 @@ use podpath_model::{Link, NodeState, Ruleset};
 use super::aws;
 use crate::Cni;
 
+/// The iptables chains in which each accepts its pods' forwarded traffic.
+pub const FORWARD_CHAINS: [(&str, Cni); 3] =
+    [("cali-FORWARD", Cni::Calico), ("FLANNEL-FWD", Cni::Flannel), ("CILIUM_FORWARD", Cni::Cilium)];
+
 pub fn recognise(state: &NodeState) -> Option<Cni> {
     let has = |start: &str| state.node.links.iter().any(|link| link.name.starts_with(start));
     // Canal has flannel's tunnel and Calico's veths, and it is flannel that routes between its nodes.

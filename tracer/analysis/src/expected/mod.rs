@@ -12,7 +12,7 @@ mod repair;
 
 use std::net::IpAddr;
 
-use podpath_model::{IfIndex, Netns, Pod, Protocol, RouteKey};
+use podpath_model::{IfIndex, Netns, Pod, Protocol, RouteKey, RouteKind};
 
 pub use self::{
     detour::Detour,
@@ -90,4 +90,12 @@ pub fn is_same_family(one: IpAddr, other: IpAddr) -> bool {
 
 pub fn look_up(netns: &Netns, query: Query) -> RouteDecision {
     Router { netns, query, exit: None }.inferred()
+}
+
+/// The kernel adds that route with the address, and takes no packet for the address without it.
+pub fn lacks_local_route(netns: &Netns, address: IpAddr) -> bool {
+    let mut local = netns.routes.iter().filter(|route| route.kind == RouteKind::Local).peekable();
+    // An IPv6 address has no such route until duplicate address detection is over.
+    let is_due = address.is_ipv4() && netns.owns(address) && local.peek().is_some();
+    is_due && !local.any(|route| route.dst.contains(&address))
 }

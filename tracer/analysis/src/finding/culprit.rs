@@ -6,8 +6,8 @@ use podpath_model::{Mac, ObjectName, Protocol, TableId};
 use serde::Serialize;
 
 use super::{
-    Address, Destination, Device, FailedRead, NamedRule, RouteDecision, RouteResult, TrafficSide, as_text,
-    as_text_or_null,
+    Address, AddressFamily, Destination, Device, FailedRead, Mesh, NamedRule, RouteDecision, RouteResult, RoutingRule,
+    RulePurpose, SnatPurpose, TrafficPolicyField, TrafficSide, as_text, as_text_or_null,
 };
 use crate::flow::DropKind;
 
@@ -414,89 +414,5 @@ impl Culprit {
             table: winner.and_then(|winner| winner.table),
             result: winner.map(|winner| winner.result.clone()),
         }
-    }
-}
-
-/// An `ip rule` with at most one selector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct RoutingRule {
-    #[serde(flatten)]
-    pub selector: Option<RuleSelector>,
-    #[serde(skip)]
-    pub family: AddressFamily,
-    #[serde(serialize_with = "as_text")]
-    pub table: TableId,
-    pub priority: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RuleSelector {
-    From(IpAddr),
-    To(IpAddr),
-    /// These bits of the mark are set.
-    Fwmark(u32),
-}
-
-/// What a missing firewall rule is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum RulePurpose {
-    /// It marks the packets that must leave by the primary ENI.
-    PrimaryEniMark,
-    /// It keeps that mark, or SNAT, off the packets that stay in the VPC.
-    VpcExemption,
-}
-
-/// Why a source has to be translated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum SnatPurpose {
-    /// The outside has no route to a pod.
-    Outbound,
-    /// A Service has picked its caller.
-    Hairpin,
-    /// A backend on another node would answer an outside client directly, from an address that the client does not expect.
-    NodePort,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cni {
-    Aws,
-    Flannel,
-    Calico,
-    Cilium,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-pub enum TrafficPolicyField {
-    #[serde(rename = "internalTrafficPolicy")]
-    Internal,
-    #[serde(rename = "externalTrafficPolicy")]
-    External,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mesh {
-    Istio,
-    Linkerd,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum AddressFamily {
-    Ipv4,
-    Ipv6,
-}
-
-impl AddressFamily {
-    /// The address that only a default route leads to.
-    pub fn anywhere(self) -> IpAddr {
-        if self == Self::Ipv4 { [0; 4].into() } else { [0_u8; 16].into() }
-    }
-
-    pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
     }
 }

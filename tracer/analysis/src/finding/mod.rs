@@ -4,6 +4,7 @@ mod advice;
 mod culprit;
 mod details;
 mod hop;
+mod parts;
 mod rule;
 mod values;
 
@@ -12,7 +13,7 @@ use std::time::SystemTime;
 use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
-pub use self::{advice::*, culprit::*, details::*, hop::*, rule::*, values::*};
+pub use self::{advice::*, culprit::*, details::*, hop::*, parts::*, rule::*, values::*};
 use crate::{
     Cause,
     flow::{BackendCounts, FlowId},

@@ -69,6 +69,8 @@ pub enum CalicoGuard {
         device: Device,
     },
     TunnelFromPod,
+    /// No policy selects the pod, and its namespace's profile, which allows everything, did not act.
+    NoProfile,
 }
 
 /// One direction of the connections from one client to one server's port.

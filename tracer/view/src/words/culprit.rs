@@ -88,13 +88,14 @@ pub fn clause(finding: &Finding) -> Option<String> {
             format!("{place} changed the packet in {}, by {}", rule::place(rule), rule::name(rule))
         }
         Culprit::MissingFirewallRule { place, table, chain, purpose } => {
-            let purpose = match purpose {
-                RulePurpose::PrimaryEniMark => "sets or restores the mark 0x80 for the primary ENI",
-                RulePurpose::VpcExemption => "exempts traffic within the VPC",
+            let rule = match purpose {
+                RulePurpose::PrimaryEniMark => {
+                    "The AWS CNI's rule that sets or restores the mark 0x80 for the primary ENI"
+                }
+                RulePurpose::VpcExemption => "The AWS CNI's rule that exempts traffic within the VPC",
+                RulePurpose::CniJump => "The jump to the CNI's rules",
             };
-            format!(
-                "The AWS CNI's rule that {purpose} is missing or not reached in table {table}, chain {chain} on {place}"
-            )
+            format!("{rule} is missing or not reached in table {table}, chain {chain} on {place}")
         }
         Culprit::MissingSnat { place, purpose, .. } => {
             let traffic = match purpose {

@@ -56,6 +56,9 @@ pub fn calico_guard(guard: &CalicoGuard) -> String {
         CalicoGuard::NoRouteBack { source, device } => {
             format!("That is its anti-spoofing rule, and the node does not route {source} back through {device}.")
         }
+        CalicoGuard::NoProfile => {
+            "No NetworkPolicy denied it: the rules that allow a pod's traffic by default are missing.".to_owned()
+        }
         CalicoGuard::TunnelFromPod => "Calico does not let pods send VXLAN or IPIP packets of their own.".to_owned(),
     }
 }
@@ -66,7 +69,7 @@ pub fn satisfy_calico(guard: &CalicoGuard, node: &str) -> String {
             "If {source} is a node, make Calico detect that address for it (IP_AUTODETECTION_METHOD), and check for NAT \
              between the nodes. Other hosts belong in Felix's externalNodesList."
         ),
-        CalicoGuard::UnknownInterface { .. } | CalicoGuard::NoRouteBack { .. } => format!(
+        CalicoGuard::UnknownInterface { .. } | CalicoGuard::NoRouteBack { .. } | CalicoGuard::NoProfile => format!(
             "Check that calico-node on {node} is ready and reaches the API server, and read Felix's log there. If Felix \
              is healthy, recreate the pod."
         ),
