@@ -117,7 +117,8 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("empty-route-table", pods_on_primary_eni(), "no-reply"),
         ("missing-source-rule", pods_on_primary_eni(), "no-reply"),
         ("wrong-eni", pods_on_primary_eni(), "no-reply"),
-        ("missing-pod-route", pods(|pod| pod.eni = None), "no-reply"),
+        // Without any local route, the table was not read.
+        ("missing-pod-route", netns(|netns| netns.routes.retain(|route| route.kind != RouteKind::Local)), ""),
         ("mtu-too-small", links(|link| link.mtu = 9001), "kernel-drop"),
         ("tunnel-rejected", without_packets(is_icmp_error), ""),
         ("dns-no-such-name", lookup_result(Lookup::Error("REFUSED".into())), "dns-server-error"),
