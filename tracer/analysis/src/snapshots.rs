@@ -25,7 +25,8 @@ impl SnapshotRequests {
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
         let first = path.first();
         // The rule that has translated a packet inside its pod is in that pod's snapshot.
-        let is_translated = first.conntrack.is_some_and(|entry| entry.untranslated().dst != entry.reply.src);
+        let mut entries = path.events().filter(|event| event.netns == first.netns).filter_map(|event| event.conntrack);
+        let is_translated = entries.any(|entry| entry.untranslated().dst != entry.reply.src);
         let has_source = self.are_newer_than(state, first.netns.filter(|_| is_translated), first.time, waiting_since);
         self.are_newer_than(state, path.last_netns(), first.time, waiting_since) && has_source
     }

@@ -49,7 +49,13 @@ pub fn advise(case: &Case, matched: &MatchedRule, mut diagnosis: Diagnosis) -> D
         diagnosis = diagnosis.permanent_fix(fix);
     }
     if edits.is_empty() {
-        let next = obstacle.filter(|obstacle| *obstacle != named).map(Note::NextRule);
+        // The packet has already got past the earlier rules of its chain.
+        let position = |rule: &NamedRule| rule.rule.as_ref().map_or(usize::MAX, |(position, _)| *position);
+        let is_ahead = |other: &NamedRule| {
+            (other.backend, &other.table, &other.chains) != (named.backend, &named.table, &named.chains)
+                || position(other) > position(&named)
+        };
+        let next = obstacle.filter(|obstacle| is_ahead(obstacle)).map(Note::NextRule);
         return diagnosis.note(next).quick_fix(Task::ChangeRule(named));
     }
     diagnosis = diagnosis.quick_fix(Task::RunIfTrafficIsWanted);
