@@ -27,6 +27,10 @@ fn in_pod(leg: &PodLeg) -> Option<Diagnosis> {
 
 fn on_node(leg: &PodLeg) -> Option<Diagnosis> {
     let (entry, address, node) = (leg.routed_by()?, leg.end.address, leg.node());
+    // A route to an address that the CNI did not give the pod could take it from its owner.
+    if !leg.pod.assigned.is_empty() && leg.assigned().is_none() {
+        return None;
+    }
     let arrives = leg.inward_route().leaves_by(entry.index);
     let leads_there =
         |route: &Route| route.dst.contains(&address) && route.next_hops.iter().any(|hop| hop.device == entry.index);
