@@ -9,7 +9,7 @@ mod xtables;
 
 use std::io;
 
-use podpath_model::Ruleset;
+use podpath_model::{FirewallTable, Ruleset};
 
 pub use self::ipset::with_ipsets;
 use self::nftables::Nftables;
@@ -69,7 +69,7 @@ impl Firewall {
     fn read_once(self, excerpt: Option<Excerpt>) -> io::Result<Ruleset> {
         let ruleset = self.ruleset(excerpt);
         // Chains, rules and sets come in separate dumps, and a change between two of them interrupts neither.
-        if Self::open()?.revision != self.revision {
+        if Self::open()?.revision != self.revision || ruleset.as_ref().is_ok_and(lists_a_table_twice) {
             return Err(changed_while_read()).map_err(cannot_read("the firewall rules"));
         }
         ruleset
@@ -88,4 +88,14 @@ impl Firewall {
         }
         Ok(Ruleset { tables })
     }
+}
+
+/// A commit raises the generation just before it takes effect. A dump in between can list a replaced table and its
+/// replacement under one generation.
+fn lists_a_table_twice(ruleset: &Ruleset) -> bool {
+    let tables = &ruleset.tables;
+    let is_same = |one: &FirewallTable, other: &FirewallTable| {
+        (one.backend, one.family, &one.name) == (other.backend, other.family, &other.name)
+    };
+    tables.iter().enumerate().any(|(position, table)| tables[..position].iter().any(|earlier| is_same(earlier, table)))
 }
