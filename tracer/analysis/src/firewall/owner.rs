@@ -1,6 +1,6 @@
 //! Recognises the program that manages a rule. It would undo a change that is made behind its back.
 
-use podpath_model::{Action, Chain, FirewallRule, FirewallTable};
+use podpath_model::{Chain, FirewallRule, FirewallTable};
 
 use super::CandidateRule;
 use crate::RuleOwner::{self, *};
@@ -78,10 +78,7 @@ pub fn has_rules_of(table: &FirewallTable, owner: RuleOwner) -> bool {
 
 /// The chain that a rule jumps or goes to.
 pub fn target(rule: &FirewallRule) -> Option<&str> {
-    match rule.actions.last()? {
-        Action::Jump(name) | Action::Goto(name) => Some(name),
-        _ => None,
-    }
+    rule.actions.last().and_then(super::unreached::target)
 }
 
 /// ufw and Docker set the policies of the built-in chains that they hook into.

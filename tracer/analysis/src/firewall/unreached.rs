@@ -43,6 +43,6 @@ fn actions(chain: &Chain) -> impl Iterator<Item = &Action> {
     chain.rules.iter().flat_map(|rule| &rule.actions)
 }
 
-fn target(action: &Action) -> Option<&str> {
+pub(super) fn target(action: &Action) -> Option<&str> {
     if let Action::Jump(name) | Action::Goto(name) = action { Some(name) } else { None }
 }
