@@ -92,8 +92,8 @@ impl TestPacket {
             (Protocol::Tcp, None) => ip.tcp(src_port, dst_port, 0, 1000).syn().write(&mut bytes, &[])?,
             (Protocol::Tcp, Some(ack)) => ip.tcp(src_port, dst_port, 0, 1000).syn().ack(ack).write(&mut bytes, &[])?,
             (Protocol::Udp, _) => ip.udp(src_port, dst_port).write(&mut bytes, &[])?,
-            (Protocol::Icmp, _) if self.dst.is_ipv4() => ip.icmpv4_echo_request(src_port, 1).write(&mut bytes, &[])?,
-            (Protocol::Icmp, _) => ip.icmpv6_echo_request(src_port, 1).write(&mut bytes, &[])?,
+            _ if self.dst.is_ipv4() => ip.icmpv4_echo_request(src_port, 1).write(&mut bytes, &[])?,
+            _ => ip.icmpv6_echo_request(src_port, 1).write(&mut bytes, &[])?,
         }
         Ok(bytes)
     }
@@ -104,7 +104,7 @@ impl TestPacket {
         let content = match self.protocol {
             Protocol::Tcp => Content::Tcp(self.segment()),
             Protocol::Udp => Content::Udp,
-            Protocol::Icmp => Content::EchoRequest { seq: 1 },
+            _ => Content::EchoRequest { seq: 1 },
         };
         let tuple = Tuple { protocol: self.protocol, src: self.src.into(), dst: self.dst.into() };
         let routed_to = self.out_device.map_or(Some(IfIndex::LOOPBACK), index);

@@ -113,7 +113,8 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
     let (mut first, mut trials, mut last) = (Vec::new(), Vec::new(), Vec::new());
     for name in Scenario::names()? {
         let scenario = Scenario::load(&name)?;
-        let is_skipped = scenario.extended && settings().basic || scenario.host_only && in_vm;
+        let is_skipped =
+            scenario.extended && settings().basic || scenario.host_only && in_vm || !scenario.suits_this_kernel()?;
         trials.push(trial(format!("scenario::{name}"), move || scenario.run(&name)).with_ignored_flag(is_skipped));
     }
     for &(name, needs, check) in checks::ALL {

@@ -66,6 +66,9 @@ pub struct Scenario {
     /// The scenario is too slow to emulate, or needs a kernel module that the VMs lack.
     #[serde(default)]
     pub host_only: bool,
+    /// The scenario needs devices that only the VMs are sure to have, and runs on these of their kernels alone.
+    #[serde(default)]
+    kernels: Vec<String>,
     /// Running the command that the first `why` suggests mends what the fault broke.
     #[serde(default)]
     fix_mends: bool,
@@ -128,6 +131,11 @@ pub fn has_kprobes() -> bool {
     settings().in_vm || Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
 
+fn is_vm_with(kernels: &[String]) -> Result<bool> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    Ok(settings().in_vm && kernels.iter().any(|series| release.starts_with(&format!("{series}."))))
+}
+
 impl Scenario {
     pub fn names() -> Result<Vec<String>> {
         let files = fs::read_dir(settings().data.join("scenarios"))?.map(|file| Ok(file?.path()));
@@ -142,6 +150,10 @@ impl Scenario {
 
     pub fn load(name: &str) -> Result<Self> {
         topology::load("scenarios", name, str::to_owned)
+    }
+
+    pub fn suits_this_kernel(&self) -> Result<bool> {
+        Ok(self.kernels.is_empty() || is_vm_with(&self.kernels)?)
     }
 
     /// Builds the lab, and shows that the fault is what breaks the traffic.

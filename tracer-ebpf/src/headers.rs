@@ -7,9 +7,19 @@ use bytemuck::{Pod, Zeroable};
 /// IP protocol numbers.
 pub mod protocol {
     pub const ICMP: u32 = 1;
+    pub const IPIP: u32 = 4;
     pub const TCP: u32 = 6;
     pub const UDP: u32 = 17;
+    pub const IPV6: u32 = 41;
     pub const ICMPV6: u32 = 58;
+}
+
+/// Values of [`Headers::encapsulation`].
+pub mod encapsulation {
+    pub const VXLAN: u8 = 1;
+    pub const GENEVE: u8 = 2;
+    /// IPv4 or IPv6 directly inside IP.
+    pub const IP: u8 = 3;
 }
 
 /// Bits of [`Headers::tcp_flags`].
@@ -114,7 +124,7 @@ impl Tuple {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Headers {
     pub tuple: Tuple,
-    /// The VXLAN packet around it, if any.
+    /// The tunnel's packet around it, if any.
     pub outer: Tuple,
     /// Who sent an ICMP error.
     pub reporter: Address,
@@ -139,7 +149,11 @@ pub struct Headers {
     pub icmp_code: u8,
     /// Whether `outer` comes from the packet that an ICMP error quotes. It is then reversed, like `tuple`.
     pub outer_is_quoted: u8,
-    pub padding: [u8; 6],
+    /// How `outer` carries it.
+    pub encapsulation: u8,
+    /// The length of Geneve's options.
+    pub option_bytes: u8,
+    pub padding: [u8; 4],
 }
 
 impl Headers {

@@ -1,4 +1,4 @@
-//! Reads [`Headers`] from the first bytes of an IP packet, through VXLAN and into the packet that an ICMP error quotes.
+//! Reads [`Headers`] from the first bytes of an IP packet, through a tunnel and into the packet that an ICMP error quotes.
 //!
 //! The verifier must accept this code, so results go through `&mut` arguments and every loop has a small fixed bound.
 
@@ -9,18 +9,19 @@ use network_types::{
     ip::{Ipv4Hdr, Ipv6Hdr},
     tcp::TcpHdr,
     udp::UdpHdr,
-    vxlan::VxlanHdr,
 };
 
-use crate::headers::{Address, Headers, Tuple, content, protocol, tcp};
+use crate::headers::{Address, Headers, content, encapsulation, protocol, tcp};
 
-/// Enough for an ICMPv6 error inside VXLAN over IPv6.
+/// Enough for an ICMPv6 error inside VXLAN over IPv6, and for TCP behind 60 bytes of Geneve options.
 pub const SNAP_LENGTH: usize = 192;
 /// Offsets are masked with this, and the buffer has room for any header behind it: a bound the verifier can see.
 const OFFSET_MASK: usize = 0xff;
 const LONGEST_HEADER: usize = 64;
 const MAX_EXTENSION_HEADERS: usize = 3;
 const DIGEST_BYTES: u32 = 8;
+/// VXLAN's header, and Geneve's without options. Both have the VNI in the same place.
+const TUNNEL_HEADER: u32 = 8;
 
 /// The captured start of a packet, from its IP header on, as with tcpdump's snap length.
 #[repr(C, align(8))]
@@ -40,8 +41,10 @@ pub struct Snap {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ParseSettings {
     pub digest_secret: u64,
-    /// UDP ports that carry VXLAN.
-    pub tunnel_ports: [u16; 4],
+    /// The UDP ports that carry each. Unused entries are 0.
+    pub vxlan_ports: [u16; 4],
+    pub geneve_ports: [u16; 2],
+    pub padding: [u16; 2],
 }
 
 /// Headers made of bytes alone: any bit pattern is valid and the alignment is 1.
@@ -51,7 +54,6 @@ impl Wire for Ipv6Hdr {}
 impl Wire for TcpHdr {}
 impl Wire for UdpHdr {}
 impl Wire for Icmpv4Hdr {}
-impl Wire for VxlanHdr {}
 impl<const N: usize> Wire for [u8; N] {}
 
 impl Snap {
@@ -85,14 +87,31 @@ impl Snap {
         }
     }
 
-    /// If the layer parsed last is VXLAN, parses the IP header inside it.
+    /// If the layer parsed last is a tunnel's, parses the IP header inside it.
     #[inline(always)]
     fn through_tunnel(&mut self, settings: &ParseSettings, headers: &mut Headers) -> bool {
-        let Some(vni) = self.vxlan_id(self.transport(), settings, &mut headers.tuple) else { return true };
-        (headers.outer, headers.vni) = (headers.tuple, vni);
-        let inner = self.transport() + (UdpHdr::LEN + VxlanHdr::LEN + EthHdr::LEN) as u32;
-        let is_ip = self.at(inner - 2).is_some_and(|kind| matches!(u16::from_be_bytes(*kind), 0x0800 | 0x86dd));
-        is_ip && self.inner_layer(inner, headers)
+        if headers.tuple.protocol == protocol::TCP {
+            return true;
+        }
+        let inner = match headers.tuple.protocol {
+            protocol::UDP => {
+                let Some(frame) = self.udp_tunnel(self.transport(), settings, headers) else { return true };
+                let inner = frame + EthHdr::LEN as u32;
+                if !self.at(inner - 2).is_some_and(|kind| matches!(u16::from_be_bytes(*kind), 0x0800 | 0x86dd)) {
+                    return false;
+                }
+                inner
+            }
+            protocol::IPIP | protocol::IPV6 => {
+                (headers.tuple.src_port, headers.tuple.dst_port) = (0, 0);
+                (headers.encapsulation, headers.option_bytes) = (encapsulation::IP, 0);
+                self.transport()
+            }
+            _ => return true,
+        };
+        headers.outer = headers.tuple;
+        self.transport = inner as u16;
+        self.inner_layer(self.transport(), headers)
     }
 
     #[inline(never)]
@@ -171,20 +190,33 @@ impl Snap {
         Some(offset)
     }
 
+    /// Reads a VXLAN or Geneve header, and returns where the Ethernet frame behind it starts.
     #[inline(always)]
-    fn vxlan_id(&self, transport: u32, settings: &ParseSettings, tuple: &mut Tuple) -> Option<u32> {
-        if tuple.protocol != protocol::UDP {
-            return None;
-        }
+    fn udp_tunnel(&self, transport: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<u32> {
+        const VXLAN_HAS_VNI: u8 = 0x08;
+        /// The protocol type for an Ethernet frame.
+        const GENEVE_ETHERNET: u16 = 0x6558;
+
         let udp: &UdpHdr = self.at(transport)?;
-        let [a, b, c, d] = settings.tunnel_ports;
         let port = udp.dst_port();
-        if port == 0 || (port != a && port != b && port != c && port != d) {
+        let ([a, b, c, d], [e, f]) = (settings.vxlan_ports, settings.geneve_ports);
+        let is_geneve = port == e || port == f;
+        if port == 0 || !(is_geneve || port == a || port == b || port == c || port == d) {
             return None;
         }
-        let vxlan: &VxlanHdr = self.at(transport + UdpHdr::LEN as u32)?;
-        (tuple.src_port, tuple.dst_port) = (udp.src_port(), port);
-        vxlan.vni_present().then(|| vxlan.vni())
+        let start = transport + UdpHdr::LEN as u32;
+        let &[first, _, kind_high, kind_low, vni_high, vni_middle, vni_low, _] = self.at(start)?;
+        // Geneve's first byte has the version, which is 0, and the length of the options in words.
+        (headers.encapsulation, headers.option_bytes) = match is_geneve {
+            true if first >> 6 == 0 && u16::from_be_bytes([kind_high, kind_low]) == GENEVE_ETHERNET => {
+                (encapsulation::GENEVE, first << 2)
+            }
+            false if first & VXLAN_HAS_VNI != 0 => (encapsulation::VXLAN, 0),
+            _ => return None,
+        };
+        headers.vni = u32::from_be_bytes([0, vni_high, vni_middle, vni_low]);
+        (headers.tuple.src_port, headers.tuple.dst_port) = (udp.src_port(), port);
+        Some(start + TUNNEL_HEADER + u32::from(headers.option_bytes))
     }
 
     #[inline(always)]

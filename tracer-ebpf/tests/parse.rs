@@ -8,7 +8,7 @@ use etherparse::{
     PacketBuilder, PacketBuilderStep, icmpv4, icmpv6,
 };
 use podpath_ebpf::{
-    headers::{Headers, Tuple, content, protocol, tcp},
+    headers::{Headers, Tuple, content, encapsulation, protocol, tcp},
     parse::{ParseSettings, SNAP_LENGTH, Snap},
 };
 use proptest::{
@@ -17,7 +17,21 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-const TUNNEL_PORT: u16 = 8472;
+const VXLAN_PORT: u16 = 8472;
+const GENEVE_PORT: u16 = 6081;
+
+#[derive(Clone, Copy, Debug)]
+enum Tunnel {
+    Vxlan,
+    Geneve { option_words: u8 },
+    Ip,
+}
+
+/// With as many Geneve options as always fit in the snap length.
+fn tunnels(max_option_words: u8) -> impl Strategy<Value = Tunnel> {
+    let geneve = (0..=max_option_words).prop_map(|option_words| Tunnel::Geneve { option_words });
+    prop_oneof![Just(Tunnel::Vxlan), geneve, Just(Tunnel::Ip)]
+}
 
 /// `leftovers` is what the scratch space held before.
 fn parse(packet: &[u8], leftovers: u8) -> Option<Headers> {
@@ -26,8 +40,13 @@ fn parse(packet: &[u8], leftovers: u8) -> Option<Headers> {
     snap.bytes.fill(leftovers);
     snap.bytes[..captured].copy_from_slice(&packet[..captured]);
     (snap.captured, snap.length) = (captured as u16, packet.len() as u32);
-    snap.parse(&ParseSettings { digest_secret: 0x1234_5678_9abc, tunnel_ports: [TUNNEL_PORT, 0, 0, 0] }, &mut headers)
-        .then_some(headers)
+    let settings = ParseSettings {
+        digest_secret: 0x1234_5678_9abc,
+        vxlan_ports: [VXLAN_PORT, 0, 0, 0],
+        geneve_ports: [GENEVE_PORT, 0],
+        ..ParseSettings::zeroed()
+    };
+    snap.parse(&settings, &mut headers).then_some(headers)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,13 +101,24 @@ impl Hosts {
         packet
     }
 
-    fn encapsulate(self, vni: u32, inner: &[u8]) -> Vec<u8> {
-        let kind = if inner[0] >> 4 == 6 { EtherType::IPV6 } else { EtherType::IPV4 };
-        self.udp(
-            50_000,
-            TUNNEL_PORT,
-            &[&[8, 0, 0, 0][..], &(vni << 8).to_be_bytes(), &[2; 12], &kind.0.to_be_bytes(), inner].concat(),
-        )
+    fn carrying(self, protocol: IpNumber, payload: &[u8]) -> Vec<u8> {
+        let mut packet = Vec::new();
+        self.builder().write(&mut packet, protocol, payload).unwrap();
+        packet
+    }
+
+    fn encapsulate(self, tunnel: Tunnel, vni: u32, inner: &[u8]) -> Vec<u8> {
+        let is_ipv6 = inner[0] >> 4 == 6;
+        let kind = if is_ipv6 { EtherType::IPV6 } else { EtherType::IPV4 };
+        let (vni, frame) = ((vni << 8).to_be_bytes(), [&[2; 12][..], &kind.0.to_be_bytes(), inner].concat());
+        match tunnel {
+            Tunnel::Vxlan => self.udp(50_000, VXLAN_PORT, &[&[8, 0, 0, 0][..], &vni, &frame].concat()),
+            Tunnel::Geneve { option_words } => {
+                let options = vec![0x45; usize::from(option_words) * 4];
+                self.udp(50_000, GENEVE_PORT, &[&[option_words, 0, 0x65, 0x58][..], &vni, &options, &frame].concat())
+            }
+            Tunnel::Ip => self.carrying(if is_ipv6 { IpNumber::IPV6 } else { IpNumber::IPV4 }, inner),
+        }
     }
 
     fn port_unreachable(self, quoted: &[u8]) -> Vec<u8> {
@@ -112,24 +142,29 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn a_segment_reads_the_same_inside_a_tunnel(inner in hosts(), outer in hosts(), port: u16, seq: u32, vni in 0..1u32 << 24, payload in vec(any::<u8>(), 0..300)) {
+    fn a_segment_reads_the_same_inside_a_tunnel(inner in hosts(), outer in hosts(), tunnel in tunnels(11), port: u16, seq: u32, vni in 0..1u32 << 24, payload in vec(any::<u8>(), 0..300)) {
         let packet = inner.syn(port, seq, &payload);
         let bare = parse(&packet, 0).unwrap();
         prop_assert_eq!(bare.tuple, inner.tuple(protocol::TCP, port, 80));
         prop_assert_eq!((bare.seq, bare.tcp_flags, bare.payload as usize, bare.length as usize), (seq, tcp::SYN, payload.len(), packet.len()));
-        let expected = Headers { outer: outer.tuple(protocol::UDP, 50_000, TUNNEL_PORT), vni, ..bare };
-        prop_assert_eq!(parse(&outer.encapsulate(vni, &packet), 0xff), Some(expected));
+        let in_udp = |port, encapsulation| Headers { outer: outer.tuple(protocol::UDP, 50_000, port), vni, encapsulation, ..bare };
+        let expected = match tunnel {
+            Tunnel::Vxlan => in_udp(VXLAN_PORT, encapsulation::VXLAN),
+            Tunnel::Geneve { option_words } => Headers { option_bytes: option_words * 4, ..in_udp(GENEVE_PORT, encapsulation::GENEVE) },
+            Tunnel::Ip => Headers { outer: outer.tuple(if inner.is_ipv6 { 41 } else { 4 }, 0, 0), encapsulation: encapsulation::IP, ..bare },
+        };
+        prop_assert_eq!(parse(&outer.encapsulate(tunnel, vni, &packet), 0xff), Some(expected));
     }
 
     #[test]
-    fn an_icmp_error_answers_the_flow_it_quotes(flow in hosts(), router: u8, port: u16, seq: u32, about_tunnel: bool) {
+    fn an_icmp_error_answers_the_flow_it_quotes(flow in hosts(), router: u8, port: u16, seq: u32, tunnel in proptest::option::of(tunnels(0))) {
         let (reporter, outer) = (Hosts { src: router, has_extras: false, ..flow }, Hosts { src: 1, dst: 2, has_extras: false, ..flow });
-        let quoted = if about_tunnel { outer.encapsulate(1, &flow.syn(port, seq, &[])) } else { flow.syn(port, seq, &[]) };
+        let quoted = tunnel.map_or(flow.syn(port, seq, &[]), |tunnel| outer.encapsulate(tunnel, 1, &flow.syn(port, seq, &[])));
         // Routers need quote only eight bytes of the transport header.
         let error = parse(&reporter.port_unreachable(&quoted[..quoted.len() - 12]), 0).unwrap();
         prop_assert_eq!((error.content, error.tuple, error.seq), (content::ICMP_ERROR, flow.tuple(protocol::TCP, port, 80).reversed(), seq));
         prop_assert_eq!(IpAddr::from(error.reporter), flow.address(router));
-        prop_assert_eq!(error.outer_is_quoted == 1 && error.outer.src_port == TUNNEL_PORT, about_tunnel);
+        prop_assert_eq!(error.outer_is_quoted == 1 && error.outer.protocol != 0 && error.outer.src == outer.address(2).into(), tunnel.is_some());
     }
 
     #[test]
@@ -140,11 +175,20 @@ proptest! {
     }
 
     #[test]
-    fn nothing_past_a_cut_or_damaged_packet_is_read(inner in hosts(), outer in hosts(), length in 0..200usize, damage in vec((0..120usize, any::<u8>()), 0..4)) {
-        let mut packet = outer.encapsulate(1, &inner.udp(1, 53, &[7; 60]));
+    fn nothing_past_a_cut_or_damaged_packet_is_read(inner in hosts(), outer in hosts(), tunnel in tunnels(63), length in 0..200usize, damage in vec((0..100usize, any::<u8>()), 0..4)) {
+        let mut packet = outer.encapsulate(tunnel, 1, &inner.udp(1, 53, &[7; 60]));
         damage.into_iter().for_each(|(at, byte)| packet[at] = byte);
         packet.truncate(length);
         prop_assert_eq!(parse(&packet, 0), parse(&packet, 0x45));
+    }
+}
+
+#[test]
+fn other_udp_on_a_tunnels_port_is_a_flow_of_its_own() {
+    let hosts = Hosts { is_ipv6: false, has_extras: false, src: 1, dst: 2 };
+    for port in [VXLAN_PORT, GENEVE_PORT] {
+        let headers = parse(&hosts.udp(1, port, &[0; 64]), 0).unwrap();
+        assert_eq!((headers.tuple, headers.outer.protocol), (hosts.tuple(protocol::UDP, 1, port), 0));
     }
 }
 

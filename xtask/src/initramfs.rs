@@ -105,6 +105,8 @@ mkdir /dev/shm /dev/mqueue && mount -t tmpfs tmpfs /dev/shm
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t securityfs securityfs /sys/kernel/security
 modprobe br_netfilter
+# Otherwise one test's IPIP tunnel would put a tunl0 in the namespaces of all the others.
+echo 2 > /proc/sys/net/core/fb_tunnels_only_for_init_net
 ulimit -n 16384
 {{
     stty -onlcr <&1

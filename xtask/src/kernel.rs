@@ -11,6 +11,9 @@ use crate::{
     setup,
 };
 
+/// Part of the cached folders' names. It rises when `repack` keeps other modules.
+const MODULES_VERSION: u32 = 2;
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Series {
     /// No drop reasons, no module BTF
@@ -49,7 +52,7 @@ impl Series {
 
     pub fn fetch(self, shell: &Shell, architecture: Architecture) -> Result<Kernel> {
         let parent = shell.create_dir(setup::cache(shell)?.join("kernels"))?;
-        let folder = parent.join(format!("{self}-{architecture}"));
+        let folder = parent.join(format!("{self}-{architecture}-{MODULES_VERSION}"));
         if !folder.exists() {
             let scratch = tempfile::tempdir_in(&parent)?;
             let _inside = shell.push_dir(scratch.path());
@@ -89,7 +92,12 @@ fn repack(shell: &Shell) -> Result<()> {
         mv "$from" tree/lib/modules/
         cd "tree/lib/modules/$release"
         rm -f vmlinuz*
-        find kernel -type f | grep -Ev '^kernel/(net/(netfilter|ipv[46]|bridge|sched|802|llc|core)|lib|crypto/crc)|/net/(dummy|veth|vxlan)' | xargs rm
+        protocols='netfilter|ipv[46]|bridge|sched|802|llc|core|xfrm|openvswitch|nsh|tls|psample'
+        ciphers='crc|gcm|ghash|gf128mul|ctr|seqiv|authenc|drbg|jitterentropy|sha[35]|geniv'
+        devices='dummy|veth|vxlan|geneve|wireguard|bonding|macvlan|ipvlan|tun'
+        find kernel -type f |
+            grep -Ev "^kernel/(net/($protocols)|lib|crypto/($ciphers))|/net/($devices)|/crypto/(chacha|poly1305|curve25519|blake2s)" |
+            xargs rm
         find kernel -name '*.xz' -exec xz --decompress {} +
         cd ../../..
         "$0" --basedir . "$release"

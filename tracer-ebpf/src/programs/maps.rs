@@ -22,7 +22,7 @@ static SETTINGS: Array<Settings> = Array::with_max_entries(1, 0);
 /// The inodes of the pods' namespaces.
 #[map]
 static PODS: HashMap<u32, u8> = HashMap::with_max_entries(MAX_PODS, 0);
-/// The ifindexes of the node's VXLAN devices.
+/// The ifindexes of the node's tunnel devices.
 #[map]
 static TUNNELS: HashMap<u32, u8> = HashMap::with_max_entries(1024, 0);
 #[map]

@@ -165,7 +165,8 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
     let is_output = event.ingress == LOOPBACK_IFINDEX;
     let for_packet = pending.steps_left > 0
         && if pending.is_encapsulating {
-            is_output && u32::from(read::<u8>(flow + layout!(flow_protocol))) == protocol::UDP
+            let protocol = u32::from(read::<u8>(flow + layout!(flow_protocol)));
+            is_output && matches!(protocol, protocol::UDP | protocol::IPIP | protocol::IPV6)
         } else {
             !is_output && has_addresses(Skb(pending.skb), family, &event)
         };

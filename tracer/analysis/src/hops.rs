@@ -240,7 +240,7 @@ impl<'a> HopBuilder<'a> {
                 },
                 |decision| decision.key,
             ),
-            protocol: if outer.is_some() { Protocol::Udp } else { self.tuple.protocol },
+            protocol: outer.map_or(self.tuple.protocol, Tunnel::protocol),
             ports: outer.map_or((self.tuple.src.port, self.tuple.dst.port), |outer| (outer.src.port, outer.dst.port)),
         };
         // Without kprobes or a reply, only the lookup shows that a queued packet was translated.

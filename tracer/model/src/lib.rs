@@ -18,6 +18,7 @@ pub mod spec;
 mod state;
 pub mod testing;
 mod time;
+mod tunnel;
 
 use std::sync::Arc;
 
@@ -37,6 +38,7 @@ pub use routing::*;
 pub use snapshot::*;
 pub use state::*;
 pub use time::*;
+pub use tunnel::*;
 
 #[derive(Clone, Debug)]
 pub enum Record {

@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{Route, Rule};
+use super::{Encapsulation, Route, Rule};
 
 /// A network namespace's inode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,15 +81,22 @@ pub struct Link {
     pub hairpin: bool,
     /// The bridge or bond it is a port of.
     pub master: Option<IfIndex>,
-    /// The other end of a veth.
+    /// The other end of a veth or netkit pair.
     pub peer: Option<Peer>,
     /// A veth has one only while both of its ends are up. `true` in recordings that lack it.
     pub has_carrier: bool,
     /// The lower device of a VLAN, macvlan, ipvlan or VXLAN device, if that is in the same namespace.
     pub parent: Option<IfIndex>,
-    /// The source address that a VXLAN device is set to use.
+    /// The source address that a VXLAN or IPIP device is set to use.
     pub local: Option<IpAddr>,
     pub is_dummy: bool,
+}
+
+impl Link {
+    /// Whether it sends through another device of its own namespace.
+    pub fn has_lower_device(&self) -> bool {
+        self.kind == LinkKind::Bond || self.kind.is_subinterface() && self.parent.is_some()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +111,6 @@ pub enum LinkKind {
     Loopback,
     /// Real or virtual hardware, such as an ENI.
     Physical,
-    /// A veth or netkit pair.
     Veth,
     Bridge,
     Vxlan {
@@ -112,7 +118,60 @@ pub enum LinkKind {
         /// `None` if it takes any, as in collect-metadata mode.
         vni: Option<u32>,
     },
+    /// A dummy, or a kind that podpath does not know.
     Other,
+    Geneve {
+        port: u16,
+        /// `None` if it takes any.
+        vni: Option<u32>,
+    },
+    /// An ipip, sit or ip6tnl device.
+    Ipip {
+        /// It has no remote address of its own, and sends each packet to its route's gateway, as `tunl0` does.
+        is_multipoint: bool,
+    },
+    WireGuard,
+    /// An IPsec interface.
+    Xfrm,
+    /// A bond or a team.
+    Bond,
+    Vlan,
+    Macvlan,
+    Ipvlan {
+        /// In the L3 modes, its packets are routed in its lower device's namespace.
+        is_routed: bool,
+    },
+    /// A pair like a veth, with BPF programs in between.
+    Netkit,
+    /// A datapath's own device, or an internal port.
+    OpenVswitch,
+}
+
+impl LinkKind {
+    /// What it sends, if it is a tunnel. An IPIP device may carry IPv6 too, and an IPsec one may use UDP.
+    pub fn encapsulation(self) -> Option<Encapsulation> {
+        match self {
+            Self::Vxlan { .. } => Some(Encapsulation::Vxlan),
+            Self::Geneve { .. } => Some(Encapsulation::Geneve),
+            Self::Ipip { .. } => Some(Encapsulation::Ipip),
+            Self::WireGuard => Some(Encapsulation::WireGuard),
+            Self::Xfrm => Some(Encapsulation::Esp),
+            _ => None,
+        }
+    }
+
+    /// The UDP port of a VXLAN or Geneve device, and its VNI unless it takes any.
+    pub fn port_and_vni(self) -> Option<(u16, Option<u32>)> {
+        match self {
+            Self::Vxlan { port, vni } | Self::Geneve { port, vni } => Some((port, vni)),
+            _ => None,
+        }
+    }
+
+    /// Whether it shares a lower device with others.
+    pub fn is_subinterface(self) -> bool {
+        matches!(self, Self::Vlan | Self::Macvlan | Self::Ipvlan { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

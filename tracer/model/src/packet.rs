@@ -8,6 +8,8 @@ use std::{
 
 use serde::Serialize;
 
+use super::Tunnel;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
@@ -15,11 +17,18 @@ pub enum Protocol {
     Udp,
     /// ICMP or ICMPv6.
     Icmp,
+    /// IPv4 inside IP. Only a tunnel's outer packet has it.
+    Ipip,
+    /// IPv6 inside IP. Only a tunnel's outer packet has it.
+    #[serde(rename = "ipv6")]
+    Ipv6InIp,
+    Esp,
 }
 
 impl Protocol {
     pub fn from_number(number: u32) -> Option<Self> {
-        [Self::Tcp, Self::Udp, Self::Icmp].into_iter().find(|protocol| protocol.numbers().contains(&number))
+        let all = [Self::Tcp, Self::Udp, Self::Icmp, Self::Ipip, Self::Ipv6InIp, Self::Esp];
+        all.into_iter().find(|protocol| protocol.numbers().contains(&number))
     }
 
     pub fn numbers(self) -> &'static [u32] {
@@ -27,7 +36,14 @@ impl Protocol {
             Self::Tcp => &[6],
             Self::Udp => &[17],
             Self::Icmp => &[1, 58],
+            Self::Ipip => &[4],
+            Self::Ipv6InIp => &[41],
+            Self::Esp => &[50],
         }
+    }
+
+    pub fn has_ports(self) -> bool {
+        matches!(self, Self::Tcp | Self::Udp)
     }
 }
 
@@ -37,6 +53,9 @@ impl fmt::Display for Protocol {
             Self::Tcp => "TCP",
             Self::Udp => "UDP",
             Self::Icmp => "ICMP",
+            Self::Ipip => "IPIP",
+            Self::Ipv6InIp => "IPv6-in-IP",
+            Self::Esp => "ESP",
         })
     }
 }
@@ -51,7 +70,7 @@ pub struct Endpoint {
 impl Endpoint {
     /// With its port, unless the protocol has none.
     pub fn label(self, protocol: Protocol) -> String {
-        if protocol == Protocol::Icmp { self.address.to_string() } else { self.to_string() }
+        if protocol.has_ports() { self.to_string() } else { self.address.to_string() }
     }
 }
 
@@ -138,8 +157,7 @@ impl Packet {
     /// Its size on the wire, from the outermost IP header on.
     pub fn wire_length(&self) -> u32 {
         let cut = if self.segment_size == 0 { 0 } else { self.payload.saturating_sub(self.segment_size.into()) };
-        let wrapping = self.tunnel.map_or(0, |outer| if outer.src.address.is_ipv4() { 50 } else { 70 });
-        self.length.saturating_sub(cut).saturating_add(wrapping)
+        self.length.saturating_sub(cut).saturating_add(self.tunnel.map_or(0, Tunnel::overhead))
     }
 
     /// The source and the destination in its outermost IP header.
@@ -178,9 +196,15 @@ impl Packet {
 pub enum Content {
     Tcp(Segment),
     Udp,
-    EchoRequest { seq: u16 },
-    EchoReply { seq: u16 },
+    EchoRequest {
+        seq: u16,
+    },
+    EchoReply {
+        seq: u16,
+    },
     IcmpError(IcmpError),
+    /// Its protocol has no header that podpath reads, as with ESP.
+    Opaque,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -221,14 +245,4 @@ impl IcmpError {
             _ => None,
         }
     }
-}
-
-/// The VXLAN packet around another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tunnel {
-    pub src: Endpoint,
-    pub dst: Endpoint,
-    pub vni: u32,
-    /// It is not around the packet but quoted in it, and reversed like the tuple.
-    pub is_quoted: bool,
 }

@@ -11,9 +11,9 @@ use foldhash::HashMap;
 use lru::LruCache;
 
 use super::{
-    ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Endpoint, IfIndex, Kind, Link, LinkKind, Netns, NetnsId,
-    NetnsSnapshot, ObjectName, PacketEvent, Pod, Protocol, Record, Selection, Service, ServiceEntry, StateChange, Time,
-    differences, is_egress_only,
+    ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Encapsulation, Endpoint, IfIndex, Kind, Link, LinkKind, Netns,
+    NetnsId, NetnsSnapshot, ObjectName, PacketEvent, Pod, Protocol, Record, Selection, Service, ServiceEntry,
+    StateChange, Time, differences, is_egress_only,
 };
 
 const MAX_DEPARTED_LINKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -70,7 +70,7 @@ struct PodIndex {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Loopback,
-    /// Either end of a pod's veth.
+    /// Either end of a pod's veth or netkit pair, or a pod's subinterface of a device of the node.
     PodLink,
     Bridge,
     Tunnel,
@@ -78,6 +78,11 @@ pub enum Role {
     Internal,
     /// It leads off the node, where podpath sees nothing.
     Uplink,
+    OpenVswitch,
+    /// It holds addresses, and discards what is sent to it.
+    Dummy,
+    /// podpath does not know its kind, and so not what becomes of a packet there.
+    Unknown,
 }
 
 /// What people would call a device.
@@ -86,11 +91,17 @@ pub enum DeviceKind {
     Loopback,
     Veth,
     Bridge,
-    Vxlan,
+    Tunnel(Encapsulation),
     Eni,
     Uplink,
-    /// A kind that podpath does not know, and takes for an uplink.
-    Other,
+    Bond,
+    Vlan,
+    Macvlan,
+    Ipvlan,
+    Netkit,
+    OpenVswitch,
+    Dummy,
+    Unknown,
 }
 
 impl NodeState {
@@ -252,23 +263,39 @@ impl NodeState {
         Some(match link.kind {
             LinkKind::Loopback => Role::Loopback,
             LinkKind::Bridge => Role::Bridge,
-            LinkKind::Vxlan { .. } => Role::Tunnel,
-            LinkKind::Veth if link.peer.is_some_and(|peer| peer.nsid.is_none()) => Role::Internal,
-            LinkKind::Veth if joins_a_pod() => Role::PodLink,
-            LinkKind::Veth | LinkKind::Physical | LinkKind::Other => Role::Uplink,
+            LinkKind::OpenVswitch => Role::OpenVswitch,
+            LinkKind::Vxlan { .. }
+            | LinkKind::Geneve { .. }
+            | LinkKind::Ipip { .. }
+            | LinkKind::WireGuard
+            | LinkKind::Xfrm => Role::Tunnel,
+            LinkKind::Veth | LinkKind::Netkit if link.peer.is_some_and(|peer| peer.nsid.is_none()) => Role::Internal,
+            LinkKind::Veth | LinkKind::Netkit if joins_a_pod() => Role::PodLink,
+            kind if kind.is_subinterface() && netns != self.node.id && link.parent.is_none() => Role::PodLink,
+            LinkKind::Other if link.is_dummy => Role::Dummy,
+            LinkKind::Other => Role::Unknown,
+            _ => Role::Uplink,
         })
     }
 
     /// `None` for a device that the state does not have yet.
     pub fn device_kind(&self, netns: NetnsId, index: IfIndex) -> Option<DeviceKind> {
-        Some(match self.role(netns, index)? {
-            Role::Loopback => DeviceKind::Loopback,
-            Role::PodLink | Role::Internal => DeviceKind::Veth,
-            Role::Bridge => DeviceKind::Bridge,
-            Role::Tunnel => DeviceKind::Vxlan,
-            Role::Uplink if self.link(netns, index)?.kind == LinkKind::Other => DeviceKind::Other,
-            Role::Uplink if self.pods.iter().any(|pod| pod.eni.is_some()) => DeviceKind::Eni,
-            Role::Uplink => DeviceKind::Uplink,
+        let kind = self.link(netns, index)?.kind;
+        Some(match (kind, self.role(netns, index)?) {
+            (LinkKind::Bond, _) => DeviceKind::Bond,
+            (LinkKind::Vlan, _) => DeviceKind::Vlan,
+            (LinkKind::Macvlan, _) => DeviceKind::Macvlan,
+            (LinkKind::Ipvlan { .. }, _) => DeviceKind::Ipvlan,
+            (LinkKind::Netkit, _) => DeviceKind::Netkit,
+            (_, Role::Loopback) => DeviceKind::Loopback,
+            (_, Role::PodLink | Role::Internal) => DeviceKind::Veth,
+            (_, Role::Bridge) => DeviceKind::Bridge,
+            (_, Role::OpenVswitch) => DeviceKind::OpenVswitch,
+            (_, Role::Tunnel) => DeviceKind::Tunnel(kind.encapsulation()?),
+            (_, Role::Dummy) => DeviceKind::Dummy,
+            (_, Role::Unknown) => DeviceKind::Unknown,
+            (_, Role::Uplink) if self.pods.iter().any(|pod| pod.eni.is_some()) => DeviceKind::Eni,
+            (_, Role::Uplink) => DeviceKind::Uplink,
         })
     }
 

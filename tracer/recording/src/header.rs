@@ -162,6 +162,8 @@ impl Filter {
             model::Protocol::Tcp => Protocol::Tcp,
             model::Protocol::Udp => Protocol::Udp,
             model::Protocol::Icmp => Protocol::Icmp,
+            // No filter can ask for these.
+            model::Protocol::Ipip | model::Protocol::Ipv6InIp | model::Protocol::Esp => Protocol::Unknown,
         };
         Self {
             pods: pods.into_iter().map(selector).collect(),

@@ -1,7 +1,7 @@
 //! A path as the few boxes that a picture of it needs.
 
 use podpath_analysis::{Finding, Hop, HopStep, PlaceKind, RouteDecision, Verdict, flow::Direction};
-use podpath_model::DeviceKind;
+use podpath_model::{DeviceKind, Tunnel};
 
 use crate::{clean, words};
 
@@ -65,7 +65,7 @@ impl PathNodeKind {
 }
 
 pub fn path_nodes(finding: &Finding) -> Vec<PathNode> {
-    const VXLAN: PathNodeKind = PathNodeKind::Device(DeviceKind::Vxlan);
+    let is_tunnel = |node: &PathNode| matches!(node.kind, PathNodeKind::Device(DeviceKind::Tunnel(_)));
     let mut nodes: Vec<PathNode> = Vec::new();
     let mut was_just_encapsulated = false;
     for (index, hop) in finding.hops.iter().enumerate().filter(|(_, hop)| !hop.is_minor) {
@@ -73,11 +73,11 @@ pub fn path_nodes(finding: &Finding) -> Vec<PathNode> {
         let last = nodes.last_mut().filter(|last| last.direction == hop.direction);
         match (&hop.step, last) {
             // A tunnel is one box, with the outer packet's way out.
-            (HopStep::Encapsulate { tunnel, .. }, Some(last)) if last.kind == VXLAN => {
-                last.address = tunnel.map(|outer| format!("to {}", outer.dst));
+            (HopStep::Encapsulate { tunnel, .. }, Some(last)) if is_tunnel(last) => {
+                last.address = tunnel.map(|outer| format!("to {}", outer.dst_label()));
             }
             (HopStep::Route(route), Some(last))
-                if last.kind == VXLAN && route.device.is_some() && was_just_encapsulated => {}
+                if is_tunnel(last) && route.device.is_some() && was_just_encapsulated => {}
             (HopStep::In { .. }, Some(last)) if last.kind == PathNodeKind::Decapsulate => {
                 *last = PathNode { address: last.address.take(), ..node };
             }
@@ -103,7 +103,7 @@ fn add_untraced_network(finding: &Finding, nodes: &mut Vec<PathNode>) {
     let leaves_sight = |&index: &usize| {
         let node = &nodes[index];
         let is_uplink =
-            matches!(node.kind, PathNodeKind::Device(DeviceKind::Eni | DeviceKind::Uplink | DeviceKind::Other));
+            matches!(node.kind, PathNodeKind::Device(DeviceKind::Eni | DeviceKind::Uplink | DeviceKind::Unknown));
         let is_sent = matches!(finding.hops[node.hop].step, HopStep::Out { .. });
         is_uplink && is_sent && nodes.get(index + 1).is_none_or(|next| next.direction != node.direction)
     };
@@ -155,7 +155,7 @@ fn kind_and_name(hop: &Hop) -> (PathNodeKind, String) {
             (PathNodeKind::Pod, hop.name.clone())
         }
         HopStep::In { device, .. } | HopStep::Out { device, .. } => {
-            let kind = hop.link.and_then(|link| link.device_kind).unwrap_or(DeviceKind::Other);
+            let kind = hop.link.and_then(|link| link.device_kind).unwrap_or(DeviceKind::Unknown);
             (PathNodeKind::Device(kind), device.to_string())
         }
         HopStep::Dnat { to, .. } if is_reply => (PathNodeKind::UndoSnat, to.address.to_string()),
@@ -167,10 +167,11 @@ fn kind_and_name(hop: &Hop) -> (PathNodeKind, String) {
         HopStep::Redirect { device } => (PathNodeKind::Redirect, device.to_string()),
         HopStep::Netfilter { hook, .. } => (PathNodeKind::Netfilter, hook.to_string()),
         HopStep::Encapsulate { tunnel, device } => {
-            (PathNodeKind::Encapsulate, tunnel.map_or_else(|| device.to_string(), |outer| outer.dst.to_string()))
+            (PathNodeKind::Encapsulate, tunnel.map_or_else(|| device.to_string(), |outer| outer.dst_label()))
         }
         HopStep::Decapsulate { tunnel } => {
-            (PathNodeKind::Decapsulate, tunnel.map(|outer| format!("VNI {}", outer.vni)).unwrap_or_default())
+            let name = |outer: Tunnel| outer.vni.map_or(outer.encapsulation.to_string(), |vni| format!("VNI {vni}"));
+            (PathNodeKind::Decapsulate, tunnel.map(name).unwrap_or_default())
         }
         HopStep::Network { to, arrived: true, .. } => (PathNodeKind::Network, format!("to {to}")),
         HopStep::Network { to, .. } => (PathNodeKind::Network, format!("never reached {to}")),

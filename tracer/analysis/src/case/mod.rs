@@ -267,9 +267,8 @@ impl<'a> Case<'a> {
         match (packet.tunnel, packet.tuple.protocol) {
             // A port that has just answered is not blocked.
             (_, protocol) if self.has_worked() => Network { from, to, protocol, port: None },
-            (Some(outer), _) => Network { from, to, protocol: Protocol::Udp, port: Some(outer.dst.port) },
-            (None, Protocol::Icmp) => Network { from, to, protocol: Protocol::Icmp, port: None },
-            (None, protocol) => Network { from, to, protocol, port: Some(server.port) },
+            (Some(outer), _) => Network { from, to, protocol: outer.protocol(), port: outer.port() },
+            (None, protocol) => Network { from, to, protocol, port: protocol.has_ports().then_some(server.port) },
         }
     }
 
@@ -296,7 +295,7 @@ impl Network {
 
     pub fn allow(self) -> Task {
         let Self { from, to, protocol, port } = self;
-        if port.is_none() && protocol != Protocol::Icmp {
+        if port.is_none() && protocol.has_ports() {
             Task::LookForLoss
         } else {
             Task::AllowInNetwork { from, to, protocol, port }

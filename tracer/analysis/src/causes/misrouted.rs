@@ -106,7 +106,7 @@ fn off_the_way_to_peer(leg: &RemoteLeg) -> Option<(RouteDecision, Detour)> {
     if let Some(detour) = Detour::find(node, leg.query, &leg.route, is_a_peers) {
         return Some((leg.route.clone(), detour));
     }
-    let wire = leg.tunnel_hop().and_then(|hop| hop.fdb_entry).map(|_| leg.wire_route())?;
+    let wire = leg.outer_query().map(|_| leg.wire_route())?;
     let detour = Detour::find(node, leg.wire_query(), &wire, is_on_uplink)?;
     Some((wire, detour))
 }

@@ -6,7 +6,7 @@ use super::{Cause, Class};
 use crate::{
     Basis, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
     case::{Case, NodeCase},
-    datapaths::vxlan,
+    datapaths::tunnel,
     expected::RemoteLeg,
     flow::DropKind,
 };
@@ -59,11 +59,11 @@ fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {
     let uplinks =
         state.node.links.iter().filter(|link| link.up && state.role(state.node.id, link.index) == Some(Role::Uplink));
     let Some(widest) = uplinks.max_by_key(|link| link.mtu) else { return Vec::new() };
-    let too_wide = vxlan::routed_devices(state).filter(|tunnel| tunnel.mtu + vxlan::OVERHEAD > widest.mtu);
+    let too_wide = tunnel::routed_devices(state).filter(|device| device.mtu + tunnel::overhead(device) > widest.mtu);
     let effect = |tunnel: &Link| Effect::FullSizeTooBig {
         sender: tunnel.name.clone(),
         mtu: tunnel.mtu,
-        overhead: Some(vxlan::OVERHEAD),
+        overhead: Some(tunnel::overhead(tunnel)),
     };
     too_wide.map(|tunnel| diagnose(widest).so(effect(tunnel))).collect()
 }
@@ -73,7 +73,7 @@ fn check_pod(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
     let Some(veth) = node.routed_veth(pod).filter(|_| !pod.addresses.is_empty()) else { return Vec::new() };
     let Some(own) = state.far_end(state.node.id, veth.index) else { return Vec::new() };
     let narrowest =
-        vxlan::routed_devices(state).chain([veth]).min_by_key(|link| link.mtu).filter(|link| link.mtu < own.mtu);
+        tunnel::routed_devices(state).chain([veth]).min_by_key(|link| link.mtu).filter(|link| link.mtu < own.mtu);
     let effect = Effect::FullSizeTooBig { sender: pod.label(), mtu: own.mtu, overhead: None };
     narrowest.map(|link| diagnose(link).so(effect)).into_iter().collect()
 }

@@ -52,7 +52,7 @@ fn onward(leg: &RemoteLeg) -> Option<Diagnosis> {
     // A neighbour on an uplink's own subnet is reached directly. The AWS CNI removes that route from secondary ENIs.
     let is_direct =
         route.prefix().is_some_and(|prefix| prefix.prefix_len() > 0) || aws::is_in_use(leg.namespaces.state);
-    for uplink in leg.namespaces.uplinks().filter(|_| !is_direct && leg.tunnel_hop().is_some()) {
+    for uplink in leg.namespaces.uplinks().filter(|_| !is_direct && leg.outer_query().is_some()) {
         if let Some(subnet) =
             leg.namespaces.subnets(uplink.index, destination).find(|subnet| subnet.contains(&destination))
         {

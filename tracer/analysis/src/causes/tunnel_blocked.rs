@@ -14,7 +14,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Inferred, case.network().culprit())
         .note(Note::NeverReached { node: absence.node.to_owned(), device: case.device()? })
         .note(case.encapsulated(outer))
-        .quick_fix(Task::AllowTunnel { from: outer.src.address, to: outer.dst.address, port: outer.dst.port })
-        .permanent_fix(PermanentFix::OpenTunnelPort(outer.dst.port));
+        .quick_fix(Task::AllowTunnel(outer))
+        .permanent_fix(PermanentFix::OpenTunnel(outer.protocol(), outer.port()));
     Some(diagnosis)
 }

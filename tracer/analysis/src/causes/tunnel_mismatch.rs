@@ -1,10 +1,10 @@
-//! A VXLAN packet came in with a port or VNI that no tunnel of the node has.
+//! An encapsulated packet came in, and no tunnel of the node has its kind, port and VNI.
 
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
     case::{Case, FarNode},
-    datapaths::vxlan,
+    datapaths::tunnel,
     flow::DropKind,
 };
 
@@ -16,16 +16,20 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let (receiver, outer) = match case.far_node {
         Some(FarNode::GotOuterPacket(receiver)) => (receiver, case.last().packet.tunnel?),
         _ if case.drop_kind()? == DropKind::UdpChecksum => return None,
-        _ => (case.state, vxlan::turned_away(case)?),
+        _ => (case.state, tunnel::turned_away(case)?),
     };
-    if vxlan::devices(receiver).any(|device| device.takes(outer)) {
+    if outer.encapsulation.is_encrypted() || tunnel::devices(receiver).any(|device| tunnel::takes(device, outer)) {
         return None;
     }
     let (place, peer) = (receiver.name.clone(), outer.src.address);
-    let own = vxlan::devices(receiver)
-        .take(MAX_TUNNELS_LISTED)
-        .map(|device| (device.link.name.clone(), device.port, device.vni));
-    let culprit = Culprit::TunnelSettings { place: place.clone(), peer, port: outer.dst.port, vni: outer.vni };
+    let own = tunnel::devices(receiver).take(MAX_TUNNELS_LISTED).map(|device| (device.name.clone(), device.kind));
+    let culprit = Culprit::TunnelSettings {
+        place: place.clone(),
+        peer,
+        encapsulation: outer.encapsulation,
+        port: outer.port(),
+        vni: outer.vni,
+    };
     let diagnosis = Diagnosis::from_state(Verdict::Dropped, culprit)
         .so(Effect::Dropped { place })
         .note(Note::OwnTunnels(own.collect()))

@@ -16,9 +16,9 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Suspected, case.network().culprit())
         .note(Note::OrFarHost(outer.dst.address))
         .note(case.encapsulated(outer))
-        .quick_fix(Task::AllowTunnel { from: outer.src.address, to: outer.dst.address, port: outer.dst.port })
+        .quick_fix(Task::AllowTunnel(outer))
         .quick_fix(Task::TraceThere(outer.dst.address))
-        .permanent_fix(PermanentFix::OpenTunnelPort(outer.dst.port))
+        .permanent_fix(PermanentFix::OpenTunnel(outer.protocol(), outer.port()))
         .observed(Fact::OuterPacket(outer));
     Some(policy::with_selecting(case, &[TrafficSide::Ingress], diagnosis))
 }

@@ -8,14 +8,18 @@ pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("tunne
 fn explain(case: &Case) -> Option<Diagnosis> {
     let error = &case.failure.answer.as_ref()?.first().packet;
     let outer = case.last().packet.tunnel.filter(|_| error.rejects_tunnel())?;
-    let (local, peer, port) = (outer.src.address, outer.dst.address, outer.dst.port);
     let diagnosis = Diagnosis::new(
         Verdict::Refused,
         Confidence::Inferred,
-        Culprit::TunnelRefusal { by: error.sender(), peer, port },
+        Culprit::TunnelRefusal {
+            by: error.sender(),
+            peer: outer.dst.address,
+            encapsulation: outer.encapsulation,
+            port: outer.port(),
+        },
     )
     .note(Note::TunnelRefusalCauses)
-    .quick_fix(Task::CheckTunnelPeer { peer, local, port })
+    .quick_fix(Task::CheckTunnelPeer(outer))
     .observed(Fact::OuterPacket(outer))
     .observed(Fact::ErrorReplyFrom(error.sender()));
     Some(diagnosis)

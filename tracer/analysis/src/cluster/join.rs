@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use podpath_model::{KernelProbe, NetnsId, NodeState, Packet, Protocol, Time, Tuple};
+use podpath_model::{KernelProbe, NetnsId, NodeState, Packet, Time};
 
 use super::{ClockSync, Cluster, FlowRef, Member};
 use crate::{
@@ -128,7 +128,7 @@ impl Cluster {
         }
         // A node does not look inside packets to a port that it has no tunnel on.
         if let Some(outer) = packet.tunnel
-            && to.analysis.flows.find(Tuple { protocol: Protocol::Udp, src: outer.src, dst: outer.dst }).is_some()
+            && to.analysis.flows.find(outer.tuple()).is_some()
         {
             reconsider(finding, case, FarNode::GotOuterPacket(state));
             return None;

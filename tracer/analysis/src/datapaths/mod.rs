@@ -9,5 +9,5 @@ pub mod firewalld;
 pub mod kube_proxy;
 pub mod mesh;
 pub mod policy;
+pub mod tunnel;
 pub mod ufw;
-pub mod vxlan;

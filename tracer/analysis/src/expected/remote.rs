@@ -27,7 +27,7 @@ pub struct RemoteLeg<'a> {
 pub struct PeerRouting<'a> {
     /// This node's block. The others are taken to be of the same size.
     pub own_block: IpNet,
-    /// The VXLAN device that those routes lead into. `None` if they lead straight to the nodes.
+    /// The VXLAN, IPIP or WireGuard device that those routes lead into. `None` if they lead straight to the nodes.
     pub tunnel: Option<&'a Link>,
 }
 
@@ -84,7 +84,8 @@ impl<'a> RemoteLeg<'a> {
     /// `None` unless the route leads into a VXLAN device whose neighbour and FDB entries a CNI has to write.
     pub fn tunnel_hop(&self) -> Option<TunnelHop<'a>> {
         let device = self.exit().filter(|link| {
-            self.peer_routing.and_then(|peers| peers.tunnel).is_some_and(|tunnel| tunnel.index == link.index)
+            matches!(link.kind, LinkKind::Vxlan { .. })
+                && self.peer_routing.and_then(|peers| peers.tunnel).is_some_and(|tunnel| tunnel.index == link.index)
         })?;
         let gateway = self.route.next_hop()?;
         let neighbour =
@@ -106,11 +107,22 @@ impl<'a> RemoteLeg<'a> {
 
     /// The lookup that decides which uplink the packet leaves by: the tunnel's outer packet's, or else its own.
     pub fn wire_query(&self) -> Query {
-        let Some(TunnelHop { device, fdb_entry: Some(entry), .. }) = self.tunnel_hop() else { return self.query };
-        let LinkKind::Vxlan { port, .. } = device.kind else { return self.query };
-        let src = device.local.unwrap_or(crate::AddressFamily::of(entry.remote).anywhere());
-        let key = RouteKey { src, dst: entry.remote, mark: self.end.mark, ingress: IfIndex::LOOPBACK };
-        Query { key, protocol: Protocol::Udp, ports: (0, port) }
+        self.outer_query().unwrap_or(self.query)
+    }
+
+    /// `None` unless the route leads into a tunnel, and the node's state tells where that sends the packet.
+    pub fn outer_query(&self) -> Option<Query> {
+        let device = self.exit()?;
+        let (dst, protocol, port) = match device.kind {
+            LinkKind::Vxlan { port, .. } => (self.tunnel_hop()?.fdb_entry?.remote, Protocol::Udp, port),
+            LinkKind::Ipip { is_multipoint: true } if self.end.address.is_ipv4() => {
+                (self.route.next_hop()?, Protocol::Ipip, 0)
+            }
+            _ => return None,
+        };
+        let src = device.local.unwrap_or(crate::AddressFamily::of(dst).anywhere());
+        let key = RouteKey { src, dst, mark: self.end.mark, ingress: IfIndex::LOOPBACK };
+        Some(Query { key, protocol, ports: (0, port) })
     }
 
     pub fn wire_route(&self) -> RouteDecision {
@@ -170,11 +182,10 @@ impl<'a> PeerRouting<'a> {
             has_pod_address || has_entries || is_a_cnis || peer_routes().any(|hop| hop.device == link.index)
         };
         // A device without a VNI of its own takes its destinations from a BPF program or from Open vSwitch.
-        let tunnel = node
-            .links
-            .iter()
-            .filter(|link| matches!(link.kind, LinkKind::Vxlan { vni: Some(_), .. }))
-            .find(is_for_pods);
+        let of_kind = |is_it: fn(LinkKind) -> bool| node.links.iter().filter(|link| is_it(link.kind)).find(is_for_pods);
+        let tunnel = of_kind(|kind| matches!(kind, LinkKind::Vxlan { vni: Some(_), .. }))
+            .or_else(|| of_kind(|kind| kind == LinkKind::Ipip { is_multipoint: true }))
+            .or_else(|| of_kind(|kind| kind == LinkKind::WireGuard));
         let routes_peers = tunnel.is_some() || by_blackhole.is_some() || peer_routes().next().is_some();
         routes_peers.then_some(Self { own_block, tunnel })
     }

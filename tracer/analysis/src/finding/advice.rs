@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podpath_model::{Mac, ObjectName, Protocol, RouteKind, Rule, TableId};
+use podpath_model::{Mac, ObjectName, Protocol, RouteKind, Rule, TableId, Tunnel};
 
 use super::{
     AddressFamily, CalicoGuard, Cni, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule, Traffic,
@@ -278,20 +278,12 @@ pub enum Task {
         protocol: Protocol,
         port: Option<u16>,
     },
-    AllowTunnel {
-        from: IpAddr,
-        to: IpAddr,
-        port: u16,
-    },
+    AllowTunnel(Tunnel),
     DisableSourceCheck,
     /// Run podpath on the node that has this address.
     TraceThere(IpAddr),
     CheckRefusingHost,
-    CheckTunnelPeer {
-        peer: IpAddr,
-        local: IpAddr,
-        port: u16,
-    },
+    CheckTunnelPeer(Tunnel),
     MatchTunnels {
         peer: IpAddr,
     },
@@ -352,7 +344,7 @@ pub enum PermanentFix {
     RaiseIpvsTimeout,
     RaiseBacklog,
     RaiseReceiveBuffer,
-    OpenTunnelPort(u16),
+    OpenTunnel(Protocol, Option<u16>),
     SameCniEverywhere,
     UpgradeDriver,
     CniDisablesSourceCheck,

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use podpath_model::{Mac, ObjectName, Protocol, TableId};
+use podpath_model::{Encapsulation, Mac, ObjectName, Protocol, TableId};
 use serde::Serialize;
 
 use super::{
@@ -312,12 +312,13 @@ pub enum Culprit {
         address: IpAddr,
         destination: IpAddr,
     },
-    /// The node has no tunnel with the port and VNI that its peer sends to.
+    /// The node has no tunnel of the kind, port and VNI that its peer sends to.
     TunnelSettings {
         place: String,
         peer: IpAddr,
-        port: u16,
-        vni: u32,
+        encapsulation: Encapsulation,
+        port: Option<u16>,
+        vni: Option<u32>,
     },
     TunnelChecksum {
         peer: IpAddr,
@@ -326,7 +327,8 @@ pub enum Culprit {
     TunnelRefusal {
         by: IpAddr,
         peer: IpAddr,
-        port: u16,
+        encapsulation: Encapsulation,
+        port: Option<u16>,
     },
     /// The host that sent a reset or an ICMP error.
     Refusal {

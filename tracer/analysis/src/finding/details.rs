@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use podpath_model::{
-    Change, Endpoint, FirewallBackend, KernelProbe, Mac, ObjectName, Protocol, TableId, Tunnel, Tuple,
+    Change, Endpoint, FirewallBackend, KernelProbe, LinkKind, Mac, ObjectName, Protocol, TableId, Tunnel, Tuple,
 };
 
 use super::{Address, Basis, CalicoGuard, Device, NamedAddress, NamedRule, RouteDecision, TrafficSide};
@@ -215,8 +215,8 @@ pub enum Note {
         smallest_lost: u32,
     },
     MayBeCut,
-    /// The name, port and VNI of each VXLAN device that is up.
-    OwnTunnels(Vec<(String, u16, Option<u32>)>),
+    /// The name and kind of each tunnel device that is up.
+    OwnTunnels(Vec<(String, LinkKind)>),
     ChecksumSuspects,
     TunnelRefusalCauses,
 

@@ -88,13 +88,7 @@ impl Traffic {
     pub(crate) fn of(tuple: Tuple, is_reply: bool) -> Self {
         let Tuple { protocol, src, dst } = tuple;
         let port = if is_reply { src.port } else { dst.port };
-        Self {
-            protocol,
-            from: src.address,
-            to: dst.address,
-            port: (protocol != Protocol::Icmp).then_some(port),
-            is_reply,
-        }
+        Self { protocol, from: src.address, to: dst.address, port: protocol.has_ports().then_some(port), is_reply }
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Address {
 
 impl Address {
     pub fn of(endpoint: Endpoint, protocol: Protocol) -> Self {
-        Self { ip: endpoint.address, port: (protocol != Protocol::Icmp).then_some(endpoint.port) }
+        Self { ip: endpoint.address, port: protocol.has_ports().then_some(endpoint.port) }
     }
 }
 
@@ -135,6 +135,7 @@ pub enum PacketKind {
     Ping,
     PingReply,
     IcmpError,
+    Other,
 }
 
 impl PacketKind {
@@ -150,6 +151,7 @@ impl PacketKind {
             Content::EchoRequest { .. } => Self::Ping,
             Content::EchoReply { .. } => Self::PingReply,
             Content::IcmpError(_) => Self::IcmpError,
+            Content::Opaque => Self::Other,
         }
     }
 }

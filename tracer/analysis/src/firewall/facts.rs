@@ -56,8 +56,8 @@ impl PacketFields {
     pub fn of(event: &PacketEvent, netns: &Netns) -> Self {
         let mut packet = event.packet;
         if let Some(outer) = packet.tunnel {
-            packet.tuple = Tuple { protocol: Protocol::Udp, src: outer.src, dst: outer.dst };
-            packet.content = Content::Udp;
+            packet.tuple = outer.tuple();
+            packet.content = if outer.protocol() == Protocol::Udp { Content::Udp } else { Content::Opaque };
         }
         // Rules see a bridge in place of its ports.
         let device = |index: Option<IfIndex>| {
@@ -233,6 +233,7 @@ impl PacketFields {
             Content::EchoRequest { .. } => fill(&mut header, &[if self.is_ipv6() { 128 } else { 8 }, 0]),
             Content::EchoReply { .. } => fill(&mut header, &[if self.is_ipv6() { 129 } else { 0 }, 0]),
             Content::IcmpError(error) => fill(&mut header, &[error.kind, error.code]),
+            Content::Opaque => {}
         }
         if let Some(segment) = self.packet.segment() {
             let flags = u8::from(segment.fin)

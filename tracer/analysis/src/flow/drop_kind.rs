@@ -222,7 +222,10 @@ impl DropKind {
             "__dev_queue_xmit" | "kfree_skb_list" => Self::Transmit,
             "__dev_forward_skb" | "__dev_forward_skb2" | "veth_xmit" => Self::VethPeer,
             "vxlan_xmit" | "vxlan_xmit_one" => Self::NoTransmitTarget,
-            "vxlan_rcv" => Self::TunnelReceive,
+            "vxlan_rcv" | "geneve_udp_encap_recv" | "tunnel4_rcv" | "tunnel64_rcv" | "tunnel6_rcv" | "tunnel46_rcv" => {
+                Self::TunnelReceive
+            }
+            "ip_protocol_deliver_rcu" => Self::UnknownProtocol,
             "tcp_v4_rcv" | "tcp_v6_rcv" => Self::TcpLookup,
             _ if function.starts_with("tcp_") => Self::TcpDiscard,
             _ if function.contains("fragment") => Self::TooBig,

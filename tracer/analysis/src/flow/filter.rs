@@ -1,6 +1,6 @@
 //! A filter holds for a flow as a whole, so NAT and tunnels hide nothing from it.
 
-use podpath_model::{Filter, PodSelector, Protocol, Tuple};
+use podpath_model::{Filter, PodSelector, Tuple};
 
 use super::Flow;
 
@@ -17,7 +17,7 @@ impl Flow {
         let pods = || self.parties.source.iter().chain(&self.parties.backend);
         any_or_empty(&filter.protocols, |&protocol| protocol == self.tuple.protocol)
             && any_or_empty(&filter.ports, |&port| {
-                self.tuple.protocol != Protocol::Icmp && ends().any(|end| end.port == port)
+                self.tuple.protocol.has_ports() && ends().any(|end| end.port == port)
             })
             && any_or_empty(&filter.hosts, |hosts| ends().any(|end| hosts.contains(&end.address)))
             && any_or_empty(&filter.services, |pattern| {

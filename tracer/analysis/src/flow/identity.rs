@@ -22,6 +22,7 @@ enum ContentFingerprint {
     Udp,
     Echo { seq: u16, is_reply: bool },
     IcmpError { kind: u8, code: u8 },
+    Opaque,
 }
 
 impl PacketFingerprint {
@@ -33,6 +34,7 @@ impl PacketFingerprint {
             Content::EchoRequest { seq } => ContentFingerprint::Echo { seq, is_reply: false },
             Content::EchoReply { seq } => ContentFingerprint::Echo { seq, is_reply: true },
             Content::IcmpError(error) => ContentFingerprint::IcmpError { kind: error.kind, code: error.code },
+            Content::Opaque => ContentFingerprint::Opaque,
         };
         Self { ip_id: packet.ip_id, content }
     }

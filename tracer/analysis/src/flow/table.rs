@@ -321,7 +321,7 @@ fn direction_of(path: &Path) -> Direction {
     let packet = &path.first().packet;
     let is_reply = match (packet.content, path.conntrack()) {
         (Content::Tcp(Segment { syn: true, ack, .. }), _) => ack.is_some(),
-        (Content::EchoRequest { .. }, _) => false,
+        (Content::EchoRequest { .. }, _) | (Content::Opaque, None) => false,
         (Content::EchoReply { .. }, _) => true,
         (_, Some(entry)) => entry.is_reply,
         (Content::IcmpError(_), None) => true,

@@ -33,7 +33,7 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         netns.links.iter_mut().filter(|link| link.peer.is_some()).for_each(|veth| veth.master = bridge);
     };
     let restore_peer_route = |netns: &mut Netns| {
-        let tunnel = netns.links.iter().find(|link| link.name == "flannel.1");
+        let tunnel = netns.links.iter().find(|link| link.kind.encapsulation().is_some());
         netns.routes.extend(tunnel.map(|tunnel| route(254, "10.244.2.0/24", tunnel.index.0, Some("10.244.2.0"))));
     };
     let unpinned = || netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false));

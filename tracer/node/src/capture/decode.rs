@@ -9,7 +9,7 @@ use nix::libc;
 use podpath_ebpf::{
     counter::Counter,
     event::{FirewallRuleEvent, RouteEvent, SkbEvent, VerdictEvent, flag, hook, kind},
-    headers::{self, Headers, content, tcp},
+    headers::{self, Headers, content, encapsulation, tcp},
 };
 use podpath_model::*;
 
@@ -249,13 +249,20 @@ fn packet(headers: &Headers, segment_size: u16) -> Option<Packet> {
         payload: headers.payload,
         segment_size,
         digest: (headers.digest != 0).then_some(headers.digest),
-        tunnel: tuple(&headers.outer).map(|outer| Tunnel {
-            src: outer.src,
-            dst: outer.dst,
-            vni: headers.vni,
-            is_quoted: headers.outer_is_quoted != 0,
-        }),
+        tunnel: tunnel(headers),
     })
+}
+
+fn tunnel(headers: &Headers) -> Option<Tunnel> {
+    let Tuple { protocol, src, dst } = tuple(&headers.outer)?;
+    let (encapsulation, vni) = match headers.encapsulation {
+        encapsulation::VXLAN => (Encapsulation::Vxlan, Some(headers.vni)),
+        encapsulation::GENEVE => (Encapsulation::Geneve, Some(headers.vni)),
+        _ if protocol == Protocol::Ipip => (Encapsulation::Ipip, None),
+        _ => (Encapsulation::Ipv6InIp, None),
+    };
+    let is_quoted = headers.outer_is_quoted != 0;
+    Some(Tunnel { src, dst, vni, is_quoted, encapsulation, option_bytes: headers.option_bytes })
 }
 
 #[cfg(test)]

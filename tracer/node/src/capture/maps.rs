@@ -12,10 +12,11 @@ use podpath_ebpf::{
     headers::Address,
     settings::{MAX_FILTER_ADDRESSES, MAX_FILTER_PORTS, Settings},
 };
-use podpath_model::{NetnsId, Selection};
+use podpath_model::{Encapsulation, Link, NetnsId, Selection};
 
 /// IANA's port and Linux's. Both are always parsed as VXLAN, so that a packet sent to the wrong one is recognised.
-const USUAL_TUNNEL_PORTS: [u16; 2] = [4789, 8472];
+const USUAL_VXLAN_PORTS: [u16; 2] = [4789, 8472];
+const USUAL_GENEVE_PORTS: [u16; 1] = [6081];
 
 /// Lets aya copy a shared type to and from the kernel.
 #[repr(transparent)]
@@ -119,13 +120,15 @@ impl Controls {
         true
     }
 
-    pub fn set_tunnel_ports(&mut self, in_use: impl Iterator<Item = u16>) {
-        let unusual: BTreeSet<_> = in_use.filter(|port| !USUAL_TUNNEL_PORTS.contains(port)).collect();
-        let mut ports = USUAL_TUNNEL_PORTS.into_iter().chain(unusual);
-        self.change(|settings| settings.parse.tunnel_ports = std::array::from_fn(|_| ports.next().unwrap_or(0)));
-        for port in ports {
-            log::debug!("too many VXLAN ports: packets to port {port} are not decapsulated");
-        }
+    pub fn set_tunnels(&mut self, links: &[Link]) {
+        let vxlan_ports = tunnel_ports(links, Encapsulation::Vxlan, &USUAL_VXLAN_PORTS);
+        let mut geneve_ports = tunnel_ports(links, Encapsulation::Geneve, &USUAL_GENEVE_PORTS);
+        // A VXLAN device can be put on Geneve's port.
+        geneve_ports
+            .iter_mut()
+            .filter(|port| vxlan_ports[USUAL_VXLAN_PORTS.len()..].contains(port))
+            .for_each(|port| *port = 0);
+        self.change(|settings| (settings.parse.vxlan_ports, settings.parse.geneve_ports) = (vxlan_ports, geneve_ports));
     }
 
     /// Nothing is reported until this has been called. Returns how many pods the kernel's map has no room for.
@@ -134,6 +137,19 @@ impl Controls {
         self.change(|settings| settings.node = node.0);
         left_out
     }
+}
+
+/// The usual ports and those of the node's devices, as many as fit.
+fn tunnel_ports<const N: usize>(links: &[Link], encapsulation: Encapsulation, usual: &[u16]) -> [u16; N] {
+    let devices = links.iter().filter(|link| link.kind.encapsulation() == Some(encapsulation));
+    let in_use = devices.filter_map(|link| link.kind.port_and_vni()).map(|(port, _)| port);
+    let unusual: BTreeSet<_> = in_use.filter(|port| !usual.contains(port)).collect();
+    let mut ports = usual.iter().copied().chain(unusual);
+    let fitting = std::array::from_fn(|_| ports.next().unwrap_or(0));
+    for port in ports {
+        log::debug!("too many {encapsulation} ports: packets to port {port} are not decapsulated");
+    }
+    fitting
 }
 
 fn prefix_key(prefix: &IpNet) -> Key<Plain<Address>> {

@@ -26,7 +26,7 @@ use nix::{
     unistd::Pid,
 };
 use podpath_ebpf::layout::Layout;
-use podpath_model::{Coverage, KernelProbe, LinkKind, MissingProbe, NodeState, Record, Selection, Time};
+use podpath_model::{Coverage, KernelProbe, MissingProbe, NodeState, Record, Selection, Time};
 
 use self::{
     btf::Btf,
@@ -135,10 +135,7 @@ impl Capture {
     /// Tells the programs which namespaces, devices and flows to report.
     pub fn configure(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
         self.controls.select(selection);
-        self.controls.set_tunnel_ports(state.node.links.iter().filter_map(|link| match link.kind {
-            LinkKind::Vxlan { port, .. } => Some(port),
-            _ => None,
-        }));
+        self.controls.set_tunnels(&state.node.links);
         let untraced_pods = self.controls.set_namespaces(state.node.id, state.pod_namespaces());
         self.submit(move |probes| {
             probes.untraced_pods = untraced_pods;

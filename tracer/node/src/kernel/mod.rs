@@ -8,6 +8,7 @@ pub(crate) mod error;
 mod firewall;
 mod host;
 mod ipvs;
+mod links;
 mod namespace;
 mod netlink;
 mod port_owners;

@@ -11,7 +11,6 @@ use netlink_packet_core::{Emitable, Parseable};
 use netlink_packet_route::{
     AddressFamily,
     address::{AddressAttribute, AddressMessage},
-    link::{LinkFlags, LinkHeader},
     neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourHeader, NeighbourMessage, NeighbourState},
     neighbour_table::{NeighbourTableAttribute, NeighbourTableMessage},
     nsid::{NsidAttribute, NsidMessage},
@@ -25,6 +24,7 @@ use podpath_model::*;
 use super::{
     NetnsHandle,
     error::{cannot_read, unknown_format},
+    links::link,
     netlink::{Attributes, Netlink, attribute},
 };
 
@@ -121,61 +121,6 @@ fn nsid(payload: &[u8]) -> Option<i32> {
     parse::<NsidMessage>(payload)?.attributes.into_iter().find_map(|attribute| match attribute {
         NsidAttribute::Id(nsid) => Some(nsid),
         _ => None,
-    })
-}
-
-/// Picks out the few attributes that are needed. netlink-packet-route would reject the whole link if a newer kernel
-/// extended any other attribute.
-fn link(payload: &[u8]) -> Option<Link> {
-    const IFLA_BRPORT_MODE: u16 = 4;
-    const IFLA_VXLAN_ID: u16 = 1;
-    const IFLA_VXLAN_LINK: u16 = 3;
-    const IFLA_VXLAN_LOCAL: u16 = 4;
-    const IFLA_VXLAN_PORT: u16 = 15;
-    const IFLA_VXLAN_LOCAL6: u16 = 17;
-    let header = LinkHeader::parse(payload).inspect_err(|error| log::debug!("skipping a link: {error}")).ok()?;
-    let attributes = Attributes(payload.get(16..)?);
-    let index = |kind| attributes.array(kind).map(u32::from_ne_bytes).and_then(IfIndex::new);
-    let info = attributes.nested(libc::IFLA_LINKINFO);
-    let driver = info.text(libc::IFLA_INFO_KIND);
-    let settings = info.nested(libc::IFLA_INFO_DATA);
-    let kind = match driver.as_deref() {
-        None if header.flags.contains(LinkFlags::Loopback) => LinkKind::Loopback,
-        None => LinkKind::Physical,
-        Some("veth" | "netkit") => LinkKind::Veth,
-        Some("bridge") => LinkKind::Bridge,
-        Some("vxlan") => LinkKind::Vxlan {
-            port: settings.array(IFLA_VXLAN_PORT).map_or(0, u16::from_be_bytes),
-            vni: settings.array(IFLA_VXLAN_ID).map(u32::from_ne_bytes).filter(|&vni| vni != 0),
-        },
-        Some(_) => LinkKind::Other,
-    };
-    let nsid = attributes.array(libc::IFLA_LINK_NETNSID).map(i32::from_ne_bytes);
-    // Old kernels leave the peer out when its index equals the link's own.
-    let peer = Peer { nsid, index: index(libc::IFLA_LINK).unwrap_or(IfIndex(header.index)) };
-    let parent = match driver.as_deref() {
-        Some("vlan" | "macvlan" | "macvtap" | "ipvlan") => index(libc::IFLA_LINK),
-        Some("vxlan") => settings.array(IFLA_VXLAN_LINK).map(u32::from_ne_bytes).and_then(IfIndex::new),
-        _ => None,
-    };
-    let local = match kind {
-        LinkKind::Vxlan { .. } => settings.bytes(IFLA_VXLAN_LOCAL).or(settings.bytes(IFLA_VXLAN_LOCAL6)),
-        _ => None,
-    };
-    Some(Link {
-        index: IfIndex(header.index),
-        name: attributes.text(libc::IFLA_IFNAME)?,
-        kind,
-        mac: attributes.array(libc::IFLA_ADDRESS).map(Mac),
-        up: header.flags.contains(LinkFlags::Up),
-        mtu: attributes.array(libc::IFLA_MTU).map_or(0, u32::from_ne_bytes),
-        hairpin: info.nested(libc::IFLA_INFO_SLAVE_DATA).array(IFLA_BRPORT_MODE) == Some([1]),
-        master: index(libc::IFLA_MASTER),
-        peer: (kind == LinkKind::Veth).then_some(peer),
-        has_carrier: header.flags.contains(LinkFlags::LowerUp),
-        parent: parent.filter(|_| nsid.is_none()),
-        local: local.and_then(address_from),
-        is_dummy: driver.as_deref() == Some("dummy"),
     })
 }
 

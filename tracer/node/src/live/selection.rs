@@ -36,7 +36,8 @@ pub fn devices(state: &NodeState, pod_addresses: &BTreeSet<IpNet>) -> Vec<Watche
         let role = state.role(node.id, link.index)?;
         let wanted = match role {
             Role::Tunnel => true,
-            Role::Uplink => link.up && link.kind != LinkKind::Other && in_use(link),
+            // A bond or a VLAN gets its packets from a NIC, and that is where they are first seen.
+            Role::Uplink => link.up && !link.has_lower_device() && in_use(link),
             _ => pod_devices.contains(&&link.index),
         };
         wanted.then(|| Watched {

@@ -23,7 +23,9 @@ frozen_newtypes!(
 frozen_structs! {
     Endpoint { address: IpAddr, port: u16 };
     Tuple { protocol: Protocol, src: Endpoint, dst: Endpoint };
-    Tunnel { src: Endpoint, dst: Endpoint, vni: u32, is_quoted: bool };
+    Tunnel {
+        src: Endpoint, dst: Endpoint, vni: Vni, is_quoted: bool,
+    } with { encapsulation: model::Encapsulation::Vxlan, option_bytes: 0 };
     Segment { seq: u32, ack: Option<u32>, syn: bool, fin: bool, rst: bool };
     IcmpError { reporter: IpAddr, kind: u8, code: u8, info: u32 };
     Frame { dst: Mac, src: Mac, device: Mac };
@@ -48,6 +50,19 @@ frozen_enums! {
     HookResult { Accept, Drop, Taken }
     RouteAction { Rule { priority: u32 }, Lookup { table: TableId, result: LookupResult } }
     LookupResult { Miss, Found(hop: NextHop), Rejected(rejection: Rejection) }
+}
+
+/// These formats knew no tunnel without one.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Vni(u32);
+
+impl Upgrade for Vni {
+    type Model = Option<u32>;
+
+    fn upgrade(self) -> Self::Model {
+        Some(self.0)
+    }
 }
 
 // Namespaces.

@@ -153,7 +153,7 @@ fn an_api_that_answers_late_still_names_the_first_flows() {
 fn a_tunnels_peer_and_the_sender_of_an_icmp_error_are_named() {
     let request = tuple(Protocol::Tcp, "10.0.1.21:40000", "192.0.2.1:80");
     let outer = tuple(Protocol::Udp, "10.0.1.10:1", "10.0.2.10:8472");
-    let tunnel = Some(Tunnel { src: outer.src, dst: outer.dst, vni: 1, is_quoted: false });
+    let tunnel = Some(Tunnel::new(Encapsulation::Vxlan, outer.src, outer.dst));
     let error = Content::IcmpError(IcmpError { reporter: ip("10.0.2.10"), kind: 3, code: 1, info: 0 });
     for packet in [Packet { tunnel, ..syn(request) }, packet(request.reversed(), error, 0)] {
         let mut both = Both::new();

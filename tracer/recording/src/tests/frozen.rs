@@ -38,7 +38,8 @@ fn events() -> Vec<Record> {
         (Point::Decapsulate, Content::EchoReply { seq: 2 }),
         (Point::Drop(site), Content::IcmpError(IcmpError { reporter: ip("10.0.0.5"), kind: 1, code: 2, info: 3 })),
     ];
-    let tunnel = Some(Tunnel { src: flow.src, dst: flow.dst, vni: 6, is_quoted: true });
+    let tunnel =
+        Some(Tunnel { vni: Some(6), is_quoted: true, ..Tunnel::new(Encapsulation::Vxlan, flow.src, flow.dst) });
     let packet_event = |(point, content)| {
         let packet = Packet { ip_id: 1, segment_size: 2, digest: Some(3), tunnel, ..packet(flow, content, 7) };
         let event = PacketEvent {

@@ -43,7 +43,12 @@ fn packet_events() -> impl Strategy<Value = Record> {
             let packet = Packet {
                 ip_id: numbers[2],
                 digest: flags[2].then_some(numbers[3]),
-                tunnel: flags[0].then_some(Tunnel { src: ends[4], dst: ends[5], vni: numbers[5], is_quoted: flags[1] }),
+                tunnel: flags[0].then_some(Tunnel {
+                    vni: Some(numbers[5]),
+                    is_quoted: flags[1],
+                    option_bytes: numbers[5] as u8,
+                    ..Tunnel::new(Encapsulation::Geneve, ends[4], ends[5])
+                }),
                 ..segment(tuple(0), numbers[0], numbers[1], 7)
             };
             let event = PacketEvent {

@@ -22,7 +22,7 @@ newtypes!(Time, NetnsId, IfIndex, Mac, TableId, BufferId, HookCall, Selector);
 structs! {
     Endpoint { 0 address, 1 port }
     Tuple { 0 protocol, 1 src, 2 dst }
-    Tunnel { 0 src, 1 dst, 2 vni, 3 is_quoted }
+    Tunnel { 0 src, 1 dst, 2 vni, 3 is_quoted, 4 encapsulation = Encapsulation::Vxlan, 5 option_bytes }
     Segment { 0 seq, 1 ack, 2 syn, 3 fin, 4 rst }
     IcmpError { 0 reporter, 1 kind, 2 code, 3 info }
     Frame { 0 dst, 1 src, 2 device }
@@ -36,8 +36,9 @@ structs! {
     EnaAllowanceRise { 0 time, 1 device, 2 counter, 3 packets }
 }
 enums! {
-    Protocol { 0 Tcp, 1 Udp, 2 Icmp }
-    Content { 0 Tcp(segment), 1 Udp, 2 EchoRequest { seq }, 3 EchoReply { seq }, 4 IcmpError(error) }
+    Protocol { 0 Tcp, 1 Udp, 2 Icmp, 3 Ipip, 4 Ipv6InIp, 5 Esp }
+    Encapsulation { 0 Vxlan, 1 Geneve, 2 Ipip, 3 Ipv6InIp, 4 WireGuard, 5 Esp, 6 EspInUdp }
+    Content { 0 Tcp(segment), 1 Udp, 2 EchoRequest { seq }, 3 EchoReply { seq }, 4 IcmpError(error), 5 Opaque }
     Point {
         0 Receive(observer), 1 Transmit(observer), 2 Netfilter { hook, call }, 3 Encapsulate, 4 Decapsulate,
         5 Drop(site),
@@ -69,7 +70,12 @@ structs! {
     NextHop { 0 device, 1 gateway }
 }
 enums! {
-    LinkKind { 0 Loopback, 1 Physical, 2 Veth, 3 Bridge, 4 Vxlan { port, vni }, 5 Other, _ => Self::Other }
+    LinkKind {
+        0 Loopback, 1 Physical, 2 Veth, 3 Bridge, 4 Vxlan { port, vni }, 5 Other, 6 Geneve { port, vni },
+        7 Ipip { is_multipoint }, 8 WireGuard, 9 Xfrm, 10 Bond, 11 Vlan, 12 Macvlan, 13 Ipvlan { is_routed }, 14 Netkit,
+        15 OpenVswitch,
+        _ => Self::Other
+    }
     RuleAction { 0 Lookup(table), 1 Goto(priority), 2 Continue, 3 Reject(rejection) }
     RouteKind { 0 Unicast, 1 Local, 2 Throw, 3 Reject(rejection) }
     Rejection { 0 Blackhole, 1 Unreachable, 2 Prohibit }

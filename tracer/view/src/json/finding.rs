@@ -8,7 +8,7 @@ use podpath_analysis::{
     flow::{BackendCounts, Direction},
     playback::Reported,
 };
-use podpath_model::{Frame, HookResult, Mac, MissingProbe, Observer, Protocol, Tunnel};
+use podpath_model::{Encapsulation, Frame, HookResult, Mac, MissingProbe, Observer, Protocol, Tunnel};
 use serde::Serialize;
 
 use crate::words;
@@ -217,12 +217,20 @@ impl<'a> From<&'a HopStep> for StepJson<'a> {
 struct TunnelJson {
     src: IpAddr,
     dst: String,
-    vni: u32,
+    vni: Option<u32>,
+    encapsulation: Encapsulation,
+    protocol: Protocol,
 }
 
 impl From<Tunnel> for TunnelJson {
     fn from(tunnel: Tunnel) -> Self {
-        Self { src: tunnel.src.address, dst: tunnel.dst.to_string(), vni: tunnel.vni }
+        Self {
+            src: tunnel.src.address,
+            dst: tunnel.dst_label(),
+            vni: tunnel.vni,
+            encapsulation: tunnel.encapsulation,
+            protocol: tunnel.protocol(),
+        }
     }
 }
 

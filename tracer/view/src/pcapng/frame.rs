@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use etherparse::{EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6FlowLabel, Ipv6Header, TcpHeader, UdpHeader};
-use podpath_model::{Content, Frame, Packet, Protocol, Tunnel, Tuple};
+use podpath_model::{Content, Encapsulation, Frame, Packet, Protocol, Tunnel, Tuple};
+
+/// A security parameter index and a sequence number. Neither was recorded, and an index of 0 would mean IKE.
+const ESP_HEADER: [u8; 8] = [0, 0, 1, 0, 0, 0, 0, 1];
 
 /// The start of a packet, and the length of all of it.
 pub struct Rebuilt {
@@ -70,15 +73,32 @@ impl Rebuilt {
         self.behind(&Ethernet2Header { source, destination, ether_type }.to_bytes())
     }
 
-    fn in_tunnel(self, Tunnel { src, dst, vni, .. }: Tunnel) -> Self {
-        let vxlan = [[8, 0, 0, 0], (vni << 8).to_be_bytes()];
-        self.in_ethernet(None).behind(vxlan.as_flattened()).in_udp(src.port, dst.port).in_ip(
-            (src.address, dst.address),
-            Protocol::Udp,
-            0,
-            64,
-        )
+    fn in_tunnel(self, outer: Tunnel) -> Self {
+        let vni = (outer.vni.unwrap_or(0) << 8).to_be_bytes();
+        let payload = match outer.encapsulation {
+            Encapsulation::Vxlan => self.in_ethernet(None).behind([[8, 0, 0, 0], vni].as_flattened()),
+            Encapsulation::Geneve => {
+                let header = [[outer.option_bytes / 4, 0, 0x65, 0x58], vni];
+                self.in_ethernet(None).behind(&geneve_options(outer.option_bytes)).behind(header.as_flattened())
+            }
+            Encapsulation::Ipip | Encapsulation::Ipv6InIp => self,
+            Encapsulation::WireGuard => self.hidden(outer).behind(&[4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]),
+            Encapsulation::Esp | Encapsulation::EspInUdp => self.hidden(outer).behind(&ESP_HEADER),
+        };
+        let transport = if outer.port().is_some() { payload.in_udp(outer.src.port, outer.dst.port) } else { payload };
+        transport.in_ip((outer.src.address, outer.dst.address), outer.protocol(), 0, 64)
     }
+
+    /// The ciphertext, of which only the length is known.
+    fn hidden(self, outer: Tunnel) -> Self {
+        let trailer = if outer.encapsulation == Encapsulation::WireGuard { 16 } else { 26 };
+        Self { bytes: Vec::new(), length: self.length.saturating_add(trailer) }
+    }
+}
+
+/// Only their length was recorded, so they are empty options of the class for experiments.
+fn geneve_options(length: u8) -> Vec<u8> {
+    [0xff, 0xff, 0, 0].repeat(usize::from(length / 4))
 }
 
 pub fn rebuild(packet: &Packet, frame: Option<Frame>) -> Rebuilt {
@@ -90,6 +110,7 @@ pub fn rebuild(packet: &Packet, frame: Option<Frame>) -> Rebuilt {
                 Protocol::Tcp => Content::Tcp(Default::default()),
                 Protocol::Udp => Content::Udp,
                 Protocol::Icmp => Content::EchoRequest { seq: 0 },
+                Protocol::Ipip | Protocol::Ipv6InIp | Protocol::Esp => Content::Opaque,
             };
             let mut quote =
                 transport(asked, kind, 0).in_ip((asked.src.address, asked.dst.address), asked.protocol, 0, 64);
@@ -125,6 +146,7 @@ fn transport(Tuple { src, dst, .. }: Tuple, content: Content, payload: u32) -> R
         }
         Content::EchoRequest { seq } => data.behind(&echo([8, 128], seq)),
         Content::EchoReply { seq } => data.behind(&echo([0, 129], seq)),
+        Content::Opaque => data.behind(&ESP_HEADER),
         Content::Udp | Content::IcmpError(_) => data.in_udp(src.port, dst.port),
     }
 }

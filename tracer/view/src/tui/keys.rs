@@ -176,6 +176,12 @@ impl Screen {
             Some(tuple) if tuple.protocol == Protocol::Icmp => {
                 self.notify(Tone::Doubtful, "`why` makes TCP and UDP connections, and this flow is a ping");
             }
+            Some(tuple) if !tuple.protocol.has_ports() => {
+                self.notify(
+                    Tone::Doubtful,
+                    format!("`why` makes TCP and UDP connections, and this is {}", tuple.protocol),
+                );
+            }
             Some(tuple) => {
                 self.requests.push(Request::Why(tuple));
                 self.is_why_running = true;

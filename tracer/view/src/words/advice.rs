@@ -175,9 +175,12 @@ fn task(finding: &Finding, task: &Task) -> String {
             "Check that the network allows {} between {from} and {to}, and the replies.",
             traffic(*protocol, *port)
         ),
-        Task::AllowTunnel { from, to, port } => {
-            format!("Allow UDP port {port} between {from} and {to}, both ways, in their security groups and firewalls.")
-        }
+        Task::AllowTunnel(outer) => format!(
+            "Allow {} between {} and {}, both ways, in their security groups and firewalls.",
+            super::tunnel::outer_traffic(*outer),
+            outer.src.address,
+            outer.dst.address
+        ),
         Task::DisableSourceCheck => format!(
             "Turn the source/destination check off for {node} and the other nodes, and allow the pod range in their \
              security groups."
@@ -186,12 +189,15 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::CheckRefusingHost => {
             format!("Look on that host for a rejecting rule or a missing route, and check that {server} exists and listens.")
         }
-        Task::CheckTunnelPeer { peer, local, port } => format!(
-            "Check that {peer} is up, that its firewall allows UDP port {port} from {local}, and that its tunnel uses \
-             that port (`ip -d link`)."
+        Task::CheckTunnelPeer(outer) => format!(
+            "Check that {} is up, that its firewall allows {} from {}, and that it has a tunnel for that which is up \
+             (`ip -d link`).",
+            outer.dst.address,
+            super::tunnel::outer_traffic(*outer),
+            outer.src.address
         ),
         Task::MatchTunnels { peer } => format!(
-            "Give the tunnels of this node and {peer} the same port and VNI (`ip -d link`, `bridge fdb`). Restarting the \
+            "Give the tunnels of this node and {peer} the same kind, port and VNI (`ip -d link`, `bridge fdb`). Restarting the \
              CNI's agent rewrites them."
         ),
         Task::CheckPeersTunnelName => "That takes the tunnel to have the same name there as here.".into(),
@@ -255,7 +261,9 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::FindWhatFlushesRules => {
             "Find what changed the CNI's rules. A restart of firewalld or nftables.service, or an iptables-restore, can flush them."
         }
-        PermanentFix::FitCniMtu => "Set the CNI's MTU to that of the uplink, less 50 for VXLAN, and recreate the pods.",
+        PermanentFix::FitCniMtu => {
+            "Set the CNI's MTU to that of the uplink, less 50 for VXLAN or Geneve, 20 for IPIP or 60 for WireGuard, and recreate the pods."
+        }
         PermanentFix::SameMtuEverywhere => {
             "Give every link between the nodes the same MTU, and let ICMP \"packet too big\" through."
         }
@@ -306,9 +314,10 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::RaiseReceiveBuffer => {
             "If it only meets bursts, enlarge its buffer: SO_RCVBUF with net.core.rmem_max, or net.core.rmem_default."
         }
-        PermanentFix::OpenTunnelPort(port) => {
+        PermanentFix::OpenTunnel(protocol, port) => {
             return Some(format!(
-                "Allow UDP {port} between all nodes in the security group or firewall rules that new nodes get."
+                "Allow {} between all nodes in the security group or firewall rules that new nodes get.",
+                traffic(protocol, port)
             ));
         }
         PermanentFix::SameCniEverywhere => "Give every node the same CNI version and configuration.",

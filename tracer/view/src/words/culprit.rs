@@ -3,7 +3,7 @@
 use podpath_analysis::{
     Confidence, Culprit, Finding, HopStep, Mesh, NamedRule, RulePurpose, SnatPurpose, TrafficPolicyField, Verdict,
 };
-use podpath_model::{HookResult, Protocol};
+use podpath_model::HookResult;
 
 use super::{
     command::rule_spec, drop, error_reply, evidence::failed_read, family, firewall, joined, packet, route, rule, side,
@@ -203,7 +203,7 @@ pub fn clause(finding: &Finding) -> Option<String> {
             }
         }
 
-        Culprit::Network { from, to, protocol, port: None } if *protocol != Protocol::Icmp => format!(
+        Culprit::Network { from, to, protocol, port: None } if protocol.has_ports() => format!(
             "Packets between {from} and {to} stopped getting through in mid-connection, after the same port had answered"
         ),
         Culprit::Network { from, to, protocol, port } if finding.confidence == Confidence::Suspected => format!(
@@ -231,12 +231,14 @@ pub fn clause(finding: &Finding) -> Option<String> {
             "The suspects are the node {address}, a policy on it, and {destination} itself, since other flows through \
              that tunnel are answered"
         ),
-        Culprit::TunnelSettings { place, peer, port, vni } => {
-            format!("{peer} sends VXLAN to UDP port {port} with VNI {vni}, and {place} has no such tunnel")
+        Culprit::TunnelSettings { place, peer, encapsulation, port, vni } => {
+            let settings = port.zip(*vni).map(|(port, vni)| format!(" to UDP port {port} with VNI {vni}"));
+            format!("{peer} sends {encapsulation}{}, and {place} has no such tunnel", settings.unwrap_or_default())
         }
-        Culprit::TunnelChecksum { peer } => format!("The VXLAN packet from {peer} has a bad UDP checksum"),
-        Culprit::TunnelRefusal { by, peer, port } => {
-            format!("{by} answered the VXLAN packet for {peer} on UDP port {port} with {}", error_reply(finding))
+        Culprit::TunnelChecksum { peer } => format!("The tunnel packet from {peer} has a bad UDP checksum"),
+        Culprit::TunnelRefusal { by, peer, encapsulation, port } => {
+            let port = port.map(|port| format!(" on UDP port {port}")).unwrap_or_default();
+            format!("{by} answered the {encapsulation} packet for {peer}{port} with {}", error_reply(finding))
         }
         Culprit::Refusal { by } => format!("The {packet} was answered with {} from {by}", error_reply(finding)),
 

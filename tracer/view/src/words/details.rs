@@ -51,7 +51,7 @@ pub fn effect(finding: &Finding, effect: &Effect) -> String {
         ),
         Effect::PacketTooBig { place, size } => format!("{place} dropped the {packet}, which has {size} bytes"),
         Effect::FullSizeTooBig { sender, mtu, overhead } => {
-            let overhead = overhead.map(|bytes| format!(", plus {bytes} for VXLAN")).unwrap_or_default();
+            let overhead = overhead.map(|bytes| format!(", plus {bytes} for the tunnel")).unwrap_or_default();
             format!("full-size packets from {sender} (MTU {mtu}{overhead}) do not fit")
         }
         Effect::ReplyNotTranslatedBack => format!(
@@ -175,11 +175,12 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::Encapsulated { device, outer, node } => {
             let device = device.as_ref().map_or("The tunnel", |device| &device.name);
             let node = node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
-            let (peer, port) = (outer.dst.address, outer.dst.port);
-            return format!(
-                "{device} encapsulated the packet for {peer}{node} on UDP port {port} (VXLAN, VNI {}).",
-                outer.vni
-            );
+            let (peer, traffic) = (outer.dst.address, super::tunnel::outer_traffic(*outer));
+            let how = match outer.port() {
+                Some(_) => format!("on {traffic} ({}{})", outer.encapsulation, super::vni(*outer)),
+                None => format!("as {traffic}"),
+            };
+            return format!("{device} {} the packet for {peer}{node} {how}.", super::tunnel::entered(*outer));
         }
         Note::OrFarHost(address) => return format!("The next suspect is {address} itself."),
         Note::OrSecurityGroup => "The next suspect is a security group.",
@@ -195,10 +196,11 @@ pub fn note(finding: &Finding, note: &Note) -> String {
             );
         }
         Note::MayBeCut => "No smaller packet has arrived since, so check that a new connection still opens.",
-        Note::OwnTunnels(tunnels) if tunnels.is_empty() => "It has no VXLAN device that is up.",
+        Note::OwnTunnels(tunnels) if tunnels.is_empty() => "It has no tunnel device that is up.",
         Note::OwnTunnels(tunnels) => {
-            let describe = |(name, port, vni): &(String, u16, Option<u32>)| {
-                format!("{name} has port {port} and {}", vni.map_or("any VNI".to_owned(), |vni| format!("VNI {vni}")))
+            let describe = |(name, kind): &(String, podpath_model::LinkKind)| match super::tunnel::settings(*kind) {
+                Some(settings) => format!("{name} has {settings}"),
+                None => format!("{name} is an IPIP tunnel"),
             };
             return format!("There, {}.", joined(tunnels.iter().map(describe), ", and "));
         }
@@ -207,7 +209,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
              packets."
         }
         Note::TunnelRefusalCauses => {
-            "A firewall rejects that port, the node is not there, or its tunnel is down or on another port."
+            "A firewall rejects it, the node is not there, or its tunnel is down or on another port."
         }
 
         Note::NeitherAnsweredNorDropped => "It had arrived, and was neither answered nor dropped.",

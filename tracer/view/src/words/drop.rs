@@ -76,7 +76,7 @@ fn explain(kind: DropKind) -> (&'static str, &'static str) {
             ("its checksum is wrong", "Check checksum offload on the sender (`ethtool -k`).")
         }
         DropKind::TunnelReceive => {
-            ("no VXLAN device here takes it", "Compare the VNI and port on both nodes (`ip -d link`).")
+            ("no tunnel device here takes it", "Compare the tunnels of both nodes (`ip -d link`).")
         }
         DropKind::NoTransmitTarget => (
             "the tunnel or bridge has nowhere to send it",

@@ -35,7 +35,7 @@ fn fact(finding: &Finding, fact: &Fact) -> String {
         Fact::SocketError(error) => format!("the call failed with \"{error}\""),
         Fact::PodEvent(event) => format!("the pod's latest warning is {event}"),
         Fact::SentOn { device, packet } => format!("the packet was handed to {device} as {packet}"),
-        Fact::OuterPacket(outer) => format!("the outer packet left as UDP {} -> {}", outer.src, outer.dst),
+        Fact::OuterPacket(outer) => format!("the outer packet left as {} {}", outer.protocol(), outer.tuple()),
         Fact::ErrorReplyFrom(sender) => format!("{} came back from {sender}", error_reply(finding)),
         Fact::RepliesThroughTunnel { peer } => format!("other replies have come from {peer} since"),
         Fact::FrameAddressedTo { sent_to, device, device_mac } => {
@@ -124,12 +124,14 @@ fn at_hop(hop: &Hop) -> Vec<(Basis, String)> {
             facts.push((hop.basis, format!("netfilter's {hook} hook in {name} returned drop for the {packet}")));
         }
         HopStep::Encapsulate { device, tunnel: Some(outer) } => {
-            let (to, vni, call) = (outer.dst, outer.vni, call("vxlan_xmit"));
-            facts.push((hop.basis, format!("{device} encapsulated the {packet} for {to}, VNI {vni}{call}")));
+            let (to, vni, call) = (outer.dst_label(), super::vni(*outer), call("vxlan_xmit"));
+            let verb = super::tunnel::entered(*outer);
+            facts.push((hop.basis, format!("{device} {verb} the {packet} for {to}{vni}{call}")));
         }
         HopStep::Decapsulate { tunnel: Some(outer) } => {
-            let (from, vni, call) = (outer.src.address, outer.vni, call("vxlan_rcv"));
-            facts.push((hop.basis, format!("{name} decapsulated the {packet} from {from}, VNI {vni}{call}")));
+            let (from, vni, call) = (outer.src.address, super::vni(*outer), call("vxlan_rcv"));
+            let verb = super::tunnel::exited(*outer);
+            facts.push((hop.basis, format!("{name} {verb} the {packet} from {from}{vni}{call}")));
         }
         HopStep::Drop { details, .. } => {
             let function = details.function.as_ref().map(|function| format!(", in {function}")).unwrap_or_default();

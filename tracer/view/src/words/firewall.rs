@@ -125,6 +125,10 @@ pub fn keyword(protocol: Protocol) -> &'static str {
         Protocol::Tcp => "tcp",
         Protocol::Udp => "udp",
         Protocol::Icmp => "icmp",
+        // In /etc/protocols, "ipip" is another protocol.
+        Protocol::Ipip => "4",
+        Protocol::Ipv6InIp => "41",
+        Protocol::Esp => "esp",
     }
 }
 

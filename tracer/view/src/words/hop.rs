@@ -3,7 +3,7 @@
 use podpath_analysis::{AppliedBy, Basis, Hop, HopStep, flow::Direction};
 use podpath_model::{DeviceKind, HookResult};
 
-use super::{route, rule, table_tried};
+use super::{route, rule, table_tried, tunnel, vni};
 
 /// A label, and at least one line of text.
 pub fn describe_hop(hop: &Hop) -> (String, Vec<String>) {
@@ -41,12 +41,14 @@ fn describe_step(hop: &Hop) -> (String, Vec<String>) {
             return ("route".to_owned(), lines);
         }
         HopStep::Netfilter { hook, verdict } => ("netfilter", format!("{hook}: {}", hook_verdict(*verdict))),
-        HopStep::Encapsulate { tunnel: Some(outer), .. } => {
-            ("VXLAN", format!("encapsulated for {}, VNI {}", outer.dst, outer.vni))
-        }
-        HopStep::Decapsulate { tunnel: Some(outer) } => {
-            ("VXLAN", format!("decapsulated from {}, VNI {}", outer.src.address, outer.vni))
-        }
+        HopStep::Encapsulate { tunnel: Some(outer), .. } => (
+            outer.encapsulation.name(),
+            format!("{} for {}{}", tunnel::entered(*outer), outer.dst_label(), vni(*outer)),
+        ),
+        HopStep::Decapsulate { tunnel: Some(outer) } => (
+            outer.encapsulation.name(),
+            format!("{} from {}{}", tunnel::exited(*outer), outer.src.address, vni(*outer)),
+        ),
         HopStep::Encapsulate { tunnel: None, .. } => ("VXLAN", "encapsulating".to_owned()),
         HopStep::Decapsulate { tunnel: None } => ("VXLAN", "decapsulating".to_owned()),
         HopStep::Drop { details, .. } => {
@@ -102,9 +104,16 @@ pub fn device_kind(kind: DeviceKind) -> &'static str {
         DeviceKind::Loopback => "loopback",
         DeviceKind::Veth => "veth",
         DeviceKind::Bridge => "bridge",
-        DeviceKind::Vxlan => "VXLAN",
+        DeviceKind::Tunnel(encapsulation) => encapsulation.name(),
         DeviceKind::Eni => "ENI",
         DeviceKind::Uplink => "uplink",
-        DeviceKind::Other => "device",
+        DeviceKind::Bond => "bond",
+        DeviceKind::Vlan => "VLAN",
+        DeviceKind::Macvlan => "macvlan",
+        DeviceKind::Ipvlan => "ipvlan",
+        DeviceKind::Netkit => "netkit",
+        DeviceKind::OpenVswitch => "OVS",
+        DeviceKind::Dummy => "dummy",
+        DeviceKind::Unknown => "device",
     }
 }

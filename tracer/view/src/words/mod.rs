@@ -10,6 +10,7 @@ mod firewall;
 mod hop;
 mod route;
 mod rule;
+mod tunnel;
 
 use std::fmt::Display;
 
@@ -26,6 +27,7 @@ pub use self::{
     },
     hop::{applied_by, applied_by_name, describe_hop, device_kind, hook_verdict},
     route::{prefix, route, route_result, table, table_tried},
+    tunnel::vni,
 };
 
 /// A list in a sentence names this many, and counts the rest.
@@ -115,7 +117,7 @@ fn noun(kind: PacketKind) -> &'static str {
         PacketKind::Syn => "SYN",
         PacketKind::SynAck => "SYN-ACK",
         PacketKind::Reset => "reset",
-        PacketKind::Tcp => "packet",
+        PacketKind::Tcp | PacketKind::Other => "packet",
         PacketKind::DnsQuery => "DNS query",
         PacketKind::DnsReply => "DNS reply",
         PacketKind::Udp => "UDP packet",
@@ -191,7 +193,11 @@ fn family(family: AddressFamily) -> &'static str {
     }
 }
 
-/// "TCP port 8080", or "ICMP".
+/// "TCP port 8080", "ICMP" or "IP protocol 4 (IPIP)".
 fn traffic(protocol: Protocol, port: Option<u16>) -> String {
-    port.map_or_else(|| protocol.to_string(), |port| format!("{protocol} port {port}"))
+    match (protocol, port) {
+        (_, Some(port)) => format!("{protocol} port {port}"),
+        (Protocol::Tcp | Protocol::Udp | Protocol::Icmp, None) => protocol.to_string(),
+        (_, None) => format!("IP protocol {} ({protocol})", protocol.numbers()[0]),
+    }
 }

@@ -70,7 +70,7 @@ fn sightings_of(plan: &Plan, number: u32) -> Vec<PacketEvent> {
     let sent = if plan.is_tcp { syn(before) } else { Packet { digest: Some(1), ..packet(before, Content::Udp, 8) } };
     let sent = Packet { ip_id: if plan.is_ipv6 { 0 } else { number + 1 }, ..sent };
     let forwarded = Packet { tuple: after, ttl: 63, ..sent };
-    let tunnel = plan.is_encapsulated.then_some(Tunnel { src: before.src, dst: after.dst, vni: 1, is_quoted: false });
+    let tunnel = plan.is_encapsulated.then_some(Tunnel::new(Encapsulation::Vxlan, before.src, after.dst));
     let conntrack = Some(Conntrack { original: before, reply: after.reversed(), is_reply: false });
     let onward = |device, packet| PacketEvent {
         ingress: IfIndex::new(POD_VETH),

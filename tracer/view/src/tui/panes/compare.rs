@@ -76,7 +76,7 @@ enum Signature<'a> {
     SourceIp(IpAddr),
     /// The mark, and each rule and table that was tried with its result.
     Route(u32, Vec<(Option<u32>, Option<TableId>, &'a RouteResult)>),
-    /// A VXLAN device's name, and the far end that it sends to or receives from.
+    /// A tunnel device's name, and the far end that it sends to or receives from.
     Tunnel(&'a str, Option<IpAddr>),
     /// A device, a drop reason or a node.
     Name(&'a str),
@@ -100,7 +100,7 @@ impl<'a> Side<'a> {
         let node = self.nodes.get(index)?;
         let signature = match (node.kind, &self.hop(node).step) {
             (PathNodeKind::Pod | PathNodeKind::Device(DeviceKind::Veth) | PathNodeKind::UndoSnat, _) => Signature::Any,
-            (PathNodeKind::Device(DeviceKind::Vxlan), _) => Signature::Tunnel(&node.name, self.tunnel_peer(node)),
+            (PathNodeKind::Device(DeviceKind::Tunnel(_)), _) => Signature::Tunnel(&node.name, self.tunnel_peer(node)),
             (PathNodeKind::Dnat, HopStep::Dnat { to, .. }) => Signature::Address(to.address),
             (PathNodeKind::Snat, HopStep::Snat { to, .. }) => Signature::SourceIp(to.ip),
             // A reply's last route leads to the pod's own veth, so only the names of its tables are compared.
@@ -113,7 +113,7 @@ impl<'a> Side<'a> {
         Some((node.direction, node.kind, signature))
     }
 
-    /// The other end of the tunnel that a VXLAN device sends into or receives from.
+    /// The other end of the tunnel that a device sends into or receives from.
     fn tunnel_peer(&self, node: &PathNode) -> Option<IpAddr> {
         let (before, after) = self.finding.hops.split_at(node.hop);
         let step_of = |hop: &'a Hop| (!hop.is_minor).then_some(&hop.step);

@@ -57,7 +57,7 @@ fn step_details(hop: &Hop) -> Vec<Detail> {
             details
         }
         HopStep::Encapsulate { tunnel: Some(outer), .. } | HopStep::Decapsulate { tunnel: Some(outer) } => {
-            vec![("tunnel", format!("{} -> {}, VNI {}", outer.src.address, outer.dst, outer.vni))]
+            vec![("tunnel", format!("{} -> {}{}", outer.src.address, outer.dst_label(), words::vni(*outer)))]
         }
         step => {
             let label = if matches!(step, HopStep::Drop { .. }) { "dropped" } else { "step" };

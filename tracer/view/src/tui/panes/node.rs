@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, time::Duration};
 
 use podpath_analysis::{Analysis, netns_name};
-use podpath_model::{IfIndex, Link, LinkKind, NodeState, Pod, Role, Time};
+use podpath_model::{IfIndex, Link, NodeState, Pod, Role, Time};
 use ratatui::{layout::Rect, text::Span};
 
 use crate::{
@@ -130,10 +130,10 @@ fn devices(analysis: &Analysis) -> Rows {
     let row = |link: &Link| {
         let address = node.addresses.iter().find(|address| address.device == link.index);
         let address = address.map(|address| address.address.to_string()).unwrap_or_default();
-        let tunnel = match link.kind {
-            LinkKind::Vxlan { port, vni: Some(vni) } => format!("  port {port}, VNI {vni}"),
-            LinkKind::Vxlan { port, .. } => format!("  port {port}"),
-            _ => String::new(),
+        let tunnel = match link.kind.port_and_vni() {
+            Some((port, Some(vni))) => format!("  port {port}, VNI {vni}"),
+            Some((port, None)) => format!("  port {port}"),
+            None => String::new(),
         };
         let tone = if link.up { Tone::Plain } else { Tone::Faint };
         vec![

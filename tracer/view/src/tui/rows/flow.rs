@@ -118,6 +118,8 @@ impl Labels {
             Protocol::Tcp => "",
             Protocol::Udp => "/udp",
             Protocol::Icmp => " ping",
+            Protocol::Esp => " esp",
+            Protocol::Ipip | Protocol::Ipv6InIp => " ipip",
         };
         Self {
             source: clean(&flow.source_name(&cluster.members[id.node].analysis.state)).into(),
