@@ -59,6 +59,9 @@ struct Settings {
     /// The folder with podpath.tar and busybox.tar, for the test with real kubelets
     #[arg(long)]
     images: Option<PathBuf>,
+    /// This is the VM that has Debian's udevd, networkd, firewalld and ufw
+    #[arg(long, requires = "in_vm")]
+    daemons: bool,
     /// Keep the recordings and their findings in this folder, and run only the tests that make some
     #[arg(long)]
     fixtures: Option<PathBuf>,
@@ -132,6 +135,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
             Needs::Host => trials.push(trial.with_ignored_flag(in_vm)),
             Needs::Kubernetes => trials.push(trial.with_ignored_flag(settings().kubernetes.is_none())),
             Needs::Kubelets => last.push(trial.with_ignored_flag(!in_vm || settings().images.is_none())),
+            Needs::Daemons => last.push(trial.with_ignored_flag(!settings().daemons)),
             Needs::Alone => last.push(trial.with_ignored_flag(in_vm)),
             Needs::FreshVm => first.push(trial.with_ignored_flag(!in_vm)),
             Needs::WholeVm => last.push(trial.with_ignored_flag(!in_vm)),

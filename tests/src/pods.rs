@@ -19,6 +19,9 @@ pub struct Pod {
     #[serde(default)]
     pub veth: String,
     pub wiring: Wiring,
+    /// The kernel picks the host veth's MAC, as it does for the AWS CNI. The test has to pin that one in the pod.
+    #[serde(default)]
+    pub has_random_mac: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -64,8 +67,8 @@ impl Pod {
     /// `ip -batch` input for the node.
     pub fn node_commands(&self, netns: &str) -> String {
         let veth = &self.veth;
-        let mut lines =
-            vec![format!("link add {veth} address {} up type veth peer name eth0 netns {netns}", self.veth_mac())];
+        let mac = if self.has_random_mac { String::new() } else { format!("address {}", self.veth_mac()) };
+        let mut lines = vec![format!("link add {veth} {mac} up type veth peer name eth0 netns {netns}")];
         for address in &self.addresses {
             match self.wiring {
                 Wiring::Bridge => lines.push(format!("link set {veth} mtu 1430 master cni0")),

@@ -1,6 +1,7 @@
 //! `cargo xtask`: every command first installs what it needs.
 
 mod bench;
+mod daemons;
 mod debian;
 mod dist;
 mod fixtures;
@@ -81,6 +82,13 @@ enum Task {
         #[arg(long)]
         filter: Option<String>,
     },
+    /// Run the checks that need the real udevd, networkd, firewalld and ufw, in a VM
+    Daemons {
+        #[command(flatten)]
+        prebuilt: Prebuilt,
+        /// udevd, networkd, firewalld or ufw [default: all]
+        filter: Option<String>,
+    },
     /// Change one piece of a healthy lab at a time, and score podpath's answers
     Sweep(sweep::Options),
     /// Record the lab's tests into tests/fixtures, on this kernel and on 6.12
@@ -145,6 +153,7 @@ fn run() -> Result<()> {
         Task::Vm { prebuilt, kernels, filter } => {
             vm::test(&shell, &prebuilt.or_build(&shell)?, &kernels, filter.as_deref())
         }
+        Task::Daemons { prebuilt, filter } => daemons::test(&shell, &prebuilt.or_build(&shell)?, filter.as_deref()),
         Task::Sweep(options) => sweep::run(&shell, options),
         Task::Fixtures { prebuilt, options } => fixtures::record(&shell, &prebuilt.or_build(&shell)?, &options),
     }

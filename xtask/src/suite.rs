@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{Binaries, setup, vm};
+use crate::{Binaries, daemons, setup, vm};
 
 pub fn run(shell: &Shell) -> Result<()> {
     setup::toolchain(shell)?;
@@ -23,5 +23,6 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo test --locked --workspace").run()?;
     let binaries = Binaries::build(shell)?;
     binaries.lab_tests(shell, &[])?.run()?;
-    vm::test(shell, &binaries, &[], None)
+    vm::test(shell, &binaries, &[], None)?;
+    daemons::test(shell, &binaries, None)
 }

@@ -45,6 +45,7 @@ pub fn large_node(mut lab: Lab) -> Result<()> {
                 addresses: vec![[10, 0, 9, number].into()],
                 veth,
                 wiring: Wiring::Eni(0),
+                has_random_mac: false,
             },
         )?;
     }

@@ -5,6 +5,7 @@ mod changes;
 mod cluster;
 mod coexistence;
 mod conntrack;
+mod daemons;
 mod files;
 mod harm;
 mod host_network;
@@ -46,6 +47,8 @@ pub enum Needs {
     Alone,
     /// The check needs the VM of `cargo xtask dist-test cluster`.
     Kubelets,
+    /// The check needs the VM of `cargo xtask daemons`.
+    Daemons,
     /// The check needs a kernel that nothing else has run on.
     FreshVm,
     /// The check changes the whole machine. Such checks run last, in the order of [`ALL`].
@@ -121,6 +124,10 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("findings-have-the-time", Needs::Host, plugin_runs::findings_have_the_time),
     ("retest-leaves-nothing", Needs::Host, plugin_runs::retest_leaves_nothing),
     ("real-kubelets", Needs::Kubelets, cluster::real_kubelets),
+    ("daemon-udevd", Needs::Daemons, daemons::udevd),
+    ("daemon-networkd", Needs::Daemons, daemons::networkd),
+    ("daemon-firewalld", Needs::Daemons, daemons::firewalld),
+    ("daemon-ufw", Needs::Daemons, daemons::ufw),
     ("saved-rules-iptables-nft", Needs::ExtendedVm, || services::with_saved_rules(Mode::IptablesNft)),
     ("saved-rules-nftables", Needs::ExtendedVm, || services::with_saved_rules(Mode::Nftables)),
     ("saved-rules-ipvs", Needs::ExtendedVm, || services::with_saved_rules(Mode::Ipvs)),

@@ -161,6 +161,7 @@ pub fn churn(lab: &mut Lab, rounds: u32) -> Result<()> {
             addresses: vec![[10, 0, 1, 77].into()],
             veth: "enijob".to_owned(),
             wiring: Wiring::Routed,
+            has_random_mac: false,
         };
         lab.add_pod("job", &pod)?;
         Namespace("n1").shell("nft 'add table ip churn; delete table ip churn; add table ip churn; add chain ip churn c { type filter hook forward priority 5; }'")?;

@@ -6,6 +6,7 @@
 mod analysis;
 mod applied_by;
 mod attempt;
+mod author;
 mod case;
 mod causes;
 mod changes;

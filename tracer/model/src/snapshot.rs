@@ -23,6 +23,28 @@ pub struct NetnsSnapshot {
     /// The qdiscs that have dropped packets.
     pub queues: Reading<Vec<Queue>>,
     pub virtual_services: Reading<Vec<VirtualService>>,
+    /// Those that were seen to run in the node's namespace. podpath may not see the node's processes at all.
+    pub daemons: Vec<NetworkDaemon>,
+}
+
+/// A program that configures links and routes, and can undo a CNI's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NetworkDaemon {
+    Networkd { keeps_foreign_rules: bool },
+    NetworkManager,
+    Udevd { keeps_veth_macs: bool },
+}
+
+impl NetworkDaemon {
+    /// The daemon of that process name, as it is set up by default. The kernel keeps 15 characters of a name.
+    pub fn named(process: &str) -> Option<Self> {
+        match process {
+            "systemd-network" => Some(Self::Networkd { keeps_foreign_rules: false }),
+            "NetworkManager" => Some(Self::NetworkManager),
+            "systemd-udevd" => Some(Self::Udevd { keeps_veth_macs: false }),
+            _ => None,
+        }
+    }
 }
 
 /// The parts of a snapshot, each of which is read on its own.

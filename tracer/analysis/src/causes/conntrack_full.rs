@@ -44,5 +44,5 @@ fn diagnose(state: &NodeState, usage: TableUse) -> Diagnosis {
     let name = sysctl_name(LIMIT);
     Diagnosis::from_state(Verdict::Dropped, Culprit::Sysctl { name: name.clone(), value: usage.limit })
         .quick_fix(on_node(state, Edit::SetSysctl { name, value: usage.limit.saturating_mul(2) }))
-        .permanent_fix(PermanentFix::RaiseConntrackLimit)
+        .permanent_fix(PermanentFix::RaiseConntrackLimit { has_kube_proxy: !state.services.is_empty() })
 }

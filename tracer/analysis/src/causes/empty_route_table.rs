@@ -4,7 +4,7 @@ use podpath_model::Pod;
 
 use super::{Cause, Class};
 use crate::{
-    Culprit, Diagnosis, PermanentFix,
+    Culprit, Diagnosis, author,
     case::{Case, NodeCase},
     datapaths::aws,
     expected::RemoteLeg,
@@ -37,5 +37,5 @@ fn culprit(path: &aws::EniPath) -> Culprit {
 }
 
 fn advise(diagnosis: Diagnosis, path: &aws::EniPath) -> Diagnosis {
-    diagnosis.quick_fix(path.restore_route()).permanent_fix(PermanentFix::KeepNetworkdOffEnis)
+    diagnosis.quick_fix(path.restore_route()).permanent_fix(author::of_empty_table(path.state, path.table, path.owner))
 }

@@ -1,7 +1,7 @@
 //! A pod's own address was on the wire, nothing suggests that the network knows it, and it never reached the next node.
 
 use super::{Cause, Class};
-use crate::{Confidence, Culprit, Diagnosis, Note, PermanentFix, Task, Verdict, case::Case};
+use crate::{Confidence, Culprit, Diagnosis, Note, PermanentFix, Task, Verdict, case::Case, datapaths::cni};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("foreign-source-address", Class::Root) };
 
@@ -22,6 +22,6 @@ fn explain(case: &Case) -> Option<Diagnosis> {
             .note(Note::OrSecurityGroup)
             .note(Note::NeverReached { node: absence.node.to_owned(), device })
             .quick_fix(Task::DisableSourceCheck)
-            .permanent_fix(PermanentFix::CniDisablesSourceCheck);
+            .permanent_fix(PermanentFix::CniDisablesSourceCheck(cni::recognise(state)));
     Some(diagnosis)
 }

@@ -4,7 +4,7 @@ use podpath_model::{IfIndex, Route, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    Culprit, Diagnosis, Effect, Note, RouteDecision, RouteResult,
+    Culprit, Diagnosis, Effect, Note, RouteDecision, RouteResult, author,
     datapaths::cni,
     expected::{Detour, PodLeg, RemoteLeg},
 };
@@ -13,11 +13,11 @@ pub static CAUSE: Cause =
     Cause { on_pod_leg: Some(of_pod), on_remote_leg: Some(of_way_out), ..Cause::new("misrouted", Class::Root) };
 
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
-    pod_detour(leg).filter(|diagnosis| !is_rejection(diagnosis))
+    pod_detour(leg).filter(|diagnosis| !is_rejection(diagnosis)).map(author::with_route_owner)
 }
 
 fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
-    remote_detour(leg).filter(|diagnosis| !is_rejection(diagnosis))
+    remote_detour(leg).filter(|diagnosis| !is_rejection(diagnosis)).map(author::with_route_owner)
 }
 
 pub fn is_rejection(diagnosis: &Diagnosis) -> bool {

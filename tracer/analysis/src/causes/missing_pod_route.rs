@@ -4,7 +4,7 @@ use podpath_model::{Route, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    Culprit, Diagnosis, Edit, Effect, Verdict,
+    Culprit, Diagnosis, Edit, Effect, Verdict, author,
     datapaths::aws,
     expected::{PodLeg, lacks_local_route},
 };
@@ -48,6 +48,9 @@ fn on_node(leg: &PodLeg) -> Option<Diagnosis> {
     } else {
         return None;
     };
-    let diagnosis = Diagnosis::from_state(Verdict::Lost, culprit).so(Effect::Unreachable { pod: leg.pod.label() });
+    let mut diagnosis = Diagnosis::from_state(Verdict::Lost, culprit).so(Effect::Unreachable { pod: leg.pod.label() });
+    if let Edit::AddRule(rule) = edit {
+        diagnosis = diagnosis.permanent_fix(author::of_missing_rule(leg.namespaces.state, rule));
+    }
     Some(diagnosis.quick_fix(leg.on_node(edit)))
 }

@@ -4,7 +4,7 @@ use podpath_model::{NodeState, Pod};
 
 use super::{Cause, Class};
 use crate::{
-    Culprit, Diagnosis, Edit, Fact, PermanentFix,
+    Culprit, Diagnosis, Edit, Fact, author,
     case::{Case, NodeCase, on_node},
     datapaths::aws,
 };
@@ -35,6 +35,6 @@ fn check(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
 fn advise(diagnosis: Diagnosis, state: &NodeState, path: &aws::EniPath) -> Diagnosis {
     let diagnosis = diagnosis
         .quick_fix(on_node(state, Edit::AddRule(path.rule())))
-        .permanent_fix(PermanentFix::KeepNetworkdOffEnis);
+        .permanent_fix(author::of_missing_rule(state, path.rule()));
     if path.lacks_default_route() { diagnosis.quick_fix(path.restore_route()) } else { diagnosis }
 }

@@ -4,7 +4,7 @@ use podpath_model::{NodeState, Role, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    Cni, Confidence, Culprit, Diagnosis, Edit, Effect, Note, PermanentFix, RulePurpose, Task, Verdict,
+    Cni, Confidence, Culprit, Diagnosis, Edit, Effect, Note, PermanentFix, RulePurpose, Task, Verdict, author,
     case::{Case, NodeCase, on_node},
     datapaths::aws,
     firewall::PacketFields,
@@ -67,5 +67,5 @@ fn lacks_mark_rule(state: &NodeState) -> bool {
 fn missing_mark_rule(state: &NodeState) -> Diagnosis {
     Diagnosis::from_state(Verdict::Lost, Culprit::MissingRule { place: state.name.clone(), rule: aws::MARK_RULE })
         .quick_fix(on_node(state, Edit::AddRule(aws::MARK_RULE)))
-        .permanent_fix(PermanentFix::KeepNetworkdOffEnis)
+        .permanent_fix(author::of_missing_rule(state, aws::MARK_RULE))
 }

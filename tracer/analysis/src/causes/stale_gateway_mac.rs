@@ -6,7 +6,7 @@ use podpath_model::{Mac, Neighbour, Netns, NextHop, NodeState, Pod};
 
 use super::{Cause, Class};
 use crate::{
-    Confidence, Culprit, Device, Diagnosis, Edit, Effect, Fact, Note, PermanentFix, Verdict,
+    Confidence, Culprit, Device, Diagnosis, Edit, Effect, Fact, Note, Verdict, author,
     case::{Case, NodeCase, on_node},
     flow::DropKind,
 };
@@ -58,5 +58,5 @@ fn diagnose(state: &NodeState, pod: &Pod, entry: &Neighbour, device: Device, dev
         .so(Effect::DropsEveryFrame)
         .note(Note::MacChangedAfterPinning)
         .quick_fix(restore)
-        .permanent_fix(PermanentFix::KeepVethMacs)
+        .permanent_fix(author::of_changed_mac(state))
 }

@@ -1,7 +1,7 @@
 //! Another rule or route sent the pod's packet out by an ENI that does not have its address.
 
 use super::{Cause, Class};
-use crate::{AppliedBy, Cni, Confidence, Culprit, Diagnosis, RulePurpose, Task, case::Case, datapaths::aws};
+use crate::{AppliedBy, Cni, Confidence, Culprit, Diagnosis, RulePurpose, Task, author, case::Case, datapaths::aws};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("wrong-eni", Class::Root) };
 
@@ -23,6 +23,6 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         Some(rule) => {
             exit.blame(Culprit::RewritingRule { place, rule: rule.clone() }).quick_fix(Task::ReviewRule(rule.clone()))
         }
-        None => exit.complete(exit.blame(Culprit::route(place, exit.route))),
+        None => exit.complete(author::with_route_owner(exit.blame(Culprit::route(place, exit.route)))),
     })
 }

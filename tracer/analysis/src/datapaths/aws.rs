@@ -7,8 +7,9 @@ use podpath_model::{
     Action, Eni, IfIndex, Link, Netns, NodeState, Pod, Role, Route, RouteKey, Rule, RuleAction, Ruleset, TableId,
 };
 
+use super::cni;
 use crate::{
-    AddressFamily, Cni, Confidence, Culprit, Device, Diagnosis, Edit, Effect, Fact, Note, QuickFix, RouteDecision,
+    AddressFamily, Confidence, Culprit, Device, Diagnosis, Edit, Effect, Fact, Note, QuickFix, RouteDecision,
     RoutingRule, RuleSelector, Task, Verdict,
     case::{Case, NodeCase, on_node},
     expected::{Detour, Namespaces, RemoteLeg, look_up},
@@ -94,7 +95,7 @@ pub fn destination_rule(address: IpAddr) -> RoutingRule {
 
 /// How the packets from one address of a pod should leave the node.
 pub struct EniPath<'a> {
-    state: &'a NodeState,
+    pub state: &'a NodeState,
     pod: &'a Pod,
     pub source: IpAddr,
     pub table: TableId,
@@ -159,7 +160,8 @@ impl<'a> EniPath<'a> {
 
     pub fn restore_route(&self) -> QuickFix {
         let (node, source) = (&self.state.node, self.source);
-        let Some(owner) = self.owner else { return Task::RestartCniAgent(Some(Cni::Aws)).into() };
+        let restart = Task::RestartCniAgent(cni::recognise(self.state));
+        let Some(owner) = self.owner else { return restart.into() };
         // A VPC's router is the first address of the ENI's subnet. Over IPv6 it is the same on every ENI.
         let held = node.addresses.iter().find(|held| held.device == owner.index && held.address.contains(&source));
         let subnet = held.map(|held| held.address).filter(|subnet| source.is_ipv4() && subnet.prefix_len() < 31);
@@ -174,7 +176,7 @@ impl<'a> EniPath<'a> {
                 )
                 .into()
             }
-            None => Task::RestartCniAgent(Some(Cni::Aws)).into(),
+            None => restart.into(),
         }
     }
 }

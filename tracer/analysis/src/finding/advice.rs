@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use podpath_model::{Mac, ObjectName, Protocol, RouteKind, Rule, TableId, Tunnel};
 
 use super::{
-    AddressFamily, CalicoGuard, Cni, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule, Traffic,
+    AddressFamily, Author, CalicoGuard, Cni, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule, Traffic,
 };
 use crate::flow::DropKind;
 
@@ -321,11 +321,13 @@ pub enum Allowance {
 }
 
 /// What keeps the fault from coming back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PermanentFix {
-    KeepVethMacs,
-    KeepNetworkdOffEnis,
-    KeepCniAgentRunning,
+    /// It has undone the CNI's work, or may have.
+    Restrain(Author),
+    KeepCniAgentRunning {
+        may_use_bgp: bool,
+    },
     FindWhatFlushesRules,
     FitCniMtu,
     SameMtuEverywhere,
@@ -339,7 +341,9 @@ pub enum PermanentFix {
     AcceptPodsBesideDocker,
     UpgradeKubeProxy,
     SymmetricPath,
-    RaiseConntrackLimit,
+    RaiseConntrackLimit {
+        has_kube_proxy: bool,
+    },
     RaiseNeighbourLimit,
     RaiseIpvsTimeout,
     RaiseBacklog,
@@ -347,6 +351,6 @@ pub enum PermanentFix {
     OpenTunnel(Protocol, Option<u16>),
     SameCniEverywhere,
     UpgradeDriver,
-    CniDisablesSourceCheck,
+    CniDisablesSourceCheck(Option<Cni>),
     AwsCniPermissions,
 }

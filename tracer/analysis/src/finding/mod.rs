@@ -1,6 +1,7 @@
 //! What podpath has found, as data. podpath-view puts it into words, and nothing parses those words back.
 
 mod advice;
+mod author;
 mod culprit;
 mod details;
 mod hop;
@@ -13,7 +14,7 @@ use std::time::SystemTime;
 use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
-pub use self::{advice::*, culprit::*, details::*, hop::*, parts::*, rule::*, values::*};
+pub use self::{advice::*, author::*, culprit::*, details::*, hop::*, parts::*, rule::*, values::*};
 use crate::{
     Cause,
     flow::{BackendCounts, FlowId},

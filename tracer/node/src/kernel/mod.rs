@@ -3,6 +3,7 @@
 //! A read that fails returns its error. An empty result means that there is nothing, or that the subsystem is not loaded.
 
 mod changes;
+mod daemons;
 mod ena;
 pub(crate) mod error;
 mod firewall;
@@ -21,6 +22,7 @@ mod traffic_control;
 pub mod versions;
 
 pub use changes::{Change, Changes};
+pub use daemons::network_daemons;
 pub use ena::allowance_counters;
 pub use firewall::{Excerpt, Firewall, Revision, with_ipsets};
 pub use host::Host;

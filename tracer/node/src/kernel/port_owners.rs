@@ -36,7 +36,10 @@ fn find_owner(host: &Host, port: u32, inode: u64) -> Option<String> {
         files.any(|file| fs::read_link(file.path()).is_ok_and(|target| target == socket))
     };
     let likeliest = host.proc().join(port.to_string());
-    let process = [likeliest].into_iter().chain(host.processes()).find(holds_socket)?;
+    // systemd opens networkd's socket for it and keeps a copy, so it counts only if no other process has the socket.
+    let init = host.proc().join("1");
+    let others = [likeliest].into_iter().chain(host.processes()).filter(|process| *process != init);
+    let process = others.chain([init.clone()]).find(holds_socket)?;
     let name = fs::read(process.join("comm")).ok()?;
     Some(format!("{} (pid {})", String::from_utf8_lossy(&name).trim_end(), process.file_name()?.display()))
 }

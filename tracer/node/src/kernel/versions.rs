@@ -8,7 +8,7 @@ use super::Host;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-fn text(host: &Host, path: &Path) -> Option<String> {
+pub(super) fn text(host: &Host, path: &Path) -> Option<String> {
     let mut text = String::new();
     host.file(path).ok()?.take(MAX_FILE_BYTES).read_to_string(&mut text).ok().map(|_| text)
 }

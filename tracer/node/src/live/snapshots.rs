@@ -5,10 +5,10 @@ use std::{
     io,
     sync::{Arc, Mutex, mpsc},
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use podpath_model::{NetnsId, NetnsSnapshot, Reading, Record, Ruleset, TcProgram, Time};
+use podpath_model::{NetnsId, NetnsSnapshot, NetworkDaemon, Reading, Record, Ruleset, TcProgram, Time};
 
 use crate::{
     capture, kernel,
@@ -18,6 +18,8 @@ use crate::{
 /// After reading the node, the thread rests this many times as long. Otherwise a steady failure on a large node would
 /// keep it busy all the time.
 const REST_FACTOR: u32 = 3;
+/// Finding the daemons reads the name of every process, so the list is kept this long.
+const KEEP_DAEMONS: Duration = Duration::from_secs(60);
 
 /// How to open each pod's namespace. The watcher keeps it current.
 pub type PodLocators = Arc<Mutex<BTreeMap<NetnsId, Locator>>>;
@@ -28,11 +30,12 @@ pub struct SnapshotReader {
     node: NetnsId,
     /// The node's rules can take a second to read, so they are kept until they change.
     node_rules: Option<(Revision, Arc<Ruleset>)>,
+    daemons: Option<(Instant, Vec<NetworkDaemon>)>,
 }
 
 impl SnapshotReader {
     pub fn new(host: Arc<Host>, pods: PodLocators, node: NetnsId) -> Self {
-        Self { host, pods, node, node_rules: None }
+        Self { host, pods, node, node_rules: None, daemons: None }
     }
 
     /// Serves requests on a thread of its own, which ends when the returned sender is dropped.
@@ -82,7 +85,14 @@ impl SnapshotReader {
             neighbour_tables: reading(Routing::open().and_then(|routing| routing.neighbour_tables())),
             queues: reading(Routing::open().and_then(|routing| routing.queues())),
             virtual_services: reading(kernel::virtual_services()),
+            daemons: if netns == self.node { self.daemons() } else { Vec::new() },
         }
+    }
+
+    fn daemons(&mut self) -> Vec<NetworkDaemon> {
+        self.daemons.take_if(|(read, _)| read.elapsed() > KEEP_DAEMONS);
+        let read = || (Instant::now(), kernel::network_daemons(&self.host, self.node));
+        self.daemons.get_or_insert_with(read).1.clone()
     }
 
     fn ruleset(&mut self, netns: NetnsId) -> io::Result<Arc<Ruleset>> {
@@ -137,5 +147,6 @@ fn all_failed(netns: NetnsId, time: Time, error: &str) -> NetnsSnapshot {
         neighbour_tables: failed(error),
         queues: failed(error),
         virtual_services: failed(error),
+        daemons: Vec::new(),
     }
 }

@@ -117,6 +117,7 @@ impl Upgrade for Snapshot {
             tc_programs: reading(self.tc_programs.upgrade(), was_read),
             queues: reading(self.queues.upgrade(), was_read),
             virtual_services: reading(self.virtual_services.upgrade(), was_read),
+            daemons: Vec::new(),
         }
     }
 }

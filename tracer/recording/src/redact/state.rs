@@ -121,6 +121,7 @@ impl Redactor {
             neighbour_tables,
             queues,
             time: _,
+            daemons: _,
         } = &mut snapshot;
         self.reading_error(sysctls);
         self.reading_error(listeners);

@@ -67,6 +67,7 @@ fn snapshots_with(text: &str) -> [NetnsSnapshot; 2] {
         tc_programs: failed(text),
         queues: failed(text),
         virtual_services: failed(text),
+        daemons: Vec::new(),
     };
     [read, unread]
 }

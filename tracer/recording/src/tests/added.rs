@@ -21,7 +21,13 @@ fn records() -> Vec<Record> {
         eni: Some(Eni { device_number: 1, table: TableId(2) }),
     };
     let snat = FirewallRule { actions: vec![Action::Snat { address: local }], ..FirewallRule::default() };
+    let daemons = vec![
+        NetworkDaemon::Networkd { keeps_foreign_rules: true },
+        NetworkDaemon::NetworkManager,
+        NetworkDaemon::Udevd { keeps_veth_macs: true },
+    ];
     vec![
+        Record::Snapshot(NetnsSnapshot { netns: NODE, daemons, ..NetnsSnapshot::default() }.into()),
         Record::Netns(netns.into()),
         Record::Pods([Pod { assigned: vec![assigned], ..Pod::default() }].into()),
         snapshot_of(vec![table_of("nat", vec![Chain { rules: vec![snat], ..Chain::default() }], Vec::new())]),

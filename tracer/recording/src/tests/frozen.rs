@@ -199,6 +199,7 @@ fn snapshots() -> Vec<Record> {
         tc_programs: Reading::Value(vec![TcProgram { device: IfIndex(6), on_ingress: true, name: text("program") }]),
         queues: Reading::Value(vec![Queue { device: IfIndex(7), description: text("tbf"), drops: 8 }]),
         virtual_services: Reading::Value(vec![VirtualService { protocol, endpoint, backends }]),
+        daemons: Vec::new(),
     };
     let second = NetnsSnapshot {
         listeners: Reading::NotAsked,

@@ -87,7 +87,7 @@ list_items!(Link, LinkAddress, Neighbour, Rule, Route);
 changing_structs! {
     NetnsSnapshot {
         0 netns, 1 time, 2 sysctls, 3 listeners, 4 listen_overflows, 5 neighbour_tables, 6 ruleset, 7 tc_programs,
-        8 queues, 9 virtual_services,
+        8 queues, 9 virtual_services, 10 daemons,
     }
 }
 structs! {
@@ -97,7 +97,10 @@ structs! {
     Queue { 0 device, 1 description, 2 drops }
     VirtualService { 0 protocol, 1 endpoint, 2 backends }
 }
-list_items!(Listener, TcProgram, Queue, VirtualService);
+enums! {
+    NetworkDaemon { 0 Networkd { keeps_foreign_rules }, 1 NetworkManager, 2 Udevd { keeps_veth_macs } }
+}
+list_items!(Listener, TcProgram, Queue, VirtualService, NetworkDaemon);
 replaced_whole!(bool, u64, String, Time, NetnsId, BTreeMap<String, i64>, [Option<TableUse>; 2]);
 
 // Firewall rules.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use podpath_analysis::{
-    AddressFamily, Allowance, Command, Culprit, Finding, PermanentFix, PlaceKind, QuickFix, Site, Task,
+    AddressFamily, Allowance, Cni, Command, Culprit, Finding, PermanentFix, PlaceKind, QuickFix, Site, Task,
 };
 
 use super::{
@@ -245,18 +245,13 @@ fn task(finding: &Finding, task: &Task) -> String {
 }
 
 pub fn permanent_fix(finding: &Finding) -> Option<String> {
-    let text = match finding.advice.permanent? {
-        PermanentFix::KeepVethMacs => {
-            "Set MACAddressPolicy=none for veths in the node image, in a .link file under /etc/systemd/network that \
-             sorts before 99-default.link, and recreate the pods."
-        }
-        PermanentFix::KeepNetworkdOffEnis => {
-            "If systemd-networkd runs on the node, it removes the CNI's routes and rules. The node image needs both \
-             ManageForeignRoutingPolicyRules=no in networkd.conf, and Unmanaged=yes in a .network file for the \
-             secondary ENIs."
-        }
-        PermanentFix::KeepCniAgentRunning => {
+    let text = match finding.advice.permanent.as_ref()? {
+        PermanentFix::Restrain(author) => return Some(super::author::restrain(author)),
+        PermanentFix::KeepCniAgentRunning { may_use_bgp: true } => {
             "Find out why the CNI's agent did not keep the route: it may be down on either node, or its BGP session blocked (TCP 179)."
+        }
+        PermanentFix::KeepCniAgentRunning { may_use_bgp: false } => {
+            "Find out why the CNI's agent did not keep the route: it may be down on either node, or cut off from the API server."
         }
         PermanentFix::FindWhatFlushesRules => {
             "Find what changed the CNI's rules. A restart of firewalld or nftables.service, or an iptables-restore, can flush them."
@@ -300,7 +295,10 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::SymmetricPath => {
             "Make both directions of the connection cross this node. If they already do, keep the sysctl."
         }
-        PermanentFix::RaiseConntrackLimit => {
+        PermanentFix::RaiseConntrackLimit { has_kube_proxy: false } => {
+            "Raise the limit in /etc/sysctl.d of the node image, or find what opens so many connections (`conntrack -L`)."
+        }
+        PermanentFix::RaiseConntrackLimit { has_kube_proxy: true } => {
             "Raise kube-proxy's conntrack.maxPerCore, which sets this limit, or find what opens so many connections \
              (`conntrack -L`)."
         }
@@ -324,8 +322,11 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::UpgradeDriver => {
             "Upgrade that node's kernel and network driver, or keep the setting in a udev rule."
         }
-        PermanentFix::CniDisablesSourceCheck => {
+        PermanentFix::CniDisablesSourceCheck(Some(Cni::Calico)) => {
             "Have the CNI do that (Calico's awsSrcDstCheck: Disable), or have it encapsulate pod traffic."
+        }
+        PermanentFix::CniDisablesSourceCheck(_) => {
+            "Turn the check off for new nodes too, or have the CNI encapsulate pod traffic."
         }
         PermanentFix::AwsCniPermissions => {
             "On AWS, give the CNI's role the permissions to create ENIs and assign addresses (AmazonEKS_CNI_Policy), and \

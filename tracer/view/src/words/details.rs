@@ -111,7 +111,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::EntryNeverExpires => "The entry never expires while the sender keeps using the same source port.",
 
         Note::MacChangedAfterPinning => {
-            "The veth's MAC changed after the CNI wrote the entry, as happens when udev sets it."
+            "The CNI writes that entry once, so it does not follow a later change of the MAC."
         }
         Note::SourceCheck { is_vpc: true } => "The VPC discards a packet whose source address belongs to another ENI.",
         Note::SourceCheck { is_vpc: false } => {

@@ -1,6 +1,7 @@
 //! Every sentence about a finding. The text returned here may hold outside text, which each format makes inert.
 
 mod advice;
+mod author;
 mod command;
 mod culprit;
 mod details;
