@@ -83,7 +83,10 @@ pub fn state_stays_current() -> Result<()> {
     eventually("the rule to go", || Ok(!Namespace("n1").shell("ip rule")?.contains("1536")))?;
     let change = ["rule 1536 (from 10.0.1.21 lookup 2) was deleted".to_owned(), format!("by ip (pid {})", daemon.id())];
     tracer.repeat_until(
-        &json!({"cause": "missing-source-rule", "destination": "shop/new:80", "changes": [change]}),
+        &json!({
+            "cause": "missing-source-rule", "destination": "shop/new:80", "changes": [change],
+            "fix": ["deleted by ip (pid"], "never": ["networkd"],
+        }),
         || traffic.must_fail(),
     )?;
 

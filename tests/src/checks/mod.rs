@@ -17,6 +17,7 @@ mod places;
 mod plugin;
 mod plugin_runs;
 mod privacy;
+mod probes;
 mod random;
 mod recording;
 mod reports;
@@ -102,6 +103,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("pods-without-records", Needs::Nothing, places::pods_without_records),
     ("wrong-address-and-full-queue", Needs::Nothing, sockets::wrong_address_and_full_queue),
     ("full-udp-buffer", Needs::Extended, sockets::full_udp_buffer),
+    ("source-ports-used-up", Needs::Extended, probes::source_ports_used_up),
+    ("pod-deleted-during-why", Needs::Extended, probes::pod_deleted_during_why),
     ("snat-ports-used-up", Needs::Nothing, conntrack::snat_ports_used_up),
     ("random-faults", Needs::Host, random::faults),
     ("sweep-sample", Needs::Alone, crate::sweep::check_sample),
@@ -145,6 +148,8 @@ pub const WITH_FIXTURES: &[&str] = &[
     "state-stays-current",
     "wrong-address-and-full-queue",
     "full-udp-buffer",
+    "source-ports-used-up",
+    "pod-deleted-during-why",
     "snat-ports-used-up",
     "stale-udp-entry",
     "invalid-reply",

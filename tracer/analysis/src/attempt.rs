@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use podpath_model::{AttemptStart, NodeState, SocketOutcome, Time};
+use podpath_model::{AttemptStart, NetnsId, NodeState, SocketOutcome, Time};
 
 use crate::{
-    Address, Analysis, Basis, Conclusion, Destination, Evidence, Fact, Finding, Hop, HopStep, NamedAddress, Outcome,
-    Verdict,
-    case::ProbeCase,
+    Address, Analysis, Basis, Class, Conclusion, Destination, Device, Evidence, Fact, Finding, Hop, HopStep,
+    NamedAddress, Note, Outcome, Verdict,
+    case::{Case, ProbeCase},
     causes, expected,
     explain::{self, Ends},
-    flow::{Direction, End, FailureKind, Flow, FlowId, REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT},
+    flow::{Direction, End, Failure, FailureKind, Flow, FlowId, Flows, REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT},
 };
 
 /// How long the probes get to catch up with what the socket already knows.
@@ -21,11 +21,12 @@ pub struct Attempt {
     pub outcome: SocketOutcome,
     /// When the socket stopped waiting.
     decided: Option<Time>,
+    had_veth: bool,
 }
 
 impl Attempt {
-    pub fn new(start: AttemptStart) -> Self {
-        Self { start, outcome: SocketOutcome::Waiting, decided: None }
+    pub fn new(start: AttemptStart, state: &NodeState) -> Self {
+        Self { had_veth: has_veth(state, start.netns), start, outcome: SocketOutcome::Waiting, decided: None }
     }
 
     /// `None` while it is too early to say.
@@ -42,6 +43,7 @@ impl Attempt {
 
         let mut finding = match self.outcome {
             SocketOutcome::Answered => self.answered(analysis, id, is_overdue)?,
+            _ if self.is_pod_gone(&analysis.state) => self.without_pod(&analysis.state),
             _ if has_failed => Finding::clone(analysis.failure_of(id?)?),
             SocketOutcome::Waiting => self.silence(analysis, id)?,
             _ if is_overdue => self.untraced_failure(analysis, self.decided?)?,
@@ -53,6 +55,25 @@ impl Attempt {
             self.note_socket_translation(&analysis.state, flow, &mut finding);
         }
         Some(Conclusion { flow: id, finding })
+    }
+
+    /// The socket keeps the namespace alive, so the veth is the first thing to go.
+    fn is_pod_gone(&self, state: &NodeState) -> bool {
+        state.netns(self.start.netns).is_none() || self.had_veth && !has_veth(state, self.start.netns)
+    }
+
+    fn without_pod(&self, state: &NodeState) -> Finding {
+        explain::without_packet(
+            state,
+            self.ends(state),
+            Outcome::NoReply { tries: None },
+            causes::of_probe(&ProbeCase::PodGone),
+        )
+    }
+
+    fn ends(&self, state: &NodeState) -> Ends {
+        let destination = Destination::Address(self.asked_for(state));
+        Ends { source: self.start.source.clone(), destination, protocol: self.start.protocol }
     }
 
     /// A load balancer at the socket may have changed the destination, so the flow is known by its source.
@@ -76,7 +97,9 @@ impl Attempt {
             // The pod's rules tell whether a proxy may have answered.
             None => analysis.snapshots.are_newer_than(state, Some(self.start.netns), started, started),
         };
-        is_ready.then(|| flow.map_or_else(|| self.untraced(state), |flow| explain::working_flow(state, flow, true)))
+        let traced =
+            |flow| astray_ack(state, &analysis.flows, flow).unwrap_or_else(|| explain::working_flow(state, flow, true));
+        is_ready.then(|| flow.map_or_else(|| self.untraced(state), traced))
     }
 
     fn silence(&self, analysis: &mut Analysis, id: Option<FlowId>) -> Option<Finding> {
@@ -166,8 +189,26 @@ impl Attempt {
             SocketOutcome::Failed(_) if diagnosis.verdict == Verdict::Refused => Outcome::Refused,
             SocketOutcome::Failed(_) => Outcome::NothingSent,
         };
-        let destination = Destination::Address(self.asked_for(state));
-        let ends = Ends { source: self.start.source.clone(), destination, protocol: self.start.protocol };
-        explain::without_packet(state, ends, outcome, (cause, diagnosis))
+        explain::without_packet(state, self.ends(state), outcome, (cause, diagnosis))
     }
+}
+
+fn has_veth(state: &NodeState, netns: NetnsId) -> bool {
+    state.pod_in(netns).is_some_and(|pod| !pod.devices.is_empty())
+}
+
+/// A handshake is answered before its ACK is sent. If the ACK then takes another way than the SYN, and something
+/// on the node is to blame for that, the connection is of no use.
+fn astray_ack(state: &NodeState, flows: &Flows, flow: &Flow) -> Option<Finding> {
+    let syn_exit = flow.syn_exit?;
+    let path = flow.request.path.clone().filter(|path| path.last().device != Some(syn_exit))?;
+    let failure =
+        Failure { kind: FailureKind::Unanswered, direction: Direction::Request, path, answer: None, is_over: false };
+    let mut finding = explain::failure(Case::new(state, flows, flow, &failure));
+    if finding.cause.class != Class::Root || finding.culprit.is_off_node() {
+        return None;
+    }
+    finding.outcome = Outcome::AckAstray;
+    finding.notes.push(Note::SynLeftBy(Device::of(state, state.node.id, syn_exit)));
+    Some(finding)
 }

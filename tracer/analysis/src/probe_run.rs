@@ -41,7 +41,7 @@ impl ProbeRun {
                 let finding = explain::without_packet(state, ends, Outcome::NothingSent, diagnosed);
                 self.conclusions.push(Conclusion { flow: None, finding });
             }
-            ProbeStep::Attempt(start) => self.attempt = Some(Attempt::new(start)),
+            ProbeStep::Attempt(start) => self.attempt = Some(Attempt::new(start, state)),
             ProbeStep::Outcome(outcome) => {
                 if let Some(attempt) = &mut self.attempt {
                     attempt.outcome = outcome;

@@ -48,7 +48,7 @@ impl Stage {
         let forwarded = Packet { ttl: packet.ttl - 1, ..packet };
         let mut events = vec![event(NODE, entry, RECEIVE, packet)];
         match drop {
-            Some(drop) => events.push(event(NODE, entry, drop, packet)),
+            Some(drop) => events.push(PacketEvent { ingress: IfIndex::new(entry), ..event(NODE, entry, drop, packet) }),
             None => {
                 events.push(PacketEvent { ingress: IfIndex::new(entry), ..event(NODE, exit, TRANSMIT, forwarded) });
                 events.extend((exit == POD_VETH).then(|| event(POD, PEER_INDEX, RECEIVE, forwarded)));

@@ -59,6 +59,7 @@ pub struct AttemptStart {
     pub source: String,
     pub netns: NetnsId,
     pub protocol: Protocol,
+    /// 0 if no port was free.
     pub local_port: u16,
     pub target: Endpoint,
     pub started: Time,

@@ -199,3 +199,17 @@ fn findings_group_by_their_culprit_whatever_the_source_port() {
     let keys: Vec<_> = stage.cluster.take_news().iter().map(|finding| finding.fault_key()).collect();
     assert!(keys[0] == keys[1] && keys[1] != keys[2]);
 }
+
+#[test]
+fn a_packet_that_a_load_balancer_sends_back_explains_the_silence() {
+    let sent = tuple(Protocol::Tcp, "10.0.1.21:40000", "192.0.2.9:443");
+    for (source_port, expected) in [(40000, "local-source-address"), (40001, "no-reply")] {
+        let mut stage = Stage::new("cart");
+        stage.send(syn(sent), false, None);
+        let returned = tuple(Protocol::Tcp, &format!("10.0.1.21:{source_port}"), "10.0.1.21:8080");
+        stage.send(syn(returned), false, Some(dropped(Some("IP_LOCAL_SOURCE"), None)));
+        stage.wait(4000);
+        let news = stage.cluster.take_news();
+        assert_eq!(news.iter().map(|finding| finding.cause.id).collect::<Vec<_>>(), ["local-source-address", expected]);
+    }
+}

@@ -220,10 +220,15 @@ impl<'a> Case<'a> {
         [end(sender, receiver, 0), end(receiver, sender, mark)]
     }
 
-    /// Whether packets of this connection have got there and back.
+    /// Whether packets of this connection have got there and back, or since then those of another between the same ends.
     pub fn has_worked(&self) -> bool {
         let is_mid_connection = self.last().packet.segment().is_some_and(|segment| !segment.syn);
-        is_mid_connection && self.flow.reply.last_packet.is_some()
+        is_mid_connection && self.flow.reply.last_packet.is_some() || self.others_answered().is_some()
+    }
+
+    /// How many connections between the same two ends have worked, if one has since this packet was sent.
+    pub fn others_answered(&self) -> Option<u32> {
+        self.flows.siblings.successes_since(self.flow, self.failure.path.first().time)
     }
 
     pub fn firewall(&self) -> &FirewallDrop<'a> {
@@ -263,12 +268,32 @@ impl<'a> Case<'a> {
     pub fn network(&self) -> Network {
         let packet = &self.last().packet;
         let (from, to) = packet.wire_ends();
-        let server = if self.is_request() { packet.tuple.dst } else { packet.tuple.src };
+        let tunnel_passes_others = self.absence().is_some_and(|absence| absence.others_pass);
         match (packet.tunnel, packet.tuple.protocol) {
             // A port that has just answered is not blocked.
             (_, protocol) if self.has_worked() => Network { from, to, protocol, port: None },
+            (Some(_), protocol) if tunnel_passes_others => Network { from, to, protocol, port: None },
             (Some(outer), _) => Network { from, to, protocol: outer.protocol(), port: outer.port() },
-            (None, protocol) => Network { from, to, protocol, port: protocol.has_ports().then_some(server.port) },
+            // Nor is one that has just let the request in.
+            (None, protocol) if !self.is_request() => Network { from, to, protocol, port: None },
+            (None, protocol) => {
+                Network { from, to, protocol, port: protocol.has_ports().then_some(packet.tuple.dst.port) }
+            }
+        }
+    }
+
+    /// What to do about that network.
+    pub fn network_task(&self) -> Task {
+        let Network { from, to, protocol, port } = self.network();
+        let packet = &self.last().packet;
+        if port.is_some() || !protocol.has_ports() && !self.has_worked() {
+            Task::AllowInNetwork { from, to, protocol, port }
+        } else if packet.segment().is_some_and(|segment| !segment.syn) {
+            Task::LookForLoss
+        } else if self.has_worked() || packet.tunnel.is_some() {
+            Task::LookForSporadicLoss
+        } else {
+            Task::CheckWayBack { from, to }
         }
     }
 
@@ -291,15 +316,6 @@ impl Network {
     pub fn culprit(self) -> Culprit {
         let Self { from, to, protocol, port } = self;
         Culprit::Network { from, to, protocol, port }
-    }
-
-    pub fn allow(self) -> Task {
-        let Self { from, to, protocol, port } = self;
-        if port.is_none() && protocol.has_ports() {
-            Task::LookForLoss
-        } else {
-            Task::AllowInNetwork { from, to, protocol, port }
-        }
     }
 }
 
@@ -344,9 +360,14 @@ impl<'a> NodeCase<'a> {
     /// Each address of each pod that the node routes for, with the device that the pod's packets enter the node by.
     pub fn routed_addresses(self) -> impl Iterator<Item = (IpAddr, &'a Link)> {
         let routed = self.state.pods.iter().filter_map(move |pod| Some((pod, self.routed_veth(pod)?)));
-        routed.flat_map(move |(pod, veth)| {
+        let all = routed.flat_map(move |(pod, veth)| {
             let entry = veth.master.and_then(|master| self.state.node.link(master)).unwrap_or(veth);
             pod.addresses.iter().map(move |&address| (address, entry))
+        });
+        // A switch without an address, such as Open vSwitch's datapath, carries the packets past the node's routing.
+        all.filter(move |(_, entry)| {
+            let node = &self.state.node;
+            entry.peer.is_some() || node.reachable_addresses().any(|own| node.holder_of(own) == Some(entry.index))
         })
     }
 }
@@ -355,6 +376,8 @@ impl<'a> NodeCase<'a> {
 pub enum ProbeCase<'a> {
     /// `event` is the latest warning among the pod's Kubernetes events.
     NoAddress { state: &'a NodeState, pod: &'a str, has_namespace: bool, event: Option<&'a str> },
+    /// The pod or its veth went away before an answer came.
+    PodGone,
     /// Only the socket tells what happened.
     Untraced { state: &'a NodeState, attempt: &'a AttemptStart, outcome: &'a SocketOutcome },
     /// The DNS queries were answered. `replica` is the backend that answered the last one.

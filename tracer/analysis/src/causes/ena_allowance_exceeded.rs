@@ -18,8 +18,9 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     })?;
     let culprit = Culprit::EnaAllowance { device: case.device()?, counter: rise.counter.clone() };
     let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Suspected, culprit)
-        .note(Note::OrSecurityGroup)
+        .note(case.network().port.map(|_| Note::OrSecurityGroup))
         .quick_fix(Task::RelieveAllowance(allowance))
+        .quick_fix(case.network_task())
         .inferred(Fact::CounterRose(rise.packets));
     Some(diagnosis)
 }

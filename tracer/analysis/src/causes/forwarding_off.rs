@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use podpath_model::{Link, NodeState, Role};
+use podpath_model::NodeState;
 
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Edit, Effect, PermanentFix, Verdict,
     case::{Case, NodeCase, RoutingDrop, on_node},
-    expected::PodLeg,
+    expected::{self, Namespaces, PodLeg},
     names::sysctl_name,
 };
 
@@ -34,14 +34,10 @@ fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
 
 fn check(node: NodeCase) -> Vec<Diagnosis> {
     let state = node.state;
-    let is_way_out = |link: &&Link| {
-        let has_address = state.node.addresses.iter().any(|held| held.device == link.index);
-        has_address && matches!(state.role(state.node.id, link.index), Some(Role::Uplink | Role::Tunnel))
-    };
-    let ways_out: Vec<_> = state.node.links.iter().filter(is_way_out).collect();
+    let namespaces = Namespaces::of(state);
     let mut sysctls = BTreeSet::new();
     for (address, entry) in node.routed_addresses() {
-        let devices = ways_out.iter().copied().chain([entry]);
+        let devices = expected::exits(&namespaces, address).chain([entry]);
         sysctls.extend(
             devices.filter_map(|device| switch_if_off(|path| node.snapshot.sysctl(path), address, &device.name)),
         );

@@ -10,6 +10,6 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Inferred, network.culprit())
         .note(Note::NeverReached { node: absence.node.to_owned(), device: case.device()? })
         .note(absence.others_pass.then_some(Note::OtherPacketsArrive))
-        .quick_fix(network.allow());
+        .quick_fix(case.network_task());
     Some(diagnosis)
 }

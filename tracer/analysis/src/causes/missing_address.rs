@@ -20,10 +20,7 @@ fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
 fn own_address(leg: &PodLeg) -> Option<Diagnosis> {
     let mut assigned = leg.pod.assigned.iter().map(|assigned| assigned.address);
     let address = assigned.find(|own| is_same_family(own.addr(), leg.end.address) && !leg.inside.owns(own.addr()))?;
-    // A sandbox with a network stack of its own, such as gVisor, takes every address off the interface.
-    let has_any = leg.inside.addresses.iter().any(|held| held.device == leg.interface.index);
-    let is_pinned = leg.inside.neighbours.iter().any(|entry| entry.permanent);
-    if !has_any && !is_pinned && leg.namespaces.state.netns(leg.inside.id)?.link(leg.interface.index)?.up {
+    if leg.has_own_stack() {
         return None;
     }
     let culprit =

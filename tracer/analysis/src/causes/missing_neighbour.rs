@@ -24,7 +24,7 @@ fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
 
 /// The gateway of a routed pod, if the pod has no permanent entry for it and the node will not answer for it.
 pub fn unanswered_gateway(leg: &PodLeg) -> Option<IpAddr> {
-    leg.routed_by().filter(|device| device.index == leg.veth.index)?;
+    leg.routed_by().filter(|device| device.index == leg.veth.index && !leg.has_own_stack())?;
     let gateway = leg.outward_route().next_hop()?;
     let is_pinned = leg.inside.neighbours.iter().any(|entry| entry.permanent && entry.address == gateway);
     let proxy_arp = |device: &str| leg.namespaces.sysctl(&format!("ipv4/conf/{device}/proxy_arp"));

@@ -54,7 +54,9 @@ mod none;
 mod not_observed;
 mod nothing_listens;
 mod off_bridge;
+mod own_network_stack;
 mod peer_no_reply;
+mod pod_gone;
 mod pod_has_no_address;
 mod proxy_arp_off;
 mod queue_drop;
@@ -67,6 +69,7 @@ mod service_not_translated;
 mod service_without_endpoints;
 mod service_without_local_endpoints;
 mod sidecar_redirect;
+mod source_ports_used_up;
 mod stale_conntrack_entry;
 mod stale_gateway_mac;
 mod stale_neighbour_entry;
@@ -93,7 +96,7 @@ use podpath_model::Pod;
 
 pub use self::cause::{Cause, Class};
 use crate::{
-    Confidence, Diagnosis,
+    Confidence, Diagnosis, Fact,
     case::{Case, FlowCase, NodeCase, ProbeCase},
     expected::Leg,
 };
@@ -169,8 +172,11 @@ pub static ALL: &[&Cause] = &[
     &foreign_source_address::CAUSE,
     &dns_no_such_name::CAUSE,
     &dns_server_error::CAUSE,
+    &pod_gone::CAUSE,
+    &own_network_stack::CAUSE,
     &pod_has_no_address::CAUSE,
     &no_address_in_family::CAUSE,
+    &source_ports_used_up::CAUSE,
     &connect_failed::CAUSE,
     &lost_between_nodes::CAUSE,
     &peer_no_reply::CAUSE,
@@ -190,7 +196,10 @@ pub static ALL: &[&Cause] = &[
 pub type Diagnosed = (&'static Cause, Diagnosis);
 
 pub fn of_failure(case: &Case) -> Diagnosed {
-    let (cause, diagnosis) = strongest(|cause| cause.on_failure?(case));
+    let (cause, mut diagnosis) = strongest(|cause| cause.on_failure?(case));
+    if let Some(count) = case.others_answered().filter(|_| diagnosis.culprit.is_off_node()) {
+        diagnosis = diagnosis.observed(Fact::OthersAnswered(count));
+    }
     (cause, diagnosis.note(ena_allowance_exceeded::shaping_note(case)))
 }
 

@@ -12,7 +12,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Suspected, network.culprit())
         .note(Note::OrFarHost(network.to))
         .note(Note::NothingCameBack(device.clone()))
-        .quick_fix(network.allow())
+        .quick_fix(case.network_task())
         .quick_fix(Task::TraceThere(network.to))
         .observed(Fact::SentOn { device, packet: case.last().packet.tuple });
     // A packet that has left its node has passed its pod's egress policies.

@@ -27,7 +27,7 @@ fn explain(case: &ProbeCase) -> Option<Diagnosis> {
 }
 
 fn check(leg: &PodLeg) -> Option<Diagnosis> {
-    let gateway = leg.expected_gateway().filter(|_| leg.outward_route().winner().is_none())?;
+    let gateway = leg.expected_gateway().filter(|_| leg.outward_route().winner().is_none() && !leg.has_own_stack())?;
     let prefix = IpNet::new_assert(AddressFamily::of(gateway).anywhere(), 0);
     let restore = Edit::AddRoute { prefix, gateway: Some(gateway), device: leg.interface.into(), table: TableId::MAIN };
     let culprit = Culprit::MissingRoute { place: leg.pod.label(), destination: leg.end.dialled, device: None };

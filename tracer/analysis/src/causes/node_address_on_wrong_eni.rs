@@ -1,21 +1,24 @@
 //! A packet was translated to the address of one ENI and left by another, for want of the AWS CNI's mark or its rule.
 
+use std::net::IpAddr;
+
 use podpath_model::{NodeState, Role, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    Cni, Confidence, Culprit, Diagnosis, Edit, Effect, Note, PermanentFix, RulePurpose, Task, Verdict, author,
+    Cni, Confidence, Culprit, Device, Diagnosis, Edit, Effect, Note, PermanentFix, RulePurpose, Task, Verdict, author,
     case::{Case, NodeCase, on_node},
     datapaths::aws,
     firewall::PacketFields,
+    flow::End,
 };
 
 pub static CAUSE: Cause =
     Cause { on_failure: Some(explain), on_node: Some(check), ..Cause::new("node-address-on-wrong-eni", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    let (state, packet) = (case.state, &case.last().packet);
-    let (source, used) = (packet.sender(), case.device().filter(|_| case.vanished() && packet.tunnel.is_none())?);
+    let state = case.state;
+    let (source, used) = source_and_exit(case)?;
     let owner = state.node.link(state.node.holder_of(source)?).filter(|owner| owner.index != used.index)?;
     let was_translated = case.failure.path.first_tuple().src.address != source;
     if !was_translated || !aws::is_in_use(state) || state.role(state.node.id, owner.index) != Some(Role::Uplink) {
@@ -47,6 +50,21 @@ fn explain(case: &Case) -> Option<Diagnosis> {
             .quick_fix(Task::CorrectRouting { source, owner: Some(owner.into()) })
     };
     Some(diagnosis.so(effect).note(Note::SourceCheck { is_vpc: true }))
+}
+
+fn source_and_exit(case: &Case) -> Option<(IpAddr, Device)> {
+    let packet = &case.last().packet;
+    match case.unanswered_end().filter(|_| packet.tunnel.is_none())? {
+        End::Left => Some((packet.sender(), case.device()?)),
+        // It waits for ARP, which may go unanswered for a foreign address too. The replies show its source after SNAT.
+        End::InTransit if case.is_request() => {
+            let reply = case.flow.reply.path.as_ref()?.first();
+            let exit = case.route()?.device.clone()?;
+            let is_uplink = case.state.role(case.state.node.id, exit.index) == Some(Role::Uplink);
+            is_uplink.then_some((reply.packet.tuple.dst.address, exit))
+        }
+        _ => None,
+    }
 }
 
 fn check(node: NodeCase) -> Vec<Diagnosis> {

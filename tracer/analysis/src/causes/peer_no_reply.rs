@@ -7,7 +7,7 @@ pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("peer-
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let packet = &case.last().packet;
-    let outer = packet.tunnel.filter(|_| case.vanished())?;
+    let outer = packet.tunnel.filter(|_| case.vanished() && case.others_answered().is_none())?;
     let peer = outer.dst.address;
     if case.flows.last_reply_through(peer) <= Some(case.failure.path.first().time) {
         return None;

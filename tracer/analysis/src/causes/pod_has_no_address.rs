@@ -14,6 +14,9 @@ pub static CAUSE: Cause =
 
 fn explain(case: &ProbeCase) -> Option<Diagnosis> {
     let &ProbeCase::NoAddress { state, pod, has_namespace, event } = case else { return None };
+    if super::own_network_stack::explain(case).is_some() {
+        return None;
+    }
     let diagnosis = diagnose(pod.to_owned(), has_namespace);
     let Some(event) = event else {
         return Some(blame_cni(diagnosis.note(Note::CniGaveNoAddress), runs_aws_cni(state)));

@@ -73,7 +73,7 @@ fn of_uplink(case: &Case) -> Option<Diagnosis> {
         diagnosis
             .note(Note::NothingCameBack(device.clone()))
             .quick_fix(Task::CompareMac { address: next_hop, device })
-            .quick_fix(case.network().allow()),
+            .quick_fix(case.network_task()),
     )
 }
 

@@ -5,6 +5,7 @@
 //! conditions on each leg in path order. `doctor` tests the same conditions on every leg that the node has.
 
 mod detour;
+mod exits;
 mod namespaces;
 mod pod;
 mod remote;
@@ -16,6 +17,7 @@ use podpath_model::{IfIndex, Netns, Pod, Protocol, RouteKey, RouteKind};
 
 pub use self::{
     detour::Detour,
+    exits::exits,
     namespaces::Namespaces,
     pod::PodLeg,
     remote::{PeerRouting, RemoteLeg},

@@ -67,6 +67,14 @@ impl<'a> PodLeg<'a> {
         by_address.chain(by_sibling).find_map(bridge)
     }
 
+    /// A sandbox with a network stack of its own, such as gVisor, takes every address and route off the interface.
+    pub fn has_own_stack(&self) -> bool {
+        let has_address = self.inside.addresses.iter().any(|held| held.device == self.interface.index);
+        let is_pinned = self.inside.neighbours.iter().any(|entry| entry.permanent);
+        let as_read = self.namespaces.state.link(self.inside.id, self.interface.index);
+        !has_address && !is_pinned && as_read.is_some_and(|interface| interface.up)
+    }
+
     pub fn siblings(&self) -> impl Iterator<Item = &'a Pod> {
         self.namespaces.state.pods.iter().filter(|other| other.netns != self.pod.netns)
     }

@@ -221,6 +221,11 @@ pub enum Task {
     RecreateOrRestart,
     ReviewRule(Box<NamedRule>),
     LookForLoss,
+    LookForSporadicLoss,
+    CheckWayBack {
+        from: IpAddr,
+        to: IpAddr,
+    },
     /// With that of the permanent neighbour entry.
     CompareMac {
         address: IpAddr,
@@ -296,6 +301,9 @@ pub enum Task {
     ReadCniLog,
     ReadAwsCniLog,
     ReadPodEvents,
+    AskFromAnotherPod,
+    RecordOrRecreate,
+    FreeSourcePorts,
     UseOtherFamily(AddressFamily),
     LookForSocketFilter,
     LookForInterceptor,
@@ -347,6 +355,7 @@ pub enum PermanentFix {
     RaiseNeighbourLimit,
     RaiseIpvsTimeout,
     RaiseBacklog,
+    ReuseConnections,
     RaiseReceiveBuffer,
     OpenTunnel(Protocol, Option<u16>),
     SameCniEverywhere,

@@ -353,6 +353,10 @@ pub enum Culprit {
         pod: String,
         family: AddressFamily,
     },
+    /// All of its ephemeral ports are taken.
+    SourcePorts {
+        place: String,
+    },
     /// All that is known is the error that the socket got.
     SocketError {
         place: String,

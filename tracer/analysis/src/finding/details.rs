@@ -16,6 +16,8 @@ pub enum Outcome {
         after: Option<Duration>,
     },
     AnsweredByProxy,
+    /// The handshake was answered, and its last packet then went astray.
+    AckAstray,
     NoReplyYet,
     /// `tries` counts the packets that were seen.
     NoReply {
@@ -155,6 +157,10 @@ pub enum Note {
     SourceCheck {
         is_vpc: bool,
     },
+    /// The SYN left by this device, and later packets by another.
+    SynLeftBy(Device),
+    /// The packet had been sent to this address.
+    SentBackBy(IpAddr),
     /// Where the packet would go without the culprit.
     Otherwise(RouteDecision),
     GatewayNeedsProxyArp,
@@ -230,6 +236,9 @@ pub enum Note {
     /// The latest warning among the pod's Kubernetes events.
     PodEvent(String),
     CniGaveNoAddress,
+    PodGone,
+    /// The address that the CNI gave the pod.
+    OwnNetworkStack(IpAddr),
     SocketSaid(String),
     HasAddressAndRoute,
 }
@@ -265,6 +274,8 @@ pub enum Fact {
     RepliesThroughTunnel {
         peer: IpAddr,
     },
+    /// That many connections between the same two ends have worked, the last of them after this one failed.
+    OthersAnswered(u32),
     FrameAddressedTo {
         sent_to: Mac,
         device: Device,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use podpath_model::{Content, Counts, Endpoint, NodeState, Point, Time, Tuple};
+use podpath_model::{Content, Counts, Endpoint, IfIndex, NodeState, Point, Time, Tuple};
 use serde::Serialize;
 use smallvec::SmallVec;
 
@@ -120,6 +120,8 @@ pub struct Flow {
     pub revision: u32,
     /// The sequence number of the SYN, if that was seen.
     pub first_seq: Option<u32>,
+    /// The uplink that the SYN left by.
+    pub syn_exit: Option<IfIndex>,
     /// The packets that the flow lost to its failure. The node's drop counts include them.
     pub dropped: DropCount,
     /// False while an idle flow has given its paths up to save memory.
@@ -130,6 +132,8 @@ pub struct Flow {
     accepted: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
     pub(super) counted_as: (bool, bool),
+    /// Whether it has been counted among the connections that worked.
+    pub(super) has_succeeded: bool,
 }
 
 impl Flow {
@@ -148,12 +152,14 @@ impl Flow {
             activity: Activity::default(),
             handshake: None,
             first_seq: None,
+            syn_exit: None,
             dropped: DropCount::default(),
             has_paths: false,
             keys: SmallVec::new(),
             next_review: None,
             accepted: false,
             counted_as: (false, false),
+            has_succeeded: false,
         }
     }
 
@@ -226,7 +232,10 @@ impl Flow {
             Content::Tcp(segment) if segment.rst && is_reply && self.first_seq.is_some() && !self.accepted => {
                 return self.refuse(path);
             }
-            Content::Tcp(segment) if segment.opens() => self.first_seq = Some(segment.seq),
+            Content::Tcp(segment) if segment.opens() => {
+                self.first_seq = Some(segment.seq);
+                self.syn_exit = path.last().device.filter(|_| path.end == End::Left);
+            }
             Content::Tcp(segment) if segment.rst => (self.request.wait, self.reply.wait) = (None, None),
             Content::Tcp(_) => self.accepted = true,
             _ => {}

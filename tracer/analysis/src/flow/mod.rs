@@ -13,6 +13,7 @@ mod losses;
 mod parties;
 mod path;
 mod serial;
+mod siblings;
 mod table;
 mod tracker;
 

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 
 use super::{
     BackendCounts, Direction, Flow, FlowId, Path, backends::Backends, losses::Losses, serial::SerialMap,
-    tracker::Tracker,
+    siblings::Siblings, tracker::Tracker,
 };
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -45,6 +45,7 @@ pub struct Flows {
     hasher: RandomState,
     backends: Backends,
     pub losses: Losses,
+    pub siblings: Siblings,
     /// When silence becomes a failure, and when a flow expires unless it has been seen since.
     reviews: Deadlines,
     expiries: Deadlines,
@@ -236,6 +237,7 @@ impl Flows {
                 self.reviews.push(Reverse((due, id)));
             }
             self.backends.note(flow);
+            self.siblings.note(flow);
             if flow.failure.is_some() {
                 self.failed.insert(id);
             }
@@ -281,6 +283,7 @@ impl Flows {
             self.last_sweep = now;
             self.backends.forget_idle(now, KEEP_FAILED);
             self.losses.forget_old(now);
+            self.siblings.forget_idle(now, KEEP_HEALTHY);
             self.tunnel_replies.retain(|_, time| now.since(*time) < KEEP_HEALTHY);
         }
     }

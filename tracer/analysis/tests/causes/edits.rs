@@ -169,3 +169,20 @@ pub fn lookup_result(new: Lookup) -> Edit {
         }
     })
 }
+
+pub fn with_source_port() -> Edit {
+    each(|record| {
+        if let Record::Probe(ProbeStep::Attempt(start)) = record {
+            start.local_port = 40_000;
+        }
+    })
+}
+
+/// No pod or namespace changes once `why` has begun to connect.
+pub fn without_deletions() -> Edit {
+    let has_begun = std::cell::Cell::new(false);
+    without(move |record| {
+        has_begun.set(has_begun.get() || matches!(record, Record::Probe(ProbeStep::Attempt(_))));
+        has_begun.get() && matches!(record, Record::Pods(_) | Record::NetnsGone(_))
+    })
+}

@@ -6,7 +6,7 @@ mod edits;
 use std::{fs, path::Path, sync::Arc};
 
 use podpath_analysis::{
-    Analysis, CAUSES, Cluster, Confidence, Culprit, Finding, Verdict,
+    Analysis, Author, CAUSES, Cluster, Confidence, Culprit, Finding, PermanentFix, Verdict,
     testing::{address, fixture_recordings, fixture_report, fixtures, ip, route},
 };
 use podpath_model::*;
@@ -125,6 +125,9 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("dns-server-error", lookup_result(Lookup::NoSuchName(Vec::new())), "dns-no-such-name"),
         ("no-address-in-family", ipv6_address_added(), "no-route"),
         ("no-route", default_routes_added(), "connect-failed"),
+        ("source-ports-used-up", with_source_port(), "connect-failed"),
+        ("own-network-stack", pods(|pod| pod.assigned.clear()), "pod-has-no-address"),
+        ("pod-gone", without_deletions(), ""),
         ("connect-failed", netns(|netns| netns.routes.clear()), "no-route"),
         ("peer-no-reply", without_packets(is_dns), "tunnel-no-reply"),
         ("tunnel-no-reply", events_lost(), "incomplete-trace"),
@@ -166,10 +169,13 @@ fn expected_findings(folder: &Path) -> Vec<Value> {
 
 /// The first fixture of that many nodes in which traffic shows the cause, or else `doctor` does.
 fn fixture_of(cause: &str, nodes: usize, by_doctor: bool) -> std::path::PathBuf {
-    let shows_it = |finding: &Value| finding["cause"] == cause && (finding["destination"] == "any") == by_doctor;
-    let has_nodes = |folder: &Path| fixture_recordings(folder).len() == nodes;
-    let mut all = fixtures().into_iter();
-    all.find(|folder| expected_findings(folder).iter().any(shows_it) && has_nodes(folder)).expect(cause)
+    fixtures_of(cause, nodes, by_doctor).next().expect(cause)
+}
+
+fn fixtures_of(cause: &str, nodes: usize, by_doctor: bool) -> impl Iterator<Item = std::path::PathBuf> {
+    let shows_it = move |finding: &Value| finding["cause"] == cause && (finding["destination"] == "any") == by_doctor;
+    let has_nodes = move |folder: &Path| fixture_recordings(folder).len() == nodes;
+    fixtures().into_iter().filter(move |folder| expected_findings(folder).iter().any(shows_it) && has_nodes(folder))
 }
 
 #[test]
@@ -190,11 +196,16 @@ fn each_recording_gives_its_causes() {
 fn no_cause_is_named_once_its_evidence_is_gone() {
     let mut wrong = Vec::new();
     for (cause, edit, instead) in near_misses() {
-        let folder = fixture_of(cause, 1, false);
-        assert!(causes(&replay(&folder, &nothing())).contains(&cause), "{cause}");
-        let found = causes(&replay(&folder, &edit));
-        if found.contains(&cause) || !instead.is_empty() && !found.contains(&instead) {
-            wrong.push(format!("{cause} became {found:?} in {}", folder.display()));
+        // A cause can show in several ways, and an edit takes away the evidence for one of them.
+        let mut misses = Vec::new();
+        let is_gone_in_one = fixtures_of(cause, 1, false).any(|folder| {
+            assert!(causes(&replay(&folder, &nothing())).contains(&cause), "{cause}");
+            let found = causes(&replay(&folder, &edit));
+            misses.push(format!("{found:?} in {}", folder.display()));
+            !found.contains(&cause) && (instead.is_empty() || found.contains(&instead))
+        });
+        if !is_gone_in_one {
+            wrong.push(format!("{cause} became {}", misses.join(", and ")));
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
@@ -293,4 +304,25 @@ fn a_handshake_that_was_not_seen_proves_nothing_in_a_pod_that_redirects() {
     assert!(matches!((found[0].verdict, &found[0].culprit), (Verdict::Unknown, Culprit::Proxy { address: None, .. })));
     let found = replay(&folder, &outlasted(chains(move |chain| chain.rules.retain(|rule| !has_redirect(rule)))));
     assert_eq!(causes(&found), ["none"]);
+}
+
+#[test]
+fn the_permanent_fix_is_about_the_daemon_that_runs() {
+    let networkd = |keeps_foreign_rules| NetworkDaemon::Networkd { keeps_foreign_rules };
+    let running = |keeps_foreign_rules| Author::Networkd { was_seen: false, keeps_foreign_rules };
+    let udevd = NetworkDaemon::Udevd { keeps_veth_macs: false };
+    let cases = [
+        ("eni-missing-rule.why", networkd(false), running(false)),
+        ("eni-missing-rule.why", networkd(true), Author::UnknownOfRouting),
+        ("eni-missing-rule.why", udevd, Author::UnknownOfRouting),
+        ("eni-empty-table.why", networkd(true), running(true)),
+        ("eni-empty-table.why", NetworkDaemon::NetworkManager, Author::NetworkManager { was_seen: false }),
+        ("eni-stale-mac.why", udevd, Author::Udevd),
+        ("eni-stale-mac.why", networkd(false), Author::UnknownOfMac),
+    ];
+    for (name, daemon, author) in cases {
+        let folder = fixtures().into_iter().find(|folder| folder.ends_with(name)).unwrap();
+        let found = replay(&folder, &snapshots(move |snapshot| snapshot.daemons = vec![daemon]));
+        assert_eq!(found[0].advice.permanent, Some(PermanentFix::Restrain(author)), "{name}");
+    }
 }

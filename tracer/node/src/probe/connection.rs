@@ -16,6 +16,7 @@ pub struct Connection {
     socket: Socket,
     protocol: Protocol,
     target: Endpoint,
+    /// 0 while the socket has none.
     pub local_port: u16,
     /// The datagram that came back.
     pub reply: Vec<u8>,
@@ -29,8 +30,12 @@ impl Connection {
         let socket = netns.enter(|| Socket::new(Domain::for_address(target.into()), kind.nonblocking(), None))?;
         let any: IpAddr =
             if target.address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        socket.bind(&SocketAddr::new(any, 0).into())?;
-        let local_port = socket.local_addr()?.as_socket().map_or(0, |local| local.port());
+        match socket.bind(&SocketAddr::new(any, 0).into()) {
+            // No port is wholly free, but `connect` can still share one with connections to other targets.
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            bound => bound?,
+        }
+        let local_port = port_of(&socket);
         Ok(Self { socket, protocol, target, local_port, reply: Vec::new(), outcome: SocketOutcome::Waiting })
     }
 
@@ -44,6 +49,8 @@ impl Connection {
             sent.err().and_then(|error| error.raw_os_error()).filter(|&code| code != nix::libc::EINPROGRESS)
         {
             self.outcome = SocketOutcome::NotSent(io::Error::from_raw_os_error(code).into());
+        } else if self.local_port == 0 {
+            self.local_port = port_of(&self.socket);
         }
     }
 
@@ -76,4 +83,8 @@ impl Connection {
         }
         &self.outcome
     }
+}
+
+fn port_of(socket: &Socket) -> u16 {
+    socket.local_addr().ok().and_then(|local| local.as_socket()).map_or(0, |local| local.port())
 }

@@ -160,17 +160,23 @@ impl Probe {
     ) -> Result<()> {
         let mut connection = Connection::prepare(&self.source.netns, protocol, target)
             .with_context(|| format!("cannot open a socket in {}", self.source.label))?;
-        self.live.follow(protocol, connection.local_port);
+        let bound_port = connection.local_port;
+        self.live.follow(protocol, bound_port);
+        let started = capture::now();
+        connection.send(datagram);
+        // A socket that could not be bound has its port only now, so its first packet is not traced.
+        if connection.local_port != bound_port {
+            self.live.follow(protocol, connection.local_port);
+        }
         self.backlog.push(Record::Probe(ProbeStep::Attempt(AttemptStart {
             source: self.source.label.clone(),
             netns: self.source.netns.id,
             protocol,
             local_port: connection.local_port,
             target,
-            started: capture::now(),
+            started,
             timeout: self.timeout,
         })));
-        connection.send(datagram);
         self.attempt = Some(Attempt { connection, reported: SocketOutcome::Waiting, reply });
         Ok(())
     }

@@ -81,6 +81,10 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::ReviewRule(rule) => format!("Find out who added that rule, and remove it or exempt this traffic (`{}`).", firewall::listing(rule)),
         Task::CompareMac { address, device } => format!("Ask for the real MAC on {node} (`{}`), and correct the entry if it differs.", ask_for_mac(*address, &shell_word(&device.name))),
         Task::LookForLoss => "Look for packet loss, a smaller MTU, or a NAT or firewall on the way that has forgotten the connection.".into(),
+        Task::LookForSporadicLoss => "Look for packet loss on the way (`mtr`), one bad link among several, or a NAT or firewall whose table is full.".into(),
+        Task::CheckWayBack { from, to } => format!(
+            "Check the routes from {from} back to {to}, and that network ACLs and other stateless filters let replies through to the client's ephemeral ports."
+        ),
         Task::CorrectRouting { source, owner } => format!(
             "Remove or correct that rule or route, so that packets from {source} leave by {} (`{} rule`).",
             owner.as_ref().map_or("their own ENI", |owner| &owner.name),
@@ -172,7 +176,7 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::StartProxy => "Check that the sidecar container has started, and read its log.".into(),
 
         Task::AllowInNetwork { from, to, protocol, port } => format!(
-            "Check that the network allows {} between {from} and {to}, and the replies.",
+            "Check that the security groups and firewalls allow {} from {from} to {to}, and the network ACLs the replies too.",
             traffic(*protocol, *port)
         ),
         Task::AllowTunnel(outer) => format!(
@@ -219,9 +223,17 @@ fn task(finding: &Finding, task: &Task) -> String {
             "Read the pod's events (kubectl describe pod) and the CNI's log, /var/log/aws-routed-eni/ipamd.log.".into()
         }
         Task::ReadPodEvents => "Fix what that event names (kubectl describe pod).".into(),
+        Task::AskFromAnotherPod => "Ask again from the pod that replaces it, or from another.".into(),
+        Task::RecordOrRecreate => {
+            "Trace the pod's own traffic with `podpath --pod`. If it runs in no such sandbox, it has lost its address: recreate it.".into()
+        }
+        Task::FreeSourcePorts => format!(
+            "See what holds the ports (`ss -tuanp` in {}), and restart it or widen net.ipv4.ip_local_port_range there.",
+            finding.source
+        ),
         Task::UseOtherFamily(missing) => format!("Use the target's other address, or give the pod {} too.", family(*missing)),
         Task::LookForSocketFilter => {
-            "Look for a cgroup program that refuses the call (`bpftool cgroup tree`), an OUTPUT rule, or exhausted ports.".into()
+            "Look for a cgroup program that refuses the call (`bpftool cgroup tree`), an OUTPUT rule, or an IPsec policy.".into()
         }
         Task::LookForInterceptor => {
             "Look for what can take a packet without dropping it: a tc or XDP program, an NFQUEUE rule, or IPsec.".into()
@@ -308,6 +320,9 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::RaiseIpvsTimeout => {
             "Raise kube-proxy's ipvs.tcpTimeout above the pods' net.ipv4.tcp_keepalive_time."
         }
+        PermanentFix::ReuseConnections => {
+            "Have the client reuse its connections, and close those that it is done with."
+        }
         PermanentFix::RaiseBacklog => "If it only meets bursts, raise its listen backlog and net.core.somaxconn.",
         PermanentFix::RaiseReceiveBuffer => {
             "If it only meets bursts, enlarge its buffer: SO_RCVBUF with net.core.rmem_max, or net.core.rmem_default."
@@ -315,7 +330,7 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::OpenTunnel(protocol, port) => {
             return Some(format!(
                 "Allow {} between all nodes in the security group or firewall rules that new nodes get.",
-                traffic(protocol, port)
+                traffic(*protocol, *port)
             ));
         }
         PermanentFix::SameCniEverywhere => "Give every node the same CNI version and configuration.",

@@ -1,7 +1,8 @@
 //! The start of a summary: what is to blame.
 
 use podpath_analysis::{
-    Confidence, Culprit, Finding, HopStep, Mesh, NamedRule, RulePurpose, SnatPurpose, TrafficPolicyField, Verdict,
+    Confidence, Culprit, FailedPacket, Finding, HopStep, Mesh, NamedRule, PacketKind, RulePurpose, SnatPurpose,
+    TrafficPolicyField, Verdict, flow::Direction,
 };
 use podpath_model::HookResult;
 
@@ -203,9 +204,17 @@ pub fn clause(finding: &Finding) -> Option<String> {
             }
         }
 
-        Culprit::Network { from, to, protocol, port: None } if protocol.has_ports() => format!(
-            "Packets between {from} and {to} stopped getting through in mid-connection, after the same port had answered"
-        ),
+        Culprit::Network { from, to, protocol, port: None } if protocol.has_ports() => match finding.packet {
+            Some(FailedPacket { kind: PacketKind::Tcp, .. }) | None => format!(
+                "Packets between {from} and {to} stopped getting through in mid-connection, after the same port had answered"
+            ),
+            Some(FailedPacket { direction: Direction::Reply, .. }) => {
+                format!("The way back from {from} to {to} lost the reply; the request had come in, so the port is open")
+            }
+            Some(_) => {
+                format!("Some packets between {from} and {to} get lost; others get through, so the port is open")
+            }
+        },
         Culprit::Network { from, to, protocol, port } if finding.confidence == Confidence::Suspected => format!(
             "The first suspect is a security group, network ACL or firewall that blocks {} between {from} and {to}",
             traffic(*protocol, *port)
@@ -247,6 +256,7 @@ pub fn clause(finding: &Finding) -> Option<String> {
         Culprit::PodAddress { pod, has_namespace: true } => format!("{pod} has no interface with an address, only lo"),
         Culprit::PodAddress { pod, .. } => format!("{pod} has no network namespace, and no interface or address"),
         Culprit::AddressFamily { pod, family: missing } => format!("{pod} has no {} address", family(*missing)),
+        Culprit::SourcePorts { place } => format!("{place} has no free source port for {}", finding.destination),
         Culprit::SocketError { place, error } => format!("The connection from {place} failed with \"{error}\""),
         Culprit::IpsecPolicy { place, from, to } => {
             format!("An IPsec policy in {place} blocks packets from {from} to {to}, or wants them encrypted")

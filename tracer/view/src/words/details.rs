@@ -117,6 +117,15 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::SourceCheck { is_vpc: false } => {
             "A network that checks sources, as an AWS VPC does, discards such a packet."
         }
+        Note::SynLeftBy(device) => {
+            return format!("Only the SYN left by {device} and was answered, so connections open and then stall.");
+        }
+        Note::SentBackBy(address) => {
+            return format!(
+                "It is a hairpin: the packet went to {address}, which sent it back with its source unchanged, as a load \
+                 balancer with client address preservation does."
+            );
+        }
         Note::Otherwise(otherwise) => {
             return format!(
                 "Without that it would go by {}.",
@@ -230,6 +239,16 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::NamesTried(names) => return format!("The resolver tried {}.", names.join(", ")),
         Note::PodEvent(event) => return format!("Its events say \"{}\".", end_of(event)),
         Note::CniGaveNoAddress => "Unless the pod has finished, the CNI failed to give it an address.",
+        Note::PodGone => {
+            return format!("{} is gone: it or its veth was deleted before an answer came.", finding.source);
+        }
+        Note::OwnNetworkStack(address) => {
+            return format!(
+                "The CNI gave {} the address {address}, and its interface has none. A pod with a network stack of its \
+                 own, as under gVisor, looks like that, and `why` cannot connect from inside that stack.",
+                finding.source
+            );
+        }
         Note::SocketSaid(error) => return format!("The call failed with \"{error}\"."),
         Note::HasAddressAndRoute => "It has an address and a route.",
     };

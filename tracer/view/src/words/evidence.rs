@@ -38,6 +38,12 @@ fn fact(finding: &Finding, fact: &Fact) -> String {
         Fact::OuterPacket(outer) => format!("the outer packet left as {} {}", outer.protocol(), outer.tuple()),
         Fact::ErrorReplyFrom(sender) => format!("{} came back from {sender}", error_reply(finding)),
         Fact::RepliesThroughTunnel { peer } => format!("other replies have come from {peer} since"),
+        Fact::OthersAnswered(count) => {
+            format!(
+                "{} between the same two ends worked, the last one since this failed",
+                super::counted(*count, "connection")
+            )
+        }
         Fact::FrameAddressedTo { sent_to, device, device_mac } => {
             format!("the frame was addressed to {sent_to}, and {device} had {device_mac}")
         }

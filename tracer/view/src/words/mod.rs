@@ -64,6 +64,7 @@ pub fn headline(finding: &Finding) -> String {
         Outcome::Answered { after: Some(time) } => format!("answered in {:.1} ms", time.as_secs_f64() * 1e3),
         Outcome::Answered { after: None } => "answered".to_owned(),
         Outcome::AnsweredByProxy => "answered by a proxy in the pod".to_owned(),
+        Outcome::AckAstray => "SYN answered, but the ACK took another way".to_owned(),
         Outcome::NoReplyYet => "no reply so far".to_owned(),
         Outcome::NoReply { tries: Some(tries) } => format!("{}, no reply", counted(*tries, noun)),
         Outcome::NoReply { tries: None } => "no reply".to_owned(),

@@ -1,0 +1,71 @@
+//! What other flows say about a flow that got no answer.
+
+use std::{net::IpAddr, time::Duration};
+
+use foldhash::HashMap;
+use podpath_model::{Endpoint, Protocol, Time};
+
+use super::{DropKind, End, Flow, FlowId};
+
+/// Beyond this many entries, a flow is judged by itself.
+const MAX_ENTRIES: usize = 20_000;
+
+#[derive(Clone, Copy)]
+struct Successes {
+    count: u32,
+    /// When the latest of them began.
+    latest: Time,
+}
+
+#[derive(Default)]
+pub struct Siblings {
+    /// By the client's address and the server's port, after any DNAT.
+    successes: HashMap<(Protocol, IpAddr, Endpoint), Successes>,
+    /// The flows that were dropped for coming in with one of the receiver's own addresses, by that source.
+    returned: HashMap<(Protocol, Endpoint), (FlowId, Time)>,
+}
+
+impl Siblings {
+    pub(super) fn note(&mut self, flow: &mut Flow) {
+        if let Some(failure) = flow.active_failure() {
+            let last = failure.path.last();
+            let may_be_own = matches!(DropKind::at(last), Some(DropKind::LocalSource | DropKind::InputRouting));
+            if may_be_own && self.returned.len() < MAX_ENTRIES {
+                self.returned.insert((flow.tuple.protocol, last.packet.tuple.src), (flow.id, flow.last_seen));
+            }
+        } else if !flow.has_succeeded && has_crossed_both_ways(flow) {
+            flow.has_succeeded = true;
+            if let Some(known) = self.successes.get_mut(&ends(flow)) {
+                *known = Successes { count: known.count.saturating_add(1), latest: known.latest.max(flow.first_seen) };
+            } else if self.successes.len() < MAX_ENTRIES {
+                self.successes.insert(ends(flow), Successes { count: 1, latest: flow.first_seen });
+            }
+        }
+    }
+
+    /// How many connections between the same two ends have worked. `None` unless one of them began after `time`, since
+    /// the port may have been blocked only then.
+    pub fn successes_since(&self, flow: &Flow, time: Time) -> Option<u32> {
+        self.successes.get(&ends(flow)).filter(|known| known.latest > time).map(|known| known.count)
+    }
+
+    /// The flow that came in from this source, and may have been dropped because that is the node's own address.
+    pub fn returned_from(&self, protocol: Protocol, source: Endpoint) -> Option<FlowId> {
+        self.returned.get(&(protocol, source)).map(|&(id, _)| id)
+    }
+
+    pub(super) fn forget_idle(&mut self, now: Time, after: Duration) {
+        self.successes.retain(|_, known| now.since(known.latest) < after);
+        self.returned.retain(|_, (_, time)| now.since(*time) < after);
+    }
+}
+
+fn ends(flow: &Flow) -> (Protocol, IpAddr, Endpoint) {
+    (flow.tuple.protocol, flow.tuple.src.address, flow.destination())
+}
+
+/// A reply that has only left the server's node proves nothing until the client acknowledges it.
+fn has_crossed_both_ways(flow: &Flow) -> bool {
+    let Some(reply) = flow.reply.path.as_ref().filter(|_| flow.handshake.is_some()) else { return false };
+    reply.end == End::Arrived || flow.request.counts.ack.is_some()
+}
