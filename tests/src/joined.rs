@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{fixtures, pattern, podpath::Tracer, recordings, traffic::Traffic};
+use crate::{fixtures, pattern, podpath::Tracer, recordings, scenario, traffic::Traffic};
 
 /// To prove that a packet never arrived, podpath needs the far node's recording to extend past it. This is enough.
 const MARGIN: Duration = Duration::from_millis(400);
@@ -25,6 +25,8 @@ pub struct Joined {
     /// Replaces `expect` when n2's clocks are minutes off. Only files that share no packet should need it.
     with_skew: Option<Vec<Value>>,
     flows: Vec<Value>,
+    /// The commands of the first finding mend what `fails`.
+    fix_mends: bool,
 }
 
 impl Joined {
@@ -43,6 +45,7 @@ impl Joined {
         let [n1, n2] = [near.finish_recording()?, far.finish_recording()?];
         let skewed = recordings::with_skew(&n2)?;
         let with_skew = self.with_skew.as_ref().unwrap_or(&self.expect);
+        let first = self.fix_mends.then(|| recordings::report(&[&n1, &n2])).transpose()?;
         for (kind, files, expected) in [("joined", [&*n1, &n2], &self.expect), ("skewed", [&skewed, &n1], with_skew)] {
             let report = recordings::report(&files)?;
             let findings = recordings::list(&report, "findings");
@@ -59,6 +62,10 @@ impl Joined {
             }
             recordings::must_survive_redaction(&files, &report)?;
             fixtures::keep(kind, &files)?;
+        }
+        if let Some(report) = first {
+            scenario::mend(&report["findings"][0])?;
+            self.fails.iter().try_for_each(Traffic::must_work).context("after the suggested fix")?;
         }
         Ok(())
     }

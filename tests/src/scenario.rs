@@ -16,7 +16,9 @@ use crate::{
     podpath::{self, Tracer},
     pods,
     pods::Pod,
-    settings, topology,
+    settings,
+    sweep::plan::{self, Plan},
+    topology,
     traffic::{self, Traffic},
 };
 
@@ -25,6 +27,10 @@ const NODE: &str = "n1";
 /// Longer than podpath waits before it calls silence a failure.
 const SILENCE_TIMEOUT: Duration = Duration::from_millis(5500);
 
+/// The folder of the sweep's labs, and the seed that gives them their names in a scenario.
+const SWEEP: &str = "sweep/";
+const SEED: u64 = 7;
+
 /// Shell commands, by the namespace to run them in.
 type Scripts = BTreeMap<String, String>;
 
@@ -32,6 +38,7 @@ type Scripts = BTreeMap<String, String>;
 #[serde(deny_unknown_fields)]
 pub struct Scenario {
     about: String,
+    /// A file in `topologies`. With one of the sweep's labs, as `sweep/eni`, the scenario can use that lab's placeholders.
     topology: String,
     #[serde(default)]
     pods: BTreeMap<String, Pod>,
@@ -149,7 +156,10 @@ impl Scenario {
     }
 
     pub fn load(name: &str) -> Result<Self> {
-        topology::load("scenarios", name, str::to_owned)
+        let header: toml::Table = topology::load("scenarios", name, str::to_owned)?;
+        let lab = header.get("topology").and_then(|topology| topology.as_str()?.strip_prefix(SWEEP));
+        let names = lab.map(|lab| plan::names_of(lab, SEED)).transpose()?.unwrap_or_default();
+        topology::load("scenarios", name, |text| plan::fill_in(text, &names))
     }
 
     pub fn suits_this_kernel(&self) -> Result<bool> {
@@ -158,7 +168,10 @@ impl Scenario {
 
     /// Builds the lab, and shows that the fault is what breaks the traffic.
     pub fn stage(&self) -> Result<Lab> {
-        let mut lab = Lab::build(&self.topology)?;
+        let mut lab = match self.topology.strip_prefix(SWEEP) {
+            Some(lab) => Plan::load(lab, SEED)?.build()?,
+            None => Lab::build(&self.topology)?,
+        };
         self.pods.iter().try_for_each(|(netns, pod)| lab.add_pod(netns, pod))?;
         apply(&self.setup)?;
         self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;

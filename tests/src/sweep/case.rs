@@ -51,11 +51,17 @@ pub struct Case {
     pub repair: Repair,
 }
 
+impl Case {
+    pub fn is_about_size(&self) -> bool {
+        self.asked.contains(&Health::NoFullSizeData.to_string())
+    }
+}
+
 /// A case with the findings that the binary under test makes of its recordings.
 pub struct Answers {
     pub folder: PathBuf,
     pub case: Case,
-    /// The first finding about the traffic.
+    /// The first finding about the flow that was asked about, or else about any other.
     pub traffic: Option<Value>,
     pub doctor: Vec<Value>,
 }
@@ -179,7 +185,13 @@ impl Answers {
     }
 
     fn of(case: Case, folder: &Path) -> Result<Self> {
-        let traffic = findings(folder, &case.recordings)?.into_iter().next();
+        // The server may still be repeating its SYN-ACKs for the flows that were sent before the recording.
+        let target = case.asked.split(' ').nth(2).unwrap_or_default();
+        let mut all = findings(folder, &case.recordings)?;
+        let is_recorded_flow =
+            |finding: &Value| case.recordings[0].starts_with("record") && finding["hops"].to_string().contains(target);
+        all.sort_by_cached_key(|finding| !is_recorded_flow(finding));
+        let traffic = all.into_iter().next();
         Ok(Self { folder: folder.to_owned(), traffic, doctor: findings(folder, &[DOCTOR])?, case })
     }
 

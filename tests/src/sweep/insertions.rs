@@ -1,4 +1,4 @@
-//! Routes, rules, marks, translations and drops that compete with the lab's own, as a VPN or an operator would add them.
+//! Addresses, routes, rules, marks, translations and drops that compete with the lab's own, as a VPN or an operator would add them.
 
 use std::net::IpAddr;
 
@@ -7,6 +7,7 @@ use super::{
     piece::Piece,
     plan::Plan,
 };
+use crate::pods::Pod;
 
 /// A table and a mark that no lab uses.
 const SPARE_TABLE: u32 = 77;
@@ -77,6 +78,17 @@ pub fn insert_each(changes: &mut Changes, plan: &Plan, links: &[Link], rules: &[
     let rule = format!("ip rule add priority {priority} fwmark {SPARE_MARK}/{SPARE_MARK} lookup {SPARE_TABLE}");
     let command = format!("{route}; {rule}; {}", mark(pick(changes, &targets), SPARE_MARK));
     changes.add(piece(Some(priority)), command);
+
+    if !is_pod {
+        let rule = format!("-d {} -j SNAT --to-source {}", pick(changes, &routed), changes.unused_near(own[0]));
+        let piece = Piece::SnatInserted { table: "nat".into(), chain: "POSTROUTING".into() };
+        changes.add(piece, format!("iptables-nft -t nat -I POSTROUTING {rule}"));
+    }
+    let is_neighbour = |(name, pod): &(&String, &Pod)| *name != namespace && plan.node_of(namespace) == Some(&pod.node);
+    let neighbours: Vec<_> = plan.pods().iter().filter(is_neighbour).map(|(_, pod)| pod.addresses[0]).collect();
+    let (address, device) = (pick(changes, &neighbours), devices[0]);
+    let piece = Piece::AddressDuplicated { device: device.clone(), address };
+    changes.add(piece, format!("ip address add {address} dev {device}"));
 }
 
 fn pick(changes: &mut Changes, addresses: &[IpAddr]) -> IpAddr {

@@ -6,7 +6,7 @@ mod firewall;
 mod flow;
 mod insertions;
 mod piece;
-mod plan;
+pub mod plan;
 mod repair;
 mod score;
 

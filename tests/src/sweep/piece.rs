@@ -35,6 +35,11 @@ pub enum Piece {
     AddressChanged {
         device: String,
     },
+    /// The device has got a pod's address as well.
+    AddressDuplicated {
+        device: String,
+        address: IpAddr,
+    },
     RouteDeleted {
         table: String,
         prefix: IpNet,
@@ -81,12 +86,16 @@ pub enum Piece {
     RuleInserted {
         priority: u32,
     },
-    /// Each of these three is the first rule of its chain.
+    /// Each of these four is the first rule of its chain.
     DropInserted {
         table: String,
         chain: String,
     },
     DnatInserted {
+        table: String,
+        chain: String,
+    },
+    SnatInserted {
         table: String,
         chain: String,
     },
@@ -161,6 +170,9 @@ impl Piece {
             Self::AddressChanged { device } => {
                 is("wrong-address", json!({"device": device})) || is("missing-address", json!({"device": device}))
             }
+            Self::AddressDuplicated { device, address } => {
+                is("duplicate-address", json!({"device": device, "address": address}))
+            }
             Self::RouteDeleted { table, prefix } => {
                 let destination = culprit["destination"].as_str().and_then(parse_prefix);
                 let is_covered = destination.is_some_and(|destination| prefix.contains(&destination));
@@ -191,7 +203,9 @@ impl Piece {
             }
             Self::RouteInserted { prefix } => is("route", json!({"table": "main", "prefix": prefix})),
             Self::RuleInserted { priority } => is("route", json!({"rule": priority})),
-            Self::DropInserted { table, chain } | Self::DnatInserted { table, chain } => is_first_rule(table, chain),
+            Self::DropInserted { table, chain }
+            | Self::DnatInserted { table, chain }
+            | Self::SnatInserted { table, chain } => is_first_rule(table, chain),
             Self::MarkInserted { table, chain, priority } => {
                 is_first_rule(table, chain) || priority.is_some_and(|priority| is("route", json!({"rule": priority})))
             }

@@ -36,14 +36,11 @@ struct Header {
 impl Plan {
     pub fn load(lab: &str, seed: u64) -> Result<Self> {
         let header: Header = toml::from_str(&read(lab)?)?;
-        let names: Vec<_> = header.names.into_iter().chain(random_names(seed)).collect();
+        let names = names_of(lab, seed)?;
         let mut whole = Table::new();
         for file in header.include.iter().map(String::as_str).chain([lab]) {
             for (node, peer) in [("1", "2"), ("2", "1")] {
-                let mut text = read(file)?.replace("<N>", node).replace("<PEER>", peer);
-                for (name, value) in &names {
-                    text = text.replace(&format!("<{name}>"), value);
-                }
+                let text = fill_in(&read(file)?.replace("<N>", node).replace("<PEER>", peer), &names);
                 merge(&mut whole, toml::from_str(&text).with_context(|| format!("{file}.toml"))?);
             }
         }
@@ -84,6 +81,16 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// The value of each placeholder in this lab.
+pub fn names_of(lab: &str, seed: u64) -> Result<Vec<(String, String)>> {
+    let header: Header = toml::from_str(&read(lab)?)?;
+    Ok(header.names.into_iter().chain(random_names(seed)).collect())
+}
+
+pub fn fill_in(text: &str, names: &[(String, String)]) -> String {
+    names.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("<{name}>"), value))
 }
 
 fn read(file: &str) -> Result<String> {

@@ -57,6 +57,7 @@ impl Analysis {
         // The podpath that made a recording may have waited for fewer snapshots than this one would.
         if matches!(&record, Record::Probe(step) if !matches!(step, ProbeStep::Outcome(_))) {
             self.snapshots.are_over = true;
+            self.explain_due();
             self.review_probe_run();
             self.snapshots.are_over = false;
         }

@@ -1,5 +1,7 @@
 //! Names what acted at a hop: the rule that translated or marked the packet, or the programs that redirected it.
 
+use std::net::IpAddr;
+
 use podpath_model::{Action, Endpoint, NetfilterHook, NetnsId, NodeState, PacketEvent, Point, Ruleset};
 
 use crate::{
@@ -20,6 +22,9 @@ pub fn fill_in(state: &NodeState, path: &Path, hops: &mut [Hop]) {
             }
             HopStep::Dnat { .. } if hop.direction == Direction::Request => {
                 first_hook().and_then(|hook| hook.translated_by(state))
+            }
+            HopStep::Snat { to, .. } if hop.direction == Direction::Request => {
+                first_hook().and_then(|hook| hook.source_translated_by(state, path, to.ip))
             }
             HopStep::Route(route) if route.mark != 0 => {
                 first_hook().and_then(|hook| hook.marked_by(route.mark, hop.direction))
@@ -103,6 +108,25 @@ impl<'a> FirstHook<'a> {
         targets.dedup();
         let (rule, basis) = self.choose(rules.iter().filter(|rule| self.fits(rule)).collect())?;
         Some(AppliedBy::NatRule { rule, basis, backends: targets.len() })
+    }
+
+    /// The rule that gave it this source on its way out. kube-proxy's rule clears the mark that it goes by, so the mark
+    /// is worked out from the first hook's rules.
+    fn source_translated_by(&self, state: &NodeState, path: &Path, source: IpAddr) -> Option<AppliedBy> {
+        let has_left =
+            |event: &&PacketEvent| event.netns == Some(self.netns) && event.packet.tuple.src.address == source;
+        let sent = path.events().find(has_left)?;
+        let backend = Some(self.sent_to.address);
+        let mark = firewall::pass(self.ruleset, self.hook, self.fields.as_first_packet(), backend).fields.mark;
+        let mut leaving = PacketEvent { mark, routed_to: sent.routed_to.or(sent.device), ..sent.clone() };
+        leaving.packet.tuple.src = self.fields.as_first_packet().tuple().src;
+        leaving.packet.tunnel = None;
+        let fields = PacketFields::of(&leaving, state.netns(self.netns)?);
+        let rules = firewall::translators(self.ruleset, NetfilterHook::ip(NetfilterHook::POSTROUTING), &fields);
+        let gives_it = |rule: &&CandidateRule| matches!(*rule.action, Action::Snat { address } if address.is_none_or(|address| address == source));
+        let fitting: Vec<_> = rules.iter().filter(gives_it).collect();
+        let rule = fitting.first().filter(|first| first.is_certain || fitting.len() == 1)?;
+        Some(AppliedBy::NatRule { rule: Box::new((*rule).into()), basis: Basis::Inferred, backends: 1 })
     }
 
     fn marked_by(&self, mark: u32, direction: Direction) -> Option<AppliedBy> {

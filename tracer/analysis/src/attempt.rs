@@ -145,9 +145,14 @@ impl Attempt {
         finding.backend = Some(flow.server());
     }
 
-    /// The conditions of the pod's wiring need the node's snapshot.
+    /// The conditions of the pod's wiring need its own snapshot and the node's.
     fn untraced_failure(&self, analysis: &mut Analysis, waiting_since: Time) -> Option<Finding> {
-        let is_ready = analysis.snapshots.are_newer_than(&analysis.state, None, self.start.started, waiting_since);
+        let is_ready = analysis.snapshots.are_newer_than(
+            &analysis.state,
+            Some(self.start.netns),
+            self.start.started,
+            waiting_since,
+        );
         is_ready.then(|| self.untraced(&analysis.state))
     }
 

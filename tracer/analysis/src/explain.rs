@@ -1,6 +1,8 @@
 //! Makes findings: runs the causes on a case, and adds the path and the circumstances.
 
-use podpath_model::{NetnsId, NodeState, Packet, Protocol};
+use std::sync::Arc;
+
+use podpath_model::{NetnsId, NodeState, Protocol};
 
 use crate::{
     Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop, Outcome, PacketKind,
@@ -8,7 +10,7 @@ use crate::{
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
     changes, expected,
-    flow::{Direction, DropKind, FailureKind, Flow},
+    flow::{Direction, DropKind, FailureKind, Flow, Path},
     hops::{hops, hops_with_rules},
     names::netns_name,
 };
@@ -80,19 +82,12 @@ fn diagnose(case: &Case) -> Diagnosed {
     if source != ends[0].address && case.state.node.owns(source) && case.vanished() {
         ends.push(expected::End::between(ends[1].address, source));
     }
-    let is_from_server = |packet: &Packet| packet.sender() == case.flow.destination().address;
+    let is_from_server = |answer: &Arc<Path>| answer.first().packet.sender() == case.flow.destination().address;
     let seen = causes::of_failure(case);
     let legs = match case.drop_kind() {
-        // A foreign rule or a stale translation has sent it to an address that nothing needs to lead to.
-        _ if matches!(
-            seen.1.culprit,
-            Culprit::RewritingRule { .. } | Culprit::ConntrackEntry { .. } | Culprit::ServiceRules { .. }
-        ) =>
-        {
-            &ends[..1]
-        }
+        _ if seen.0.misdirects => &ends[..1],
         // The server has refused it, so the path works.
-        _ if case.failure.answer.as_ref().is_some_and(|answer| is_from_server(&answer.first().packet)) => &[],
+        _ if case.verdict() == Verdict::Refused && case.failure.answer.as_ref().is_some_and(is_from_server) => &[],
         // A filter that came after the route lookup may have dropped it only because it was routed wrongly.
         Some(DropKind::Netfilter) if case.ended_in_node() && case.route().is_some() => &ends[..],
         // Any other filter acted before anything ahead could, but it may have checked the way back to the sender.

@@ -13,6 +13,7 @@ mod changes;
 mod cluster;
 mod datapaths;
 mod doctor;
+mod dry_run;
 mod expected;
 mod explain;
 mod finding;

@@ -20,6 +20,8 @@ pub struct ProbeRun {
     /// How the name of the next attempt's target was resolved.
     resolution: Option<Fact>,
     pub conclusions: Vec<Conclusion>,
+    /// The steps are those of `doctor`.
+    pub is_examination: bool,
 }
 
 impl ProbeRun {
@@ -55,9 +57,10 @@ impl ProbeRun {
             ProbeStep::Service { label, protocol, port } => self.name_service(label, protocol, port),
             ProbeStep::Checkup { pod } => {
                 let checks = std::mem::take(&mut self.conclusions);
-                self.conclusions = ranking::with_faults(&pod, checks, doctor::examine(state));
+                self.conclusions = ranking::with_faults(&pod, checks, doctor::faults_of_state(state));
             }
             ProbeStep::Examination => {
+                self.is_examination = true;
                 let faults = doctor::examine(state).into_iter();
                 self.conclusions = faults.map(|finding| Conclusion { flow: None, finding }).collect();
             }

@@ -187,6 +187,41 @@ impl<'a> Router<'a> {
     }
 }
 
+/// The `rp_filter` setting that turns a received packet away.
+pub struct FailedReversePath {
+    /// Under `/proc/sys/net`.
+    pub path: String,
+    pub value: i64,
+    pub way_back: RouteDecision,
+}
+
+pub const STRICT_REVERSE_PATH: i64 = 1;
+pub const LOOSE_REVERSE_PATH: i64 = 2;
+
+pub fn failed_reverse_path(
+    netns: &Netns,
+    snapshot: &NetnsSnapshot,
+    key: RouteKey,
+    tuple: Tuple,
+) -> Option<FailedReversePath> {
+    let device = &netns.link(key.ingress).filter(|_| key.src.is_ipv4())?.name;
+    let (path, value) = snapshot.higher_sysctl(device, "rp_filter")?;
+    let uses_mark = snapshot.higher_sysctl(device, "src_valid_mark").is_some_and(|(_, value)| value != 0);
+    let way_back = way_back(netns, RouteKey { mark: if uses_mark { key.mark } else { 0 }, ..key }, tuple);
+    let fails = match value {
+        STRICT_REVERSE_PATH => !way_back.leaves_by(key.ingress),
+        LOOSE_REVERSE_PATH => way_back.device.is_none(),
+        _ => false,
+    };
+    fails.then_some(FailedReversePath { path, value, way_back })
+}
+
+/// The lookup for an answer to a packet with this key.
+pub fn way_back(netns: &Netns, key: RouteKey, tuple: Tuple) -> RouteDecision {
+    let key = RouteKey { src: key.dst, dst: key.src, ingress: IfIndex::LOOPBACK, ..key };
+    Router::for_packet(netns, key, tuple.reversed()).inferred()
+}
+
 /// What a rule does by itself, before any table is asked.
 fn before_lookup(rule: &Rule) -> RuleOutcome {
     let (table, result) = match rule.action {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use podpath_model::{NetnsId, NodeState, Time};
 
-use crate::flow::Path;
+use crate::flow::{DropKind, Path};
 
 /// A namespace is read at most this often, however much fails.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -24,11 +24,17 @@ impl SnapshotRequests {
     /// Whether the node and the path's last namespace have a snapshot from after the packet was sent. Asks if not.
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
         let first = path.first();
-        // The rule that has translated a packet inside its pod is in that pod's snapshot.
+        // The rule that has translated or marked a packet inside its pod is in that pod's snapshot.
         let mut entries = path.events().filter(|event| event.netns == first.netns).filter_map(|event| event.conntrack);
-        let is_translated = entries.any(|entry| entry.untranslated().dst != entry.reply.src);
-        let has_source = self.are_newer_than(state, first.netns.filter(|_| is_translated), first.time, waiting_since);
-        self.are_newer_than(state, path.last_netns(), first.time, waiting_since) && has_source
+        let is_changed = entries.any(|entry| entry.untranslated().dst != entry.reply.src) || first.mark != 0;
+        let has_source = self.are_newer_than(state, first.netns.filter(|_| is_changed), first.time, waiting_since);
+        // A pod's settings can keep it from answering ARP.
+        let last = path.last();
+        let silent = last.device.filter(|_| DropKind::at(last) == Some(DropKind::NeighbourUnresolved));
+        let silent_pod =
+            silent.and_then(|device| state.pod_behind(device).or(state.pod_at(last.packet.tuple.dst.address))?.netns);
+        let has_receiver = self.are_newer_than(state, silent_pod, first.time, waiting_since);
+        self.are_newer_than(state, path.last_netns(), first.time, waiting_since) && has_source && has_receiver
     }
 
     /// The same for the node and `pod`, after any time.

@@ -31,6 +31,13 @@ pub enum TableFamily {
     Inet,
 }
 
+impl TableFamily {
+    /// Whether such a table sees packets with this address.
+    pub fn has(self, address: IpAddr) -> bool {
+        self == Self::Inet || (self == Self::Ip) == address.is_ipv4()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FirewallTable {
     pub backend: FirewallBackend,
@@ -44,6 +51,10 @@ pub struct FirewallTable {
 impl FirewallTable {
     pub fn chain(&self, name: &str) -> Option<&Chain> {
         self.chains.binary_search_by(|chain| (*chain.name).cmp(name)).ok().map(|index| &*self.chains[index])
+    }
+
+    pub fn set(&self, name: &str) -> Option<&NamedSet> {
+        self.sets.iter().find(|set| set.name == name).map(|set| &**set)
     }
 }
 
@@ -72,10 +83,16 @@ pub struct FirewallRule {
 }
 
 impl FirewallRule {
-    pub fn tests_connection_state(&self) -> bool {
-        self.conditions
-            .iter()
-            .any(|condition| matches!(condition, Condition::Compare { field: Field::ConnectionState, .. }))
+    pub fn tests(&self, field: &Field) -> bool {
+        self.conditions.iter().any(|condition| match condition {
+            Condition::Compare { field: tested, .. } => tested == field,
+            Condition::InSet { fields, .. } => fields.contains(field),
+            Condition::Unknown(_) => false,
+        })
+    }
+
+    pub fn accepts_by(&self, field: &Field) -> bool {
+        self.actions == [Action::Accept] && self.tests(field)
     }
 
     /// The one value that it requires a field to have.
@@ -116,6 +133,8 @@ pub enum Field {
     AddressType {
         of_source: bool,
     },
+    /// The same for the destination, which is local only if the device that the packet came in by has it.
+    IngressAddressType,
     /// A field that podpath cannot work out for a packet.
     Other(String),
 }

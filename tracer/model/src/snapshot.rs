@@ -81,6 +81,15 @@ impl NetnsSnapshot {
         self.sysctls.value()?.get(path).copied()
     }
 
+    /// For the IPv4 settings of which the kernel takes the higher, `all`'s or the device's: that one's path and value.
+    pub fn higher_sysctl(&self, device: &str, name: &str) -> Option<(String, i64)> {
+        let paths = ["all", device].map(|folder| format!("ipv4/conf/{folder}/{name}"));
+        paths
+            .into_iter()
+            .filter_map(|path| self.sysctl(&path).map(|value| (path, value)))
+            .max_by_key(|(_, value)| *value)
+    }
+
     pub fn programs_at(&self, device: IfIndex, on_ingress: bool) -> Vec<&str> {
         let attached =
             self.tc_programs.items().filter(|program| (program.device, program.on_ingress) == (device, on_ingress));

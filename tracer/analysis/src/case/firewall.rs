@@ -1,15 +1,17 @@
 //! Settles which rule dropped a packet, from the search of the ruleset and from what the probes saw.
 
 use podpath_model::{
-    Action, FirewallBackend, HookResult, IfIndex, KernelProbe, NetfilterHook, PacketEvent, Point, Ruleset,
+    Action, FirewallBackend, HookResult, IfIndex, KernelProbe, NetfilterHook, Netns, PacketEvent, Point, RouteKey,
+    Ruleset,
 };
 
 use super::Case;
 use crate::{
     Basis, Culprit, Diagnosis, Evidence, Fact, NamedRule, Note,
-    datapaths::kube_proxy,
+    datapaths::{calico, kube_proxy},
     firewall::{CandidateRule, PacketFields, droppers},
     flow::DropKind,
+    route,
 };
 
 /// With more candidates than this, naming them helps nobody.
@@ -97,7 +99,11 @@ impl<'a> FirewallDrop<'a> {
             }
         }
         let is_likely = |candidate: &CandidateRule| {
-            (fields.may_be_invalid() || !candidate.is_only_for_invalid()) && kube_proxy::fits_ipvs(case, candidate)
+            let tests_way_back =
+                candidate.rule.is_some_and(|(_, rule)| rule.conditions.iter().any(calico::tests_reverse_path));
+            (fields.may_be_invalid() || !candidate.is_only_for_invalid())
+                && kube_proxy::fits_ipvs(case, candidate)
+                && !(tests_way_back && came_by_way_back(last, netns))
         };
         if candidates.iter().any(is_likely) {
             candidates.retain(is_likely);
@@ -118,6 +124,13 @@ impl<'a> FirewallDrop<'a> {
             _ => Self::OneOf(candidates),
         }
     }
+}
+
+fn came_by_way_back(event: &PacketEvent, netns: &Netns) -> bool {
+    let (src, dst) = event.packet.wire_ends();
+    event.ingress.is_some_and(|ingress| {
+        route::way_back(netns, RouteKey { src, dst, mark: event.mark, ingress }, event.packet.tuple).leaves_by(ingress)
+    })
 }
 
 fn has_dropping_rule(candidates: &[CandidateRule], handle: u64) -> bool {

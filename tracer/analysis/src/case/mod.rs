@@ -2,19 +2,20 @@
 
 mod firewall;
 mod listeners;
+mod other;
 pub mod remedy;
 mod routing;
 
 use std::{cell::OnceCell, net::IpAddr};
 
 use podpath_model::{
-    AttemptStart, Endpoint, KernelProbe, Kind, Link, Lookup, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent,
-    Pod, Point, Protocol, SocketOutcome, TcProgram, Tunnel,
+    Endpoint, KernelProbe, Kind, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent, Point, Protocol, Tunnel,
 };
 
 pub use self::{
     firewall::{FirewallDrop, MatchedRule},
     listeners::Listeners,
+    other::{FlowCase, NodeCase, ProbeCase},
     remedy::Blocked,
     routing::{RoutingDrop, Unsent},
 };
@@ -36,6 +37,8 @@ pub struct Case<'a> {
     pub hops: Vec<Hop>,
     /// What the node that the packet was sent to saw of it, if that node was traced too.
     pub far_node: Option<FarNode<'a>>,
+    /// The packet was never sent, so its silence is only supposed.
+    pub is_dry_run: bool,
     /// Several causes ask, and the search of a large ruleset is slow.
     firewall: OnceCell<FirewallDrop<'a>>,
 }
@@ -71,7 +74,7 @@ pub enum Silence {
 impl<'a> Case<'a> {
     pub fn new(state: &'a NodeState, flows: &'a Flows, flow: &'a Flow, failure: &'a Failure) -> Self {
         let hops = hops_with_rules(state, flow, failure.direction, &failure.path);
-        Self { state, flows, flow, failure, hops, far_node: None, firewall: OnceCell::new() }
+        Self { state, flows, flow, failure, hops, far_node: None, is_dry_run: false, firewall: OnceCell::new() }
     }
 
     /// Where the packet was last seen.
@@ -186,7 +189,7 @@ impl<'a> Case<'a> {
 
     /// The node's decision for the packet itself, not for a tunnel's outer packet.
     pub fn route(&self) -> Option<&RouteDecision> {
-        self.hops.iter().filter(|hop| !hop.is_minor).find_map(Hop::route)
+        self.hops.iter().filter(|hop| !hop.is_minor && hop.netns == self.state.node.id).find_map(Hop::route)
     }
 
     /// The tunnel device that encapsulated the packet on this node.
@@ -199,14 +202,14 @@ impl<'a> Case<'a> {
 
     /// The packet's sender and then its receiver, as they are without NAT.
     pub fn ends(&self) -> [expected::End; 2] {
-        let (client, mut server, protocol) = (self.flow.tuple.src, self.flow.destination(), self.flow.tuple.protocol);
+        let (client, server, protocol) = (self.flow.tuple.src, self.flow.destination(), self.flow.tuple.protocol);
+        let (sender, mut receiver) = if self.is_request() { (client, server) } else { (server, client) };
         // A packet that waits for ARP has shown its new destination only to the route lookup.
-        for hop in self.hops.iter().filter(|_| self.is_request() && self.flow.backend.is_none()) {
+        for hop in self.hops.iter().filter(|_| !self.is_request() || self.flow.backend.is_none()) {
             if let HopStep::Dnat { to, .. } = &hop.step {
-                server.address = to.address.ip;
+                receiver.address = to.address.ip;
             }
         }
-        let (sender, receiver) = if self.is_request() { (client, server) } else { (server, client) };
         let end = |own: Endpoint, other: Endpoint, mark| expected::End {
             address: own.address,
             other: other.address,
@@ -321,65 +324,4 @@ impl Network {
 
 pub fn on_node(state: &NodeState, edit: Edit) -> Command {
     Command { site: Site::Node(state.name.clone()), edit }
-}
-
-/// A flow that has not failed.
-pub struct FlowCase<'a> {
-    pub state: &'a NodeState,
-    pub flow: &'a Flow,
-    /// `why` made the connection, and its socket got the answer.
-    pub is_probe: bool,
-}
-
-impl FlowCase<'_> {
-    pub fn is_answered(&self) -> bool {
-        self.is_probe || self.flow.request.last_packet.is_some() && self.flow.reply.last_packet.is_some()
-    }
-}
-
-/// A node, for `doctor`.
-#[derive(Clone, Copy)]
-pub struct NodeCase<'a> {
-    pub state: &'a NodeState,
-    pub snapshot: &'a NetnsSnapshot,
-}
-
-impl<'a> NodeCase<'a> {
-    /// `None` until the node's snapshot has come.
-    pub fn of(state: &'a NodeState) -> Option<Self> {
-        Some(Self { state, snapshot: state.snapshot(state.node.id)? })
-    }
-
-    /// The pod's host veth, unless a tc program there may carry its traffic past the node's routing.
-    pub fn routed_veth(self, pod: &Pod) -> Option<&'a Link> {
-        let veth = self.state.node.link(*pod.devices.first()?)?;
-        let has_no_program = |programs: &Vec<TcProgram>| programs.iter().all(|program| program.device != veth.index);
-        (pod.eni.is_some() || self.snapshot.tc_programs.value().is_some_and(has_no_program)).then_some(veth)
-    }
-
-    /// Each address of each pod that the node routes for, with the device that the pod's packets enter the node by.
-    pub fn routed_addresses(self) -> impl Iterator<Item = (IpAddr, &'a Link)> {
-        let routed = self.state.pods.iter().filter_map(move |pod| Some((pod, self.routed_veth(pod)?)));
-        let all = routed.flat_map(move |(pod, veth)| {
-            let entry = veth.master.and_then(|master| self.state.node.link(master)).unwrap_or(veth);
-            pod.addresses.iter().map(move |&address| (address, entry))
-        });
-        // A switch without an address, such as Open vSwitch's datapath, carries the packets past the node's routing.
-        all.filter(move |(_, entry)| {
-            let node = &self.state.node;
-            entry.peer.is_some() || node.reachable_addresses().any(|own| node.holder_of(own) == Some(entry.index))
-        })
-    }
-}
-
-/// An attempt of `why` that has no flow to explain it.
-pub enum ProbeCase<'a> {
-    /// `event` is the latest warning among the pod's Kubernetes events.
-    NoAddress { state: &'a NodeState, pod: &'a str, has_namespace: bool, event: Option<&'a str> },
-    /// The pod or its veth went away before an answer came.
-    PodGone,
-    /// Only the socket tells what happened.
-    Untraced { state: &'a NodeState, attempt: &'a AttemptStart, outcome: &'a SocketOutcome },
-    /// The DNS queries were answered. `replica` is the backend that answered the last one.
-    Lookup { name: &'a str, server: Endpoint, replica: IpAddr, result: &'a Lookup },
 }

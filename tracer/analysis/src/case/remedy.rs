@@ -11,7 +11,9 @@ use super::{Case, MatchedRule};
 use crate::{
     Diagnosis, Edit, NamedRule, Note, PermanentFix, RuleOwner, Task, Traffic,
     datapaths::{firewalld, ufw},
+    dry_run::{self, Connection},
     firewall::{self, CandidateRule, PacketFields, trial},
+    flow::Direction,
 };
 
 /// If more changes than this are needed, the firewall is meant to keep the traffic out.
@@ -88,22 +90,35 @@ fn plan(case: &Case, matched: &MatchedRule) -> Result<Vec<Edit>, Option<Box<Name
 
     let (first_edit, mut rules) = get_past(recorded, &dropped, &matched.candidate)?;
     let mut edits = vec![first_edit];
-    for blocked in [Some(&dropped), reply.as_ref()].into_iter().flatten() {
-        while let Some(next) = obstacles(&rules, blocked).first() {
+    let mut known = [Some(dropped), reply].into_iter().flatten();
+    while let Some(blocked) = known.next().or_else(|| blocked_elsewhere(case, &rules)) {
+        while let Some(next) = obstacles(&rules, blocked.hook, &blocked.fields).first() {
             if !(next.is_certain || next.rule.is_none()) || edits.len() == MAX_EDITS {
                 return Err(Some(Box::new(next.into())));
             }
-            let (edit, changed) = get_past(&rules, blocked, next)?;
+            let (edit, changed) = get_past(&rules, &blocked, next)?;
             edits.push(edit);
             rules = changed;
         }
     }
-    Ok(edits)
+    // The made-up ports of a dry run are not the ones to open.
+    let is_narrow = |edit: &Edit| matches!(edit, Edit::AcceptAhead { .. });
+    if case.is_dry_run && edits.iter().any(is_narrow) { Err(None) } else { Ok(edits) }
 }
 
-fn obstacles<'a>(rules: &'a Ruleset, blocked: &Blocked) -> Vec<CandidateRule<'a>> {
-    let mut candidates = firewall::droppers(rules, blocked.hook, &blocked.fields);
-    candidates.retain(|candidate| blocked.fields.may_be_invalid() || !candidate.is_only_for_invalid());
+/// The next packet of the handshake that the same namespace would drop, in any of its hooks.
+fn blocked_elsewhere(case: &Case, rules: &Ruleset) -> Option<Blocked> {
+    let connection = Connection { tuple: case.flow.tuple, backend: case.flow.backend.map(|backend| backend.address) };
+    let trip = dry_run::run(case.state, connection, Some((case.netns(), rules))).pop()?;
+    let drop = trip
+        .firewall_drop
+        .filter(|drop| drop.netns == case.netns() && !obstacles(rules, drop.hook, &drop.fields).is_empty())?;
+    Some(Blocked::new(case, drop.hook, drop.fields, trip.direction == Direction::Reply))
+}
+
+pub fn obstacles<'a>(rules: &'a Ruleset, hook: NetfilterHook, fields: &PacketFields) -> Vec<CandidateRule<'a>> {
+    let mut candidates = firewall::droppers(rules, hook, fields);
+    candidates.retain(|candidate| fields.may_be_invalid() || !candidate.is_only_for_invalid());
     candidates
 }
 
@@ -141,7 +156,10 @@ fn by_hand(
         return Ok((Edit::DeleteFirewallRule(named), deleted));
     }
     // An accept skips the rest of its base chain, which may enforce network policy or mark the packet for routing.
-    if let Some(skipped) = obstacles(&deleted, blocked).iter().find(|next| next.owner().is_some_and(is_clusters)) {
+    if let Some(skipped) = obstacles(&deleted, blocked.hook, &blocked.fields)
+        .iter()
+        .find(|next| next.owner().is_some_and(RuleOwner::is_clusters))
+    {
         return Err(Some(Box::new(skipped.into())));
     }
     let marks = |rules| firewall::markers(rules, blocked.hook, &blocked.fields, blocked.traffic.is_reply).len();
@@ -149,10 +167,6 @@ fn by_hand(
         return Err(Some(named));
     }
     Ok((Edit::AcceptAhead { rule: named, traffic: blocked.traffic }, accepting))
-}
-
-fn is_clusters(owner: RuleOwner) -> bool {
-    !matches!(owner, RuleOwner::Firewalld | RuleOwner::Ufw | RuleOwner::Docker)
 }
 
 /// nft parses its arguments as a script, so shell quoting does not keep an odd name from becoming a command.

@@ -11,7 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::{
     Diagnosis,
     case::{Case, FlowCase, NodeCase, ProbeCase},
-    expected::{PodLeg, RemoteLeg},
+    expected::{NodePair, PodLeg, RemoteLeg},
 };
 
 /// A kind of fault, with a test for each situation that it can show in. A test returns the culprit and the advice.
@@ -21,12 +21,15 @@ pub struct Cause {
     pub class: Class,
     /// The kprobes might lead to a better answer, so they are worth attaching.
     pub(crate) wants_deep_probes: bool,
+    /// It sends packets to a wrong address, so whatever they meet on the way there is innocent.
+    pub(crate) misdirects: bool,
     pub(super) on_failure: Option<fn(&Case) -> Option<Diagnosis>>,
     pub(super) on_flow: Option<fn(&FlowCase) -> Option<Diagnosis>>,
     pub(super) on_probe: Option<fn(&ProbeCase) -> Option<Diagnosis>>,
     /// The conditions of the expected path, which come before every other test.
     pub(super) on_pod_leg: Option<fn(&PodLeg) -> Option<Diagnosis>>,
     pub(super) on_remote_leg: Option<fn(&RemoteLeg) -> Option<Diagnosis>>,
+    pub(super) on_node_pair: Option<fn(&NodePair) -> Option<Diagnosis>>,
     pub(super) on_node: Option<fn(NodeCase) -> Vec<Diagnosis>>,
     pub(super) on_pod: Option<fn(NodeCase, &Pod) -> Vec<Diagnosis>>,
 }
@@ -48,11 +51,13 @@ impl Cause {
             id,
             class,
             wants_deep_probes: false,
+            misdirects: false,
             on_failure: None,
             on_flow: None,
             on_probe: None,
             on_pod_leg: None,
             on_remote_leg: None,
+            on_node_pair: None,
             on_node: None,
             on_pod: None,
         }

@@ -1,6 +1,6 @@
 //! Conntrack holds the packet INVALID, so a rule drops it or nothing translates it back.
 
-use podpath_model::{PacketEvent, Point, connection_state};
+use podpath_model::{Field, PacketEvent, Point, connection_state};
 
 use super::{Cause, Class};
 use crate::{
@@ -23,7 +23,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 
 fn dropped_by_rule(case: &Case) -> Option<Diagnosis> {
     let matched = case.firewall().rule()?;
-    let tests_state = matched.candidate.rule.is_some_and(|(_, rule)| rule.tests_connection_state());
+    let tests_state = matched.candidate.rule.is_some_and(|(_, rule)| rule.tests(&Field::ConnectionState));
     (matched.fields.is_invalid() && tests_state).then(|| {
         let diagnosis = matched.blame(case, Culprit::ConntrackInvalid { place: case.place() });
         diagnosis.so(Effect::Rejected { place: case.place() }).note(matched.note()).note(Note::WhyInvalid)

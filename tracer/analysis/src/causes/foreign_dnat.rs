@@ -1,45 +1,64 @@
-//! A DNAT rule that is not kube-proxy's took a connection for a pod or Service somewhere else, where it failed.
+//! A DNAT rule that is not kube-proxy's took a connection somewhere else, where it failed.
 
 use super::{Cause, Class};
 use crate::{
-    AppliedBy, Confidence, Culprit, Diagnosis, Effect, NamedRule, Task,
+    AppliedBy, Confidence, Culprit, Diagnosis, Effect, Hop, HopStep, NamedRule, Task,
     case::Case,
     expected::{Namespaces, PeerRouting},
     flow::DropKind,
 };
 
-pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("foreign-dnat", Class::Root) };
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), misdirects: true, ..Cause::new("foreign-dnat", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    let request = if case.is_request() { &case.hops } else { return None };
-    let (place, rule, basis) = request.iter().find_map(|hop| match &hop.by {
-        Some(AppliedBy::NatRule { rule, basis, .. }) if !is_for_services_or_ports(rule) => {
-            Some((&hop.name, rule, *basis))
-        }
-        _ => None,
-    })?;
-    // Anybody may forward one of the node's own ports. A pod's or a Service's address is already spoken for.
-    let (state, asked) = (case.state, case.flow.tuple.dst);
-    let namespaces = Namespaces::of(state);
-    let is_remote_pod =
-        PeerRouting::of(&namespaces, asked.address).is_some_and(|peers| peers.covers(&namespaces, asked.address));
-    let is_spoken_for = case.flow.parties.service.is_some() || state.pod_at(asked.address).is_some() || is_remote_pod;
-    let reached_nothing =
-        case.vanished() || case.failure.answer.is_some() || case.drop_kind() == Some(DropKind::NeighbourUnresolved);
-    if !reached_nothing || state.node.owns(asked.address) && !is_spoken_for {
+    let request = if case.is_request() && !case.has_worked() { &case.hops } else { return None };
+    let (place, rule) = request.iter().find_map(|hop| Some((&hop.name, foreign_rule(hop)?)))?;
+    let is_spoken_for = is_spoken_for(case);
+    // Anybody may forward one of the node's own ports.
+    if !is_spoken_for && case.state.node.owns(case.flow.tuple.dst.address) {
         return None;
     }
-    let confidence = if is_spoken_for { basis.into() } else { Confidence::Suspected };
-    let culprit = Culprit::RewritingRule { place: place.clone(), rule: rule.clone() };
+    let confidence = match case.drop_kind() {
+        Some(DropKind::NoSocket | DropKind::TcpLookup | DropKind::NeighbourUnresolved | DropKind::LocalSource) => {
+            Confidence::Inferred
+        }
+        Some(DropKind::Qdisc | DropKind::CpuBacklog | DropKind::ListenOverflow | DropKind::ReceiveBufferFull) => {
+            return None;
+        }
+        // A rule for an outside address is likely meant, and then a filter or route in its way is what to change.
+        Some(_) if is_spoken_for || super::no_such_pod::explain(case).is_some() => Confidence::Inferred,
+        Some(_) => return None,
+        None if case.failure.answer.is_some() => Confidence::Inferred,
+        None if !case.vanished() => return None,
+        None if is_spoken_for && !case.is_dry_run => Confidence::Inferred,
+        None => Confidence::Suspected,
+    };
+    let culprit = Culprit::RewritingRule { place: place.clone(), rule: rule.clone().into() };
     Some(
         Diagnosis::new(case.verdict(), confidence, culprit)
             .so(Effect::SentElsewhere)
-            .quick_fix(Task::ReviewRule(rule.clone())),
+            .quick_fix(Task::ReviewRule(rule.clone().into())),
     )
 }
 
-/// kube-proxy's own, and those that publish a container's port on its node.
-fn is_for_services_or_ports(rule: &NamedRule) -> bool {
+/// The rule that changed the destination here, unless it is kube-proxy's, a proxy's, or publishes a container's port.
+fn foreign_rule(hop: &Hop) -> Option<&NamedRule> {
     const CHAINS: [&str; 4] = ["KUBE-", "CNI-", "DOCKER", "cali-"];
-    rule.table == "kube-proxy" || rule.chains.iter().any(|chain| CHAINS.iter().any(|start| chain.starts_with(start)))
+    let (HopStep::Dnat { to, .. }, Some(AppliedBy::NatRule { rule, .. })) = (&hop.step, &hop.by) else { return None };
+    let is_known = rule.table == "kube-proxy"
+        || rule.chains.iter().any(|chain| CHAINS.iter().any(|start| chain.starts_with(start)));
+    let is_to_proxy = to.address.ip.is_loopback() && hop.place == crate::PlaceKind::Pod;
+    (!is_known && !is_to_proxy).then_some(rule)
+}
+
+/// Whether the client asked for a Service or a pod.
+pub fn is_spoken_for(case: &Case) -> bool {
+    let (state, asked) = (case.state, case.flow.tuple.dst.address);
+    let namespaces = Namespaces::of(state);
+    let is_remote_pod = PeerRouting::of(&namespaces, asked).is_some_and(|peers| peers.covers(&namespaces, asked));
+    case.flow.parties.service.is_some()
+        || state.pod_at(asked).is_some()
+        || state.pod_name(asked).is_some()
+        || is_remote_pod
 }

@@ -1,12 +1,12 @@
 //! A route or rule that does not belong to the CNI takes the packet off its way.
 
-use podpath_model::{IfIndex, Route, TableId};
+use podpath_model::{IfIndex, LinkKind, Route, TableId};
 
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, Note, RouteDecision, RouteResult, author,
     datapaths::cni,
-    expected::{Detour, PodLeg, RemoteLeg},
+    expected::{Detour, PeerRouting, PodLeg, RemoteLeg},
 };
 
 pub static CAUSE: Cause =
@@ -55,7 +55,8 @@ fn outward_detour(leg: &PodLeg) -> Option<Diagnosis> {
     let detour = Detour::find(leg.inside, leg.outward_query(), &outward, is_right)?;
     let diagnosis =
         leg.blame(Culprit::route(leg.pod.label(), &outward)).so(Effect::CannotReach { address: leg.end.dialled });
-    Some(diagnosis.note(Note::Otherwise(detour.otherwise)).quick_fix(leg.in_pod(detour.edit)))
+    let marked_by = leg.outward_mark().map(|(_, rule)| Note::MarkedBy(Box::new((&rule).into())));
+    Some(diagnosis.note(marked_by).note(Note::Otherwise(detour.otherwise)).quick_fix(leg.in_pod(detour.edit)))
 }
 
 pub fn remote_detour(leg: &RemoteLeg) -> Option<Diagnosis> {
@@ -76,14 +77,20 @@ fn into_dead_end(leg: &RemoteLeg) -> Option<(RouteDecision, Detour)> {
             .and_then(|pod| leg.namespaces.get(pod.netns?));
         inside.is_none_or(|inside| inside.owns(leg.end.address))
     };
+    let tunnel = PeerRouting::of(leg.namespaces, leg.end.address).and_then(|peers| peers.tunnel);
     let is_open = |route: &RouteDecision| {
         let Some(device) = &route.device else { return false };
         let mut ports = leg.node().links.iter().filter(|link| link.master == Some(device.index)).peekable();
         let is_on_link =
             leg.namespaces.subnets(device.index, leg.end.address).any(|subnet| subnet.contains(&leg.end.address));
+        // Nothing answers ARP on the CNI's tunnel.
+        let is_tunnel =
+            tunnel.is_some_and(|tunnel| tunnel.index == device.index && matches!(tunnel.kind, LinkKind::Vxlan { .. }));
         route.next_hop().is_some()
             || is_on_link
-            || may_have_it(device.index) && (ports.peek().is_none() || ports.any(|port| may_have_it(port.index)))
+            || !is_tunnel
+                && may_have_it(device.index)
+                && (ports.peek().is_none() || ports.any(|port| may_have_it(port.index)))
     };
     Some((leg.route.clone(), Detour::find(leg.node(), leg.query, &leg.route, is_open)?))
 }

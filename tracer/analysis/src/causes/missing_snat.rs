@@ -6,9 +6,10 @@ use super::{Cause, Class};
 use crate::{
     Confidence, Culprit, Diagnosis, Effect, Fact, HopStep, Note, PermanentFix, SnatPurpose, Task, Verdict,
     case::Case,
-    datapaths::{aws, cni},
+    datapaths::{aws, cni, kube_proxy},
     expected::{Namespaces, PeerRouting},
     firewall,
+    firewall::PacketFields,
     flow::DropKind,
 };
 
@@ -19,7 +20,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 }
 
 /// kube-proxy masquerades these two kinds of connection in every mode.
-fn for_service(case: &Case) -> Option<Diagnosis> {
+pub fn for_service(case: &Case) -> Option<Diagnosis> {
     let (state, client, backend) = (case.state, case.flow.tuple.src.address, case.flow.backend?.address);
     let is_rewritten_here =
         case.hops.iter().any(|hop| hop.netns == state.node.id && matches!(hop.step, HopStep::Dnat { .. }));
@@ -34,8 +35,14 @@ fn for_service(case: &Case) -> Option<Diagnosis> {
             (SnatPurpose::Hairpin, case.dropped())
         }
         None if is_from_outside && case.vanished() => (SnatPurpose::NodePort, Effect::ReplyBypassesNode),
+        Some(DropKind::Netfilter) if is_from_outside && !state.hosts(backend) && is_unmarked_at_policy(case) => {
+            (SnatPurpose::NodePort, case.dropped())
+        }
         _ => return None,
     };
+    if case.is_dry_run && !kube_proxy::asks_for_masquerade(case.node_snapshot()?.ruleset.value()?, purpose) {
+        return None;
+    }
     let culprit = Culprit::MissingSnat { place: state.name.clone(), source: client, purpose };
     Some(
         Diagnosis::from_state(case.verdict(), culprit)
@@ -43,6 +50,15 @@ fn for_service(case: &Case) -> Option<Diagnosis> {
             .quick_fix(Task::RestartKubeProxy)
             .permanent_fix(PermanentFix::FindWhatFlushesRules),
     )
+}
+
+fn is_unmarked_at_policy(case: &Case) -> bool {
+    let Some(ruleset) = case.node_snapshot().and_then(|snapshot| snapshot.ruleset.value()) else { return false };
+    let last = case.last();
+    // A repeated SYN has no mark either, and its conntrack entry shows what became of the first.
+    let is_masqueraded = last.conntrack.is_some_and(|entry| entry.reply.dst.address != entry.original.src.address);
+    let is_at_policy = case.firewall().rule().is_some_and(|matched| matched.candidate.rule.is_none());
+    is_at_policy && !is_masqueraded && last.mark & kube_proxy::masquerade_mark(ruleset) == 0
 }
 
 fn outbound(case: &Case) -> Option<Diagnosis> {
@@ -66,7 +82,9 @@ fn outbound(case: &Case) -> Option<Diagnosis> {
             return None;
         }
         // The network around a tunnel does not know the pods. With BGP, its routers may.
-        if peers.tunnel.is_some() || cni::masquerades(ruleset) { Confidence::Inferred } else { Confidence::Suspected }
+        let is_unroutable = peers.tunnel.is_some() && !case.is_dry_run;
+        let is_meant = cni::means_to_masquerade(ruleset, &PacketFields::of(case.last(), &state.node));
+        if is_unroutable || is_meant { Confidence::Inferred } else { Confidence::Suspected }
     };
     let diagnosis = Diagnosis::new(
         Verdict::Lost,

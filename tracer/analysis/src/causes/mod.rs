@@ -3,6 +3,7 @@
 mod cause;
 
 mod accept_queue_full;
+mod arp_ignored;
 mod bridge_netfilter_off;
 mod connect_failed;
 mod connection_reset;
@@ -11,12 +12,15 @@ mod conntrack_insert_failed;
 mod conntrack_invalid;
 mod dns_no_such_name;
 mod dns_server_error;
+mod duplicate_address;
+mod duplicate_mac;
 mod empty_route_table;
 mod ena_allowance_exceeded;
 mod endpoints_not_ready;
 mod firewall_policy;
 mod firewall_rule;
 mod foreign_dnat;
+mod foreign_snat;
 mod foreign_source_address;
 mod forwarding_off;
 mod hairpin_off;
@@ -32,6 +36,7 @@ mod lost_between_nodes;
 mod misrouted;
 mod missing_address;
 mod missing_fdb_entry;
+mod missing_firewall_rule;
 mod missing_neighbour;
 mod missing_peer_route;
 mod missing_pod_route;
@@ -48,6 +53,7 @@ mod no_answer;
 mod no_reply;
 mod no_reply_yet;
 mod no_route;
+mod no_such_pod;
 mod node_address_on_wrong_eni;
 mod node_has_no_route;
 mod none;
@@ -71,6 +77,7 @@ mod service_without_local_endpoints;
 mod sidecar_redirect;
 mod source_ports_used_up;
 mod stale_conntrack_entry;
+mod stale_fdb_entry;
 mod stale_gateway_mac;
 mod stale_neighbour_entry;
 mod stale_service_rules;
@@ -96,9 +103,9 @@ use podpath_model::Pod;
 
 pub use self::cause::{Cause, Class};
 use crate::{
-    Confidence, Diagnosis, Fact,
+    Confidence, Diagnosis, Effect, Fact, Note,
     case::{Case, FlowCase, NodeCase, ProbeCase},
-    expected::Leg,
+    expected::{Leg, NodePair},
 };
 
 /// Between two diagnoses that are equally strong, the earlier cause is the more specific. The conditions of a leg
@@ -108,6 +115,7 @@ pub static ALL: &[&Cause] = &[
     &link_down::CAUSE,
     &off_bridge::CAUSE,
     &missing_address::CAUSE,
+    &duplicate_address::CAUSE,
     &missing_routing_rule::CAUSE,
     &no_route::CAUSE,
     &missing_pod_route::CAUSE,
@@ -115,9 +123,11 @@ pub static ALL: &[&Cause] = &[
     &proxy_arp_off::CAUSE,
     &misrouted::CAUSE,
     &sidecar_redirect::CAUSE,
+    &duplicate_mac::CAUSE,
     &stale_gateway_mac::CAUSE,
     &wrong_mac::CAUSE,
     &stale_neighbour_entry::CAUSE,
+    &stale_fdb_entry::CAUSE,
     &tunnel_mismatch::CAUSE,
     &tunnel_checksum::CAUSE,
     &conntrack_full::CAUSE,
@@ -133,6 +143,7 @@ pub static ALL: &[&Cause] = &[
     &ipvs_entry_expired::CAUSE,
     &bridge_netfilter_off::CAUSE,
     &conntrack_invalid::CAUSE,
+    &missing_firewall_rule::CAUSE,
     &network_policy::CAUSE,
     &firewall_policy::CAUSE,
     &firewall_rule::CAUSE,
@@ -148,15 +159,18 @@ pub static ALL: &[&Cause] = &[
     &queue_drop::CAUSE,
     &ipsec_policy::CAUSE,
     &local_source_address::CAUSE,
+    &arp_ignored::CAUSE,
     &neighbour_does_not_answer::CAUSE,
     &neighbour_table_full::CAUSE,
     &forwarding_off::CAUSE,
+    &no_such_pod::CAUSE,
     &route_rejects::CAUSE,
     &missing_peer_route::CAUSE,
     &missing_fdb_entry::CAUSE,
     &node_has_no_route::CAUSE,
     &reverse_path_filter::CAUSE,
     &service_not_translated::CAUSE,
+    &foreign_snat::CAUSE,
     &missing_snat::CAUSE,
     &node_address_on_wrong_eni::CAUSE,
     &empty_route_table::CAUSE,
@@ -200,6 +214,10 @@ pub fn of_failure(case: &Case) -> Diagnosed {
     if let Some(count) = case.others_answered().filter(|_| diagnosis.culprit.is_off_node()) {
         diagnosis = diagnosis.observed(Fact::OthersAnswered(count));
     }
+    if matches!(diagnosis.effect, Some(Effect::SentElsewhere)) {
+        let (met, there) = strongest(|other| other.on_failure.filter(|_| !other.misdirects)?(case));
+        diagnosis = diagnosis.note((met.class == Class::Root).then_some(Note::There(there.culprit)));
+    }
     (cause, diagnosis.note(ena_allowance_exceeded::shaping_note(case)))
 }
 
@@ -220,6 +238,11 @@ pub fn of_leg(leg: &Leg) -> Option<Diagnosed> {
     ALL.iter().find_map(|&cause| Some((cause, test(cause)?)))
 }
 
+/// The first thing that the two nodes disagree on.
+pub fn of_pair(pair: &NodePair) -> Option<Diagnosed> {
+    ALL.iter().find_map(|&cause| Some((cause, cause.on_node_pair?(pair)?)))
+}
+
 /// Every fault that the node's state shows, apart from those of its pods.
 pub fn of_node(node: NodeCase) -> impl Iterator<Item = Diagnosed> {
     all_found(move |cause| Some(cause.on_node?(node)))
@@ -229,9 +252,10 @@ pub fn of_pod(node: NodeCase, pod: &Pod) -> impl Iterator<Item = Diagnosed> {
     all_found(move |cause| Some(cause.on_pod?(node, pod)))
 }
 
-/// A cause that explains the failure beats one that only describes it. After that, the surer one wins.
+/// A cause that explains the failure beats one that only describes it, and one that misdirected the packet beats
+/// what the packet then met. After that, the surer one wins.
 pub fn strength(cause: &Cause, confidence: Confidence) -> impl Ord + use<> {
-    (cause.class != Class::Unexplained, confidence)
+    (cause.class != Class::Unexplained, cause.misdirects && confidence > Confidence::Suspected, confidence)
 }
 
 fn strongest(test: impl Fn(&Cause) -> Option<Diagnosis>) -> Diagnosed {

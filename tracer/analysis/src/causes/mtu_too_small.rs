@@ -1,13 +1,13 @@
 //! A device on the node has too small an MTU for the packets that it gets.
 
-use podpath_model::{Link, Packet, Pod, Role};
+use podpath_model::{Link, NodeState, Packet, Pod, Role};
 
 use super::{Cause, Class};
 use crate::{
-    Basis, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
+    AddressFamily, Basis, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
     case::{Case, NodeCase},
     datapaths::tunnel,
-    expected::RemoteLeg,
+    expected::{End, Leg, Namespaces, PeerRouting, RemoteLeg},
     flow::DropKind,
 };
 
@@ -72,10 +72,32 @@ fn check_pod(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
     let state = node.state;
     let Some(veth) = node.routed_veth(pod).filter(|_| !pod.addresses.is_empty()) else { return Vec::new() };
     let Some(own) = state.far_end(state.node.id, veth.index) else { return Vec::new() };
-    let narrowest =
-        tunnel::routed_devices(state).chain([veth]).min_by_key(|link| link.mtu).filter(|link| link.mtu < own.mtu);
+    let on_the_way = tunnel::routed_devices(state).chain([veth]).chain(uplink_to_other_pods(state, pod));
+    let narrowest = on_the_way.min_by_key(|link| link.mtu).filter(|link| link.mtu < own.mtu);
     let effect = Effect::FullSizeTooBig { sender: pod.label(), mtu: own.mtu, overhead: None };
     narrowest.map(|link| diagnose(link).so(effect)).into_iter().collect()
+}
+
+/// Other nodes' pods send packets as large as this pod's, and without a tunnel no router is there to tell them better.
+fn uplink_to_other_pods<'a>(state: &'a NodeState, pod: &Pod) -> Option<&'a Link> {
+    let (namespaces, &address) = (Namespaces::of(state), pod.addresses.first()?);
+    let other = match PeerRouting::of(&namespaces, address) {
+        Some(peers) => {
+            let blocks = state
+                .node
+                .routes
+                .iter()
+                .map(|route| route.dst)
+                .filter(|block| block.prefix_len() == peers.own_block.prefix_len());
+            blocks
+                .filter(|block| *block != peers.own_block)
+                .map(|block| block.addr())
+                .find(|&other| peers.covers(&namespaces, other))?
+        }
+        None => pod.eni.map(|_| AddressFamily::of(address).anywhere())?,
+    };
+    let Leg::Remote(leg) = Leg::of(&namespaces, End::between(other, address))? else { return None };
+    state.node.link(leg.exit()?.index)
 }
 
 fn diagnose(narrow: &Link) -> Diagnosis {

@@ -1,6 +1,6 @@
 //! A blackhole, unreachable or prohibit route or rule won.
 
-use super::{Cause, Class, misrouted};
+use super::{Cause, Class, misrouted, no_such_pod};
 use crate::{
     AddressFamily, Culprit, Diagnosis, Task, Verdict,
     case::{Case, RoutingDrop},
@@ -16,6 +16,9 @@ pub static CAUSE: Cause = Cause {
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let drop = RoutingDrop::of(case).filter(|drop| drop.onward.device.is_none() && drop.onward.winner().is_some())?;
+    if no_such_pod::explain(case).is_some() {
+        return None;
+    }
     let diagnosis =
         Diagnosis::from_state(Verdict::Dropped, Culprit::route(case.place(), &drop.onward)).so(case.dropped());
     Some(diagnosis.quick_fix(Task::DeleteRejectingRoute(AddressFamily::of(drop.key.dst))))

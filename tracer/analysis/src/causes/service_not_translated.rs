@@ -4,16 +4,18 @@
 use std::{net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
-use podpath_model::{Action, NodeState, ServiceEntry};
+use podpath_model::{Action, Chain, NodeState, ServiceEntry};
 
 use super::{Cause, Class};
 use crate::{
     Address, Confidence, Culprit, Diagnosis, Effect, Note, Task, Verdict,
-    case::{Case, Listeners},
+    case::{Case, Listeners, NodeCase},
+    datapaths::kube_proxy,
     firewall,
 };
 
-pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("service-not-translated", Class::Root) };
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), on_node: Some(check), ..Cause::new("service-not-translated", Class::Root) };
 
 /// The API server's default range.
 const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
@@ -25,6 +27,22 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let unreached =
         ruleset.and_then(|ruleset| firewall::unreached_chain(ruleset, case.flow.tuple.dst.address, is_dnat));
     Some(diagnosis.note(unreached.map(Note::NothingJumpsTo)))
+}
+
+/// A dry run needs a Service's address, and that is gone with its rule.
+fn check(node: NodeCase) -> Vec<Diagnosis> {
+    const MAX_LISTED: usize = 3;
+    // kube-proxy leaves the chains of another mode behind.
+    let is_ipvs = node.snapshot.virtual_services.items().next().is_some();
+    let Some(ruleset) = node.snapshot.ruleset.value().filter(|_| !is_ipvs && node.routed_addresses().next().is_some())
+    else {
+        return Vec::new();
+    };
+    let diagnose = |(service, chain): (_, &Chain)| {
+        Diagnosis::from_state(Verdict::Lost, Culprit::ServiceChain { service, chain: chain.name.clone() })
+            .quick_fix(Task::RestartKubeProxy)
+    };
+    kube_proxy::chains_without_entry(ruleset).into_iter().take(MAX_LISTED).map(diagnose).collect()
 }
 
 pub fn of_node_port(case: &Case) -> Option<Diagnosis> {

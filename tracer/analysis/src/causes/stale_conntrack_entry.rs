@@ -9,7 +9,8 @@ use crate::{
     case::{Case, Silence, on_node},
 };
 
-pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("stale-conntrack-entry", Class::Root) };
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), misdirects: true, ..Cause::new("stale-conntrack-entry", Class::Root) };
 
 const MAX_BACKENDS_LISTED: usize = 3;
 

@@ -9,12 +9,13 @@ use crate::{
     Confidence, Culprit, Device, Diagnosis, Edit, Hop, Note, Task, Verdict,
     case::Case,
     datapaths::cni,
-    expected::{PodLeg, RemoteLeg},
+    expected::{NodePair, PodLeg, RemoteLeg},
 };
 
 pub static CAUSE: Cause = Cause {
     on_pod_leg: Some(of_pod),
     on_remote_leg: Some(of_tunnel),
+    on_node_pair: Some(of_pair),
     on_failure: Some(of_uplink),
     ..Cause::new("stale-neighbour-entry", Class::Root)
 };
@@ -55,6 +56,32 @@ fn of_tunnel(leg: &RemoteLeg) -> Option<Diagnosis> {
             .note(Note::UnusedFdbEntry { mac: unused.mac, remote: unused.remote })
             .quick_fix(Task::RestartCniAgent(cni::recognise(leg.namespaces.state))),
     )
+}
+
+fn of_pair(pair: &NodePair) -> Option<Diagnosis> {
+    let leg = pair.leg.as_ref()?;
+    let blame = |device: &Link, entry: &Neighbour, mac| {
+        let pin = Edit::SetNeighbour { address: entry.address, mac, device: device.into() };
+        leg.blame(culprit(leg.node_name(), device.into(), entry, Some(mac))).quick_fix(leg.on_node(pin))
+    };
+    if let Some(hop) = leg.tunnel_hop()
+        && let Some((entry, mac)) = hop.neighbour.zip(pair.far_tunnel.and_then(|tunnel| tunnel.mac))
+        && entry.mac != mac
+    {
+        let forward = hop.fdb_entry.map(|old| Edit::SetFdbEntry { mac, device: hop.device.into(), remote: old.remote });
+        return Some(
+            forward
+                .into_iter()
+                .fold(blame(hop.device, entry, mac), |diagnosis, edit| diagnosis.quick_fix(leg.on_node(edit))),
+        );
+    }
+    // A cloud may want its gateway's MAC for every address, so an uplink's entry is wrong only if a frame shows it.
+    let wire = leg.wire_route();
+    let (uplink, next_hop) =
+        (leg.node().link(wire.device.as_ref()?.index)?, wire.next_hop().unwrap_or(leg.wire_query().key.dst));
+    let entry = pinned(leg.node(), uplink, next_hop).filter(|entry| Some(entry.mac) == pair.refused_mac)?;
+    let mac = pair.far.node.link(pair.far.node.holder_of(next_hop)?)?.mac?;
+    Some(blame(uplink, entry, mac))
 }
 
 /// Few networks pin the next hop of an uplink, and a wrong MAC there loses every packet without a trace.

@@ -11,7 +11,8 @@ use crate::{
     datapaths::kube_proxy::{self, Refusal},
 };
 
-pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("stale-service-rules", Class::Root) };
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), misdirects: true, ..Cause::new("stale-service-rules", Class::Root) };
 
 /// kube-proxy may take this long to follow a change.
 const RULES_LAG: Duration = Duration::from_secs(10);

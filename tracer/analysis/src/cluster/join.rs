@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use podpath_model::{KernelProbe, NetnsId, NodeState, Packet, Time};
+use podpath_model::{KernelProbe, NetnsId, Packet, Time};
 
 use super::{ClockSync, Cluster, FlowRef, Member};
 use crate::{
-    Basis, CoverageGap, Culprit, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
+    Basis, Class, Confidence, CoverageGap, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
     case::{Absence, Case, FarNode},
-    causes, expected, explain,
+    causes, explain,
     flow::{Direction, End, Failure, FailureKind, Flow},
     hops::hops_with_rules,
 };
@@ -50,7 +50,7 @@ impl Cluster {
         };
         let unreached = case.and_then(|case| self.explain_gap(&legs, culprit, case, &mut finding));
         if let Some(failure) = &failure {
-            self.consult_other_nodes(legs[culprit], failure, &mut finding);
+            self.consult_other_nodes(legs[culprit].node, flow, failure, &mut finding);
         }
         let direction = failure.as_ref().map(|failure| failure.direction);
         finding.hops = hops(&legs, culprit, direction, std::mem::take(&mut finding.hops));
@@ -70,43 +70,6 @@ impl Cluster {
         finding.lost_events =
             legs.iter().fold(0, |lost, leg| lost.saturating_add(leg.member.analysis.state.lost_events));
         finding
-    }
-
-    /// Before the network or another host is blamed, the expected path must hold on the node at the other end too.
-    fn consult_other_nodes(&self, from: Leg, failure: &Failure, finding: &mut Finding) {
-        if !finding.culprit.is_off_node() {
-            return;
-        }
-        let analysis = &from.member.analysis;
-        let [sender, receiver] = Case::new(&analysis.state, &analysis.flows, from.flow, failure).ends();
-        let lost_size = match finding.culprit {
-            Culprit::PathMtu { mtu, .. } => failure.path.last().packet.wire_length().min(mtu),
-            _ => 0,
-        };
-        let ends = [expected::End { mark: 0, ..receiver }, expected::End { lost_size, ..sender }];
-        let when = from.member.offset.common(failure.path.first().time);
-        let has_receiver = |state: &NodeState| {
-            state.node.holder_of(receiver.address).is_some()
-                || expected::Namespaces::of(state).pod_with(receiver.address).is_some()
-        };
-        for (node, member) in self.members.iter().enumerate().filter(|&(node, _)| node != from.node) {
-            let state = &member.analysis.state;
-            // A recording from another time says nothing of this one.
-            let is_comparable = from.member.offset.ties.get(node).is_some_and(Option::is_some)
-                && member.offset.span.contains(&member.offset.own(when));
-            if !is_comparable || !has_receiver(state) {
-                continue;
-            }
-            match expected::first_fault(state, &ends) {
-                Some((cause, diagnosis)) => {
-                    finding.replace_cause(cause, crate::Diagnosis { verdict: finding.verdict, ..diagnosis });
-                    finding.node.clone_from(&state.name);
-                    return finding.ruled_out.clear();
-                }
-                None if finding.ruled_out.is_empty() => {}
-                None => finding.ruled_out.extend(expected::ruled_out(state, &ends)),
-            }
-        }
     }
 
     /// Returns the node that the packet never reached, if its recording proves that.
@@ -160,8 +123,11 @@ impl Cluster {
 }
 
 /// Runs the causes again with what the far node saw. The first finding, made from the state of its own time, stands
-/// unless that gives a stronger one.
+/// unless that gives a stronger one. A culprit that was found on the node stands in any case.
 fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node: FarNode<'a>) {
+    if finding.cause.class == Class::Root && finding.confidence > Confidence::Suspected {
+        return;
+    }
     case.far_node = Some(far_node);
     let (cause, diagnosis) = causes::of_failure(&case);
     if causes::strength(cause, diagnosis.confidence) > causes::strength(finding.cause, finding.confidence) {

@@ -1,6 +1,7 @@
 //! The analyses of one or more nodes, with each connection told once however many of them it crossed.
 
 mod arrivals;
+mod consult;
 mod join;
 mod links;
 mod offset;
@@ -49,6 +50,7 @@ pub struct Cluster {
     /// The joined finding of each connection that has failed, by its first flow.
     joined: HashMap<FlowRef, Arc<Finding>>,
     news: Vec<Arc<Finding>>,
+    has_found_failure: bool,
     /// How many listed flows have expired in each state.
     expired: BTreeMap<Health, u64>,
     /// The changed and the expired flows are collected only once a caller has asked for them.
@@ -74,6 +76,7 @@ impl Cluster {
             pending: VecDeque::new(),
             joined: HashMap::default(),
             news: Vec::new(),
+            has_found_failure: false,
             expired: BTreeMap::new(),
             touched: None,
             departed: None,
@@ -102,6 +105,9 @@ impl Cluster {
             self.take_updates(node);
         }
         self.join_until(Time(u64::MAX));
+        if !std::mem::replace(&mut self.has_found_failure, true) {
+            self.news.extend(self.unseen_faults().into_iter().map(Arc::new));
+        }
     }
 
     fn take_updates(&mut self, node: usize) {
@@ -109,6 +115,7 @@ impl Cluster {
     }
 
     fn take(&mut self, node: usize, update: Update) {
+        self.has_found_failure |= matches!(&update, Update::Found(_, finding) if finding.verdict.is_failure());
         match update {
             Update::Changed(id) => {
                 let partners = self.links.update(&self.members, FlowRef { node, id });

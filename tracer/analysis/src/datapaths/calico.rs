@@ -1,10 +1,12 @@
-//! Calico: the rules by which it protects a node, apart from network policy.
+//! Calico: the rules by which it protects a node apart from network policy, and those that pod traffic needs.
 
-use podpath_model::{Condition, Field};
+use podpath_model::{Action, Chain, Condition, Field, FirewallRule, FirewallTable};
 
+use super::Gap;
 use crate::{
-    CalicoGuard, RuleOwner,
+    CalicoGuard, RuleOwner, RulePurpose,
     case::{Case, MatchedRule},
+    firewall::{self, owner},
 };
 
 /// What the rule guards against, if it is one of those.
@@ -19,9 +21,7 @@ pub fn guard(case: &Case, matched: &MatchedRule) -> Option<CalicoGuard> {
     if comment.ends_with("originating in workloads") {
         return Some(CalicoGuard::TunnelFromPod);
     }
-    let is_for_pod =
-        matched.candidate.chains.iter().any(|chain| chain.name.contains("cali-tw-") || chain.name.contains("cali-fw-"));
-    if is_for_pod && comment.ends_with("no profiles matched") {
+    if pod_chain(matched).is_some() && comment.ends_with("no profiles matched") {
         return Some(CalicoGuard::NoProfile);
     }
     let device = |index| crate::Device::of(state, state.node.id, index);
@@ -42,11 +42,96 @@ pub fn guard(case: &Case, matched: &MatchedRule) -> Option<CalicoGuard> {
     }
 }
 
-fn tests_reverse_path(condition: &Condition) -> bool {
+pub fn tests_reverse_path(condition: &Condition) -> bool {
     match condition {
         Condition::Unknown(name) | Condition::Compare { field: Field::Other(name), .. } => {
             name == "rpfilter" || name == "fib"
         }
         _ => false,
     }
+}
+
+/// The chain for one side of a pod's traffic that the packet was in.
+fn pod_chain<'a>(matched: &MatchedRule<'a>) -> Option<&'a Chain> {
+    matched
+        .candidate
+        .chains
+        .iter()
+        .copied()
+        .find(|chain| chain.name.contains("cali-tw-") || chain.name.contains("cali-fw-"))
+}
+
+/// The set that the sender of a tunnel's packet would have had to be in.
+pub fn set_of_hosts<'a>(matched: &MatchedRule<'a>) -> Option<&'a str> {
+    let (table, chain) = (matched.candidate.table, matched.candidate.chains.last()?);
+    let mut accepting = chain.rules.iter().filter(|rule| rule.actions == [Action::Accept]);
+    accepting.find_map(|rule| Some(firewall::only_set_missed(rule, table, &matched.fields)?.0))
+}
+
+/// The rule that should have kept the packet from this drop in one of Calico's chains.
+pub fn gap_before<'a>(matched: &MatchedRule<'a>, guard: Option<&CalicoGuard>) -> Option<Gap<'a>> {
+    let last = *matched.candidate.chains.last()?;
+    let (chain, purpose) = match guard {
+        Some(CalicoGuard::UnknownInterface { .. }) => (last, RulePurpose::PodDispatch),
+        Some(CalicoGuard::UnknownHost { .. }) if !last.rules.iter().any(tests_set) => (last, RulePurpose::AcceptTunnel),
+        Some(CalicoGuard::NoProfile) => gap_in_profiles(matched.candidate.table, last)?,
+        Some(_) => return None,
+        // No policy is meant to see a packet of a connection that was let in.
+        None => {
+            let chain = pod_chain(matched).filter(|_| matched.fields.is_established())?;
+            (!chain.rules.iter().any(|rule| rule.accepts_by(&Field::ConnectionState)))
+                .then_some((chain, RulePurpose::AcceptEstablished))?
+        }
+    };
+    Some(Gap { owner: RuleOwner::Calico, chain: &chain.name, purpose, rule: FirewallRule::default() })
+}
+
+fn tests_set(rule: &FirewallRule) -> bool {
+    rule.conditions.iter().any(|condition| matches!(condition, Condition::InSet { .. } | Condition::Unknown(_)))
+}
+
+/// A pod's chain jumps to its namespace's profile, which marks the packet as allowed, and then returns if it is.
+fn gap_in_profiles<'a>(table: &'a FirewallTable, pod_chain: &'a Chain) -> Option<(&'a Chain, RulePurpose)> {
+    let profile_of = |rule| {
+        table.chain(owner::target(rule).filter(|name| name.contains("cali-pri-") || name.contains("cali-pro-"))?)
+    };
+    let Some(first) = pod_chain.rules.iter().position(|rule| profile_of(rule).is_some()) else {
+        return Some((pod_chain, RulePurpose::ProfileJump));
+    };
+    let rest = &pod_chain.rules[first..];
+    let mut actions =
+        rest.iter().filter_map(profile_of).flat_map(|profile| &profile.rules).flat_map(|rule| &rule.actions);
+    if !actions.any(|action| matches!(action, Action::SetMark { .. })) {
+        return Some((profile_of(&rest[0])?, RulePurpose::ProfileAllows));
+    }
+    (!rest.iter().any(returns_by_mark)).then_some((pod_chain, RulePurpose::ReturnIfAllowed))
+}
+
+fn returns_by_mark(rule: &FirewallRule) -> bool {
+    rule.actions == [Action::Return] && rule.tests(&Field::Mark)
+}
+
+/// What is missing on the way from FORWARD to the pods' chains, and from their verdict to an accept.
+pub fn forward_gaps(table: &FirewallTable) -> Vec<Gap<'_>> {
+    let (Some(base), Some(own)) = (table.chain("FORWARD"), table.chain("cali-FORWARD")) else { return Vec::new() };
+    let gap = |chain, purpose, conditions, action| {
+        let rule = FirewallRule { conditions, actions: vec![action], ..FirewallRule::default() };
+        Gap { owner: RuleOwner::Calico, chain, purpose, rule }
+    };
+    let mut gaps = Vec::new();
+    for (dispatch, field) in [("cali-from-wl-dispatch", Field::InName), ("cali-to-wl-dispatch", Field::OutName)] {
+        if table.chain(dispatch).is_some() && own.rules.iter().all(|rule| owner::target(rule) != Some(dispatch)) {
+            let is_pods = vec![Condition::equals(field, b"cali", None, false)];
+            gaps.push(gap(&own.name, RulePurpose::Jump, is_pods, Action::Jump(dispatch.to_owned())));
+        }
+    }
+    // The mark for "allowed" can be configured, so it is taken from a rule that tests it.
+    let mut pods_rules =
+        table.chains.iter().filter(|chain| chain.name.starts_with("cali-fw-")).flat_map(|chain| &chain.rules);
+    if let Some(model) = pods_rules.find(|rule| returns_by_mark(rule))
+        && !base.rules.iter().chain(&own.rules).any(|rule| rule.accepts_by(&Field::Mark))
+    {
+        gaps.push(gap(&base.name, RulePurpose::AcceptAllowed, model.conditions.clone(), Action::Accept));
+    }
+    gaps
 }

@@ -1,13 +1,12 @@
 //! Which CNI runs on a node, by the devices that it makes and names.
 
-use podpath_model::{Link, NodeState, Ruleset};
+use podpath_model::{Action, Chain, FirewallRule, Link, NodeState, Pod, Ruleset};
 
 use super::aws;
-use crate::Cni;
-
-/// The iptables chains in which each accepts its pods' forwarded traffic.
-pub const FORWARD_CHAINS: [(&str, Cni); 3] =
-    [("cali-FORWARD", Cni::Calico), ("FLANNEL-FWD", Cni::Flannel), ("CILIUM_FORWARD", Cni::Cilium)];
+use crate::{
+    Cni,
+    firewall::{self, PacketFields},
+};
 
 pub fn recognise(state: &NodeState) -> Option<Cni> {
     let has = |start: &str| state.node.links.iter().any(|link| link.name.starts_with(start));
@@ -30,9 +29,33 @@ pub fn uses_proxy_arp(veth: &Link) -> bool {
     veth.name.starts_with("cali")
 }
 
-/// Whether the node has a chain in which a CNI masquerades its pods' traffic to the outside.
-pub fn masquerades(ruleset: &Ruleset) -> bool {
+/// Whether the packets on a pod's host veth are known to go through the node's routing. A tc program may redirect them.
+pub fn is_left_to_routing(state: &NodeState, pod: &Pod, veth: &Link) -> bool {
+    match state.snapshot(state.node.id).and_then(|snapshot| snapshot.tc_programs.value()) {
+        // AWS's policy agent only filters.
+        _ if pod.eni.is_some() => true,
+        Some(programs) => programs.iter().all(|program| program.device != veth.index),
+        // A node on which nothing failed may have no snapshot.
+        None => matches!(recognise(state), Some(Cni::Flannel | Cni::Calico)),
+    }
+}
+
+/// Whether a CNI has a chain for masquerading its pods' traffic to the outside, and nothing in it exempts this packet.
+pub fn means_to_masquerade(ruleset: &Ruleset, fields: &PacketFields) -> bool {
     const CHAINS: [&str; 4] = ["cali-nat-outgoing", "FLANNEL-POSTRTG", "postrtg", "IP-MASQ"];
-    let mut chains = ruleset.tables.iter().flat_map(|table| &table.chains);
-    chains.any(|chain| CHAINS.iter().any(|name| chain.name.contains(name)))
+    let mut tables = ruleset.tables.iter().filter(|table| table.family.has(fields.tuple().src.address));
+    tables.any(|table| {
+        let exempts = |rule: &FirewallRule| {
+            matches!(rule.actions[..], [Action::Return | Action::Accept])
+                && firewall::surely_matches(rule, table, fields)
+        };
+        // Exemptions show that the rest was meant. Calico has none: it keeps the pools that it masquerades in a set.
+        let is_broken = |chain: &Chain| {
+            let is_called = chain.base.is_some()
+                || firewall::is_reachable(ruleset, |action| firewall::target(action) == Some(&chain.name));
+            !is_called || chain.rules.iter().any(|rule| rule.actions == [Action::Return])
+        };
+        let mut chains = table.chains.iter().filter(|chain| CHAINS.iter().any(|name| chain.name.contains(name)));
+        chains.any(|chain| !chain.rules.is_empty() && !chain.rules.iter().any(exempts) && is_broken(chain))
+    })
 }

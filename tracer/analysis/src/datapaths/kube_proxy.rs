@@ -1,18 +1,28 @@
-//! kube-proxy: how its rules and IPVS turn a Service's traffic away.
+//! kube-proxy: what its rules must have, and how they and IPVS turn a Service's traffic away.
 
+use foldhash::HashSet;
 use podpath_model::{
-    ApiEndpoint, ApiPod, ApiService, ApiSlice, Kind, Object, ObjectName, Pod, Selector, VirtualService,
+    Action, ApiEndpoint, ApiPod, ApiService, ApiSlice, Chain, Condition, Endpoint, Field, FirewallRule, FirewallTable,
+    Kind, Object, ObjectName, Pod, Ruleset, Selector, Service, ServiceEntry, TableFamily, VirtualService,
+    connection_state,
 };
 
+use super::Gap;
 use crate::{
-    Address, Culprit, Diagnosis, Effect, Fact, NextCheck, Note, RuleOwner,
+    Address, Culprit, Diagnosis, Effect, Fact, NextCheck, Note, RuleOwner, RulePurpose, SnatPurpose,
     case::{Case, MatchedRule, NodeCase},
     doctor,
-    firewall::CandidateRule,
+    firewall::{self, CandidateRule, Reach, owner},
     flow::DropKind,
 };
 
 const MAX_PODS_TO_CHECK: usize = 3;
+
+/// How the names start of the chains that pick a Service's backend, and of those for its traffic from outside.
+const BALANCING_CHAINS: [&str; 2] = ["KUBE-SVC-", "service-"];
+const EXTERNAL_CHAINS: [&str; 2] = ["KUBE-EXT-", "external-"];
+/// They mark a connection for masquerading.
+const MARKING_CHAINS: [&str; 2] = ["KUBE-MARK-MASQ", "mark-for-masquerade"];
 
 /// Why one of kube-proxy's rules turns a packet away.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,6 +79,97 @@ pub fn fits_ipvs(case: &Case, candidate: &CandidateRule) -> bool {
         Some(IPVS_SOURCE_FILTER) => is_served(),
         _ => true,
     }
+}
+
+/// The bit with which kube-proxy asks for masquerading. A flag can change it.
+pub fn masquerade_mark(ruleset: &Ruleset) -> u32 {
+    const DEFAULT: u32 = 0x4000;
+    let chains = ruleset.tables.iter().filter_map(|table| MARKING_CHAINS.iter().find_map(|name| table.chain(name)));
+    let mut actions = chains.flat_map(|chain| &chain.rules).flat_map(|rule| &rule.actions);
+    actions
+        .find_map(|action| if let Action::SetMark { flip, .. } = *action { Some(flip) } else { None })
+        .unwrap_or(DEFAULT)
+}
+
+/// Whether any Service's rules ask for this kind of masquerading. Other implementations have other means.
+pub fn asks_for_masquerade(ruleset: &Ruleset, purpose: SnatPurpose) -> bool {
+    let starts: &[&str] = if purpose == SnatPurpose::Hairpin { &["KUBE-SEP-", "endpoint-"] } else { &EXTERNAL_CHAINS };
+    let chains = ruleset.tables.iter().flat_map(|table| &table.chains);
+    let mut rules =
+        chains.filter(|chain| starts.iter().any(|start| chain.name.starts_with(start))).flat_map(|chain| &chain.rules);
+    rules.any(|rule| owner::target(rule).is_some_and(|chain| MARKING_CHAINS.contains(&chain)))
+}
+
+/// The accepts that are missing among those which get Service traffic past a FORWARD policy of DROP.
+pub fn forward_gaps<'a>(ruleset: &Ruleset, table: &'a FirewallTable) -> Vec<Gap<'a>> {
+    let Some(chain) = table.chain("KUBE-FORWARD") else { return Vec::new() };
+    let needed = [
+        (RulePurpose::AcceptServiceTraffic, Field::Mark, masquerade_mark(ruleset)),
+        (RulePurpose::AcceptEstablished, Field::ConnectionState, connection_state::ESTABLISHED),
+    ];
+    let gap = |(purpose, field, bits): (_, _, u32)| {
+        let has_bits = Condition::equals(field, &[0; 4], Some(&bits.to_ne_bytes()), true);
+        let rule =
+            FirewallRule { conditions: vec![has_bits], actions: vec![Action::Accept], ..FirewallRule::default() };
+        Gap { owner: RuleOwner::KubeProxy, chain: &chain.name, purpose, rule }
+    };
+    needed.into_iter().filter(|(_, field, _)| !chain.rules.iter().any(|rule| rule.accepts_by(field))).map(gap).collect()
+}
+
+/// An address and port of a Service, with the backends that its chains lead to.
+pub struct ServiceRule {
+    pub service: Service,
+    pub backends: Vec<Endpoint>,
+    pub family: TableFamily,
+}
+
+/// Those that are meant to be translated. A Service without endpoints has a rule that rejects instead.
+pub fn service_rules(ruleset: &Ruleset) -> Vec<ServiceRule> {
+    let backend = |action: &Action| match *action {
+        Action::Dnat { address, port } => Some(Endpoint { address: address?, port: port? }),
+        _ => None,
+    };
+    let mut rules = Vec::new();
+    for table in &ruleset.tables {
+        let reach = Reach::of(table);
+        for (service, action) in table.service_entries() {
+            let chain = action.and_then(firewall::target).and_then(|name| table.chain(name));
+            let actions = chain.map_or(Vec::from_iter(action), |chain| reach.actions(chain));
+            let backends: Vec<_> = actions.iter().copied().filter_map(backend).collect();
+            let is_refused = actions.iter().any(|action| matches!(action, Action::Drop | Action::Reject));
+            if !backends.is_empty() || chain.is_some_and(|chain| is_for_service(&chain.name)) && !is_refused {
+                rules.push(ServiceRule { service, backends, family: table.family });
+            }
+        }
+    }
+    rules
+}
+
+fn is_for_service(chain: &str) -> bool {
+    BALANCING_CHAINS.iter().chain(&EXTERNAL_CHAINS).any(|start| chain.starts_with(start))
+}
+
+/// The chains of a Service whose ClusterIP, or whose NodePort and external addresses, no rule is for any more.
+pub fn chains_without_entry(ruleset: &Ruleset) -> Vec<(ObjectName, &Chain)> {
+    let is_cluster_ip = |service: &Service| matches!(service.entry, ServiceEntry::ClusterIp(_));
+    let entries = ruleset.tables.iter().flat_map(FirewallTable::service_entries);
+    let listed: HashSet<_> =
+        entries.map(|(service, _)| (is_cluster_ip(&service), service.name, service.port_name)).collect();
+    let chains = || ruleset.tables.iter().flat_map(|table| &table.chains).filter(|chain| !chain.rules.is_empty());
+    // In a large cluster kube-proxy leaves comments out, and deletes a Service's chains some time after its rules.
+    if chains().any(|chain| chain.name.starts_with("KUBE-SEP-") && chain.service_port().is_none()) {
+        return Vec::new();
+    }
+    let mut unlisted = Vec::new();
+    for chain in chains().filter(|chain| is_for_service(&chain.name)) {
+        let is_internal = BALANCING_CHAINS.iter().any(|start| chain.name.starts_with(start));
+        if let Some((name, port_name)) = chain.service_port()
+            && !listed.contains(&(is_internal, name.clone(), port_name))
+        {
+            unlisted.push((name, &**chain));
+        }
+    }
+    unlisted
 }
 
 /// The IPVS virtual service that a request was for, if the node dropped it.

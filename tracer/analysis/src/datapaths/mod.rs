@@ -11,3 +11,16 @@ pub mod mesh;
 pub mod policy;
 pub mod tunnel;
 pub mod ufw;
+
+use podpath_model::FirewallRule;
+
+use crate::{RuleOwner, RulePurpose};
+
+/// A rule that a program always writes, and that its chain lacks.
+pub struct Gap<'a> {
+    pub owner: RuleOwner,
+    pub chain: &'a str,
+    pub purpose: RulePurpose,
+    /// Enough of the rule to try whether it would help.
+    pub rule: FirewallRule,
+}

@@ -7,6 +7,7 @@
 mod detour;
 mod exits;
 mod namespaces;
+mod pair;
 mod pod;
 mod remote;
 mod repair;
@@ -19,6 +20,7 @@ pub use self::{
     detour::Detour,
     exits::exits,
     namespaces::Namespaces,
+    pair::{NodePair, first_disagreement},
     pod::PodLeg,
     remote::{PeerRouting, RemoteLeg},
     repair::{first_fault, ruled_out},
@@ -51,6 +53,11 @@ impl End {
         Self { address, other, dialled: other, lost_size: 0, mark: 0, protocol: Protocol::Tcp, ports: (0, 0) }
     }
 
+    /// Traffic between this address and wherever only a default route leads.
+    pub fn anywhere(address: IpAddr) -> Self {
+        Self::between(address, AddressFamily::of(address).anywhere())
+    }
+
     /// One for each address that the pod has or should have.
     pub fn of_pod(pod: &Pod) -> Vec<Self> {
         let assigned = pod
@@ -61,7 +68,7 @@ impl End {
         let addresses = pod.addresses.iter().copied().chain(assigned);
         // The AWS CNI gives IPv6 pods a link-local IPv4 address that is only for going out.
         let routed = addresses.filter(|address| !matches!(address, IpAddr::V4(v4) if v4.is_link_local()));
-        routed.map(|address| Self::between(address, AddressFamily::of(address).anywhere())).collect()
+        routed.map(Self::anywhere).collect()
     }
 
     /// The lookup for a packet from `other` to `address`.

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use podpath_model::{
-    IfIndex, Link, LinkAddress, LinkKind, Neighbour, Netns, NetnsId, NextHop, NodeState, Pod, Role, Route, RouteKind,
-    Rule, RuleAction, TableId,
+    FdbEntry, IfIndex, Link, LinkAddress, LinkKind, Neighbour, Netns, NetnsId, NextHop, NodeState, Pod, Role, Route,
+    RouteKind, Rule, RuleAction, TableId,
 };
 
 use super::is_same_family;
@@ -121,6 +121,11 @@ pub(super) fn apply(netns: &mut Netns, edit: &Edit) {
         Edit::SetNeighbour { address, mac, device } => {
             netns.neighbours.retain(|entry| (entry.device, entry.address) != (device.index, *address));
             netns.neighbours.push(Neighbour { device: device.index, address: *address, mac: *mac, permanent: true });
+        }
+        Edit::SetFdbEntry { mac, device, remote } => {
+            let fdb = netns.fdb.get_or_insert_default();
+            fdb.retain(|entry| (entry.device, entry.mac) != (device.index, *mac));
+            fdb.push(FdbEntry { device: device.index, mac: *mac, remote: *remote });
         }
         // No condition of a leg depends on the others.
         _ => {}

@@ -2,11 +2,17 @@
 
 use std::net::IpAddr;
 
-use podpath_model::{AssignedAddress, IfIndex, Link, LinkKind, Netns, Pod, RouteKey};
+use podpath_model::{
+    AssignedAddress, Endpoint, IfIndex, Link, LinkKind, NetfilterHook, Netns, PacketEvent, Pod, RouteKey, Tuple,
+};
 
 use super::{End, Namespaces, is_same_family, look_up};
 use crate::{
-    Cni, Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict, datapaths::cni, route::Query,
+    Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict,
+    datapaths::cni,
+    dry_run,
+    firewall::{self, CandidateRule, PacketFields},
+    route::Query,
 };
 
 pub struct PodLeg<'a> {
@@ -22,7 +28,7 @@ pub struct PodLeg<'a> {
 }
 
 impl<'a> PodLeg<'a> {
-    pub(super) fn of(namespaces: &'a Namespaces<'a>, pod: &'a Pod, end: End) -> Option<Self> {
+    pub fn of(namespaces: &'a Namespaces<'a>, pod: &'a Pod, end: End) -> Option<Self> {
         let inside = namespaces.get(pod.netns?)?;
         let veths = pod.devices.iter().filter_map(|&device| namespaces.node().link(device));
         let mut pairs = veths.filter_map(|veth| Some((veth, inside.link(veth.peer?.index)?)));
@@ -83,14 +89,7 @@ impl<'a> PodLeg<'a> {
     /// carry them: a tc program may redirect them, or the pod may hang on a switch that reaches another router.
     pub fn routed_by(&self) -> Option<&'a Link> {
         let state = self.namespaces.state;
-        let is_routed = match state.snapshot(state.node.id).and_then(|snapshot| snapshot.tc_programs.value()) {
-            // AWS's policy agent only filters.
-            _ if self.pod.eni.is_some() => true,
-            Some(programs) => programs.iter().all(|program| program.device != self.veth.index),
-            // A node on which nothing failed may have no snapshot.
-            None => matches!(cni::recognise(state), Some(Cni::Flannel | Cni::Calico)),
-        };
-        if !is_routed {
+        if !cni::is_left_to_routing(state, self.pod, self.veth) {
             return None;
         }
         let Some(bridge) = self.bridge() else { return self.veth.master.is_none().then_some(self.veth) };
@@ -101,11 +100,24 @@ impl<'a> PodLeg<'a> {
     /// The lookup that the pod makes for the other end.
     pub fn outward_query(&self) -> Query {
         let End { address, dialled, protocol, ports: (other_port, own_port), .. } = self.end;
+        let mark = self.outward_mark().map_or(0, |(mark, _)| mark);
         Query {
-            key: RouteKey { src: address, dst: dialled, mark: 0, ingress: IfIndex::LOOPBACK },
+            key: RouteKey { src: address, dst: dialled, mark, ingress: IfIndex::LOOPBACK },
             protocol,
             ports: (own_port, other_port),
         }
+    }
+
+    /// The mark that the pod's own firewall gives its packets, and the rule that does, if its routing goes by marks.
+    pub fn outward_mark(&self) -> Option<(u32, CandidateRule<'a>)> {
+        let End { address, dialled, protocol, ports: (other_port, own_port), .. } = self.end;
+        self.inside.rules.iter().find(|rule| rule.mark.is_some())?;
+        let ruleset = self.namespaces.state.snapshot(self.inside.id)?.ruleset.value()?;
+        let (src, dst) = (Endpoint { address, port: own_port }, Endpoint { address: dialled, port: other_port });
+        let event = dry_run::first_event(self.inside.id, Tuple { protocol, src, dst });
+        let fields = PacketFields::of(&PacketEvent { routed_to: Some(self.interface.index), ..event }, self.inside);
+        let passage = firewall::pass(ruleset, NetfilterHook::ip(NetfilterHook::OUTPUT), fields, None);
+        Some((passage.fields.mark, passage.marked_by?))
     }
 
     pub fn outward_route(&self) -> RouteDecision {

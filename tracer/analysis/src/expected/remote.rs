@@ -40,7 +40,7 @@ pub struct TunnelHop<'a> {
 }
 
 impl<'a> RemoteLeg<'a> {
-    pub(super) fn of(namespaces: &'a Namespaces<'a>, end: End) -> Option<Self> {
+    pub fn of(namespaces: &'a Namespaces<'a>, end: End) -> Option<Self> {
         let (state, node) = (namespaces.state, namespaces.node());
         if node.owns(end.address)
             || state.cluster_ips.contains(&end.address)

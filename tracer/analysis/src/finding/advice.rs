@@ -120,6 +120,17 @@ pub enum Edit {
         mac: Mac,
         device: Device,
     },
+    SetFdbEntry {
+        mac: Mac,
+        device: Device,
+        remote: IpAddr,
+    },
+    /// Makes the default route prefer this source address.
+    SendFrom {
+        source: IpAddr,
+        gateway: IpAddr,
+        device: Device,
+    },
     SetMac {
         device: Device,
         mac: Mac,
@@ -216,6 +227,11 @@ pub enum Task {
 
     /// It writes the routes, tunnel entries and rules that are missing.
     RestartCniAgent(Option<Cni>),
+    /// It writes its firewall rules again.
+    RestartOwner(super::RuleOwner),
+    RecreateForNewAddress,
+    RenewTunnelMac(Device),
+    UseCurrentAddress,
     RestoreCarrier(Device),
     RestoreUplink(Device),
     RecreateOrRestart,
@@ -337,6 +353,9 @@ pub enum PermanentFix {
         may_use_bgp: bool,
     },
     FindWhatFlushesRules,
+    KeepPodSysctl,
+    OneOwnerForEachAddress,
+    UniqueMachineIds,
     FitCniMtu,
     SameMtuEverywhere,
     EnableHairpinInCni,

@@ -58,6 +58,36 @@ pub enum Culprit {
         mac: Mac,
         next_hop: IpAddr,
     },
+    /// It sends frames for `node` to `remote`, and that node is at `actual`.
+    #[serde(rename = "fdb-entry")]
+    StaleFdbEntry {
+        place: String,
+        device: Device,
+        #[serde(serialize_with = "as_text")]
+        mac: Mac,
+        remote: IpAddr,
+        node: String,
+        actual: IpAddr,
+    },
+    /// The address is `pod`'s, and is on this device too.
+    DuplicateAddress {
+        place: String,
+        device: Device,
+        address: IpAddr,
+        pod: String,
+    },
+    /// The tunnels of two nodes have it.
+    DuplicateMac {
+        place: String,
+        device: Device,
+        #[serde(serialize_with = "as_text")]
+        mac: Mac,
+    },
+    /// It is in the node's block, and no pod has it.
+    UnusedAddress {
+        place: String,
+        address: IpAddr,
+    },
     /// A pod's permanent neighbour entry for its gateway is not the MAC of its host veth.
     GatewayEntry {
         pod: String,
@@ -117,6 +147,12 @@ pub enum Culprit {
         name: String,
         value: i64,
     },
+    #[serde(rename = "sysctl")]
+    PodSysctl {
+        place: String,
+        name: String,
+        value: i64,
+    },
 
     /// It has no default route.
     RouteTable {
@@ -165,6 +201,11 @@ pub enum Culprit {
         table: String,
         chain: String,
         purpose: RulePurpose,
+    },
+    MissingSetMember {
+        place: String,
+        set: String,
+        member: IpAddr,
     },
     /// Nothing translates this source.
     MissingSnat {
@@ -224,6 +265,13 @@ pub enum Culprit {
     },
     MissingServiceRule {
         address: Address,
+    },
+    /// No rule for an address of the Service leads to this chain.
+    #[serde(rename = "missing-service-rule")]
+    ServiceChain {
+        #[serde(serialize_with = "as_text")]
+        service: ObjectName,
+        chain: String,
     },
     /// The address is a ClusterIP, and its Service has no such port.
     ServicePort {

@@ -34,6 +34,8 @@ pub enum Outcome {
     NameNotResolved,
     /// No traffic was needed to find it.
     FromState,
+    /// It was found by taking a packet that was never sent through the rules and routes.
+    DryRun,
 }
 
 /// What the culprit does to the traffic.
@@ -77,6 +79,13 @@ pub enum Effect {
         block: ipnet::IpNet,
     },
     SentElsewhere,
+    LeftWithForeignSource {
+        source: IpAddr,
+    },
+    IgnoresArp,
+    TakesPacketsOf {
+        pod: String,
+    },
     ReplyBypassesNode,
     /// The node took the packet for one of its own sockets.
     StayedUntranslated,
@@ -110,6 +119,9 @@ pub enum Effect {
     ReplyNotTranslatedBack,
     BridgedServicesFail,
     NotSentBackToCaller,
+    CannotCallItself {
+        pod: String,
+    },
     LeftUntranslated {
         device: Device,
     },
@@ -163,6 +175,13 @@ pub enum Note {
     SentBackBy(IpAddr),
     /// Where the packet would go without the culprit.
     Otherwise(RouteDecision),
+    MarkedBy(Box<NamedRule>),
+    /// What the packet met at the address that it was misdirected to.
+    There(super::Culprit),
+    /// That node's routes or tunnel entries have the address.
+    StillKnownBy {
+        node: String,
+    },
     GatewayNeedsProxyArp,
     UnusedFdbEntry {
         mac: Mac,
@@ -254,6 +273,7 @@ pub struct Evidence {
 pub enum Fact {
     /// The node's state shows the culprit itself.
     CulpritInState,
+    DryRun,
     Resolved {
         server: Endpoint,
         name: String,

@@ -36,8 +36,19 @@ pub enum RulePurpose {
     PrimaryEniMark,
     /// It keeps that mark, or SNAT, off the packets that stay in the VPC.
     VpcExemption,
-    /// It hands forwarded packets to the CNI's chain.
-    CniJump,
+    /// It hands packets to one of the CNI's or kube-proxy's chains.
+    Jump,
+    /// It hands the packets of a pod's device to that pod's chain.
+    PodDispatch,
+    /// The three steps by which Calico allows a pod's traffic when no policy selects the pod.
+    ProfileJump,
+    ProfileAllows,
+    ReturnIfAllowed,
+    /// It accepts what Calico's policies have allowed.
+    AcceptAllowed,
+    AcceptEstablished,
+    AcceptServiceTraffic,
+    AcceptTunnel,
 }
 
 /// Why a source has to be translated.

@@ -45,6 +45,15 @@ pub enum RuleOwner {
     Firewalld,
     Ufw,
     Docker,
+    /// Another program that enforces NetworkPolicies, such as Azure's or Weave's.
+    PolicyAgent,
+}
+
+impl RuleOwner {
+    /// Whether it is a part of Kubernetes' network, and not of the host's own firewall.
+    pub fn is_clusters(self) -> bool {
+        !matches!(self, Self::Firewalld | Self::Ufw | Self::Docker)
+    }
 }
 
 /// What one of Calico's own rules has caught.

@@ -1,11 +1,14 @@
 //! The fields of a packet that firewall rules test, rebuilt from its event.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use podpath_model::{
-    BaseChain, Content, Field, IfIndex, LinkKind, NetfilterHook, Netns, Packet, PacketEvent, Point, Protocol, Segment,
-    Tuple, connection_state,
+    BaseChain, Content, Endpoint, Field, IfIndex, LinkAddress, LinkKind, NetfilterHook, Netns, Packet, PacketEvent,
+    Point, Protocol, Segment, Tuple, connection_state,
 };
 
 /// The kernel's numbers for kinds of address.
@@ -26,6 +29,8 @@ const DNAT_PRIORITY: i32 = -100;
 #[derive(Clone)]
 pub struct PacketFields {
     pub mark: u32,
+    /// No probe reads it, so it is known only in a dry run.
+    pub connection_mark: Option<u32>,
     /// The event is the packet's drop, so it shows the packet as the rules left it.
     pub(super) was_dropped: bool,
     packet: Packet,
@@ -35,8 +40,7 @@ pub struct PacketFields {
     state: Option<u32>,
     in_device: Option<Device>,
     out_device: Option<Device>,
-    /// Each with its subnet.
-    local_addresses: Vec<IpNet>,
+    local_addresses: Arc<[LinkAddress]>,
 }
 
 #[derive(Clone)]
@@ -69,13 +73,14 @@ impl PacketFields {
         };
         Self {
             mark: event.mark,
+            connection_mark: None,
             was_dropped: matches!(event.point, Point::Drop(_)),
             packet,
             untranslated: event.conntrack.map_or(packet.tuple, |entry| entry.untranslated()),
             state: packet.tunnel.is_none().then_some(event.connection_state),
             in_device: device(event.ingress),
             out_device: device(event.routed_to),
-            local_addresses: netns.addresses.iter().map(|held| held.address).collect(),
+            local_addresses: netns.addresses.as_slice().into(),
         }
     }
 
@@ -90,6 +95,7 @@ impl PacketFields {
         let is_untracked = self.state == Some(connection_state::UNTRACKED);
         Self {
             mark: 0,
+            connection_mark: self.connection_mark,
             was_dropped: false,
             packet: Packet { tuple, content, ..self.packet },
             untranslated: tuple,
@@ -98,6 +104,28 @@ impl PacketFields {
             out_device: self.in_device.clone(),
             local_addresses: self.local_addresses.clone(),
         }
+    }
+
+    /// The packet after a DNAT rule.
+    pub(super) fn send_to(&mut self, address: Option<IpAddr>, port: Option<u16>) {
+        let destination = &mut self.packet.tuple.dst;
+        *destination =
+            Endpoint { address: address.unwrap_or(destination.address), port: port.unwrap_or(destination.port) };
+    }
+
+    /// The packet that opened its connection, before any NAT.
+    pub fn as_first_packet(&self) -> Self {
+        let packet = Packet { tuple: self.untranslated, ..self.packet };
+        Self { packet, state: Some(connection_state::NEW), was_dropped: false, ..self.clone() }
+    }
+
+    /// Only such a packet passes the NAT chains.
+    pub fn is_new(&self) -> bool {
+        self.state == Some(connection_state::NEW)
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.state == Some(connection_state::ESTABLISHED)
     }
 
     /// Of a tunnel's outer packet, if there is one.
@@ -181,22 +209,29 @@ impl PacketFields {
             Field::OutName => name(&self.out_device),
             Field::AddressType { of_source } => {
                 let address = if of_source { self.packet.tuple.src } else { self.packet.tuple.dst }.address;
-                word(self.address_type(address).into())
+                word(self.address_type(address, None).into())
             }
-            Field::ConnectionMark | Field::Other(_) => return None,
+            Field::IngressAddressType => {
+                word(self.address_type(self.packet.tuple.dst.address, Some(self.in_device.as_ref()?.index)).into())
+            }
+            Field::ConnectionMark => word(self.connection_mark?),
+            Field::Other(_) => return None,
         };
         let masks = mask.into_iter().flatten().copied().chain(std::iter::repeat(0xff));
         let masked = |(byte, mask): (PartialByte, u8)| (mask & !byte.known_bits == 0).then_some(byte.value & mask);
         bytes.into_iter().zip(masks).map(masked).collect()
     }
 
-    fn address_type(&self, address: IpAddr) -> u8 {
-        let ends_subnet = |own: &IpNet| address.is_ipv4() && own.prefix_len() < 31 && own.broadcast() == address;
-        if address.is_loopback() || self.local_addresses.iter().any(|own| own.addr() == address) {
+    /// With a device, only that device's addresses are local.
+    fn address_type(&self, address: IpAddr, device: Option<IfIndex>) -> u8 {
+        let held = self.local_addresses.iter().filter(|held| device.is_none_or(|device| held.device == device));
+        let own = || held.clone().map(|held| held.address);
+        let ends_subnet = |own: IpNet| address.is_ipv4() && own.prefix_len() < 31 && own.broadcast() == address;
+        if address.is_loopback() || own().any(|own| own.addr() == address) {
             RTN_LOCAL
         } else if address.is_multicast() {
             RTN_MULTICAST
-        } else if address == Ipv4Addr::BROADCAST || self.local_addresses.iter().any(ends_subnet) {
+        } else if address == Ipv4Addr::BROADCAST || own().any(ends_subnet) {
             RTN_BROADCAST
         } else {
             RTN_UNICAST

@@ -57,7 +57,7 @@ fn holds(condition: &Condition, table: &FirewallTable, packet: &PacketFields) ->
 }
 
 pub fn look_up<'a>(fields: &[Field], set_name: &str, table: &'a FirewallTable, packet: &PacketFields) -> Lookup<'a> {
-    let Some(set) = table.sets.iter().find(|set| set.name == set_name) else { return Lookup::Undecided(Vec::new()) };
+    let Some(set) = table.set(set_name) else { return Lookup::Undecided(Vec::new()) };
     let mut known_parts: Vec<_> = fields.iter().map_while(|field| packet.masked_value(field, None)).collect();
     if fields.len() > 1 {
         known_parts.iter_mut().for_each(|part| part.resize(part.len().next_multiple_of(4), 0));

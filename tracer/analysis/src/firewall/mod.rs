@@ -6,21 +6,24 @@
 mod facts;
 mod matching;
 pub mod owner;
+mod passage;
 mod traversal;
 pub mod trial;
 mod unreached;
 
 use std::ptr;
 
+use ipnet::IpNet;
 use podpath_model::{
     Action, BaseChain, Chain, Condition, Field, FirewallRule, FirewallTable, NetfilterHook, Ruleset, SetElement,
-    TableFamily, connection_state,
+    TableFamily, address_from, connection_state,
 };
 
 use self::traversal::{Match, Traversal};
 pub use self::{
     facts::PacketFields,
-    unreached::{is_reachable, unreached_chain},
+    passage::{Fate, Passage, pass},
+    unreached::{Reach, is_reachable, target, unreached_chain, unreached_chains},
 };
 
 /// A mark with more bits than this has too many subsets to search with each.
@@ -57,8 +60,7 @@ impl CandidateRule<'_> {
     pub fn is_only_for_invalid(&self) -> bool {
         let invalid = connection_state::INVALID.to_ne_bytes();
         let has_only_invalid = |name: &str| {
-            let set = self.table.sets.iter().find(|set| set.name == name);
-            set.is_some_and(|set| set.elements.iter().all(|element| element.key == invalid))
+            self.table.set(name).is_some_and(|set| set.elements.iter().all(|element| element.key == invalid))
         };
         self.rule.iter().flat_map(|(_, rule)| &rule.conditions).any(|condition| match condition {
             // The masked state is not zero.
@@ -116,13 +118,49 @@ pub fn surely_matches(rule: &FirewallRule, table: &FirewallTable, fields: &Packe
     matching::all_hold(&rule.conditions, table, fields) == matching::Answer::Yes
 }
 
+/// The ranges that the rule wants the source or the destination in.
+pub fn ranges_named(rule: &FirewallRule) -> impl Iterator<Item = IpNet> {
+    rule.conditions.iter().filter_map(|condition| {
+        let Condition::Compare { field: Field::Network { offset, length }, mask, ranges, negated: false } = condition
+        else {
+            return None;
+        };
+        let size = match (offset, length) {
+            (12 | 16, ..=4) => 4,
+            (8 | 24, 2..) => 16,
+            _ => return None,
+        };
+        // A prefix of whole bytes is compared without a mask, by loading only those bytes.
+        let mut bytes = ranges.first()?.0.clone();
+        let bits = mask.as_ref().map_or(bytes.len() as u32 * 8, |mask| mask.iter().map(|byte| byte.count_ones()).sum());
+        bytes.resize(size, 0);
+        IpNet::new(address_from(&bytes)?, bits.try_into().ok()?).ok()
+    })
+}
+
+/// The set that the rule wants the packet's source or destination in, if nothing else keeps the rule from matching.
+pub fn only_set_missed<'a>(
+    rule: &'a FirewallRule,
+    table: &FirewallTable,
+    fields: &PacketFields,
+) -> Option<(&'a str, &'a [Field])> {
+    let fails = |condition: &&Condition| {
+        matching::all_hold(std::slice::from_ref(condition), table, fields) == matching::Answer::No
+    };
+    match rule.conditions.iter().filter(fails).collect::<Vec<_>>()[..] {
+        [Condition::InSet { set, fields, negated: false }] => Some((set, fields)),
+        _ => None,
+    }
+}
+
 /// The rules that can translate a new connection like the packet's.
 pub fn translators<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFields) -> Vec<CandidateRule<'a>> {
     let chains = base_chains(ruleset, hook, fields, |base| base.is_nat);
-    let translates = |action: &Action| {
-        matches!(action, Action::Dnat { .. } | Action::Snat { .. } | Action::Redirect { .. } | Action::Final(_))
-    };
-    rules_of(search(&chains, hook, fields, fields.mark, translates))
+    rules_of(search(&chains, hook, fields, fields.mark, may_translate))
+}
+
+fn may_translate(action: &Action) -> bool {
+    matches!(action, Action::Dnat { .. } | Action::Snat { .. } | Action::Redirect { .. } | Action::Final(_))
 }
 
 /// The rules that can have marked the packet or its connection. A reply does not pass the NAT chains.
@@ -180,7 +218,7 @@ fn search<'a>(
     for same_priority in chains.chunk_by(|a, b| a.base.priority == b.base.priority) {
         let mut is_dropped = false;
         for &hooked in same_priority {
-            let outcome = Traversal::run(hooked, fields.as_seen_by(hook, hooked.base, mark), is_sought);
+            let outcome = Traversal::run(hooked, fields.as_seen_by(hook, hooked.base, mark), is_sought, None);
             matches.extend(outcome.matches);
             match outcome.mark_afterwards {
                 Some(changed) => mark = changed,

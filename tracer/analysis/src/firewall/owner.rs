@@ -6,7 +6,7 @@ use super::CandidateRule;
 use crate::RuleOwner::{self, *};
 
 /// The starts of the names of nftables tables.
-const TABLES: [(&str, RuleOwner); 7] = [
+const TABLES: [(&str, RuleOwner); 9] = [
     ("kube-proxy", KubeProxy),
     ("kube-router", KubeRouter),
     ("calico", Calico),
@@ -14,10 +14,12 @@ const TABLES: [(&str, RuleOwner); 7] = [
     ("aws-cni", AwsCni),
     ("firewalld", Firewalld),
     ("docker-bridges", Docker),
+    ("kube-network-policies", PolicyAgent),
+    ("multi_networkpolicy", PolicyAgent),
 ];
 
 /// The starts of the names of iptables chains. The first that fits counts.
-const CHAINS: [(&str, RuleOwner); 12] = [
+const CHAINS: [(&str, RuleOwner); 17] = [
     ("KUBE-ROUTER-", KubeRouter),
     ("KUBE-POD-FW-", KubeRouter),
     ("KUBE-NWPLCY-", KubeRouter),
@@ -30,6 +32,11 @@ const CHAINS: [(&str, RuleOwner); 12] = [
     ("ufw-", Ufw),
     ("ufw6-", Ufw),
     ("DOCKER", Docker),
+    ("AZURE-NPM", PolicyAgent),
+    ("WEAVE-NPC", PolicyAgent),
+    ("ANTREA-POL", PolicyAgent),
+    ("MULTI-INGRESS", PolicyAgent),
+    ("MULTI-EGRESS", PolicyAgent),
 ];
 
 /// The starts of the comments on rules that these programs put into the built-in chains.
@@ -55,9 +62,8 @@ impl CandidateRule<'_> {
             return Some(owner);
         }
         let Some((position, rule)) = self.rule else { return owner_of_policy(self.table, base) };
-        let by_chain = by_start(&CHAINS, &chain.name).filter(|_| chain.name != DOCKER_USER);
         let by_comment = || owner_by_comment(rule.comment.as_deref()?);
-        by_chain.or_else(by_comment).or_else(|| self.is_firewallds(position).then_some(Firewalld))
+        of_chain(self.table, chain).or_else(by_comment).or_else(|| self.is_firewallds(position).then_some(Firewalld))
     }
 
     /// With its iptables back end, firewalld jumps from the built-in chains to its zones, and then ends those chains.
@@ -70,6 +76,11 @@ impl CandidateRule<'_> {
     }
 }
 
+/// `None` for a built-in chain, whose rules can be anybody's.
+pub fn of_chain(table: &FirewallTable, chain: &Chain) -> Option<RuleOwner> {
+    by_start(&TABLES, &table.name).or_else(|| by_start(&CHAINS, &chain.name).filter(|_| chain.name != DOCKER_USER))
+}
+
 /// Whether any of the table is this owner's.
 pub fn has_rules_of(table: &FirewallTable, owner: RuleOwner) -> bool {
     by_start(&TABLES, &table.name) == Some(owner)
@@ -78,7 +89,7 @@ pub fn has_rules_of(table: &FirewallTable, owner: RuleOwner) -> bool {
 
 /// The chain that a rule jumps or goes to.
 pub fn target(rule: &FirewallRule) -> Option<&str> {
-    rule.actions.last().and_then(super::unreached::target)
+    rule.actions.last().and_then(super::target)
 }
 
 /// ufw and Docker set the policies of the built-in chains that they hook into.

@@ -7,6 +7,7 @@ use podpath_model::{Action, Chain, FirewallRule, SetElement};
 use super::{
     CandidateRule, HookedChain, PacketFields,
     matching::{self, Answer, Lookup},
+    unreached::target,
 };
 
 /// nftables allows 16 nested jumps, and legacy iptables any number. This limit stops the loops of a damaged recording.
@@ -25,6 +26,7 @@ pub struct Outcome<'a> {
     pub matches: Vec<Match<'a>>,
     /// `None` if the packet cannot get past this base chain.
     pub mark_afterwards: Option<u32>,
+    pub connection_mark: Option<u32>,
 }
 
 /// A verdict that ends the whole base chain.
@@ -42,10 +44,18 @@ pub struct Traversal<'a> {
     /// A rule that may have matched accepts the packet, so it can reach the next base chain whatever follows here.
     may_be_accepted: bool,
     rules_tried: usize,
+    /// The chains on the way to a Service's backend, once one has been picked. Of the jumps that are in doubt, the
+    /// packet takes those to these chains and no others.
+    picked: Option<Vec<&'a Chain>>,
 }
 
 impl<'a> Traversal<'a> {
-    pub fn run(hooked: HookedChain<'a>, packet: PacketFields, is_sought: fn(&Action) -> bool) -> Outcome<'a> {
+    pub fn run(
+        hooked: HookedChain<'a>,
+        packet: PacketFields,
+        is_sought: fn(&Action) -> bool,
+        picked: Option<Vec<&'a Chain>>,
+    ) -> Outcome<'a> {
         let trail = CandidateRule {
             table: hooked.table,
             chains: Vec::new(),
@@ -56,7 +66,7 @@ impl<'a> Traversal<'a> {
             comments_passed: Vec::new(),
         };
         let mut traversal =
-            Self { packet, is_sought, trail, matches: Vec::new(), may_be_accepted: false, rules_tried: 0 };
+            Self { packet, is_sought, trail, matches: Vec::new(), may_be_accepted: false, rules_tried: 0, picked };
         let ending = traversal.enter(hooked.chain, true);
         let Self { packet, trail, mut matches, may_be_accepted, .. } = traversal;
 
@@ -69,7 +79,8 @@ impl<'a> Traversal<'a> {
             }
             ControlFlow::Continue(()) => false,
         };
-        Outcome { matches, mark_afterwards: (!is_dropped || may_be_accepted).then_some(packet.mark) }
+        let mark_afterwards = (!is_dropped || may_be_accepted).then_some(packet.mark);
+        Outcome { matches, mark_afterwards, connection_mark: packet.connection_mark }
     }
 
     /// Breaks if the packet is sure to get a verdict. `is_certain` says that it is sure to enter this chain.
@@ -99,8 +110,14 @@ impl<'a> Traversal<'a> {
             }
             for action in &rule.actions {
                 let (alternatives, is_decided) = self.alternatives(action);
-                let is_taken = matches == Answer::Yes && is_decided;
                 for (action, element) in alternatives {
+                    let mut is_taken = matches == Answer::Yes && is_decided;
+                    if let (false, Some(picked), Some(target)) = (is_taken, &self.picked, target(action)) {
+                        is_taken = picked.iter().any(|chain| chain.name == target);
+                        if !is_taken {
+                            continue;
+                        }
+                    }
                     let outer_element = self.trail.element;
                     self.trail.element = element.or(outer_element);
                     self.apply(action, (position, rule), is_reached && is_taken)?;
@@ -151,6 +168,11 @@ impl<'a> Traversal<'a> {
             // A rule that only may have matched is assumed to leave the mark alone. Policy engines mark the packets
             // that they allow, so this leads to the rule that drops the others.
             &Action::SetMark { keep, flip } if is_certain => self.packet.mark = self.packet.mark & keep ^ flip,
+            &Action::SetConnectionMark { keep, flip } if is_certain => {
+                self.packet.connection_mark = self.packet.connection_mark.map(|mark| mark & keep ^ flip)
+            }
+            // The rule's mask is not read, so the bits that the packet has are kept.
+            Action::RestoreMark if is_certain => self.packet.mark |= self.packet.connection_mark.unwrap_or(0),
             _ => {}
         }
         ControlFlow::Continue(())

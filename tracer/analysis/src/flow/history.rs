@@ -249,6 +249,18 @@ impl Flow {
             return;
         }
         let side = self.side_mut(direction);
+        // Only the first SYN passes the NAT chains, so a repeat lacks their mark and a rule may drop it for that. What
+        // has failed is the SYN that got past that rule.
+        if let Some(wait) = &mut side.wait
+            && packet.segment().is_some_and(|segment| segment.opens())
+            && matches!(wait.path.end, End::Left | End::Arrived)
+            && wait.path.journey != path.journey
+            && DropKind::at(path.last()) == Some(DropKind::Netfilter)
+        {
+            wait.sent += u32::from(wait.latest < path.first().time);
+            wait.latest = wait.latest.max(path.first().time);
+            return;
+        }
         let is_stray_free = path.steps.len() == 1 && DropKind::at(path.last()) == Some(DropKind::Unexplained);
         if side.path.as_ref().is_none_or(|shown| !is_stray_free && path.supersedes(shown)) {
             side.path = Some(path.clone());

@@ -10,6 +10,7 @@ mod history;
 mod identity;
 mod journey;
 mod losses;
+mod made_up;
 mod parties;
 mod path;
 mod serial;

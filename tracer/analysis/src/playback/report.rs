@@ -82,10 +82,15 @@ impl Report {
             }
         }
         report.flows = cluster.census();
-        // `why` has put its own in order.
-        if cluster.members.iter().all(|member| member.analysis.probe_run.is_none()) {
-            report.findings.sort_by_key(|reported| crate::rank(&reported.finding));
-        }
+        // `why` has put its own in order, and they come before whatever else the other nodes saw.
+        let runs = cluster.members.iter().filter_map(|member| member.analysis.probe_run.as_ref());
+        let asked: Vec<_> = runs
+            .flat_map(|run| &run.conclusions)
+            .map(|asked| (&asked.finding.source, &asked.finding.destination))
+            .collect();
+        report.findings.sort_by_key(|Reported { finding, .. }| {
+            (!asked.contains(&(&finding.source, &finding.destination))).then(|| crate::rank(finding))
+        });
         report.last_events =
             report.findings.iter().enumerate().map(|(index, reported)| (reported.finding.time, index)).collect();
         for ((recording, stream), member) in timeline.recordings.iter().zip(&playback.streams).zip(&cluster.members) {

@@ -49,6 +49,12 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("proxy-arp-off", sysctls("proxy_arp", 1), ""),
         ("misrouted", netns(|netns| netns.routes.retain(|route| route.dst.addr() != ip("10.96.0.20"))), ""),
         ("stale-neighbour-entry", unpinned(), "wrong-mac"),
+        ("duplicate-address", netns(|netns| netns.addresses.retain(|held| held.address.prefix_len() != 32)), ""),
+        ("duplicate-mac", links(|link| link.mac = None), ""),
+        ("arp-ignored", sysctls("arp_ignore", 1), "neighbour-does-not-answer"),
+        ("missing-firewall-rule", comments_removed(), "firewall-rule"),
+        ("no-such-pod", pods(|pod| pod.addresses.clear()), ""),
+        ("foreign-snat", chains_renamed_to("POSTROUTING", "KUBE-POSTROUTING"), "no-reply"),
         ("foreign-dnat", rules_unreadable(), ""),
         ("missing-peer-route", netns(restore_peer_route), ""),
         // An older recording has no FDB.
@@ -146,8 +152,15 @@ const PROVEN_BY_TWO_NODES: [&str; 4] =
     ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes"];
 
 /// These have tests of their own, below or in src/analysis/tests.rs.
-const TESTED_APART: [&str; 6] =
-    ["state-unreadable", "pod-has-no-address", "ena-allowance-exceeded", "incomplete-trace", "none", "no-reply-yet"];
+const TESTED_APART: [&str; 7] = [
+    "stale-fdb-entry",
+    "state-unreadable",
+    "pod-has-no-address",
+    "ena-allowance-exceeded",
+    "incomplete-trace",
+    "none",
+    "no-reply-yet",
+];
 
 /// What the first node of a fixture finds by itself, after an edit.
 fn replay(folder: &Path, edit: &Edit) -> Vec<Arc<Finding>> {
@@ -174,7 +187,9 @@ fn fixture_of(cause: &str, nodes: usize, by_doctor: bool) -> std::path::PathBuf 
 
 fn fixtures_of(cause: &str, nodes: usize, by_doctor: bool) -> impl Iterator<Item = std::path::PathBuf> {
     let shows_it = move |finding: &Value| finding["cause"] == cause && (finding["destination"] == "any") == by_doctor;
-    let has_nodes = move |folder: &Path| fixture_recordings(folder).len() == nodes;
+    let is_of_doctor = |folder: &Path| folder.file_name().unwrap().to_string_lossy().contains(".doctor");
+    let has_nodes =
+        move |folder: &Path| fixture_recordings(folder).len() == nodes && (by_doctor || !is_of_doctor(folder));
     fixtures().into_iter().filter(move |folder| expected_findings(folder).iter().any(shows_it) && has_nodes(folder))
 }
 
@@ -218,6 +233,11 @@ fn one_node_cannot_prove_that_the_network_lost_a_packet() {
         assert!(!alone.is_empty(), "{cause}");
         assert!(alone.iter().all(|finding| finding.confidence == Confidence::Suspected && finding.cause.id != cause));
     }
+}
+
+#[test]
+fn one_node_cannot_tell_a_stale_fdb_entry_from_a_node_that_is_down() {
+    assert_eq!(causes(&replay(&fixture_of("stale-fdb-entry", 2, false), &nothing())), ["neighbour-does-not-answer"]);
 }
 
 #[test]

@@ -13,8 +13,14 @@ const GENERAL: [&str; 7] = [
     "netfilter/nf_conntrack_max",
     "netfilter/nf_conntrack_tcp_be_liberal",
 ];
-const PER_DEVICE: [(&str, &str); 4] =
-    [("ipv4", "forwarding"), ("ipv4", "proxy_arp"), ("ipv4", "rp_filter"), ("ipv6", "accept_ra")];
+const PER_DEVICE: [(&str, &str); 6] = [
+    ("ipv4", "arp_ignore"),
+    ("ipv4", "forwarding"),
+    ("ipv4", "proxy_arp"),
+    ("ipv4", "rp_filter"),
+    ("ipv4", "src_valid_mark"),
+    ("ipv6", "accept_ra"),
+];
 
 /// The values, by their paths under `/proc/sys/net`. Those of a module that is not loaded are left out.
 pub fn sysctls() -> io::Result<BTreeMap<String, i64>> {

@@ -82,7 +82,7 @@ impl LocalNode {
 
     /// The records of `doctor`: the node's whole state, and the request to examine it.
     pub fn examination(&self) -> Vec<Record> {
-        let mut records = self.watcher.state_with_snapshot().records();
+        let mut records = self.watcher.state_with_snapshots().records();
         records.push(Record::Tick(capture::now()));
         records.extend([ProbeStep::Examination, ProbeStep::Done].map(Record::Probe));
         records

@@ -116,10 +116,12 @@ impl NodeWatcher {
         SnapshotReader::new(self.host.clone(), self.pod_locators.clone(), self.state.node.id)
     }
 
-    /// The state, with a snapshot of the node.
-    pub fn state_with_snapshot(&self) -> NodeState {
-        let mut state = self.state.clone();
-        state.apply(&Record::Snapshot(self.snapshot_reader().read(state.node.id).into()));
+    /// The state, with a snapshot of the node and of each pod.
+    pub fn state_with_snapshots(&self) -> NodeState {
+        let (mut state, mut reader) = (self.state.clone(), self.snapshot_reader());
+        for netns in [self.state.node.id].into_iter().chain(self.state.pod_namespaces()) {
+            state.apply(&Record::Snapshot(reader.read(netns).into()));
+        }
         state
     }
 

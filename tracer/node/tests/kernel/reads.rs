@@ -48,7 +48,7 @@ pub fn a_refused_read_fails_alone(Node { mut watcher, .. }: Node) -> Result<()> 
     watcher.refresh()?;
     let state = without(CapabilitySet::NET_ADMIN, || {
         assert!(!kernel::is_privileged());
-        watcher.refresh().map(|()| watcher.state_with_snapshot())
+        watcher.refresh().map(|()| watcher.state_with_snapshots())
     })??;
 
     let snapshot = state.snapshot(state.node.id).context("no snapshot")?;

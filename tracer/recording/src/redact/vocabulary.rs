@@ -27,14 +27,14 @@ const NAMES: &str = "\
     nodeport nodeports nw of or output packet packets passed pod pods policies policy port portals ports postrouting \
     profile profiles proxy redirect reject return rule rules run service services snat source start svc system systemd \
     tcp the through tier to traffic tw udp ufw unnamed v4 v6 veth vlan vxlan with \
-    allowed feeder hosts interface non originating router unknown workloads";
+    pri pro allowed feeder hosts interface non originating router unknown workloads";
 
 const FIREWALLS: &str = "\
     after before canary check closed connections connmark consul container ctstate dispatch divert dnat ext failsafe \
     filter forwarded fwd gi go health helper hep hostport hp inbound input ips isolation kuma limit logging loop mangle \
-    mark mesh multiport netpol nft not nwplcy out outbound outgoing pi po post postrtg pre prerouting prert pri pro \
+    mark mesh multiport netpol nft not nwplcy out outbound outgoing pi po post postrtg pre prerouting prert \
     public raw router security sep set setmark stage svl tproxy trusted user vpc wl wireguard workload zone zones \
-    bridges fwdi old ranges skip ufw6";
+    antrea multi npc npm pol weave bridges fwdi old ranges skip ufw6";
 
 /// Matches, targets, expressions, qdiscs, tc programs and a NIC's counters.
 const KERNEL_OBJECTS: &str = "\

@@ -121,6 +121,7 @@ enums! {
     Field {
         0 Network { offset, length }, 1 Transport { offset, length }, 2 Protocol, 3 Family, 4 Mark, 5 InName, 6 OutName,
         7 InIndex, 8 OutIndex, 9 ConnectionState, 10 ConnectionMark, 11 AddressType { of_source }, 12 Other(name),
+        13 IngressAddressType,
         _ => Self::Other(UNKNOWN_MATCH.to_owned())
     }
     // A rule without one of its conditions would seem to match more than it does.

@@ -75,6 +75,10 @@ fn task(finding: &Finding, task: &Task) -> String {
         }
 
         Task::RestartCniAgent(cni) => format!("Restart {} on {node}, which writes its routes, tunnel entries and rules again, and read its log.", super::cni_agent(*cni)),
+        Task::RestartOwner(owner) => format!("{} writes that rule. Restart its pod on {node}, and read its log.", firewall::owner(*owner)),
+        Task::RecreateForNewAddress => "Recreate the pod, so that it gets another address, or take the address off that device if it does not belong there.".into(),
+        Task::RenewTunnelMac(device) => format!("On each node but one that has this MAC, give {device} another, and restart the CNI's agent there."),
+        Task::UseCurrentAddress => "Use the pod's current address or its Service. A pod that is recreated gets a new address.".into(),
         Task::RestoreCarrier(device) => format!("Check what {device} is attached to: its cable or virtual NIC, and for a bond its members (`ip link`)."),
         Task::RestoreUplink(device) => format!("Have the node's network manager or DHCP client configure {device} again, then restart the CNI's agent."),
         Task::RecreateOrRestart => "Recreate the pod, or restart the CNI's agent, so that the CNI sets this up again.".into(),
@@ -260,13 +264,23 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
     let text = match finding.advice.permanent.as_ref()? {
         PermanentFix::Restrain(author) => return Some(super::author::restrain(author)),
         PermanentFix::KeepCniAgentRunning { may_use_bgp: true } => {
-            "Find out why the CNI's agent did not keep the route: it may be down on either node, or its BGP session blocked (TCP 179)."
+            "Find out why the CNI's agent did not keep that up to date: it may be down on either node, or its BGP session blocked (TCP 179)."
         }
         PermanentFix::KeepCniAgentRunning { may_use_bgp: false } => {
-            "Find out why the CNI's agent did not keep the route: it may be down on either node, or cut off from the API server."
+            "Find out why the CNI's agent did not keep that up to date: it may be down on either node, or cut off from the API server."
         }
         PermanentFix::FindWhatFlushesRules => {
             "Find what changed the CNI's rules. A restart of firewalld or nftables.service, or an iptables-restore, can flush them."
+        }
+        PermanentFix::KeepPodSysctl => {
+            "A new pod copies that setting from the node, unless its own spec sets it. Change it there."
+        }
+        PermanentFix::OneOwnerForEachAddress => {
+            "Find what handed the address out twice: two nodes with one pod range, lost IPAM state (/var/lib/cni/networks), \
+             or a network manager that puts pods' addresses on the node."
+        }
+        PermanentFix::UniqueMachineIds => {
+            "udev derives the MAC from /etc/machine-id. Give each node its own, or set MACAddressPolicy=none for the tunnel."
         }
         PermanentFix::FitCniMtu => {
             "Set the CNI's MTU to that of the uplink, less 50 for VXLAN or Geneve, 20 for IPIP or 60 for WireGuard, and recreate the pods."

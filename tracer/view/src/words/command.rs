@@ -38,6 +38,16 @@ pub fn command(edit: &Edit) -> String {
         Edit::SetNeighbour { address, mac, device } => {
             format!("ip neighbour replace {address} lladdr {mac} dev {} nud permanent", shell_word(&device.name))
         }
+        Edit::SetFdbEntry { mac, device, remote } => {
+            format!("bridge fdb replace {mac} dev {} dst {remote}", shell_word(&device.name))
+        }
+        Edit::SendFrom { source, gateway, device } => {
+            format!(
+                "{} route replace default via {gateway} dev {} onlink src {source}",
+                ip_for(source),
+                shell_word(&device.name)
+            )
+        }
         Edit::SetMac { device, mac } => format!("ip link set dev {} address {mac}", shell_word(&device.name)),
         Edit::EnableHairpin { device } => format!("bridge link set dev {} hairpin on", shell_word(&device.name)),
         Edit::SetSysctl { name, value } => format!("sysctl -w {}={value}", shell_word(name)),

@@ -12,9 +12,9 @@ use super::{
 };
 
 /// A sentence without its full stop. `None` if there is neither a culprit nor a packet to speak of.
-pub fn clause(finding: &Finding) -> Option<String> {
+pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
     let (packet, node) = (packet(finding), &finding.node);
-    Some(match &finding.culprit {
+    Some(match culprit {
         Culprit::None => match &finding.backend {
             Some(backend) => format!("{backend} answered for {}", finding.destination),
             None => format!("{} answered", finding.destination),
@@ -41,6 +41,21 @@ pub fn clause(finding: &Finding) -> Option<String> {
         Culprit::FdbEntry { place, device, mac, next_hop } => {
             format!("{device} on {place} has no FDB entry for {mac}, the MAC of the next hop {next_hop}")
         }
+        Culprit::StaleFdbEntry { place, device, remote, node, actual, .. } => {
+            format!("The FDB of {device} on {place} sends packets for {node} to {remote}, but {node} is at {actual}")
+        }
+        Culprit::DuplicateAddress { place, device, address, pod } => {
+            format!("{address}, the address of {pod}, is also on {device} in {place}")
+        }
+        Culprit::DuplicateMac { device, mac, .. } => format!("{device} has the same MAC, {mac}, on more than one node"),
+        Culprit::UnusedAddress { place, address } => format!("No pod on {place} has the address {address}"),
+        Culprit::PodSysctl { place, name, value } => format!("{name} is {value} in {place}"),
+        Culprit::MissingSetMember { place, set, member } => {
+            format!("{member} is missing from the set {set} on {place}")
+        }
+        Culprit::ServiceChain { service, chain } => format!(
+            "kube-proxy has the chain {chain} for Service {service} on {node}, and no rule that leads the Service's address there"
+        ),
         Culprit::GatewayEntry { pod, gateway, entry_mac, device, device_mac } => format!(
             "The host veth {device} has MAC {device_mac}, but the permanent neighbour entry for gateway {gateway} in \
              {pod} still has {entry_mac}"
@@ -94,7 +109,15 @@ pub fn clause(finding: &Finding) -> Option<String> {
                     "The AWS CNI's rule that sets or restores the mark 0x80 for the primary ENI"
                 }
                 RulePurpose::VpcExemption => "The AWS CNI's rule that exempts traffic within the VPC",
-                RulePurpose::CniJump => "The jump to the CNI's rules",
+                RulePurpose::Jump => "A jump that pod traffic needs",
+                RulePurpose::PodDispatch => "Calico's rule for the pod's device",
+                RulePurpose::ProfileJump => "Calico's jump to the profile of the pod's namespace",
+                RulePurpose::ProfileAllows => "Calico's rule that allows a namespace's traffic by default",
+                RulePurpose::ReturnIfAllowed => "Calico's rule that lets allowed traffic go on",
+                RulePurpose::AcceptAllowed => "Calico's rule that accepts what its policies allow",
+                RulePurpose::AcceptEstablished => "The rule that accepts established connections",
+                RulePurpose::AcceptServiceTraffic => "kube-proxy's rule that accepts Service traffic from outside",
+                RulePurpose::AcceptTunnel => "Calico's rule that accepts tunnel packets from its nodes",
             };
             format!("{rule} is missing or not reached in table {table}, chain {chain} on {place}")
         }

@@ -38,6 +38,13 @@ pub fn effect(finding: &Finding, effect: &Effect) -> String {
         Effect::SentElsewhere => {
             format!("the connection to {} went to {} and failed there", finding.destination, server(finding))
         }
+        Effect::LeftWithForeignSource { source } => {
+            format!(
+                "the {packet} left with the source {source}, which {node} does not have, and no answer can come back"
+            )
+        }
+        Effect::IgnoresArp => format!("the pod does not answer the ARP requests of {node}, and gets no packets"),
+        Effect::TakesPacketsOf { pod } => format!("packets for {pod} can end up there"),
         Effect::Unreachable { pod } => format!("{pod} is unreachable"),
         Effect::CannotSend => "it cannot send".to_owned(),
         Effect::FailedReversePath { entry } => format!("{node} dropped the {packet}, which came in by {entry}"),
@@ -66,6 +73,7 @@ pub fn effect(finding: &Finding, effect: &Effect) -> String {
                 finding.destination
             )
         }
+        Effect::CannotCallItself { pod } => format!("{pod} cannot reach a Service that picks the pod itself"),
         Effect::LeftUntranslated { device } => {
             format!("the {packet} left untranslated by the default route and {device}, and nothing came back")
         }
@@ -135,10 +143,15 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::UnusedFdbEntry { mac, remote } => {
             return format!("The FDB does not have that MAC, and nothing uses its entry of {mac} for {remote}.");
         }
+        Note::MarkedBy(rule) => return format!("The mark is set in {}, by {}.", rule::place(rule), rule::name(rule)),
+        Note::There(culprit) => return super::culprit::clause(finding, culprit).unwrap_or_default() + ".",
+        Note::StillKnownBy { node } => return format!("{node} still knows it by that address."),
         Note::GatewayNeedsProxyArp => "Calico's pods resolve their gateway by proxy ARP.",
         Note::InstalledBy(Some(Cni::Calico)) => "calico-node installs that route, from BGP or from its VXLAN data.",
         Note::InstalledBy(cni) => return format!("The route should come from {}.", super::cni_agent(*cni)),
-        Note::NothingJumpsTo(chain) => return format!("The chain {chain} has such a rule, but nothing jumps to it."),
+        Note::NothingJumpsTo(chain) => {
+            return format!("The rule that was needed is in the chain {chain}, which the packet did not reach.");
+        }
         Note::RouteTried(tried) => return format!("The lookup went: {}.", route(tried)),
         Note::RouteBack { source, route: back } => return format!("The way back to {source} is: {}.", route(back)),
         Note::AdvertisementsIgnored => {

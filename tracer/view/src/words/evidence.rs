@@ -1,7 +1,7 @@
 //! What supports a finding, and what podpath could not see.
 
 use podpath_analysis::{
-    Basis, Checked, ClockSync, CoverageGap, Fact, FailedRead, Finding, Hop, HopStep, RecentChange, RuledOut,
+    Basis, Checked, ClockSync, CoverageGap, Fact, FailedRead, Finding, Hop, HopStep, Outcome, RecentChange, RuledOut,
     flow::{BackendCounts, Direction},
 };
 use podpath_model::{
@@ -17,7 +17,8 @@ pub fn basis(basis: Basis) -> &'static str {
 /// All of it: what the hops show, what the cause adds, and what changed.
 pub fn evidence(finding: &Finding) -> Vec<(Basis, String)> {
     let changes = finding.changes.iter().map(|change| (Basis::Observed, recent_change(change)));
-    finding.hops.iter().flat_map(at_hop).chain(facts(finding)).chain(changes).collect()
+    let seen = finding.hops.iter().filter(|_| finding.outcome != Outcome::DryRun);
+    seen.flat_map(at_hop).chain(facts(finding)).chain(changes).collect()
 }
 
 /// What the cause adds to the hops.
@@ -27,7 +28,10 @@ pub fn facts(finding: &Finding) -> impl Iterator<Item = (Basis, String)> {
 
 fn fact(finding: &Finding, fact: &Fact) -> String {
     match fact {
-        Fact::CulpritInState => format!("from the state as read: {}", culprit::clause(finding).unwrap_or_default()),
+        Fact::DryRun => "podpath took a made-up packet through the rules and routes as they were read".to_owned(),
+        Fact::CulpritInState => {
+            format!("from the state as read: {}", culprit::clause(finding, &finding.culprit).unwrap_or_default())
+        }
         Fact::Resolved { server, name, address } => format!("DNS server {server} resolved {name} to {address}"),
         Fact::BalancedAtSocket { asked, used } => {
             format!("the socket asked for {asked}, and its packets went to {used}: it is balanced at the socket")
@@ -174,8 +178,12 @@ pub fn checked(checked: Checked) -> String {
         0 => String::new(),
         count => format!(" and to {} of other nodes' pods", super::counted(count as u32, "address block")),
     };
+    let dry_runs = match checked.connections {
+        0 => String::new(),
+        count => format!(" Took {} through the firewall in a dry run.", super::counted(count as u32, "connection")),
+    };
     format!(
-        "Checked the links, addresses, gateways, routes and MTUs of {pods}; the way out{peers}; forwarding; {TABLES}."
+        "Checked the links, addresses, gateways, routes and MTUs of {pods}; the way out{peers}; forwarding; {TABLES}.{dry_runs}"
     )
 }
 

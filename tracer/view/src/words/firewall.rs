@@ -16,6 +16,7 @@ pub fn owner(owner: RuleOwner) -> &'static str {
         RuleOwner::Firewalld => "firewalld",
         RuleOwner::Ufw => "ufw",
         RuleOwner::Docker => "Docker",
+        RuleOwner::PolicyAgent => "A network policy agent",
     }
 }
 
@@ -28,6 +29,7 @@ pub fn how_to_change(rule: &NamedRule, node: &str) -> String {
         RuleOwner::KubeProxy => "the Service, and kube-proxy's configuration",
         RuleOwner::Calico => "Calico's policies, host endpoints and FelixConfiguration",
         RuleOwner::KubeRouter => "the NetworkPolicies, and kube-router's flags",
+        RuleOwner::PolicyAgent => "the NetworkPolicies",
         RuleOwner::Flannel => "flannel's configuration",
         RuleOwner::AwsCni => "the environment variables of the aws-node DaemonSet",
         RuleOwner::Cilium => "Cilium's policies and configuration",
@@ -56,9 +58,7 @@ pub fn calico_guard(guard: &CalicoGuard) -> String {
         CalicoGuard::NoRouteBack { source, device } => {
             format!("That is its anti-spoofing rule, and the node does not route {source} back through {device}.")
         }
-        CalicoGuard::NoProfile => {
-            "No NetworkPolicy denied it: the rules that allow a pod's traffic by default are missing.".to_owned()
-        }
+        CalicoGuard::NoProfile => "No NetworkPolicy denied it.".to_owned(),
         CalicoGuard::TunnelFromPod => "Calico does not let pods send VXLAN or IPIP packets of their own.".to_owned(),
     }
 }

@@ -73,6 +73,7 @@ pub fn headline(finding: &Finding) -> String {
         Outcome::Dropped { place } => format!("{noun} dropped in {place}"),
         Outcome::NeverReached { node } => format!("{noun} never reached {node}"),
         Outcome::NothingSent => "nothing could be sent".to_owned(),
+        Outcome::DryRun => "in a dry run, with no packet sent".to_owned(),
         Outcome::FromState => "from the node's state".to_owned(),
     };
     match &finding.lookup {
@@ -84,7 +85,7 @@ pub fn headline(finding: &Finding) -> String {
 /// The culprit and what it does, and then the notes.
 pub fn summary(finding: &Finding) -> String {
     let mut sentences = Vec::new();
-    if let Some(culprit) = culprit::clause(finding) {
+    if let Some(culprit) = culprit::clause(finding, &finding.culprit) {
         sentences.push(match &finding.effect {
             Some(effect) => format!("{culprit}, so {}.", details::effect(finding, effect)),
             None => format!("{culprit}."),

@@ -109,6 +109,7 @@ impl Printer<'_> {
             Field::ConnectionMark => self.either("ct mark", "-m connmark --mark"),
             Field::AddressType { of_source: true } => self.either("fib saddr type", "--src-type"),
             Field::AddressType { of_source: false } => self.either("fib daddr type", "--dst-type"),
+            Field::IngressAddressType => self.either("fib daddr . iif type", "--limit-iface-in --dst-type"),
             Field::Other(ref name) => name.clone(),
         }
     }
@@ -141,7 +142,7 @@ impl Printer<'_> {
                         .join(","),
                 )
             }
-            (Field::AddressType { .. }, _) if word(bytes) == 2 => cased("local".to_owned()),
+            (Field::AddressType { .. } | Field::IngressAddressType, _) if word(bytes) == 2 => cased("local".to_owned()),
             (Field::AddressType { .. }, _) if word(bytes) == 3 => cased("broadcast".to_owned()),
             (Field::AddressType { .. }, _) if word(bytes) == 5 => cased("multicast".to_owned()),
             (Field::Mark | Field::ConnectionMark, _) => {

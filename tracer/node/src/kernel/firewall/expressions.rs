@@ -191,6 +191,7 @@ fn field(name: &str, data: Attributes) -> Option<Field> {
     const NFT_FIB_RESULT_ADDRTYPE: u32 = 3;
     const NFTA_FIB_F_SADDR: u32 = 1;
     const NFTA_FIB_F_DADDR: u32 = 2;
+    const NFTA_FIB_F_IIF: u32 = 8;
     Some(match name {
         "payload" => {
             let offset = data.number(NFTA_PAYLOAD_OFFSET)? as usize;
@@ -219,6 +220,7 @@ fn field(name: &str, data: Attributes) -> Option<Field> {
         "fib" if data.number(NFTA_FIB_RESULT)? == NFT_FIB_RESULT_ADDRTYPE => match data.number(NFTA_FIB_FLAGS)? {
             NFTA_FIB_F_SADDR => Field::AddressType { of_source: true },
             NFTA_FIB_F_DADDR => Field::AddressType { of_source: false },
+            flags if flags == NFTA_FIB_F_DADDR | NFTA_FIB_F_IIF => Field::IngressAddressType,
             _ => return None,
         },
         _ => return None,

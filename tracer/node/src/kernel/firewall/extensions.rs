@@ -126,16 +126,18 @@ fn conntrack(data: &[u8]) -> Option<Vec<Condition>> {
     Some(vec![in_states(states.into(), inversions & XT_CONNTRACK_STATE != 0)])
 }
 
-/// `struct xt_addrtype_info_v1`. Only a single one of these types is understood, without a limit to one interface.
+/// `struct xt_addrtype_info_v1`. Only a single one of these types is understood.
 fn address_type(data: &[u8]) -> Option<Vec<Condition>> {
     const UNDERSTOOD: [u8; 3] = [libc::RTN_LOCAL, libc::RTN_BROADCAST, libc::RTN_MULTICAST];
     const INVERT_SOURCE: u32 = 1;
     const INVERT_DESTINATION: u32 = 2;
+    const LIMIT_TO_INGRESS: u32 = 4;
     let mut data = data.get(..8)?;
     let source_types = data.get_u16_ne();
     let destination_types = data.get_u16_ne();
     let flags = data.get_u32_ne();
-    if flags & !(INVERT_SOURCE | INVERT_DESTINATION) != 0 {
+    let is_limited = flags & LIMIT_TO_INGRESS != 0;
+    if flags & !(INVERT_SOURCE | INVERT_DESTINATION | LIMIT_TO_INGRESS) != 0 || is_limited && source_types != 0 {
         return None;
     }
     let mut conditions = Vec::new();
@@ -145,7 +147,8 @@ fn address_type(data: &[u8]) -> Option<Vec<Condition>> {
         if types != 0 {
             let kind = UNDERSTOOD.into_iter().find(|kind| types == 1 << kind)?;
             let value = u32::from(kind).to_ne_bytes();
-            conditions.push(Condition::equals(Field::AddressType { of_source }, &value, None, flags & inversion != 0));
+            let field = if is_limited { Field::IngressAddressType } else { Field::AddressType { of_source } };
+            conditions.push(Condition::equals(field, &value, None, flags & inversion != 0));
         }
     }
     Some(conditions)

@@ -1,5 +1,8 @@
 //! The faults that the node's state shows by itself, with no traffic.
 
+mod dry_runs;
+mod trials;
+
 use std::{
     collections::{BTreeMap, HashSet},
     net::IpAddr,
@@ -23,16 +26,29 @@ pub struct Checked {
     pub pods: usize,
     /// The blocks of other nodes' pod addresses that the node is known to need a way to.
     pub peer_blocks: usize,
+    /// The connections that were taken through the rules and routes in a dry run.
+    pub connections: usize,
 }
 
 impl Checked {
     pub fn of(state: &NodeState) -> Self {
-        Self { pods: state.pods.len(), peer_blocks: peer_ends(state).len() }
+        let connections = NodeCase::of(state).map_or(0, |node| trials::choose(node).len());
+        Self { pods: state.pods.len(), peer_blocks: peer_ends(state).len(), connections }
     }
 }
 
-/// The node's own faults first, then each pod's. There are none without a snapshot of the node.
+/// All that `doctor` finds. There is nothing without a snapshot of the node.
 pub fn examine(state: &NodeState) -> Vec<Finding> {
+    let mut findings = faults_of_state(state);
+    if let Some(node) = NodeCase::of(state) {
+        dry_runs::add_faults(node, &mut findings);
+    }
+    findings.sort_by_key(|finding| !finding.verdict.is_failure());
+    findings
+}
+
+/// Those that need no dry run: the node's own first, then each pod's.
+pub fn faults_of_state(state: &NodeState) -> Vec<Finding> {
     let Some(node) = NodeCase::of(state) else { return Vec::new() };
     let mut of_pods = Vec::new();
     for pod in state.pods.iter() {
@@ -49,16 +65,24 @@ pub fn examine(state: &NodeState) -> Vec<Finding> {
     // A fault of the node that cuts its pods off is listed once.
     let mut listed: HashSet<_> = of_node.iter().map(|(_, fault)| fault.culprit.clone()).collect();
     of_pods.retain(|(_, (_, fault))| {
-        !matches!(fault.culprit, Culprit::Sysctl { .. }) || listed.insert(fault.culprit.clone())
+        !matches!(fault.culprit, Culprit::Sysctl { .. } | Culprit::DuplicateAddress { .. })
+            || listed.insert(fault.culprit.clone())
     });
-    let finding = |(source, fault)| {
-        let ends = Ends { source, destination: Destination::Any, protocol: Protocol::Tcp };
-        explain::without_packet(state, ends, Outcome::FromState, fault)
-    };
     let of_node = of_node.into_iter().map(|fault| (state.name.clone(), fault));
-    let mut findings: Vec<_> = of_node.chain(of_pods).map(finding).collect();
-    findings.sort_by_key(|finding| !finding.verdict.is_failure());
-    findings
+    of_node.chain(of_pods).map(|(source, fault)| finding(state, source, fault)).collect()
+}
+
+pub fn finding(state: &NodeState, source: String, fault: Diagnosed) -> Finding {
+    let ends = Ends { source, destination: Destination::Any, protocol: Protocol::Tcp };
+    explain::without_packet(state, ends, Outcome::FromState, fault)
+}
+
+/// An uplink or tunnel that is down or has lost its address. The packets that it keeps out never show in a trace.
+pub fn closed_way_in(state: &NodeState) -> Option<Finding> {
+    let mut faults = default_route_ends(state).into_iter().filter_map(|end| expected::first_fault(state, &[end]));
+    let fault =
+        faults.find(|(_, fault)| matches!(fault.culprit, Culprit::LinkDown { .. } | Culprit::MissingAddress { .. }))?;
+    Some(finding(state, state.name.clone(), fault))
 }
 
 pub fn faults_of_pod(node: NodeCase, pod: &Pod) -> Vec<Diagnosed> {

@@ -1,0 +1,99 @@
+//! Tests the expected path on the other traced nodes, and what the nodes have on record about each other.
+
+use std::{net::IpAddr, time::Duration};
+
+use podpath_model::NodeState;
+
+use super::{Cluster, Member};
+use crate::{
+    Culprit, Diagnosis, Finding,
+    case::Case,
+    causes::Diagnosed,
+    doctor,
+    expected::{self, End},
+    flow::{Failure, Flow},
+};
+
+/// The states of two nodes are compared only if they were read about this close together.
+const SAME_TIME: Duration = Duration::from_secs(10 * 60);
+
+impl Cluster {
+    /// Before the network or another host is blamed, the expected path must hold on the node at the other end too. A
+    /// wrong MAC or a missing route may also follow from what the other node has.
+    pub(super) fn consult_other_nodes(&self, node: usize, flow: &Flow, failure: &Failure, finding: &mut Finding) {
+        let refused_mac = if let Culprit::WrongMac { sent_to, .. } = finding.culprit { Some(sent_to) } else { None };
+        let is_off_node = finding.culprit.is_off_node();
+        if !is_off_node && refused_mac.is_none() && !matches!(finding.culprit, Culprit::MissingRoute { .. }) {
+            return;
+        }
+        let from = &self.members[node];
+        let (own, packet) = (&from.analysis.state, &failure.path.last().packet);
+        let [sender, receiver] = Case::new(own, &from.analysis.flows, flow, failure).ends();
+        let sent_by = failure.path.last().device.and_then(|device| own.node.link(device));
+        let lost_size = packet.wire_length().min(sent_by.map_or(0, |link| link.mtu));
+        let ends = [End { mark: 0, ..receiver }, End { lost_size, ..sender }];
+        let on_wire = End::between(packet.tuple.dst.address, packet.sender());
+
+        let when = from.offset.common(failure.path.first().time);
+        // A recording from another time says nothing of this one.
+        let is_comparable = |&(other, member): &(usize, &Member)| {
+            other != node
+                && from.offset.ties.get(other).is_some_and(Option::is_some)
+                && member.offset.span.contains(&member.offset.own(when))
+        };
+        for state in self.members.iter().enumerate().filter(is_comparable).map(|(_, member)| &member.analysis.state) {
+            let has_receiver = has(state, receiver.address) || has(state, on_wire.address);
+            let own_fault = || Some((state, expected::first_fault(state, &ends)?));
+            let found = match refused_mac {
+                Some(_) if has(state, on_wire.other) => expected::first_disagreement(state, own, on_wire, refused_mac),
+                None if has_receiver => is_off_node
+                    .then(own_fault)
+                    .flatten()
+                    .or_else(|| expected::first_disagreement(own, state, on_wire, None)),
+                _ => continue,
+            };
+            if let Some((culprits_node, (cause, diagnosis))) = found {
+                finding.replace_cause(cause, Diagnosis { verdict: finding.verdict, ..diagnosis });
+                finding.node.clone_from(&culprits_node.name);
+                return finding.ruled_out.clear();
+            }
+            if !finding.ruled_out.is_empty() {
+                finding.ruled_out.extend(expected::ruled_out(state, &ends));
+            }
+        }
+    }
+
+    /// For when nothing has failed: the faults that would keep packets from ever reaching a trace.
+    pub(super) fn unseen_faults(&self) -> Vec<Finding> {
+        let sees_everything = |member: &&Member| match &member.analysis.probe_run {
+            Some(run) => run.is_examination,
+            None => member.analysis.filter.is_empty(),
+        };
+        let states: Vec<_> = self.members.iter().filter(sees_everything).map(|member| &member.analysis.state).collect();
+        let mut findings: Vec<_> = states.iter().filter_map(|state| doctor::closed_way_in(state)).collect();
+        if !findings.is_empty() {
+            return findings;
+        }
+        // When a node changes, every other disagrees with it, so each node is compared with the next alone.
+        for (&near, &far) in states.iter().zip(states.iter().cycle().skip(1)) {
+            let (one, other) = (near.clock.wall(near.now), far.clock.wall(far.now));
+            let is_comparable =
+                near.name != far.name && one.max(other).duration_since(one.min(other)).is_ok_and(|gap| gap < SAME_TIME);
+            if let Some((node, fault)) = is_comparable.then(|| disagreement(near, far)).flatten()
+                && findings.iter().all(|known| known.cause != fault.0)
+            {
+                findings.push(doctor::finding(node, node.name.clone(), fault));
+            }
+        }
+        findings
+    }
+}
+
+fn disagreement<'a>(near: &'a NodeState, far: &'a NodeState) -> Option<(&'a NodeState, Diagnosed)> {
+    let mut ends = far.pods.iter().find(|pod| !pod.addresses.is_empty()).map(End::of_pod)?.into_iter();
+    ends.find_map(|end| expected::first_disagreement(near, far, end, None))
+}
+
+fn has(state: &NodeState, address: IpAddr) -> bool {
+    state.node.holder_of(address).is_some() || expected::Namespaces::of(state).pod_with(address).is_some()
+}

@@ -1,0 +1,272 @@
+//! One made-up packet's way through the namespaces of a node, in the kernel's order of hooks and route lookups.
+
+use std::net::IpAddr;
+
+use podpath_model::{
+    Action, Conntrack, DropSite, IfIndex, LinkKind, NetfilterHook, Netns, NetnsId, NodeState, Observer, Packet,
+    PacketEvent, Pod, Point, RouteKey, Ruleset, Tuple, connection_state,
+};
+
+use super::{FirewallDrop, Trip};
+use crate::{
+    RouteDecision, RouteResult,
+    expected::{self, Namespaces, is_same_family},
+    firewall::{self, Fate, PacketFields, Passage},
+    flow::{Direction, End, Path},
+    route::{self, Router},
+};
+
+/// The kernel's names for the drops that a dry run can foresee.
+const NETFILTER_DROP: &str = "NETFILTER_DROP";
+const NO_ROUTE: &str = "IP_INNOROUTES";
+const LOCAL_SOURCE: &str = "IP_LOCAL_SOURCE";
+const REVERSE_PATH: &str = "IP_RPFILTER";
+const NO_NEIGHBOUR: &str = "NEIGH_FAILED";
+
+/// It keeps the connection's conntrack entries from one packet to the next.
+pub struct Transit<'a> {
+    state: &'a NodeState,
+    backend: Option<IpAddr>,
+    edited: Option<(NetnsId, &'a Ruleset)>,
+    entries: Vec<Entry>,
+    events: Vec<PacketEvent>,
+    firewall_drop: Option<FirewallDrop>,
+}
+
+struct Entry {
+    netns: NetnsId,
+    original: Tuple,
+    reply: Tuple,
+    mark: u32,
+}
+
+/// A packet inside one namespace.
+struct Visit<'a> {
+    netns: &'a Netns,
+    event: PacketEvent,
+    /// Its position among the conntrack entries.
+    entry: usize,
+}
+
+/// Why a packet gets no further.
+enum Stop {
+    Dropped,
+    Arrived,
+    InDoubt,
+}
+
+impl<'a> Transit<'a> {
+    pub fn new(state: &'a NodeState, backend: Option<IpAddr>, edited: Option<(NetnsId, &'a Ruleset)>) -> Self {
+        Self { state, backend, edited, entries: Vec::new(), events: Vec::new(), firewall_drop: None }
+    }
+
+    /// `None` if podpath cannot tell what would happen. A packet from another host comes in by `entry`, or else by the
+    /// device that an answer would leave by.
+    pub fn send(&mut self, direction: Direction, packet: Packet, entry: Option<IfIndex>) -> Option<Trip> {
+        let end = match self.carry(packet, entry) {
+            Ok(()) => End::Left,
+            Err(Stop::Dropped) => End::Dropped,
+            Err(Stop::Arrived) => End::Arrived,
+            Err(Stop::InDoubt) => return None,
+        };
+        let events = Some(std::mem::take(&mut self.events)).filter(|events| !events.is_empty())?;
+        Some(Trip { direction, path: Path::made_of(events, end), firewall_drop: self.firewall_drop.take() })
+    }
+
+    /// Returns once the packet has left the node.
+    fn carry(&mut self, mut packet: Packet, entry: Option<IfIndex>) -> Result<(), Stop> {
+        let (state, source) = (self.state, packet.sender());
+        let ingress = match state.pod_at(source) {
+            Some(pod) => {
+                let (inside, interface, veth) = self.wiring(pod, source)?;
+                let sent = self.cross(inside, packet, None)?;
+                packet = sent.packet;
+                Some(Some(veth).filter(|_| sent.device == Some(interface)).ok_or(Stop::InDoubt)?)
+            }
+            None if state.node.owns(source) => None,
+            None => Some(entry.or_else(|| self.way_back(packet.tuple)).ok_or(Stop::InDoubt)?),
+        };
+        let sent = self.cross(&state.node, packet, ingress)?;
+        let (exit, destination) = (sent.device.ok_or(Stop::InDoubt)?, sent.packet.tuple.dst.address);
+        let is_behind_exit = |pod: &&Pod| {
+            pod.devices
+                .iter()
+                .filter_map(|&veth| state.node.link(veth))
+                .any(|veth| veth.master.unwrap_or(veth.index) == exit)
+        };
+        let Some(pod) = state.pod_at(destination).filter(is_behind_exit) else {
+            let leads_to_pods = state.pods.iter().any(|pod| is_behind_exit(&pod));
+            return if leads_to_pods { Err(self.drop(sent, NO_NEIGHBOUR)) } else { Ok(()) };
+        };
+        let (inside, interface, veth) = self.wiring(pod, destination)?;
+        self.events.extend((veth != exit).then(|| PacketEvent { device: Some(veth), ..sent.clone() }));
+        self.cross(inside, sent.packet, Some(interface))?;
+        // The pod forwards it.
+        Err(Stop::InDoubt)
+    }
+
+    /// The pod's namespace, its interface and the host veth, if the node's routing is known to carry its packets.
+    fn wiring(&self, pod: &Pod, address: IpAddr) -> Result<(&'a Netns, IfIndex, IfIndex), Stop> {
+        let namespaces = Namespaces::of(self.state);
+        let leg = expected::PodLeg::of(&namespaces, pod, expected::End::anywhere(address));
+        let leg = leg.filter(|leg| leg.routed_by().is_some()).ok_or(Stop::InDoubt)?;
+        Ok((self.state.netns(leg.inside.id).ok_or(Stop::InDoubt)?, leg.interface.index, leg.veth.index))
+    }
+
+    fn way_back(&self, tuple: Tuple) -> Option<IfIndex> {
+        let key = RouteKey { src: tuple.src.address, dst: tuple.dst.address, mark: 0, ingress: IfIndex::LOOPBACK };
+        let by_route = || Some(route::way_back(&self.state.node, key, tuple).device?.index);
+        self.state.node.holder_of(tuple.dst.address).or_else(by_route)
+    }
+
+    /// Returns the packet as it is sent on.
+    fn cross(&mut self, netns: &'a Netns, packet: Packet, ingress: Option<IfIndex>) -> Result<PacketEvent, Stop> {
+        let mut visit = self.enter(netns, packet, ingress);
+        let route = if ingress.is_some() { self.receive(&mut visit)? } else { self.originate(&mut visit)? };
+        match route.winner().map(|winner| &winner.result) {
+            Some(RouteResult::Forward { device, .. }) => visit.event.routed_to = Some(device.index),
+            Some(RouteResult::Local { .. }) => {
+                visit.event.routed_to = Some(IfIndex::LOOPBACK);
+                self.hook(&mut visit, NetfilterHook::INPUT)?;
+                // No later event shows what NAT has made of it.
+                self.events.last_mut().into_iter().for_each(|last| last.conntrack = visit.event.conntrack);
+                return Err(Stop::Arrived);
+            }
+            _ => return Err(self.drop(visit.event, NO_ROUTE)),
+        }
+        if ingress.is_some() {
+            self.hook(&mut visit, NetfilterHook::FORWARD)?;
+            visit.event.packet.ttl -= 1;
+        }
+        visit.event.device = visit.event.routed_to;
+        self.hook(&mut visit, NetfilterHook::POSTROUTING)?;
+        visit.event.packet.tuple = self.translated(&visit);
+        self.events.push(visit.event.clone());
+        Ok(visit.event)
+    }
+
+    /// Finds or makes the packet's conntrack entry, and gives it the destination that the entry has for it.
+    fn enter(&mut self, netns: &'a Netns, packet: Packet, ingress: Option<IfIndex>) -> Visit<'a> {
+        // Rules and routes see a bridge in place of its port.
+        let bridge = ingress
+            .and_then(|port| netns.link(netns.link(port)?.master?))
+            .filter(|master| master.kind == LinkKind::Bridge);
+        let mut event = super::event(netns.id, packet, bridge.map(|bridge| bridge.index).or(ingress));
+        if ingress.is_some() {
+            self.events.push(PacketEvent {
+                point: Point::Receive(Observer::Tracepoint),
+                device: ingress,
+                ..event.clone()
+            });
+        }
+        let tuple = packet.tuple;
+        let known = self
+            .entries
+            .iter()
+            .position(|entry| entry.netns == netns.id && [entry.original, entry.reply].contains(&tuple));
+        match known {
+            Some(_) => event.connection_state = connection_state::ESTABLISHED,
+            None => self.entries.push(Entry { netns: netns.id, original: tuple, reply: tuple.reversed(), mark: 0 }),
+        }
+        let entry = known.unwrap_or(self.entries.len() - 1);
+        let Entry { original, reply, .. } = self.entries[entry];
+        event.conntrack = Some(Conntrack { original, reply, is_reply: tuple != original });
+        let mut visit = Visit { netns, event, entry };
+        visit.event.packet.tuple.dst = self.translated(&visit).dst;
+        visit
+    }
+
+    fn translated(&self, visit: &Visit) -> Tuple {
+        let entry = &self.entries[visit.entry];
+        let is_reply = visit.event.conntrack.is_some_and(|tracked| tracked.is_reply);
+        if is_reply { entry.original.reversed() } else { entry.reply.reversed() }
+    }
+
+    fn receive(&mut self, visit: &mut Visit) -> Result<RouteDecision, Stop> {
+        self.hook(visit, NetfilterHook::PREROUTING)?;
+        let (netns, event) = (visit.netns, visit.event.clone());
+        if netns.owns(event.packet.sender()) {
+            return Err(self.drop(event, LOCAL_SOURCE));
+        }
+        let snapshot = self.state.snapshot(netns.id);
+        if snapshot
+            .and_then(|snapshot| route::failed_reverse_path(netns, snapshot, visit.key(), event.packet.tuple))
+            .is_some()
+        {
+            return Err(self.drop(event, REVERSE_PATH));
+        }
+        Ok(visit.route())
+    }
+
+    /// A socket looks its route up first, and the kernel does so again after the hook.
+    fn originate(&mut self, visit: &mut Visit) -> Result<RouteDecision, Stop> {
+        let first = visit.route();
+        let Some(device) = &first.device else { return Ok(first) };
+        visit.event.routed_to = Some(device.index);
+        self.hook(visit, NetfilterHook::OUTPUT)?;
+        visit.event.routed_to = None;
+        Ok(visit.route())
+    }
+
+    fn hook(&mut self, visit: &mut Visit, number: u8) -> Result<(), Stop> {
+        let (id, hook) = (visit.netns.id, NetfilterHook::ip(number));
+        let recorded = || self.state.snapshot(id)?.ruleset.value().map(|ruleset| &**ruleset);
+        let ruleset = self.edited.filter(|(netns, _)| *netns == id).map(|(_, ruleset)| ruleset).or_else(recorded);
+        let mut fields = PacketFields::of(&visit.event, visit.netns);
+        fields.connection_mark = Some(self.entries[visit.entry].mark);
+        let passage = ruleset.map(|ruleset| firewall::pass(ruleset, hook, fields, self.backend));
+        let routed_bits =
+            visit.netns.rules.iter().filter_map(|rule| rule.mark).fold(0, |bits, (value, _)| bits | value);
+        let is_decided = |passage: &Passage| passage.fate != Fate::InDoubt && passage.bits_in_doubt & routed_bits == 0;
+        let Some(passage) = passage.filter(is_decided) else {
+            // A pod's sidecar passes the connection on as its own, so the node sees much the same packet.
+            return if id == self.state.node.id { Err(Stop::InDoubt) } else { Ok(()) };
+        };
+
+        let entry = &mut self.entries[visit.entry];
+        entry.mark = passage.fields.connection_mark.unwrap_or_default();
+        match passage.translated_by.map(|rule| rule.action) {
+            Some(Action::Dnat { .. }) => entry.reply.src = passage.fields.tuple().dst,
+            Some(Action::Snat { address }) => {
+                entry.reply.dst.address = address.or_else(|| visit.masquerade()).ok_or(Stop::InDoubt)?
+            }
+            _ => {}
+        }
+        visit.event.conntrack.iter_mut().for_each(|tracked| tracked.reply = entry.reply);
+        visit.event.packet.tuple.dst = passage.fields.tuple().dst;
+        visit.event.mark = passage.fields.mark;
+        if passage.fate == Fate::Dropped {
+            self.firewall_drop =
+                Some(FirewallDrop { netns: id, hook, fields: PacketFields::of(&visit.event, visit.netns) });
+            return Err(self.drop(visit.event.clone(), NETFILTER_DROP));
+        }
+        Ok(())
+    }
+
+    fn drop(&mut self, event: PacketEvent, reason: &str) -> Stop {
+        let site = DropSite { reason: Some(reason.into()), ..DropSite::default() };
+        self.events.push(PacketEvent { point: Point::Drop(site), ..event });
+        Stop::Dropped
+    }
+}
+
+impl Visit<'_> {
+    fn key(&self) -> RouteKey {
+        let PacketEvent { packet, mark, ingress, .. } = &self.event;
+        RouteKey {
+            src: packet.sender(),
+            dst: packet.tuple.dst.address,
+            mark: *mark,
+            ingress: ingress.unwrap_or(IfIndex::LOOPBACK),
+        }
+    }
+
+    fn route(&self) -> RouteDecision {
+        Router::for_packet(self.netns, self.key(), self.event.packet.tuple).inferred()
+    }
+
+    fn masquerade(&self) -> Option<IpAddr> {
+        let own = self.netns.reachable_addresses().filter(|&own| is_same_family(own, self.event.packet.sender()));
+        own.min_by_key(|&own| self.netns.holder_of(own) != self.event.routed_to)
+    }
+}
