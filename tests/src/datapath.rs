@@ -1,6 +1,9 @@
 //! Loads the stand-in eBPF CNI of `tests/datapath` on a node.
 
-use std::net::Ipv4Addr;
+use std::{
+    net::Ipv4Addr,
+    os::fd::{AsFd, AsRawFd},
+};
 
 use anyhow::{Context, Result};
 use aya::{
@@ -10,7 +13,7 @@ use aya::{
         tc::{TcAttachOptions, qdisc_add_clsact},
     },
 };
-use nix::net::if_::if_nametoindex;
+use nix::{errno::Errno, libc, net::if_::if_nametoindex};
 use serde::Deserialize;
 
 static PROGRAMS: &[u8] = aya::include_bytes_aligned!(env!("BPF_PROGRAMS"));
@@ -22,6 +25,9 @@ pub struct Datapath {
     pod_device: String,
     peer_node: Ipv4Addr,
     peer_pods: Ipv4Addr,
+    /// The pod's device is a netkit pair.
+    #[serde(default)]
+    is_netkit: bool,
 }
 
 impl Datapath {
@@ -37,11 +43,25 @@ impl Datapath {
         for (name, device) in [("cil_from_lxc", &self.pod_device), ("cil_from_vxlan", &self.tunnel)] {
             let program: &mut SchedClassifier = programs.program_mut(name).context(name)?.try_into()?;
             program.load()?;
+            if self.is_netkit && *device == self.pod_device {
+                attach_to_netkit_peer(program, device)?;
+                continue;
+            }
             qdisc_add_clsact(device)?;
             program.attach(device, TcAttachType::Ingress)?;
         }
         Ok(programs)
     }
+}
+
+/// aya has no call for this. The program stays until the device goes.
+fn attach_to_netkit_peer(program: &SchedClassifier, device: &str) -> Result<()> {
+    const BPF_PROG_ATTACH: libc::c_int = 8;
+    const BPF_NETKIT_PEER: u32 = 55;
+    let request = [if_nametoindex(device)?, program.fd()?.as_fd().as_raw_fd().cast_unsigned(), BPF_NETKIT_PEER];
+    // SAFETY: the kernel only reads the request, which is the start of `union bpf_attr`.
+    Errno::result(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_ATTACH, request.as_ptr(), size_of_val(&request)) })?;
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug)]

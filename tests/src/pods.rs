@@ -35,6 +35,10 @@ pub enum Wiring {
     Routed,
     /// A routed veth whose host end answers for the gateway by proxy ARP, once the topology turns that on.
     Calico,
+    /// As `Routed`, with a netkit pair.
+    Netkit,
+    /// A namespace with a CNI result, whose `eth0` the scenario makes.
+    ByScenario,
     /// A namespace with only `lo`, and a CNI result for it.
     LoopbackOnly,
     /// A CNI result whose namespace is gone.
@@ -45,7 +49,7 @@ pub enum Wiring {
 
 impl Pod {
     pub fn is_wired(&self) -> bool {
-        matches!(self.wiring, Wiring::Eni(_) | Wiring::Bridge | Wiring::Routed | Wiring::Calico)
+        matches!(self.wiring, Wiring::Eni(_) | Wiring::Bridge | Wiring::Routed | Wiring::Calico | Wiring::Netkit)
     }
 
     pub fn has_namespace(&self) -> bool {
@@ -69,6 +73,10 @@ impl Pod {
         let veth = &self.veth;
         let mac = if self.has_random_mac { String::new() } else { format!("address {}", self.veth_mac()) };
         let mut lines = vec![format!("link add {veth} {mac} up type veth peer name eth0 netns {netns}")];
+        if let Wiring::Netkit = self.wiring {
+            // Debian 12's `ip` knows no netkit options, and the kernel names the peer nk0.
+            lines = vec![format!("link add {veth} up type netkit"), format!("link set nk0 netns {netns} name eth0")];
+        }
         for address in &self.addresses {
             match self.wiring {
                 Wiring::Bridge => lines.push(format!("link set {veth} mtu 1430 master cni0")),
@@ -107,7 +115,7 @@ impl Pod {
                     format!("route add {gateway} dev eth0"),
                     format!("route add default via {gateway} dev eth0"),
                 ]);
-                if !matches!(self.wiring, Wiring::Calico) {
+                if !matches!(self.wiring, Wiring::Calico | Wiring::Netkit) {
                     lines.push(format!("neighbour add {gateway} lladdr {} dev eth0 nud permanent", self.veth_mac()));
                 }
             }
@@ -131,7 +139,8 @@ impl Pod {
             ),
             Wiring::Bridge => ("cbr0", json!([{"name": "cni0"}, host, inside])),
             Wiring::Calico => ("k8s-pod-network", json!([host, inside])),
-            Wiring::Routed | Wiring::Gone => ("routed", json!([host, inside])),
+            Wiring::Routed | Wiring::Netkit | Wiring::Gone => ("routed", json!([host, inside])),
+            Wiring::ByScenario => ("direct", json!([inside])),
         };
         let ips: Vec<_> = self
             .addresses

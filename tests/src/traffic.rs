@@ -50,6 +50,8 @@ enum Kind {
     Udp,
     /// 1200 bytes, which may not be fragmented.
     UdpLarge,
+    /// 3000 bytes, which the kernel cuts into IP fragments.
+    UdpFragmented,
     /// Identical datagrams that nobody answers.
     UdpOneWay,
     /// One large send, which the kernel cuts into datagrams.
@@ -128,6 +130,9 @@ impl Traffic {
             }
             Kind::UdpLarge => {
                 datagrams(target, timeout, |socket| socket.send(&[7; 1200]).and_then(|_| socket.recv(&mut [0; 8])))
+            }
+            Kind::UdpFragmented => {
+                datagrams(target, timeout, |socket| socket.send(&[7; 3000]).and_then(|_| socket.recv(&mut [0; 8])))
             }
             Kind::UdpOneWay => {
                 datagrams(target, timeout, |socket| (0..ONE_WAY_DATAGRAMS).map(|_| socket.send(b"hits:1|c")).sum())

@@ -11,6 +11,8 @@ pub mod protocol {
     pub const TCP: u32 = 6;
     pub const UDP: u32 = 17;
     pub const IPV6: u32 = 41;
+    /// IPv6's fragment header. It stands for any fragment but the first, in IPv4 too.
+    pub const FRAGMENT: u32 = 44;
     pub const ICMPV6: u32 = 58;
 }
 
@@ -37,6 +39,8 @@ pub mod content {
     pub const ECHO_REQUEST: u8 = 3;
     pub const ECHO_REPLY: u8 = 4;
     pub const ICMP_ERROR: u8 = 5;
+    /// Its protocol and ports are those of the first fragment, and are not in the packet.
+    pub const LATER_FRAGMENT: u8 = 6;
 }
 
 /// An IPv6 or IPv4-mapped address in network order. It is held as words because BPF has no `memcmp`.
@@ -131,7 +135,8 @@ pub struct Headers {
     pub vni: u32,
     /// The IPv4 identification or the IPv6 flow label.
     pub ip_id: u32,
-    /// TCP's or an echo's sequence number. For an ICMP error, that of the quoted packet.
+    /// TCP's or an echo's sequence number. For an ICMP error, that of the quoted packet. For a later fragment, its
+    /// offset.
     pub seq: u32,
     /// TCP's acknowledgement. For an ICMP error, its second word, which may hold an MTU.
     pub ack: u32,
@@ -153,7 +158,8 @@ pub struct Headers {
     pub encapsulation: u8,
     /// The length of Geneve's options.
     pub option_bytes: u8,
-    pub padding: [u8; 4],
+    /// What the fragments of one packet have in common, and never 0 for them. It is 0 for a whole packet.
+    pub fragment_id: u32,
 }
 
 impl Headers {

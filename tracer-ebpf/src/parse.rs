@@ -20,6 +20,8 @@ const OFFSET_MASK: usize = 0xff;
 const LONGEST_HEADER: usize = 64;
 const MAX_EXTENSION_HEADERS: usize = 3;
 const DIGEST_BYTES: u32 = 8;
+/// Keeps a fragment's id from being 0.
+const IS_FRAGMENT: u32 = 1 << 31;
 /// VXLAN's header, and Geneve's without options. Both have the VNI in the same place.
 const TUNNEL_HEADER: u32 = 8;
 
@@ -67,7 +69,8 @@ impl Snap {
         Some(unsafe { &*self.bytes.as_ptr().add(offset as usize & OFFSET_MASK).cast() })
     }
 
-    /// Fills `headers`. False for anything but unicast TCP, UDP, ICMP echoes and ICMP errors about those.
+    /// Fills `headers`. False for anything but unicast TCP, UDP, ICMP echoes, ICMP errors about those, and later
+    /// fragments.
     #[inline(always)]
     pub fn parse(&mut self, settings: &ParseSettings, headers: &mut Headers) -> bool {
         self.try_parse(settings, headers).is_some() && !headers.tuple.dst.is_group()
@@ -78,11 +81,15 @@ impl Snap {
         (headers.outer.protocol, headers.outer_is_quoted) = (0, 0);
         // Most packets have only this layer, so it is parsed inline: Spectre mitigations make a function's return slow.
         (self.network_layer(0, headers) && self.through_tunnel(settings, headers)).then_some(())?;
-        (headers.seq, headers.ack, headers.digest, headers.tcp_flags) = (0, 0, 0, 0);
+        (headers.ack, headers.digest, headers.tcp_flags) = (0, 0, 0);
         match headers.tuple.protocol {
             protocol::TCP => self.tcp(self.transport(), headers),
             protocol::UDP => self.udp(self.transport(), settings, headers),
             protocol::ICMP | protocol::ICMPV6 => self.icmp(self.transport(), settings, headers),
+            protocol::FRAGMENT => {
+                headers.content = content::LATER_FRAGMENT;
+                Some(())
+            }
             _ => None,
         }
     }
@@ -146,15 +153,23 @@ impl Snap {
 
     #[inline(always)]
     fn ipv4(&self, start: u32, headers: &mut Headers) -> Option<u32> {
+        const MORE_FRAGMENTS_AND_OFFSET: u16 = 0x3fff;
+
         let ip: &Ipv4Hdr = self.at(start)?;
-        // Later fragments have no ports.
-        if ip.frag_offset() != 0 || usize::from(ip.ihl()) < Ipv4Hdr::LEN {
+        if usize::from(ip.ihl()) < Ipv4Hdr::LEN {
             return None;
         }
         headers.tuple.src = Address::v4(ip.src_addr);
         headers.tuple.dst = Address::v4(ip.dst_addr);
         headers.tuple.protocol = ip.proto.into();
         (headers.ip_id, headers.length, headers.ttl) = (ip.id().into(), ip.tot_len().into(), ip.ttl);
+        headers.fragment_id = 0;
+        if u16::from_be_bytes(ip.frags) & MORE_FRAGMENTS_AND_OFFSET != 0 {
+            headers.fragment_id = headers.ip_id | IS_FRAGMENT;
+            if ip.frag_offset() != 0 {
+                (headers.tuple.protocol, headers.seq) = (protocol::FRAGMENT, u32::from(ip.frag_offset()) * 8);
+            }
+        }
         Some(start + u32::from(ip.ihl()))
     }
 
@@ -169,7 +184,7 @@ impl Snap {
         headers.tuple.src = Address::v6(ip.src_addr);
         headers.tuple.dst = Address::v6(ip.dst_addr);
         headers.ip_id = u32::from_be_bytes(ip.vcf) & 0xf_ffff;
-        headers.ttl = ip.hop_limit;
+        (headers.ttl, headers.fragment_id) = (ip.hop_limit, 0);
         headers.length = match u16::from_be_bytes(ip.payload_len) {
             0 => 0,
             payload => u32::from(payload) + Ipv6Hdr::LEN as u32,
@@ -180,13 +195,22 @@ impl Snap {
                 break;
             }
             let &[following, words, high, low] = self.at(offset)?;
-            if next == FRAGMENT && u16::from_be_bytes([high, low]) >> 3 != 0 {
-                return None;
+            if next == FRAGMENT {
+                headers.fragment_id = u32::from_be_bytes(*self.at(offset + 4)?) | IS_FRAGMENT;
+                headers.seq = u32::from(u16::from_be_bytes([high, low]) & !7);
+                if headers.seq != 0 {
+                    offset += 8;
+                    break;
+                }
             }
             offset += if next == FRAGMENT { 8 } else { (u32::from(words) + 1) * 8 };
             next = following;
         }
         headers.tuple.protocol = next.into();
+        // A first fragment that has more extension headers than are read must not pass for a later one.
+        if next == FRAGMENT && (headers.fragment_id == 0 || headers.seq == 0) {
+            return None;
+        }
         Some(offset)
     }
 
@@ -236,7 +260,7 @@ impl Snap {
     #[inline(always)]
     fn udp(&self, offset: u32, settings: &ParseSettings, headers: &mut Headers) -> Option<()> {
         let header: &UdpHdr = self.at(offset)?;
-        headers.content = content::UDP;
+        (headers.content, headers.seq) = (content::UDP, 0);
         (headers.tuple.src_port, headers.tuple.dst_port) = (header.src_port(), header.dst_port());
         headers.payload = headers.payload.saturating_sub(UdpHdr::LEN as u32);
         headers.digest = self.digest(offset + UdpHdr::LEN as u32, headers.payload, settings);

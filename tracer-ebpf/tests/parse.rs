@@ -193,12 +193,32 @@ fn other_udp_on_a_tunnels_port_is_a_flow_of_its_own() {
 }
 
 #[test]
-fn multicast_and_later_fragments_are_left_out() {
-    let packet = Hosts { is_ipv6: false, has_extras: false, src: 1, dst: 2 }.udp(1, 53, &[0; 16]);
+fn multicast_is_left_out() {
+    let mut packet = Hosts { is_ipv6: false, has_extras: false, src: 1, dst: 2 }.udp(1, 53, &[0; 16]);
     assert!(parse(&packet, 0).is_some());
-    for (at, byte) in [(16, 224), (7, 1)] {
-        let mut changed = packet.clone();
-        changed[at] = byte;
-        assert_eq!(parse(&changed, 0), None);
+    packet[16] = 224;
+    assert_eq!(parse(&packet, 0), None);
+}
+
+#[test]
+fn the_fragments_of_a_packet_share_an_id_and_only_the_first_has_ports() {
+    let datagram = [&[0, 1, 0, 53, 11, 184, 0, 0][..], &[7; 40]].concat();
+    let ipv4 = |offset: u16| {
+        let mut packet = Hosts { is_ipv6: false, has_extras: false, src: 1, dst: 2 }.carrying(IpNumber::UDP, &datagram);
+        packet[6..8].copy_from_slice(&(0x2000 | (offset / 8)).to_be_bytes());
+        packet
+    };
+    let ipv6 = |offset: u16| {
+        let header = [&[17, 0][..], &(offset | 1).to_be_bytes(), &[0; 4]].concat();
+        let mut packet = Hosts { is_ipv6: true, has_extras: false, src: 1, dst: 2 }
+            .carrying(IpNumber::UDP, &[&header[..], &datagram].concat());
+        packet[6] = 44;
+        packet
+    };
+    for packets in [[0, 1480].map(ipv4), [0, 1480].map(ipv6)] {
+        let [first, later] = packets.map(|packet| parse(&packet, 0).unwrap());
+        assert_eq!((first.content, first.tuple.dst_port), (content::UDP, 53));
+        assert_eq!((later.content, later.seq, later.payload), (content::LATER_FRAGMENT, 1480, 48));
+        assert!(first.fragment_id != 0 && later.fragment_id == first.fragment_id);
     }
 }

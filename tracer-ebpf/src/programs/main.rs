@@ -7,6 +7,7 @@
 mod details;
 mod filter;
 mod follow;
+mod fragments;
 mod kernel;
 mod maps;
 mod netfilter;

@@ -13,7 +13,7 @@ use podpath_ebpf::{
 };
 
 use crate::{
-    NoContext, filter, follow,
+    NoContext, filter, follow, fragments,
     kernel::Skb,
     maps::{COUNTERS, count_lost, settings, submit},
     scratch::{Program, Scratch, scratch_of},
@@ -71,8 +71,10 @@ fn stage(program: u32, work: impl FnOnce(&mut Scratch, &Settings) -> bool) -> u3
 #[inline(never)]
 extern "C" fn pp_parse(program: u32) -> u32 {
     stage(program, |scratch, settings| {
-        let headers = &mut scratch.event.headers;
-        scratch.snap.parse(&settings.parse, headers) && (settings.follow_all != 0 || !headers.tuple.dst.is_loopback())
+        let event = &mut scratch.event;
+        scratch.snap.parse(&settings.parse, &mut event.headers)
+            && (settings.follow_all != 0 || !event.headers.tuple.dst.is_loopback())
+            && (event.headers.fragment_id == 0 || fragments::complete(event, settings))
     })
 }
 

@@ -7,7 +7,7 @@ use podpath_model::*;
 
 use crate::{
     Address, Basis, Device, Hop, HopStep, LinkDetails, NamedAddress, PlaceKind, applied_by,
-    flow::{Direction, DropDetails, End, Flow, Path, PathStep},
+    flow::{Direction, DropDetails, End, Flow, Path, PathStep, subinterface_taking},
     names::netns_name,
     route::{Query, Router},
 };
@@ -26,6 +26,7 @@ pub fn hops(state: &NodeState, flow: &Flow, direction: Direction, path: &Path) -
     for leg in path.steps.chunk_by(|before, after| !starts_leg(state, &before.event, &after.event)) {
         builder.leg(leg);
     }
+    builder.hand_to_subinterface(path.last());
     // No event comes from inside the pod after a redirect, so only the reply shows that the packet got there.
     if path.end == End::InTransit && flow.failure.is_none() && flow.reply.path.is_some() {
         builder.redirect_into_pod(state.pod_at(builder.tuple.dst.address).and_then(|pod| pod.netns));
@@ -90,6 +91,14 @@ impl<'a> HopBuilder<'a> {
     /// The hops before the first event, as far as the packet shows where it came from.
     fn unseen_start(&mut self) {
         let first = self.path.first();
+        if self.netns == self.state.node.id
+            && let Some((inside, link)) = self.sent_without_veth(first)
+        {
+            let node = std::mem::replace(&mut self.netns, inside);
+            self.push(HopStep::Out { device: link.into(), packet: self.tuple }, Basis::Inferred);
+            self.netns = node;
+            return;
+        }
         let was_seen_entering = matches!(first.point, Point::Receive(_));
         let Some(entry) = (if was_seen_entering { first.device } else { first.ingress }) else { return };
         let on_bridge = || {
@@ -109,6 +118,27 @@ impl<'a> HopBuilder<'a> {
         }
     }
 
+    /// The pod and its device, if that can hand this packet straight to a device of the node: a subinterface, or a
+    /// netkit device whose program redirects it.
+    fn sent_without_veth(&self, event: &PacketEvent) -> Option<(NetnsId, &'a Link)> {
+        let source = self.path.first().packet.sender();
+        if let Some(subinterface) = self.state.subinterface_with(source) {
+            return Some(subinterface);
+        }
+        let was_received = matches!(event.point, Point::Receive(_)) || event.ingress.is_some();
+        let inside = self.state.netns(self.state.pod_at(source).filter(|_| !was_received)?.netns?)?;
+        let link = inside.link(inside.holder_of(source)?).filter(|link| link.kind == LinkKind::Netkit)?;
+        Some((inside.id, link))
+    }
+
+    /// Adds the hop into the pod whose subinterface takes this packet from the NIC, and returns whether there is one.
+    fn hand_to_subinterface(&mut self, received: &PacketEvent) -> bool {
+        let Some((netns, link)) = subinterface_taking(received, self.state) else { return false };
+        self.netns = netns;
+        self.push(HopStep::In { device: link.into(), packet: self.tuple }, Basis::Inferred);
+        true
+    }
+
     /// A packet that gets from a device of the node into a pod without being sent was put there by `bpf_redirect_peer`.
     fn redirect_into_pod(&mut self, netns: Option<NetnsId>) {
         let last = self.hops.iter().rfind(|hop| !hop.is_minor);
@@ -125,7 +155,10 @@ impl<'a> HopBuilder<'a> {
 
     fn leg(&mut self, leg: &[PathStep]) {
         let first = &leg[0].event;
-        if first.netns.is_some_and(|netns| netns != self.netns) && !matches!(first.point, Point::Receive(_)) {
+        if first.netns.is_some_and(|netns| netns != self.netns)
+            && !matches!(first.point, Point::Receive(_))
+            && !self.step_before(leg).is_some_and(|before| self.hand_to_subinterface(&before.event))
+        {
             self.redirect_into_pod(first.netns);
         }
         self.netns = first.netns.unwrap_or(self.netns);
@@ -165,9 +198,13 @@ impl<'a> HopBuilder<'a> {
         }
     }
 
+    fn step_before(&self, leg: &[PathStep]) -> Option<&'a PathStep> {
+        self.path.steps.iter().take_while(|step| !std::ptr::eq(*step, &leg[0])).last()
+    }
+
     /// The transmission into a tunnel that this leg follows.
     fn tunnel_before(&self, leg: &[PathStep]) -> Option<&'a PathStep> {
-        let before = self.path.steps.iter().take_while(|step| !std::ptr::eq(*step, &leg[0])).last()?;
+        let before = self.step_before(leg)?;
         (matches!(before.event.point, Point::Transmit(_))
             && !matches!(leg[0].event.point, Point::Receive(_))
             && before.event.netns == leg[0].event.netns)
@@ -209,9 +246,26 @@ impl<'a> HopBuilder<'a> {
             .or_else(|| after.iter().find_map(|step| step.route_before.as_deref()))
             .filter(|decision| sent.is_none_or(|sent| sent.packet.wire_ends().1 == decision.key.dst));
 
+        if netns.id == self.state.node.id && tunnel.is_none() {
+            match self.sent_without_veth(&leg[0].event).map(|(_, link)| link.kind) {
+                Some(LinkKind::Netkit) => {
+                    if let Some(sent) = sent {
+                        self.push(HopStep::Redirect { device: self.device(sent.device) }, Basis::Inferred);
+                    }
+                    return;
+                }
+                // It is routed here only if it has come back in, addressed to the node.
+                Some(LinkKind::Macvlan | LinkKind::Vlan | LinkKind::Ipvlan { is_routed: false })
+                    if !matches!(leg[0].event.point, Point::Receive(_)) =>
+                {
+                    return;
+                }
+                _ => {}
+            }
+        }
         let bridge = sent
             .and_then(|sent| netns.link(sent.device?)?.master)
-            .filter(|&master| self.state.role(netns.id, master) == Some(Role::Bridge));
+            .filter(|&master| matches!(self.state.role(netns.id, master), Some(Role::Bridge | Role::OpenVswitch)));
         if let Some(bridge) = bridge {
             self.push(HopStep::Bridge { device: self.device(Some(bridge)) }, Basis::Inferred);
             return;

@@ -55,6 +55,11 @@ impl Netns {
         self.addresses.iter().find(|held| held.address.addr() == address).map(|held| held.device)
     }
 
+    /// The device that has this address, if it is a subinterface of a device in another namespace.
+    pub fn subinterface_with(&self, address: IpAddr) -> Option<&Link> {
+        self.link(self.holder_of(address)?).filter(|link| link.kind.is_subinterface() && link.parent.is_none())
+    }
+
     pub fn owns(&self, address: IpAddr) -> bool {
         address.is_loopback() || self.holder_of(address).is_some()
     }

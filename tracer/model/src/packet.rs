@@ -205,6 +205,10 @@ pub enum Content {
     IcmpError(IcmpError),
     /// Its protocol has no header that podpath reads, as with ESP.
     Opaque,
+    /// An IP fragment other than the first, which starts at this byte. It has the first one's tuple.
+    Fragment {
+        offset: u16,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -45,6 +45,8 @@ pub struct NodeState {
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
     departed_links: DepartedLinks,
     pod_index: PodIndex,
+    /// The addresses of the pods' macvlan, ipvlan and VLAN devices. A second network's are in no result of the CNI.
+    subinterface_addresses: HashMap<IpAddr, NetnsId>,
     service_index: HashMap<(Protocol, Option<IpAddr>, u16), usize>,
 }
 
@@ -130,9 +132,14 @@ impl NodeState {
             }
             Record::Netns(netns) => {
                 self.pod_namespaces.insert(netns.id, netns.clone());
+                self.subinterface_addresses.retain(|_, holder| *holder != netns.id);
+                let on_subinterfaces =
+                    netns.reachable_addresses().filter(|&address| netns.subinterface_with(address).is_some());
+                self.subinterface_addresses.extend(on_subinterfaces.map(|address| (address, netns.id)));
             }
             Record::NetnsGone(id) => {
                 self.snapshots.remove(id);
+                self.subinterface_addresses.retain(|_, holder| holder != id);
                 if let Some(old) = self.pod_namespaces.remove(id) {
                     self.remember_links(&old);
                 }
@@ -320,7 +327,16 @@ impl NodeState {
 
     /// The pod that has this address, or else the one that was assigned it.
     pub fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
-        self.pods.get(*self.pod_index.by_address.get(&address)?)
+        match self.pod_index.by_address.get(&address) {
+            Some(&index) => self.pods.get(index),
+            None => self.pod_in(*self.subinterface_addresses.get(&address)?),
+        }
+    }
+
+    /// The pod's namespace and its macvlan, ipvlan or VLAN device that has this address.
+    pub fn subinterface_with(&self, address: IpAddr) -> Option<(NetnsId, &Link)> {
+        let netns = self.netns(*self.subinterface_addresses.get(&address)?)?;
+        Some((netns.id, netns.subinterface_with(address)?))
     }
 
     /// The name of the pod that has this address, here or on another node.
@@ -345,6 +361,11 @@ impl NodeState {
         for pod in self.pods.iter().filter(|pod| !pod.devices.is_empty() && pod.name.as_ref().is_some_and(&matches)) {
             addresses.extend(pod.assigned.iter().map(|assigned| assigned.address.addr()));
             addresses.extend(self.egress_addresses(pod));
+        }
+        for (&address, &netns) in &self.subinterface_addresses {
+            if self.pod_in(netns).and_then(|pod| pod.name.as_ref()).is_some_and(&matches) {
+                addresses.push(address);
+            }
         }
         addresses
     }

@@ -11,8 +11,11 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     }
     let absence = case.absence().filter(|absence| !absence.others_pass && case.last().packet.tunnel.is_none())?;
     let (state, source, device) = (case.state, case.last().packet.sender(), case.device()?);
+    // A bond or a VLAN has the subnet, and the NIC under it has none.
+    let was_sent_by =
+        |device| case.failure.path.events().any(|event| state.is_at_uplink(event) && event.device == Some(device));
     let is_in_subnet =
-        state.node.addresses.iter().any(|held| held.device == device.index && held.address.contains(&source));
+        state.node.addresses.iter().any(|held| held.address.contains(&source) && was_sent_by(held.device));
     let is_on_eni = state.pod_at(source).is_some_and(|pod| pod.eni.is_some());
     if state.node.owns(source) || is_on_eni || is_in_subnet {
         return None;
@@ -21,6 +24,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         Diagnosis::new(Verdict::Lost, Confidence::Suspected, Culprit::SourceCheck { source, device: device.clone() })
             .note(Note::OrSecurityGroup)
             .note(Note::NeverReached { node: absence.node.to_owned(), device })
+            .quick_fix(case.network_task())
             .quick_fix(Task::DisableSourceCheck)
             .permanent_fix(PermanentFix::CniDisablesSourceCheck(cni::recognise(state)));
     Some(diagnosis)

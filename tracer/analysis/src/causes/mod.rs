@@ -68,6 +68,7 @@ mod proxy_arp_off;
 mod queue_drop;
 mod reverse_path_filter;
 mod route_rejects;
+mod routed_to_dummy;
 mod routing_loop;
 mod selector_matches_nothing;
 mod service_has_no_such_port;
@@ -93,6 +94,7 @@ mod tunnel_rejected;
 mod udp_buffer_full;
 mod udp_silence;
 mod unallocated_cluster_ip;
+mod unknown_device;
 mod wrong_eni;
 mod wrong_listen_address;
 mod wrong_mac;
@@ -176,6 +178,7 @@ pub static ALL: &[&Cause] = &[
     &empty_route_table::CAUSE,
     &missing_source_rule::CAUSE,
     &wrong_eni::CAUSE,
+    &routed_to_dummy::CAUSE,
     &routing_loop::CAUSE,
     &ttl_expired::CAUSE,
     &mtu_too_small::CAUSE,
@@ -200,6 +203,7 @@ pub static ALL: &[&Cause] = &[
     &connection_reset::CAUSE,
     &icmp_error::CAUSE,
     &no_answer::CAUSE,
+    &unknown_device::CAUSE,
     &udp_silence::CAUSE,
     &incomplete_trace::CAUSE,
     &none::CAUSE,

@@ -25,7 +25,7 @@ pub struct Links {
 /// The request's tuple as it leaves the node.
 fn exit(flow: &Flow, state: &NodeState) -> Option<Tuple> {
     match (&flow.request.path, &flow.reply.path) {
-        (Some(request), _) if request.end == End::Left => Some(request.last().packet.tuple),
+        (Some(request), _) if matches!(request.end, End::Left | End::Unfollowed) => Some(request.last().packet.tuple),
         (_, Some(reply)) if matches!(reply.first().point, Point::Receive(_)) && state.is_at_uplink(reply.first()) => {
             Some(reply.first().packet.tuple.reversed())
         }

@@ -197,6 +197,8 @@ pub enum Note {
     },
     AdvertisementsIgnored,
     SmallPacketsPass,
+    DummyDiscards(Device),
+    LaterFragment,
     /// The TTL that the packet had when it was first seen.
     FirstTtl(u8),
 
@@ -247,6 +249,7 @@ pub enum Note {
 
     NeitherAnsweredNorDropped,
     NoDropFollowed,
+    CannotFollow,
     NoPacketSeen,
     UdpMayNeverReply,
     LostEvents(u64),

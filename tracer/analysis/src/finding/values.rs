@@ -135,6 +135,7 @@ pub enum PacketKind {
     Ping,
     PingReply,
     IcmpError,
+    Fragment,
     Other,
 }
 
@@ -152,6 +153,7 @@ impl PacketKind {
             Content::EchoReply { .. } => Self::PingReply,
             Content::IcmpError(_) => Self::IcmpError,
             Content::Opaque => Self::Other,
+            Content::Fragment { .. } => Self::Fragment,
         }
     }
 }

@@ -268,7 +268,7 @@ impl PacketFields {
             Content::EchoRequest { .. } => fill(&mut header, &[if self.is_ipv6() { 128 } else { 8 }, 0]),
             Content::EchoReply { .. } => fill(&mut header, &[if self.is_ipv6() { 129 } else { 0 }, 0]),
             Content::IcmpError(error) => fill(&mut header, &[error.kind, error.code]),
-            Content::Opaque => {}
+            Content::Opaque | Content::Fragment { .. } => {}
         }
         if let Some(segment) = self.packet.segment() {
             let flags = u8::from(segment.fin)

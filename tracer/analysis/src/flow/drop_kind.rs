@@ -59,6 +59,8 @@ pub enum DropKind {
     Transmit,
     /// A veth would not pass it to its other end.
     VethPeer,
+    /// A netkit device's program or policy, or its other end is down.
+    Netkit,
     /// A bridge or tunnel had nowhere to send it.
     NoTransmitTarget,
     TunnelReceive,
@@ -203,7 +205,7 @@ impl DropKind {
             "SOCKET_BACKLOG" | "SOCKET_FILTER" | "SOCKET_CLOSE" => Self::SocketDeclined,
             _ if starts_with_any(reason, &["QDISC_", "FQ_", "CAKE_"]) => Self::Qdisc,
             _ if starts_with_any(reason, &["TCP_MD5", "TCP_AO", "TCP_AUTH_HDR"]) => Self::TcpSignature,
-            _ if reason.starts_with("OVS_") => Self::OpenVswitch,
+            _ if starts_with_any(reason, &["OVS_", "OPENVSWITCH_"]) => Self::OpenVswitch,
             _ if reason.starts_with("TCP_") => Self::TcpDiscard,
             _ => Self::Other,
         }
@@ -221,12 +223,15 @@ impl DropKind {
             "ip_finish_output2" | "ip6_finish_output2" => Self::NeighbourOutput,
             "__dev_queue_xmit" | "kfree_skb_list" => Self::Transmit,
             "__dev_forward_skb" | "__dev_forward_skb2" | "veth_xmit" => Self::VethPeer,
+            "ip_expire" | "ip6_frag_expire" | "nf_ct_frag6_expire" => Self::Fragments,
+            "netkit_xmit" => Self::Netkit,
             "vxlan_xmit" | "vxlan_xmit_one" => Self::NoTransmitTarget,
             "vxlan_rcv" | "geneve_udp_encap_recv" | "tunnel4_rcv" | "tunnel64_rcv" | "tunnel6_rcv" | "tunnel46_rcv" => {
                 Self::TunnelReceive
             }
             "ip_protocol_deliver_rcu" => Self::UnknownProtocol,
             "tcp_v4_rcv" | "tcp_v6_rcv" => Self::TcpLookup,
+            _ if starts_with_any(function, &["ovs_", "do_execute_actions"]) => Self::OpenVswitch,
             _ if function.starts_with("tcp_") => Self::TcpDiscard,
             _ if function.contains("fragment") => Self::TooBig,
             _ if function.contains("udp") => Self::UdpReceive,
@@ -257,7 +262,7 @@ fn implied_reason(site: &DropSite) -> Option<&'static str> {
         "__udp4_lib_rcv" | "__udp6_lib_rcv" => "NO_SOCKET",
         "udp_queue_rcv_one_skb" | "udpv6_queue_rcv_one_skb" => "SOCKET_RCVBUFF",
         "enqueue_to_backlog" => "CPU_BACKLOG",
-        "sch_handle_ingress" | "__netif_receive_skb_core" if !site.other_host => "TC_INGRESS",
+        "sch_handle_ingress" | "__netif_receive_skb_core" => "TC_INGRESS",
         "sch_handle_egress" => "TC_EGRESS",
         _ => return None,
     })

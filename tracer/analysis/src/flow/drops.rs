@@ -24,9 +24,16 @@ pub fn was_consumed(event: &PacketEvent) -> bool {
     }
 }
 
+/// A later fragment is also freed with the packet that it has been made part of, which has an event of its own.
+pub fn is_spent_fragment(event: &PacketEvent) -> bool {
+    use DropKind::{Netfilter, Netkit, OpenVswitch, Qdisc, TcEgress, TcIngress};
+    matches!(event.packet.content, Content::Fragment { .. })
+        && !matches!(DropKind::at(event), Some(TcIngress | TcEgress | Netkit | OpenVswitch | Netfilter | Qdisc))
+}
+
 /// Whether the kernel freed the packet without losing anything.
 pub fn is_harmless(event: &PacketEvent) -> bool {
-    DropKind::at(event) == Some(DropKind::SpareCopy) || was_consumed(event)
+    DropKind::at(event) == Some(DropKind::SpareCopy) || was_consumed(event) || is_spent_fragment(event)
 }
 
 /// Whether TCP found no socket for the packet, as far as a kernel without drop reasons tells.

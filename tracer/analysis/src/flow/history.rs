@@ -361,7 +361,7 @@ impl Flow {
     fn pass(&mut self, direction: Direction, path: &Arc<Path>) {
         let (first, packet) = (path.first(), path.first().packet);
         if let Some(failure) = &mut self.failure
-            && matches!(path.end, End::Left | End::Arrived)
+            && matches!(path.end, End::Unfollowed | End::Left | End::Arrived)
             && first.time > failure.path.first().time
         {
             let lost = failure.path.last().packet;

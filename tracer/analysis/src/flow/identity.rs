@@ -23,6 +23,7 @@ enum ContentFingerprint {
     Echo { seq: u16, is_reply: bool },
     IcmpError { kind: u8, code: u8 },
     Opaque,
+    Fragment { offset: u16 },
 }
 
 impl PacketFingerprint {
@@ -35,6 +36,7 @@ impl PacketFingerprint {
             Content::EchoReply { seq } => ContentFingerprint::Echo { seq, is_reply: true },
             Content::IcmpError(error) => ContentFingerprint::IcmpError { kind: error.kind, code: error.code },
             Content::Opaque => ContentFingerprint::Opaque,
+            Content::Fragment { offset } => ContentFingerprint::Fragment { offset },
         };
         Self { ip_id: packet.ip_id, content }
     }

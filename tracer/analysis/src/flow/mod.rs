@@ -26,5 +26,5 @@ pub use drops::{found_no_tcp_socket, is_harmless};
 pub use history::{Direction, Failure, FailureKind, Flow, FlowId, Health, REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT};
 pub use journey::PathStep;
 pub use parties::Parties;
-pub use path::{End, Path};
+pub use path::{End, Path, subinterface_taking};
 pub use table::Flows;

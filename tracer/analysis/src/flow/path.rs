@@ -22,6 +22,8 @@ pub enum End {
     Dropped,
     /// Last seen on its way: queued for a neighbour, or taken by something that podpath cannot see.
     InTransit,
+    /// Handed to a dummy, or to a device that podpath cannot follow it through.
+    Unfollowed,
     /// Sent out by an uplink.
     Left,
     /// It reached the namespace that has its destination address.
@@ -103,6 +105,18 @@ fn role_at(event: &PacketEvent, state: &NodeState) -> Option<Role> {
     state.role(event.netns?, event.device?)
 }
 
+fn link_at<'a>(event: &PacketEvent, state: &'a NodeState) -> Option<&'a Link> {
+    state.link(event.netns?, event.device?)
+}
+
+/// The pod's macvlan, ipvlan or VLAN device that a packet goes on to from the NIC that has received it. The kernel
+/// fires no tracepoint there.
+pub fn subinterface_taking<'a>(event: &PacketEvent, state: &'a NodeState) -> Option<(NetnsId, &'a Link)> {
+    let (netns, link) = state.subinterface_with(event.packet.wire_ends().1)?;
+    let is_for_it = event.frame.is_none_or(|frame| Some(frame.dst) == link.mac);
+    (matches!(event.point, Point::Receive(_)) && state.is_at_uplink(event) && is_for_it).then_some((netns, link))
+}
+
 fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
     let step = &journey.steps[index];
     let event = &step.event;
@@ -110,7 +124,12 @@ fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
         Point::Drop(_) if drops::was_consumed(event) => End::Arrived,
         Point::Drop(_) => End::Dropped,
         Point::Transmit(_) => match role_at(event, state) {
+            // It has not left until the NIC under a bond or a VLAN has it.
+            Some(Role::Uplink) if link_at(event, state).is_some_and(Link::has_lower_device) => End::InTransit,
             Some(Role::Uplink) => End::Left,
+            Some(Role::Dummy | Role::Unknown) => End::Unfollowed,
+            // Only the node's own encryption is followed.
+            Some(Role::Tunnel) if event.netns != Some(state.node.id) => End::Unfollowed,
             // podpath cannot see inside a pod whose namespace it could not open.
             Some(Role::PodLink)
                 if state.pod_at(event.packet.tuple.dst.address).is_some_and(|pod| pod.netns.is_none()) =>
@@ -123,7 +142,7 @@ fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
             let dst = step.route_after.as_ref().map_or(event.packet.tuple.dst.address, |decision| decision.key.dst);
             let netns = event.netns.and_then(|netns| state.netns(netns));
             let has_arrived = event.packet.tunnel.is_none() && netns.is_some_and(|netns| netns.owns(dst));
-            if has_arrived { End::Arrived } else { End::InTransit }
+            if has_arrived || subinterface_taking(event, state).is_some() { End::Arrived } else { End::InTransit }
         }
     }
 }

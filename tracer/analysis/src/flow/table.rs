@@ -330,7 +330,9 @@ fn direction_of(path: &Path) -> Direction {
         (Content::IcmpError(_), None) => true,
         (Content::Tcp(_), None) => packet.tuple.src.port < packet.tuple.dst.port,
         // A datagram to a high port is as likely a request, unless it comes from a well-known one.
-        (Content::Udp, None) => packet.tuple.src.port < 1024 && packet.tuple.dst.port >= 1024,
+        (Content::Udp | Content::Fragment { .. }, None) => {
+            packet.tuple.src.port < 1024 && packet.tuple.dst.port >= 1024
+        }
     };
     if is_reply { Direction::Reply } else { Direction::Request }
 }

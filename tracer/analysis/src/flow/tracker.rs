@@ -12,7 +12,7 @@ use podpath_model::{BufferId, HookCall, HookVerdict, NodeState, PacketEvent, Poi
 use smallvec::SmallVec;
 
 use super::{
-    Decision, DropKind, End, Path,
+    Decision, DropKind, End, Path, drops,
     identity::PacketFingerprint,
     journey::{Journey, JourneyId},
     serial::SerialMap,
@@ -66,7 +66,7 @@ pub struct Tracker {
 impl Tracker {
     pub fn add_event(&mut self, event: Arc<PacketEvent>) {
         let drop_kind = DropKind::at(&event);
-        if drop_kind == Some(DropKind::SpareCopy) {
+        if drop_kind == Some(DropKind::SpareCopy) || drops::is_spent_fragment(&event) {
             return;
         }
         let keys = Keys {

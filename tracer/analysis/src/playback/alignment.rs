@@ -55,7 +55,7 @@ impl UplinkPackets {
                 hasher.hash_one((packet.tuple, seq, packet.ip_id))
             }
             Content::Udp => hasher.hash_one((packet.tuple, packet.ip_id)),
-            Content::IcmpError(_) | Content::Opaque => return,
+            Content::IcmpError(_) | Content::Opaque | Content::Fragment { .. } => return,
         };
         if hash <= self.highest_hash && matches!(point, Point::Transmit(_) | Point::Receive(_)) {
             let was_sent = matches!(point, Point::Transmit(_));

@@ -137,6 +137,8 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("connect-failed", netns(|netns| netns.routes.clear()), "no-route"),
         ("peer-no-reply", without_packets(is_dns), "tunnel-no-reply"),
         ("tunnel-no-reply", events_lost(), "incomplete-trace"),
+        ("unknown-device", links(|link| link.is_dummy = link.kind == LinkKind::Other), "routed-to-dummy"),
+        ("routed-to-dummy", links(|link| link.is_dummy = false), "unknown-device"),
         ("no-reply", events_lost(), "incomplete-trace"),
         ("no-answer", events_lost(), "incomplete-trace"),
         ("udp-silence", events_lost(), "incomplete-trace"),

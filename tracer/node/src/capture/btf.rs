@@ -32,6 +32,8 @@ mod kind {
 pub struct Btf<'a> {
     types: Vec<Type<'a>>,
     strings: &'a [u8],
+    /// The offset of the first string. A module's come after the kernel's.
+    first_string: usize,
     /// The structs, enums and typedefs by name. Several types can have the same name.
     named: HashMap<&'a [u8], Vec<usize>>,
 }
@@ -48,6 +50,11 @@ struct Type<'a> {
 
 impl<'a> Btf<'a> {
     pub fn parse(file: &'a [u8]) -> Option<Self> {
+        Self::parse_module(file, 0)
+    }
+
+    /// Only the module's enums can be used, since its other types refer to the kernel's.
+    pub fn parse_module(file: &'a [u8], kernel_string_bytes: usize) -> Option<Self> {
         let mut header = file.get(..HEADER_LENGTH)?;
         if header.get_u16_ne() != MAGIC {
             return None;
@@ -56,7 +63,7 @@ impl<'a> Btf<'a> {
         let body = file.get(header.get_u32_ne() as usize..)?;
         let mut section = || body.get(header.get_u32_ne() as usize..)?.get(..header.get_u32_ne() as usize);
         let (mut rest, strings) = (section()?, section()?);
-        let mut btf = Self { types: Vec::new(), strings, named: HashMap::default() };
+        let mut btf = Self { types: Vec::new(), strings, first_string: kernel_string_bytes, named: HashMap::default() };
         while !rest.is_empty() {
             let mut head = rest.split_off(..12)?;
             let (name, info, size_or_type) = (head.get_u32_ne(), head.get_u32_ne(), head.get_u32_ne());
@@ -68,13 +75,20 @@ impl<'a> Btf<'a> {
                 kind::ENUM | kind::PROTOTYPE => 8 * count,
                 _ => 0,
             };
-            if name != 0 && matches!(kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF) {
+            if name != 0
+                && name as usize >= kernel_string_bytes
+                && matches!(kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF)
+            {
                 btf.named.entry(btf.string(name)?).or_default().push(btf.types.len());
             }
             let items = rest.split_off(..length)?;
             btf.types.push(Type { kind, has_bitfields: info >> 31 == 1, size_or_type, items });
         }
         Some(btf)
+    }
+
+    pub fn string_bytes(&self) -> usize {
+        self.strings.len()
     }
 
     /// The offset in bits of a path such as `net.ns.inum` or `nf_conn.tuplehash.1.tuple`.
@@ -114,7 +128,7 @@ impl<'a> Btf<'a> {
     }
 
     fn string(&self, offset: u32) -> Option<&'a [u8]> {
-        self.strings.get(offset as usize..)?.split(|&byte| byte == 0).next()
+        self.strings.get((offset as usize).checked_sub(self.first_string)?..)?.split(|&byte| byte == 0).next()
     }
 
     /// The type behind any typedefs and qualifiers.
@@ -193,6 +207,14 @@ mod tests {
         assert_eq!(btf.bit_offset("outer.pairs.1.c"), Some(32 + 64 + 32 + 5));
         assert_eq!(btf.bit_offset("outer.b"), None);
         assert_eq!(btf.enumerators("why").collect::<Vec<_>>(), [(7, "LOST")]);
+    }
+
+    #[test]
+    fn a_modules_names_come_after_the_kernels() {
+        let types = [100, kind::STRUCT << 24, 0, 1000, kind::ENUM << 24 | 2, 4, 1004, 7, 200, 8];
+        let header = [u32::from(MAGIC) | 1 << 16, 24, 0, 40, 40, 9];
+        let file = [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &b"why\0LOST\0"[..]].concat();
+        assert_eq!(Btf::parse_module(&file, 1000).unwrap().enumerators("why").collect::<Vec<_>>(), [(7, "LOST")]);
     }
 
     proptest! {

@@ -13,7 +13,7 @@ use podpath_ebpf::{
 };
 use podpath_model::*;
 
-use super::{btf::Btf, clock};
+use super::{btf::Btf, clock, drop_reasons::DropReasons};
 use crate::kernel::Symbols;
 
 // Values of the kernel's `enum ip_conntrack_info`.
@@ -42,7 +42,7 @@ impl Event {
 }
 
 pub struct Decoder {
-    reasons: HashMap<u32, Arc<str>>,
+    reasons: DropReasons,
     functions: HashMap<u64, Option<Arc<str>>>,
     buffers: Numbering,
     calls: Numbering,
@@ -74,12 +74,7 @@ impl Numbering {
 
 impl Decoder {
     pub fn new(btf: &Btf) -> Self {
-        let core = btf
-            .enumerators("skb_drop_reason")
-            .filter_map(|(value, name)| Some((value, name.strip_prefix("SKB_DROP_REASON_")?)));
-        let qdisc =
-            btf.enumerators("qdisc_drop_reason").filter(|(value, name)| *value > 0xffff && !name.starts_with('_'));
-        let reasons = core.chain(qdisc).map(|(value, name)| (value, name.into())).collect();
+        let reasons = DropReasons::new(btf);
         Self { reasons, functions: HashMap::default(), buffers: Numbering::default(), calls: Numbering::default() }
     }
 
@@ -147,7 +142,7 @@ impl Decoder {
     }
 
     fn drop_site(&mut self, event: &SkbEvent) -> DropSite {
-        let reason = (event.flags & flag::HAS_REASON != 0).then(|| self.reason(event.detail)).flatten();
+        let reason = (event.flags & flag::HAS_REASON != 0).then(|| self.reasons.name(event.detail)).flatten();
         DropSite {
             // Unless tc dropped the packet, this byte is whatever a protocol left there.
             tc_code: if reason.as_deref().is_none_or(|reason| reason.starts_with("TC_")) {
@@ -160,11 +155,6 @@ impl Decoder {
             other_host: event.flags & flag::OTHER_HOST != 0,
             in_socket: event.ifindex == 0,
         }
-    }
-
-    fn reason(&mut self, value: u32) -> Option<Arc<str>> {
-        let name = self.reasons.entry(value).or_insert_with(|| format!("{value:#x}").into());
-        (&**name != "NOT_SPECIFIED").then(|| name.clone())
     }
 
     fn function(&mut self, address: u64) -> Option<Arc<str>> {
@@ -231,6 +221,7 @@ fn packet(headers: &Headers, segment_size: u16) -> Option<Packet> {
             rst: has(tcp::RST),
         }),
         content::UDP => Content::Udp,
+        content::LATER_FRAGMENT => Content::Fragment { offset: headers.seq as u16 },
         content::ECHO_REQUEST => Content::EchoRequest { seq: headers.seq as u16 },
         content::ECHO_REPLY => Content::EchoReply { seq: headers.seq as u16 },
         _ => Content::IcmpError(IcmpError {

@@ -4,10 +4,12 @@ mod btf;
 mod clock;
 mod counters;
 mod decode;
+mod drop_reasons;
 mod error;
 mod features;
 mod loss;
 mod maps;
+mod netkit;
 mod probes;
 mod tcx;
 
@@ -41,6 +43,7 @@ pub use self::{
     clock::{clock, now},
     error::CaptureError,
     features::features,
+    netkit::netkit_programs,
     probes::Watched,
     tcx::tcx_programs,
 };

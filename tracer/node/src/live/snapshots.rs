@@ -115,8 +115,9 @@ impl SnapshotReader {
 
 fn tc_programs() -> io::Result<Vec<TcProgram>> {
     let routing = Routing::open()?;
-    let mut programs = Vec::new();
-    for link in routing.links()? {
+    let links = routing.links()?;
+    let mut programs = capture::netkit_programs(&links)?;
+    for link in links {
         for on_ingress in [true, false] {
             // The kernel runs tcx programs before classic filters.
             let mut names = capture::tcx_programs(&link.name, on_ingress)?;

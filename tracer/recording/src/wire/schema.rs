@@ -38,7 +38,10 @@ structs! {
 enums! {
     Protocol { 0 Tcp, 1 Udp, 2 Icmp, 3 Ipip, 4 Ipv6InIp, 5 Esp }
     Encapsulation { 0 Vxlan, 1 Geneve, 2 Ipip, 3 Ipv6InIp, 4 WireGuard, 5 Esp, 6 EspInUdp }
-    Content { 0 Tcp(segment), 1 Udp, 2 EchoRequest { seq }, 3 EchoReply { seq }, 4 IcmpError(error), 5 Opaque }
+    Content {
+        0 Tcp(segment), 1 Udp, 2 EchoRequest { seq }, 3 EchoReply { seq }, 4 IcmpError(error), 5 Opaque,
+        6 Fragment { offset },
+    }
     Point {
         0 Receive(observer), 1 Transmit(observer), 2 Netfilter { hook, call }, 3 Encapsulate, 4 Decapsulate,
         5 Drop(site),

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use etherparse::{EtherType, Ethernet2Header, IpNumber, Ipv4Header, Ipv6FlowLabel, Ipv6Header, TcpHeader, UdpHeader};
+use etherparse::{
+    EtherType, Ethernet2Header, IpFragOffset, IpNumber, Ipv4Header, Ipv6FlowLabel, Ipv6Header, TcpHeader, UdpHeader,
+};
 use podpath_model::{Content, Encapsulation, Frame, Packet, Protocol, Tunnel, Tuple};
 
 /// A security parameter index and a sequence number. Neither was recorded, and an index of 0 would mean IKE.
@@ -67,6 +69,25 @@ impl Rebuilt {
         self.behind(&header)
     }
 
+    fn in_fragment(self, packet: &Packet, offset: u16) -> Self {
+        let Tuple { protocol, src, dst } = packet.tuple;
+        let in_ip = |payload: Self| payload.in_ip((src.address, dst.address), protocol, packet.ip_id, packet.ttl);
+        if src.address.is_ipv4() && dst.address.is_ipv4() {
+            let mut whole = in_ip(self);
+            let (mut header, _) = Ipv4Header::from_slice(&whole.bytes).expect("it has just been written");
+            header.dont_fragment = false;
+            header.fragment_offset = IpFragOffset::try_new(offset / 8).unwrap_or_default();
+            header.header_checksum = header.calc_header_checksum();
+            whole.bytes = header.to_bytes().to_vec();
+            return whole;
+        }
+        // The fragment header takes over the IPv6 header's seventh byte, which names the protocol.
+        let [high, low] = (offset & !7).to_be_bytes();
+        let mut whole = in_ip(self.behind(&[0, 0, high, low, 0, 0, 0, 0]));
+        whole.bytes[Ipv6Header::LEN] = std::mem::replace(&mut whole.bytes[6], IpNumber::IPV6_FRAGMENTATION_HEADER.0);
+        whole
+    }
+
     fn in_ethernet(self, frame: Option<Frame>) -> Self {
         let ether_type = if self.bytes[0] >> 4 == 6 { EtherType::IPV6 } else { EtherType::IPV4 };
         let (source, destination) = frame.map(|frame| (frame.src.0, frame.dst.0)).unwrap_or_default();
@@ -125,6 +146,7 @@ pub fn rebuild(packet: &Packet, frame: Option<Frame>) -> Rebuilt {
                 ttl,
             )
         }
+        Content::Fragment { offset } => transport(tuple, content, payload).in_fragment(packet, offset),
         _ => {
             transport(tuple, content, payload).in_ip((tuple.src.address, tuple.dst.address), tuple.protocol, ip_id, ttl)
         }
@@ -147,6 +169,7 @@ fn transport(Tuple { src, dst, .. }: Tuple, content: Content, payload: u32) -> R
         Content::EchoRequest { seq } => data.behind(&echo([8, 128], seq)),
         Content::EchoReply { seq } => data.behind(&echo([0, 129], seq)),
         Content::Opaque => data.behind(&ESP_HEADER),
+        Content::Fragment { .. } => data,
         Content::Udp | Content::IcmpError(_) => data.in_udp(src.port, dst.port),
     }
 }

@@ -239,6 +239,17 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::LookForSocketFilter => {
             "Look for a cgroup program that refuses the call (`bpftool cgroup tree`), an OUTPUT rule, or an IPsec policy.".into()
         }
+        Task::InspectDevice(device) => format!(
+            "See what kind of device it is (`ip -d link show {}`), and check the tunnel or the process behind it.",
+            super::shell_word(&device.name)
+        ),
+        Task::RouteAwayFrom(device) => format!(
+            "Delete that route or make it narrower. An address on {device} brings a route for its whole prefix, unless \
+             it is a /32 or a /128."
+        ),
+        Task::AvoidFragments => "Have the program track fragments, or keep packets within the MTU: use TCP, or for DNS \
+             a smaller EDNS buffer."
+            .into(),
         Task::LookForInterceptor => {
             "Look for what can take a packet without dropping it: a tc or XDP program, an NFQUEUE rule, or IPsec.".into()
         }

@@ -235,6 +235,13 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         }
 
         Note::NeitherAnsweredNorDropped => "It had arrived, and was neither answered nor dropped.",
+        Note::CannotFollow => {
+            "podpath cannot follow packets through that device, so it cannot tell whether this one left."
+        }
+        Note::DummyDiscards(device) => return format!("{device} is a dummy device, which discards every packet."),
+        Note::LaterFragment => {
+            "Only a packet's first fragment has its ports, so a filter by port cannot match the others. Smaller packets pass."
+        }
         Note::NoDropFollowed => "No drop followed.",
         Note::NoPacketSeen => "No answer came, and podpath saw none of the connection's packets.",
         Note::UdpMayNeverReply => "No UDP reply came. Some UDP services never reply.",

@@ -83,6 +83,10 @@ fn explain(kind: DropKind) -> (&'static str, &'static str) {
             "Check the forwarding entries (`bridge fdb`) and the route to the other node. Restarting the CNI's agent \
              rewrites them.",
         ),
+        DropKind::Netkit => (
+            "a netkit device's program or default policy discarded it",
+            "Check the network policies, and that the CNI has attached its programs to the device (`bpftool net`).",
+        ),
         DropKind::VethPeer => ("the veth's other end is down, or its MTU is too small", "Check both ends (`ip link`)."),
         DropKind::Qdisc => {
             ("the device's queue discarded it", "Look at the queue and any bandwidth limit (`tc -s qdisc`).")

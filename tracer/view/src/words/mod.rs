@@ -127,6 +127,7 @@ fn noun(kind: PacketKind) -> &'static str {
         PacketKind::Ping => "ping",
         PacketKind::PingReply => "ping reply",
         PacketKind::IcmpError => "ICMP error",
+        PacketKind::Fragment => "later IP fragment",
     }
 }
 
