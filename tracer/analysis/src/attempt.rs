@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use podpath_model::{AttemptStart, NetnsId, NodeState, SocketOutcome, Time};
 
 use crate::{
-    Address, Analysis, Basis, Class, Conclusion, Destination, Device, Evidence, Fact, Finding, Hop, HopStep,
+    Address, Analysis, Basis, Conclusion, Destination, Device, Effect, Evidence, Fact, Finding, Hop, HopStep,
     NamedAddress, Note, Outcome, Verdict,
     case::{Case, ProbeCase},
     causes, expected,
@@ -83,7 +83,8 @@ impl Attempt {
             (flow.tuple.protocol, flow.tuple.src.port) == (self.start.protocol, self.start.local_port)
                 && own.is_none_or(|netns| netns.owns(flow.tuple.src.address))
         };
-        analysis.flows.iter().filter(is_ours).min_by_key(|flow| flow.id)
+        // When ARP fails in the pod, the error comes before the drop of the SYN, and starts a flow that has no request.
+        analysis.flows.iter().filter(is_ours).min_by_key(|flow| (flow.request.path.is_none(), flow.id))
     }
 
     fn answered(&self, analysis: &mut Analysis, id: Option<FlowId>, is_overdue: bool) -> Option<Finding> {
@@ -202,15 +203,15 @@ fn has_veth(state: &NodeState, netns: NetnsId) -> bool {
     state.pod_in(netns).is_some_and(|pod| !pod.devices.is_empty())
 }
 
-/// A handshake is answered before its ACK is sent. If the ACK then takes another way than the SYN, and something
-/// on the node is to blame for that, the connection is of no use.
+/// A handshake is answered before its ACK is sent. If the ACK then takes another ENI than the SYN did, one that does not
+/// have its source address, the connection is of no use.
 fn astray_ack(state: &NodeState, flows: &Flows, flow: &Flow) -> Option<Finding> {
     let syn_exit = flow.syn_exit?;
     let path = flow.request.path.clone().filter(|path| path.last().device != Some(syn_exit))?;
     let failure =
         Failure { kind: FailureKind::Unanswered, direction: Direction::Request, path, answer: None, is_over: false };
     let mut finding = explain::failure(Case::new(state, flows, flow, &failure));
-    if finding.cause.class != Class::Root || finding.culprit.is_off_node() {
+    if !matches!(finding.effect, Some(Effect::LeftByWrongEni { .. })) {
         return None;
     }
     finding.outcome = Outcome::AckAstray;

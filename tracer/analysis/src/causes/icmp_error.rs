@@ -29,5 +29,5 @@ pub fn from_socket(attempt: &AttemptStart, error: &SocketError) -> Diagnosis {
     let culprit = Culprit::SocketError { place: attempt.source.clone(), error: error.message.clone() };
     Diagnosis::new(Verdict::Refused, Confidence::Suspected, culprit)
         .note(Note::NoErrorReplySeen)
-        .quick_fix(Task::CheckListener)
+        .quick_fix(if error.was_refused { Task::CheckListener } else { Task::LookForInterceptorInPod })
 }

@@ -30,10 +30,14 @@ fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
     let in_use = [leg.exit(), tunnel.filter(|_| leg.lacks_peer_route()), wire_exit, aws::eni_with_empty_table(leg)];
     let down = in_use.into_iter().flatten().find(is_down).or_else(|| former_uplink(leg, tunnel))?;
     let diagnosis = leg.blame(culprit(leg.node_name(), down));
-    Some(if down.up {
-        diagnosis.quick_fix(Task::RestoreCarrier(down.into()))
-    } else {
-        diagnosis.quick_fix(leg.on_node(Edit::SetLinkUp { device: down.into() }))
+    if !down.up {
+        return Some(diagnosis.quick_fix(leg.on_node(Edit::SetLinkUp { device: down.into() })));
+    }
+    // A bond has a carrier as soon as one of its members does.
+    let member = leg.node().links.iter().find(|link| link.master == Some(down.index) && !link.up);
+    Some(match member {
+        Some(member) => diagnosis.quick_fix(leg.on_node(Edit::SetLinkUp { device: member.into() })),
+        None => diagnosis.quick_fix(Task::RestoreCarrier(down.into())),
     })
 }
 

@@ -83,6 +83,9 @@ pub(super) fn apply(netns: &mut Netns, edit: &Edit) {
             if let Some(position) = link(&netns.links, device.index) {
                 netns.links[position].up = true;
                 netns.links[position].has_carrier = true;
+                if let Some(master) = netns.links[position].master.and_then(|master| link(&netns.links, master)) {
+                    netns.links[master].has_carrier = true;
+                }
             }
             let held: Vec<_> = netns.addresses.iter().filter(|held| held.device == device.index).copied().collect();
             held.into_iter().for_each(|held| add_subnet_route(netns, held));
