@@ -38,6 +38,9 @@ pub mod flag {
     pub const HAS_REASON: u32 = 1 << 5;
     /// An earlier hook reported the same skb with the same header fingerprint.
     pub const FOLLOWED: u32 = 1 << 3;
+    /// It has just been decrypted. `headers.outer` is the packet that it arrived as, `location` the time of that, and
+    /// `detail` the device.
+    pub const DECRYPTED: u32 = 1 << 6;
 }
 
 /// An `sk_buff` as one hook saw it.

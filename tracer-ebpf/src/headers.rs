@@ -13,15 +13,19 @@ pub mod protocol {
     pub const IPV6: u32 = 41;
     /// IPv6's fragment header. It stands for any fragment but the first, in IPv4 too.
     pub const FRAGMENT: u32 = 44;
+    pub const ESP: u32 = 50;
     pub const ICMPV6: u32 = 58;
 }
 
-/// Values of [`Headers::encapsulation`].
+/// Values of [`Headers::encapsulation`] and [`Headers::ciphertext`].
 pub mod encapsulation {
     pub const VXLAN: u8 = 1;
     pub const GENEVE: u8 = 2;
     /// IPv4 or IPv6 directly inside IP.
     pub const IP: u8 = 3;
+    pub const WIREGUARD: u8 = 4;
+    /// By itself, or in UDP.
+    pub const ESP: u8 = 5;
 }
 
 /// Bits of [`Headers::tcp_flags`].
@@ -41,6 +45,7 @@ pub mod content {
     pub const ICMP_ERROR: u8 = 5;
     /// Its protocol and ports are those of the first fragment, and are not in the packet.
     pub const LATER_FRAGMENT: u8 = 6;
+    pub const ESP: u8 = 7;
 }
 
 /// An IPv6 or IPv4-mapped address in network order. It is held as words because BPF has no `memcmp`.
@@ -160,6 +165,9 @@ pub struct Headers {
     pub option_bytes: u8,
     /// What the fragments of one packet have in common, and never 0 for them. It is 0 for a whole packet.
     pub fragment_id: u32,
+    /// The kind of encrypted packet that it looks like, or 0.
+    pub ciphertext: u8,
+    pub padding: [u8; 7],
 }
 
 impl Headers {

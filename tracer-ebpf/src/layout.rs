@@ -59,6 +59,7 @@ layout! {
     skb_head: required "sk_buff.head",
     skb_data: required "sk_buff.data",
     skb_nfct: optional "sk_buff._nfct",
+    skb_extensions: optional "sk_buff.active_extensions",
     device_ifindex: required "net_device.ifindex",
     device_net: required "net_device.nd_net.net",
     device_address: required "net_device.dev_addr",

@@ -20,6 +20,8 @@ const OFFSET_MASK: usize = 0xff;
 const LONGEST_HEADER: usize = 64;
 const MAX_EXTENSION_HEADERS: usize = 3;
 const DIGEST_BYTES: u32 = 8;
+/// IKE and ESP share it behind NAT.
+const IPSEC_PORT: u16 = 4500;
 /// Keeps a fragment's id from being 0.
 const IS_FRAGMENT: u32 = 1 << 31;
 /// VXLAN's header, and Geneve's without options. Both have the VNI in the same place.
@@ -46,7 +48,8 @@ pub struct ParseSettings {
     /// The UDP ports that carry each. Unused entries are 0.
     pub vxlan_ports: [u16; 4],
     pub geneve_ports: [u16; 2],
-    pub padding: [u16; 2],
+    /// The node has a WireGuard device. Its packets are known by their first bytes, which other UDP can have too.
+    pub has_wireguard: u32,
 }
 
 /// Headers made of bytes alone: any bit pattern is valid and the alignment is 1.
@@ -69,8 +72,8 @@ impl Snap {
         Some(unsafe { &*self.bytes.as_ptr().add(offset as usize & OFFSET_MASK).cast() })
     }
 
-    /// Fills `headers`. False for anything but unicast TCP, UDP, ICMP echoes, ICMP errors about those, and later
-    /// fragments.
+    /// Fills `headers`. False for anything but unicast TCP, UDP, ESP, ICMP echoes, ICMP errors about those, and
+    /// later fragments.
     #[inline(always)]
     pub fn parse(&mut self, settings: &ParseSettings, headers: &mut Headers) -> bool {
         self.try_parse(settings, headers).is_some() && !headers.tuple.dst.is_group()
@@ -81,11 +84,17 @@ impl Snap {
         (headers.outer.protocol, headers.outer_is_quoted) = (0, 0);
         // Most packets have only this layer, so it is parsed inline: Spectre mitigations make a function's return slow.
         (self.network_layer(0, headers) && self.through_tunnel(settings, headers)).then_some(())?;
-        (headers.ack, headers.digest, headers.tcp_flags) = (0, 0, 0);
+        (headers.ack, headers.digest, headers.tcp_flags, headers.ciphertext) = (0, 0, 0, 0);
         match headers.tuple.protocol {
             protocol::TCP => self.tcp(self.transport(), headers),
             protocol::UDP => self.udp(self.transport(), settings, headers),
             protocol::ICMP | protocol::ICMPV6 => self.icmp(self.transport(), settings, headers),
+            protocol::ESP => {
+                (headers.content, headers.ciphertext) = (content::ESP, encapsulation::ESP);
+                (headers.tuple.src_port, headers.tuple.dst_port, headers.seq) = (0, 0, 0);
+                headers.digest = self.digest(self.transport(), headers.payload, settings);
+                Some(())
+            }
             protocol::FRAGMENT => {
                 headers.content = content::LATER_FRAGMENT;
                 Some(())
@@ -264,6 +273,16 @@ impl Snap {
         (headers.tuple.src_port, headers.tuple.dst_port) = (header.src_port(), header.dst_port());
         headers.payload = headers.payload.saturating_sub(UdpHdr::LEN as u32);
         headers.digest = self.digest(offset + UdpHdr::LEN as u32, headers.payload, settings);
+        let is_on_ipsec_port = header.src_port() == IPSEC_PORT || header.dst_port() == IPSEC_PORT;
+        if is_on_ipsec_port || settings.has_wireguard != 0 {
+            // WireGuard starts with a message type from 1 to 4, and IKE with four zeroes where ESP has its SPI.
+            let first_word = self.at(offset + UdpHdr::LEN as u32).map_or(0, |word| u32::from_le_bytes(*word));
+            headers.ciphertext = match first_word {
+                1..=4 if settings.has_wireguard != 0 => encapsulation::WIREGUARD,
+                1.. if is_on_ipsec_port => encapsulation::ESP,
+                _ => 0,
+            };
+        }
         Some(())
     }
 

@@ -44,7 +44,7 @@ fn parse(packet: &[u8], leftovers: u8) -> Option<Headers> {
         digest_secret: 0x1234_5678_9abc,
         vxlan_ports: [VXLAN_PORT, 0, 0, 0],
         geneve_ports: [GENEVE_PORT, 0],
-        ..ParseSettings::zeroed()
+        has_wireguard: 1,
     };
     snap.parse(&settings, &mut headers).then_some(headers)
 }
@@ -190,6 +190,17 @@ fn other_udp_on_a_tunnels_port_is_a_flow_of_its_own() {
         let headers = parse(&hosts.udp(1, port, &[0; 64]), 0).unwrap();
         assert_eq!((headers.tuple, headers.outer.protocol), (hosts.tuple(protocol::UDP, 1, port), 0));
     }
+}
+
+#[test]
+fn ciphertext_is_told_from_other_udp() {
+    let hosts = Hosts { is_ipv6: false, has_extras: false, src: 1, dst: 2 };
+    let kind = |packet: Vec<u8>| parse(&packet, 0xff).unwrap().ciphertext;
+    let starting = |port, first_word: [u8; 4]| kind(hosts.udp(port, port, &[&first_word[..], &[9; 60]].concat()));
+    assert_eq!(kind(hosts.carrying(IpNumber::ENCAPSULATING_SECURITY_PAYLOAD, &[9; 60])), encapsulation::ESP);
+    assert_eq!([starting(4500, [0, 0, 1, 0]), starting(4500, [0; 4])], [encapsulation::ESP, 0]);
+    assert_eq!([starting(51820, [4, 0, 0, 0]), starting(51820, [4, 0, 1, 0])], [encapsulation::WIREGUARD, 0]);
+    assert_eq!([kind(hosts.syn(4500, 1, &[4, 0, 0, 0])), kind(hosts.udp(1, 4500, &[0xff]))], [0, 0]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub const STATUS_MARK: &str = "lab exit status: ";
 /// A guest that is booted with `export=PORT` writes this folder to that serial port, as a tar archive.
 pub const EXPORTED_FOLDER: &str = "/export";
 
-const TOOLS: [&str; 12] = [
+const TOOLS: [&str; 13] = [
     "conntrack",
     "ipset",
     "ipvsadm",
@@ -30,6 +30,7 @@ const TOOLS: [&str; 12] = [
     "xtables-nft-multi",
     "xtables-legacy-multi",
     "dash",
+    "wg",
 ];
 const ALIASES: [(&str, &[&str]); 3] = [
     ("dash", &["sh"]),

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Part of the cached folders' names. It rises when `repack` keeps other modules.
-const MODULES_VERSION: u32 = 2;
+const MODULES_VERSION: u32 = 3;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Series {
@@ -93,10 +93,9 @@ fn repack(shell: &Shell) -> Result<()> {
         cd "tree/lib/modules/$release"
         rm -f vmlinuz*
         protocols='netfilter|ipv[46]|bridge|sched|802|llc|core|xfrm|openvswitch|nsh|tls|psample'
-        ciphers='crc|gcm|ghash|gf128mul|ctr|seqiv|authenc|drbg|jitterentropy|sha[35]|geniv'
         devices='dummy|veth|vxlan|geneve|wireguard|bonding|macvlan|ipvlan|tun'
         find kernel -type f |
-            grep -Ev "^kernel/(net/($protocols)|lib|crypto/($ciphers))|/net/($devices)|/crypto/(chacha|poly1305|curve25519|blake2s)" |
+            grep -Ev "^kernel/(net/($protocols)|lib|crypto)|/net/($devices)|/crypto/(chacha|poly1305|curve25519|blake2s)" |
             xargs rm
         find kernel -name '*.xz' -exec xz --decompress {} +
         cd ../../..

@@ -31,6 +31,7 @@ pub const VM_PACKAGES: &[(&str, &str)] = &[
     ("dash", "dash"),
     ("ipset", "ipset"),
     ("ipvsadm", "ipvsadm"),
+    ("wireguard-tools", "wg"),
 ];
 
 /// Also looks where only root's `PATH` does.

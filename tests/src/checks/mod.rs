@@ -26,6 +26,7 @@ mod services;
 mod sockets;
 pub mod stress;
 mod terminal;
+mod tunnels;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -93,6 +94,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("terminal-saves-a-failure-after-a-flood", Needs::Alone, rings::terminal_saves_a_failure_after_a_flood),
     ("recording-in-a-time-namespace", Needs::Host, recording::in_a_time_namespace),
     ("report-formats", Needs::Host, reports::formats),
+    ("report-tunnels-as-pcapng", Needs::Host, tunnels::wireshark_reads_each_tunnel),
+    ("encrypted-keys-stay-out", Needs::ExtendedVm, tunnels::no_key_is_recorded),
     ("report-bad-files", Needs::Host, reports::bad_files),
     ("files-belong-to-the-sudo-user", Needs::Host, files::belong_to_the_sudo_user),
     ("files-sudo-takes-over-nothing", Needs::Host, files::sudo_takes_over_nothing),

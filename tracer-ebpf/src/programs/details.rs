@@ -66,6 +66,11 @@ impl SkbCopy {
     }
 
     #[inline(always)]
+    pub fn has_extensions(&self) -> bool {
+        layout!(skb_extensions) != ABSENT.into() && self.field::<u8>(layout!(skb_extensions)) != 0
+    }
+
+    #[inline(always)]
     pub fn read_conntrack(&self, event: &mut SkbEvent) {
         event.conntrack_info = 0;
         // An encapsulated packet's conntrack entry is the tunnel's, not the inner flow's.

@@ -26,9 +26,8 @@ pub struct Slot {
 
 #[inline(always)]
 fn slot(skb: Skb) -> Option<&'static mut Slot> {
-    let index = skb.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SLOT_BITS);
     // SAFETY: array entries live as long as the program. A race between CPUs spoils a hint at worst.
-    FOLLOWED.get_ptr_mut(index as u32).map(|slot| unsafe { &mut *slot })
+    FOLLOWED.get_ptr_mut(skb.slot(SLOT_BITS)).map(|slot| unsafe { &mut *slot })
 }
 
 #[inline(always)]

@@ -106,6 +106,12 @@ pub struct PacketBounds {
 pub struct Skb(pub u64);
 
 impl Skb {
+    /// Its place in an array of `1 << bits` entries.
+    #[inline(always)]
+    pub fn slot(self, bits: u32) -> u32 {
+        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as u32
+    }
+
     #[inline(always)]
     pub fn device(self) -> Device {
         Device(read(self.0 + layout!(skb_dev)))

@@ -5,6 +5,7 @@
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a map key passed by value is copied to the small stack")]
 
 mod details;
+mod encryption;
 mod filter;
 mod follow;
 mod fragments;

@@ -13,7 +13,7 @@ use podpath_ebpf::{
 };
 
 use crate::{
-    NoContext, filter, follow, fragments,
+    NoContext, encryption, filter, follow, fragments,
     kernel::Skb,
     maps::{COUNTERS, count_lost, settings, submit},
     scratch::{Program, Scratch, scratch_of},
@@ -72,9 +72,18 @@ fn stage(program: u32, work: impl FnOnce(&mut Scratch, &Settings) -> bool) -> u3
 extern "C" fn pp_parse(program: u32) -> u32 {
     stage(program, |scratch, settings| {
         let event = &mut scratch.event;
-        scratch.snap.parse(&settings.parse, &mut event.headers)
-            && (settings.follow_all != 0 || !event.headers.tuple.dst.is_loopback())
-            && (event.headers.fragment_id == 0 || fragments::complete(event, settings))
+        if !scratch.snap.parse(&settings.parse, &mut event.headers)
+            || settings.follow_all == 0 && event.headers.tuple.dst.is_loopback()
+        {
+            return false;
+        }
+        if event.headers.fragment_id != 0 && !fragments::complete(event, settings) {
+            return false;
+        }
+        if event.headers.ciphertext != 0 && event.netns == settings.node {
+            encryption::on_ciphertext(event);
+        }
+        true
     })
 }
 
@@ -87,7 +96,10 @@ fn select(Scratch { event, copy, .. }: &mut Scratch, settings: &Settings) -> boo
         return false;
     }
     let hashes = EndpointHashes::of(&event.headers.tuple, settings.key_secret);
-    if !filter::admits(event, copy, hashes.flow(), settings) {
+    // An encrypted packet may hold one that the filter admits, so its drop is always reported.
+    let is_dropped_ciphertext =
+        |event: &SkbEvent| event.hook == hook::DROP && event.headers.ciphertext != 0 && event.netns == settings.node;
+    if !filter::admits(event, copy, hashes.flow(), settings) && !is_dropped_ciphertext(event) {
         return false;
     }
     event.time = now();
@@ -149,6 +161,9 @@ extern "C" fn pp_report(program: u32) -> u32 {
         skb.read_conntrack(event);
         skb.read_details(event);
         event.cgroup = if event.netns == settings.node && event.ingress == 0 { skb.cgroup() } else { 0 };
+        if event.netns == settings.node {
+            encryption::on_report(event, skb);
+        }
         submit(event);
         true
     })

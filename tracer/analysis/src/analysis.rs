@@ -6,7 +6,10 @@ use foldhash::{HashMap, HashSet};
 use podpath_model::{Demand, Filter, Header, NodeState, ProbeStep, Record, SETTLE, Time};
 
 use super::{Conclusion, Finding, case::Case, explain, probe_run::ProbeRun, snapshots::SnapshotRequests};
-use crate::flow::{Flow, FlowId, Flows, Health};
+use crate::{
+    datapaths::encryption,
+    flow::{Flow, FlowId, Flows, Health},
+};
 
 const MAX_UNEXPLAINED: usize = 64;
 
@@ -135,7 +138,17 @@ impl Analysis {
     fn take_changes(&mut self) {
         for id in self.flows.take_changed() {
             self.updates.push(Update::Changed(id));
-            let Some(flow) = self.flows.get(id).filter(|flow| flow.matches(&self.filter)) else { continue };
+            let Some(flow) = self.flows.get(id) else { continue };
+            // The kernel reports every dropped ciphertext, since that may explain a flow here or on another node.
+            let outer_failure = flow.failure.as_ref().filter(|_| encryption::is_outer_flow(&self.state, flow));
+            let is_selected =
+                || self.state.selection.as_ref().is_none_or(|(_, selection)| selection.admits(flow.tuple));
+            if !flow.matches(&self.filter) || outer_failure.is_some() && !is_selected() {
+                if let Some(failure) = outer_failure {
+                    self.snapshots.are_ready(&self.state, &failure.path, self.state.now);
+                }
+                continue;
+            }
             if flow.failure.is_some() {
                 let explained = self.findings.entry(id).or_insert(Explained { revision: 0, finding: None });
                 if std::mem::replace(&mut explained.revision, flow.revision) != flow.revision {

@@ -9,7 +9,9 @@ use crate::{
     RuledOut, Verdict,
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
-    changes, expected,
+    changes,
+    datapaths::encryption,
+    expected,
     flow::{Direction, DropKind, FailureKind, Flow, Path},
     hops::{hops, hops_with_rules},
     names::netns_name,
@@ -23,6 +25,19 @@ pub struct Ends {
 }
 
 pub fn failure(case: Case) -> Finding {
+    let outer = encryption::outer_packet(&case);
+    let Case { state, flows, failure, .. } = case;
+    let mut finding = of_packet(case);
+    if let Some(outer) = outer.filter(|_| finding.culprit.is_off_node()) {
+        let since = failure.path.first().time;
+        let hops =
+            encryption::blame_dropped_ciphertext(&mut finding, (state, flows), (outer, failure.direction), since);
+        finding.hops.extend(hops.unwrap_or_default());
+    }
+    finding
+}
+
+fn of_packet(case: Case) -> Finding {
     let (cause, diagnosis) = diagnose(&case);
     let ruled_out = if diagnosis.culprit.is_off_node() && case.vanished() { ruled_out(&case) } else { Vec::new() };
     let Case { state, flows, flow, failure, .. } = case;

@@ -50,8 +50,15 @@ fn starts_leg(state: &NodeState, before: &PacketEvent, after: &PacketEvent) -> b
             true
         }
         (_, Point::Receive(_)) => before.netns != after.netns || before.packet.tunnel != after.packet.tunnel,
+        _ if is_encrypted_between(before, after) => true,
         _ => after.netns.is_some_and(|netns| Some(netns) != before.netns),
     }
+}
+
+/// An IPsec policy encrypts a packet without sending it into a device.
+fn is_encrypted_between(before: &PacketEvent, after: &PacketEvent) -> bool {
+    before.packet.tunnel != after.packet.tunnel
+        && after.packet.tunnel.is_some_and(|outer| outer.encapsulation.is_encrypted())
 }
 
 /// Whether a packet at this point has been routed already.
@@ -164,7 +171,8 @@ impl<'a> HopBuilder<'a> {
         self.netns = first.netns.unwrap_or(self.netns);
         let encapsulates =
             leg.iter().all(|step| step.event.point != Point::Encapsulate) && first.packet.tunnel.is_some();
-        if encapsulates && let Some(device) = self.tunnel_before(leg).map(|step| self.device(step.event.device)) {
+        if encapsulates && let Some(before) = self.tunnel_before(leg) {
+            let device = self.device(before.event.device.filter(|_| matches!(before.event.point, Point::Transmit(_))));
             self.push(HopStep::Encapsulate { device, tunnel: first.packet.tunnel }, Basis::Observed);
         }
         let routing = leg.iter().position(|step| is_past_routing(&step.event)).unwrap_or(leg.len());
@@ -202,10 +210,10 @@ impl<'a> HopBuilder<'a> {
         self.path.steps.iter().take_while(|step| !std::ptr::eq(*step, &leg[0])).last()
     }
 
-    /// The transmission into a tunnel that this leg follows.
+    /// The transmission into a tunnel that this leg follows, or the last step before a policy encrypted the packet.
     fn tunnel_before(&self, leg: &[PathStep]) -> Option<&'a PathStep> {
         let before = self.step_before(leg)?;
-        (matches!(before.event.point, Point::Transmit(_))
+        ((matches!(before.event.point, Point::Transmit(_)) || is_encrypted_between(&before.event, &leg[0].event))
             && !matches!(leg[0].event.point, Point::Receive(_))
             && before.event.netns == leg[0].event.netns)
             .then_some(before)

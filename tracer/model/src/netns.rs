@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{Encapsulation, Route, Rule};
+use super::{Encapsulation, Reading, Route, Rule, WireGuardPeer};
 
 /// A network namespace's inode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +43,8 @@ pub struct Netns {
     pub routes: Vec<Route>,
     /// The forwarding entries of the node's VXLAN devices. `None` for a pod, and in recordings that lack them.
     pub fdb: Option<Vec<FdbEntry>>,
+    /// They are read only for a node that has a WireGuard device.
+    pub wireguard_peers: Reading<Vec<WireGuardPeer>>,
 }
 
 impl Netns {

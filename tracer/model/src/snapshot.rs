@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Endpoint, IfIndex, NetnsId, Protocol, Reading, Ruleset, Time};
+use super::{Endpoint, IfIndex, Ipsec, NetnsId, Protocol, Reading, Ruleset, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NetnsSnapshot {
@@ -25,6 +25,7 @@ pub struct NetnsSnapshot {
     pub virtual_services: Reading<Vec<VirtualService>>,
     /// Those that were seen to run in the node's namespace. podpath may not see the node's processes at all.
     pub daemons: Vec<NetworkDaemon>,
+    pub ipsec: Reading<Ipsec>,
 }
 
 /// A program that configures links and routes, and can undo a CNI's work.
@@ -59,6 +60,7 @@ pub enum StatePart {
     TcPrograms,
     Qdiscs,
     IpvsServices,
+    Ipsec,
 }
 
 impl NetnsSnapshot {
@@ -73,6 +75,7 @@ impl NetnsSnapshot {
             (StatePart::TcPrograms, self.tc_programs.error()),
             (StatePart::Qdiscs, self.queues.error()),
             (StatePart::IpvsServices, self.virtual_services.error()),
+            (StatePart::Ipsec, self.ipsec.error()),
         ];
         errors.into_iter().filter_map(|(part, error)| Some((part, error?)))
     }

@@ -48,6 +48,8 @@ pub enum FarNode<'a> {
     NeverGotIt(Absence<'a>),
     /// It got the outer packet, and did not look inside.
     GotOuterPacket(&'a NodeState),
+    /// The node of this name got encrypted packets, and no packet came out of them.
+    DecryptedNothing(&'a str),
 }
 
 /// Proof that a packet never reached a node.
@@ -256,7 +258,7 @@ impl<'a> Case<'a> {
     pub fn encapsulated(&self, outer: Tunnel) -> Note {
         let node = self.state.api_cache.holder(Kind::Node, outer.dst.address);
         Note::Encapsulated {
-            device: self.tunnel_device().cloned(),
+            device: self.tunnel_device().filter(|device| !device.name.is_empty()).cloned(),
             outer,
             node: node.map(|node| node.name.to_string()),
         }

@@ -105,6 +105,11 @@ fn off_the_way_to_peer(leg: &RemoteLeg) -> Option<(RouteDecision, Detour)> {
             other.dst.prefix_len() == block.prefix_len()
                 && other.next_hops.iter().any(|hop| route.leaves_by(hop.device) && hop.gateway == route.next_hop())
         };
+        // Calico's routes into WireGuard have no gateway, and come before those into its other tunnel.
+        let exit = route.device.as_ref().and_then(|device| node.link(device.index));
+        if exit.is_some_and(|link| link.kind == LinkKind::WireGuard) {
+            return route.prefix().is_some_and(|prefix| block.contains(&prefix));
+        }
         route.next_hop().is_some()
             && route.prefix().is_some_and(|prefix| prefix.prefix_len() > 0)
             && node.routes.iter().filter(|other| other.table == TableId::MAIN).any(is_same_hop)

@@ -26,6 +26,7 @@ mod forwarding_off;
 mod hairpin_off;
 mod icmp_error;
 mod incomplete_trace;
+mod ipsec_no_state;
 mod ipsec_policy;
 mod ipvs_entry_expired;
 mod kernel_drop;
@@ -57,6 +58,7 @@ mod no_such_pod;
 mod node_address_on_wrong_eni;
 mod node_has_no_route;
 mod none;
+mod not_decrypted;
 mod not_observed;
 mod nothing_listens;
 mod off_bridge;
@@ -95,6 +97,7 @@ mod udp_buffer_full;
 mod udp_silence;
 mod unallocated_cluster_ip;
 mod unknown_device;
+mod wireguard_no_peer;
 mod wrong_eni;
 mod wrong_listen_address;
 mod wrong_mac;
@@ -159,6 +162,7 @@ pub static ALL: &[&Cause] = &[
     &wrong_listen_address::CAUSE,
     &tc_program_drop::CAUSE,
     &queue_drop::CAUSE,
+    &ipsec_no_state::CAUSE,
     &ipsec_policy::CAUSE,
     &local_source_address::CAUSE,
     &arp_ignored::CAUSE,
@@ -169,6 +173,7 @@ pub static ALL: &[&Cause] = &[
     &route_rejects::CAUSE,
     &missing_peer_route::CAUSE,
     &missing_fdb_entry::CAUSE,
+    &wireguard_no_peer::CAUSE,
     &node_has_no_route::CAUSE,
     &reverse_path_filter::CAUSE,
     &service_not_translated::CAUSE,
@@ -185,6 +190,7 @@ pub static ALL: &[&Cause] = &[
     &tunnel_rejected::CAUSE,
     &mtu_black_hole::CAUSE,
     &tunnel_blocked::CAUSE,
+    &not_decrypted::CAUSE,
     &ena_allowance_exceeded::CAUSE,
     &foreign_source_address::CAUSE,
     &dns_no_such_name::CAUSE,

@@ -1,8 +1,12 @@
 //! An encapsulated packet got no answer, and nothing else has come back from that node.
 
+use podpath_model::Tunnel;
+
 use super::{Cause, Class};
 use crate::{
-    Confidence, Diagnosis, Fact, Note, PermanentFix, Task, TrafficSide, Verdict, case::Case, datapaths::policy,
+    Confidence, Diagnosis, Fact, Note, PermanentFix, Task, TrafficSide, Verdict,
+    case::{Case, Network},
+    datapaths::{encryption, policy},
 };
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("tunnel-no-reply", Class::Unexplained) };
@@ -11,14 +15,24 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     if case.has_worked() {
         return None;
     }
-    let packet = &case.last().packet;
-    let outer = packet.tunnel.filter(|_| case.vanished())?;
-    let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Suspected, case.network().culprit())
-        .note(Note::OrFarHost(outer.dst.address))
-        .note(case.encapsulated(outer))
+    let diagnosis = match case.last().packet.tunnel.filter(|_| case.vanished()) {
+        Some(outer) => suspect_network(outer).note(case.encapsulated(outer)).observed(Fact::OuterPacket(outer)),
+        None => {
+            let outer = encryption::awaiting_handshake(case).filter(|_| case.unanswered_end().is_some())?;
+            suspect_network(outer)
+                .note(Note::NoHandshake(case.device()?))
+                .quick_fix(Task::CompareKeys(outer.encapsulation))
+        }
+    };
+    Some(policy::with_selecting(case, &[TrafficSide::Ingress], diagnosis))
+}
+
+fn suspect_network(outer: Tunnel) -> Diagnosis {
+    let (from, to) = (outer.src.address, outer.dst.address);
+    let network = Network { from, to, protocol: outer.protocol(), port: outer.port() };
+    Diagnosis::new(Verdict::Lost, Confidence::Suspected, network.culprit())
+        .note(Note::OrFarHost(to))
         .quick_fix(Task::AllowTunnel(outer))
         .quick_fix(Task::TraceThere(outer.dst.address))
         .permanent_fix(PermanentFix::OpenTunnel(outer.protocol(), outer.port()))
-        .observed(Fact::OuterPacket(outer));
-    Some(policy::with_selecting(case, &[TrafficSide::Ingress], diagnosis))
 }

@@ -8,7 +8,9 @@ use super::{ClockSync, Cluster, FlowRef, Member};
 use crate::{
     Basis, Class, Confidence, CoverageGap, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
     case::{Absence, Case, FarNode},
-    causes, explain,
+    causes,
+    datapaths::encryption,
+    explain,
     flow::{Direction, End, Failure, FailureKind, Flow},
     hops::hops_with_rules,
 };
@@ -57,6 +59,9 @@ impl Cluster {
         if let Some((receiver, direction)) = unreached.zip(direction) {
             finding.hops.push(crossing(direction, member, receiver, false));
         }
+        if let Some(failure) = &failure {
+            self.follow_ciphertext(legs[culprit].node, flow, failure, &mut finding);
+        }
         let (first, last) = (legs[0], legs[legs.len() - 1]);
         if asking > 0 || culprit > 0 {
             let asked = (asking == 0).then(|| (own.source.clone(), own.destination.clone()));
@@ -91,6 +96,7 @@ impl Cluster {
         }
         // A node does not look inside packets to a port that it has no tunnel on.
         if let Some(outer) = packet.tunnel
+            && !outer.encapsulation.is_encrypted()
             && to.analysis.flows.find(outer.tuple()).is_some()
         {
             reconsider(finding, case, FarNode::GotOuterPacket(state));
@@ -101,6 +107,10 @@ impl Cluster {
         let sent = wait
             .map_or([first_sent; 2], |wait| [wait.since, wait.latest])
             .map(|time| to.offset.own(from.member.offset.common(time)));
+        let encrypted = packet.tunnel.filter(|outer| outer.encapsulation.is_encrypted());
+        if encrypted.is_some_and(|outer| encryption::was_seen(&to.analysis.flows, outer, sent[0])) {
+            return None;
+        }
         let name = &state.name;
         let clocks = match coverage(from.member, (node, to), sent, packet) {
             Ok(clocks) => clocks,
@@ -124,7 +134,7 @@ impl Cluster {
 
 /// Runs the causes again with what the far node saw. The first finding, made from the state of its own time, stands
 /// unless that gives a stronger one. A culprit that was found on the node stands in any case.
-fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node: FarNode<'a>) {
+pub(super) fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node: FarNode<'a>) {
     if finding.cause.class == Class::Root && finding.confidence > Confidence::Suspected {
         return;
     }
@@ -189,7 +199,10 @@ fn coverage(
     let sync = sender.offset.ties.get(node).copied().flatten();
     let sync = sync.ok_or(CoverageGap::ClocksUnrelated)?;
     let (state, span, margin) = (&receiver.analysis.state, &receiver.offset.span, sync.margin());
-    let selected = state.selection.as_ref().filter(|(_, selection)| selection.admits(packet.tuple));
+    // A packet that is not decrypted shows only as its ciphertext.
+    let encrypted = packet.tunnel.filter(|outer| outer.encapsulation.is_encrypted());
+    let on_wire = encrypted.map_or(packet.tuple, |outer| outer.tuple());
+    let selected = state.selection.as_ref().filter(|(_, selection)| selection.admits(on_wire));
     let (selected_since, _) = selected.ok_or(CoverageGap::FilteredOut)?;
     let is_covered =
         |time: &Time| span.start.max(*selected_since) + margin <= *time && *time + margin <= span.end.min(state.now);
@@ -203,7 +216,7 @@ fn coverage(
     if state.coverage.lacks(KernelProbe::Devices) { Err(CoverageGap::NoDeviceProbes) } else { Ok(sync) }
 }
 
-fn crossing(direction: Direction, from: &Member, to: &Member, arrived: bool) -> Hop {
+pub(super) fn crossing(direction: Direction, from: &Member, to: &Member, arrived: bool) -> Hop {
     let [from, to] = [from, to].map(|member| member.analysis.state.name.clone());
     Hop::new(direction, PlaceKind::Network, String::new(), NetnsId::default(), HopStep::Network { from, to, arrived })
 }

@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod consult;
+mod encrypted;
 mod join;
 mod links;
 mod offset;

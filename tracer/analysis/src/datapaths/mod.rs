@@ -5,6 +5,7 @@ pub mod bridge;
 pub mod calico;
 pub mod cilium;
 pub mod cni;
+pub mod encryption;
 pub mod firewalld;
 pub mod kube_proxy;
 pub mod mesh;

@@ -9,7 +9,9 @@ use podpath_model::{
 };
 
 use super::{End, Namespaces, is_same_family, look_up};
-use crate::{Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict, route::Query};
+use crate::{
+    Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict, datapaths::encryption, route::Query,
+};
 
 pub struct RemoteLeg<'a> {
     pub namespaces: &'a Namespaces<'a>,
@@ -117,6 +119,9 @@ impl<'a> RemoteLeg<'a> {
             LinkKind::Vxlan { port, .. } => (self.tunnel_hop()?.fdb_entry?.remote, Protocol::Udp, port),
             LinkKind::Ipip { is_multipoint: true } if self.end.address.is_ipv4() => {
                 (self.route.next_hop()?, Protocol::Ipip, 0)
+            }
+            LinkKind::WireGuard => {
+                return encryption::query_for(self.node().wireguard_peer(device.index, self.end.address)?);
             }
             _ => return None,
         };

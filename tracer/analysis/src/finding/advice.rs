@@ -310,6 +310,9 @@ pub enum Task {
     },
     /// The tunnel's name on the peer is taken to be the same as here.
     CheckPeersTunnelName,
+    SetWireGuardPeer(Option<Cni>),
+    CompareKeys(podpath_model::Encapsulation),
+    RestoreIpsecState,
     RelieveAllowance(Allowance),
 
     CheckName,

@@ -410,6 +410,26 @@ pub enum Culprit {
         place: String,
         error: String,
     },
+    /// `place` has no IPsec state for packets between these two addresses.
+    IpsecState {
+        place: String,
+        from: IpAddr,
+        to: IpAddr,
+    },
+    /// The device has no peer for `address`, or has one that lacks an endpoint.
+    #[serde(rename = "wireguard-peer")]
+    WireGuardPeer {
+        place: String,
+        device: Device,
+        address: IpAddr,
+        has_peer: bool,
+    },
+    /// No packet comes out of what `peer` sends to `place`.
+    Decryption {
+        place: String,
+        peer: IpAddr,
+        encapsulation: Encapsulation,
+    },
     IpsecPolicy {
         place: String,
         from: IpAddr,

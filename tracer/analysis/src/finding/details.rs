@@ -246,6 +246,21 @@ pub enum Note {
     OwnTunnels(Vec<(String, LinkKind)>),
     ChecksumSuspects,
     TunnelRefusalCauses,
+    NoHandshake(Device),
+    /// How many peers the WireGuard device has.
+    AllowedIps {
+        peers: usize,
+    },
+    /// The selector of the IPsec policy.
+    WantedByPolicy {
+        src: ipnet::IpNet,
+        dst: ipnet::IpNet,
+    },
+    DroppedCiphertext {
+        encapsulation: podpath_model::Encapsulation,
+        from: IpAddr,
+        to: IpAddr,
+    },
 
     NeitherAnsweredNorDropped,
     NoDropFollowed,

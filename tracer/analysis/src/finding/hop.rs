@@ -95,6 +95,7 @@ pub enum HopStep {
         hook: NetfilterHook,
         verdict: Option<HookResult>,
     },
+    /// The device has no name if an IPsec policy did it.
     Encapsulate {
         device: Device,
         tunnel: Option<Tunnel>,

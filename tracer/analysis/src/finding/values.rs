@@ -136,6 +136,8 @@ pub enum PacketKind {
     PingReply,
     IcmpError,
     Fragment,
+    /// One of those that carry the flow between two nodes.
+    Encrypted,
     Other,
 }
 

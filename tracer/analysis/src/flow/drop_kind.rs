@@ -30,6 +30,10 @@ pub enum DropKind {
     /// A tc filter points to a chain that is missing, or classifies in circles.
     TcMisconfigured,
     IpsecPolicy,
+    /// An ESP packet has no state, fails its integrity check or is a replay.
+    IpsecReceive,
+    /// WireGuard has no peer for it, or no address for that peer.
+    WireGuardTransmit,
     Ipv6Disabled,
     NoMemory,
     Fragments,
@@ -224,6 +228,9 @@ impl DropKind {
             "__dev_queue_xmit" | "kfree_skb_list" => Self::Transmit,
             "__dev_forward_skb" | "__dev_forward_skb2" | "veth_xmit" => Self::VethPeer,
             "ip_expire" | "ip6_frag_expire" | "nf_ct_frag6_expire" => Self::Fragments,
+            "xfrm_input" | "xfrm4_esp_rcv" | "xfrm6_esp_rcv" => Self::IpsecReceive,
+            "xfrmi_xmit" => Self::IpsecPolicy,
+            "wg_xmit" => Self::WireGuardTransmit,
             "netkit_xmit" => Self::Netkit,
             "vxlan_xmit" | "vxlan_xmit_one" => Self::NoTransmitTarget,
             "vxlan_rcv" | "geneve_udp_encap_recv" | "tunnel4_rcv" | "tunnel64_rcv" | "tunnel6_rcv" | "tunnel46_rcv" => {

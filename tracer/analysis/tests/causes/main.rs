@@ -139,6 +139,8 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("tunnel-no-reply", events_lost(), "incomplete-trace"),
         ("unknown-device", links(|link| link.is_dummy = link.kind == LinkKind::Other), "routed-to-dummy"),
         ("routed-to-dummy", links(|link| link.is_dummy = false), "unknown-device"),
+        ("wireguard-no-peer", netns(|netns| netns.wireguard_peers = failed()), "kernel-drop"),
+        ("ipsec-no-state", snapshots(|snapshot| snapshot.ipsec = failed()), "ipsec-policy"),
         ("no-reply", events_lost(), "incomplete-trace"),
         ("no-answer", events_lost(), "incomplete-trace"),
         ("udp-silence", events_lost(), "incomplete-trace"),
@@ -150,8 +152,8 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
 }
 
 /// Their near miss is the sending node's recording alone.
-const PROVEN_BY_TWO_NODES: [&str; 4] =
-    ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes"];
+const PROVEN_BY_TWO_NODES: [&str; 5] =
+    ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes", "not-decrypted"];
 
 /// These have tests of their own, below or in src/analysis/tests.rs.
 const TESTED_APART: [&str; 7] = [

@@ -42,6 +42,7 @@ impl Event {
 }
 
 pub struct Decoder {
+    pub node: Arc<Netns>,
     reasons: DropReasons,
     functions: HashMap<u64, Option<Arc<str>>>,
     buffers: Numbering,
@@ -75,10 +76,27 @@ impl Numbering {
 impl Decoder {
     pub fn new(btf: &Btf) -> Self {
         let reasons = DropReasons::new(btf);
-        Self { reasons, functions: HashMap::default(), buffers: Numbering::default(), calls: Numbering::default() }
+        Self {
+            node: Arc::default(),
+            reasons,
+            functions: HashMap::default(),
+            buffers: Numbering::default(),
+            calls: Numbering::default(),
+        }
     }
 
-    pub fn decode(&mut self, event: &Event) -> Option<Record> {
+    pub fn decode(&mut self, event: &Event, mut sink: impl FnMut(Record)) {
+        match event {
+            Event::Packet(raw) if raw.flags & flag::DECRYPTED != 0 => {
+                for event in self.packet_event(raw).into_iter().flat_map(|event| around_decryption(raw, event)) {
+                    sink(Record::Packet(Arc::new(event)));
+                }
+            }
+            _ => self.record(event).into_iter().for_each(sink),
+        }
+    }
+
+    fn record(&mut self, event: &Event) -> Option<Record> {
         Some(match event {
             Event::Packet(event) => Record::Packet(Arc::new(self.packet_event(event)?)),
             Event::Verdict(event) => Record::HookVerdict(HookVerdict {
@@ -100,6 +118,11 @@ impl Decoder {
         let has = |flag| event.flags & flag != 0;
         let observer = if has(flag::BY_TC) { Observer::Tc } else { Observer::Tracepoint };
         let [dst, src, device] = event.macs.map(Mac);
+        let packet = packet(&event.headers, event.segment_size as u16)?;
+        // The node's own ESP packet still names the device that its plaintext came in by.
+        let is_encrypted =
+            event.headers.ciphertext != 0 || packet.tunnel.is_some_and(|outer| outer.encapsulation.is_encrypted());
+        let is_own_ciphertext = is_encrypted && event.netns == self.node.id.0 && self.node.owns(packet.wire_ends().0);
         Some(PacketEvent {
             time: clock::from_kernel(event.time),
             buffer: BufferId(self.buffers.of(event.skb)),
@@ -117,7 +140,7 @@ impl Decoder {
             },
             netns: netns(event.netns),
             device: IfIndex::new(event.ifindex),
-            packet: packet(&event.headers, event.segment_size as u16)?,
+            packet,
             conntrack: tuple(&event.original).zip(tuple(&event.reply)).map(|(original, reply)| Conntrack {
                 original,
                 reply,
@@ -130,7 +153,7 @@ impl Decoder {
                 (_, IP_CT_NEW) => connection_state::NEW,
                 _ => connection_state::RELATED,
             },
-            ingress: IfIndex::new(event.ingress),
+            ingress: IfIndex::new(event.ingress).filter(|_| !is_own_ciphertext),
             routed_to: IfIndex::new(event.routed_to),
             mark: event.mark,
             frame: has(flag::HAS_MACS).then_some(Frame { dst, src, device }),
@@ -187,6 +210,22 @@ impl Decoder {
     }
 }
 
+/// The kernel reports a decrypted packet's arrival late, since nothing says until then whether it is of interest.
+fn around_decryption(raw: &SkbEvent, event: PacketEvent) -> [PacketEvent; 2] {
+    let plaintext = PacketEvent { packet: Packet { tunnel: None, ..event.packet }, followed: true, ..event.clone() };
+    let arrival = PacketEvent {
+        time: clock::from_kernel(raw.location),
+        point: Point::Receive(Observer::Tracepoint),
+        device: IfIndex::new(raw.detail),
+        followed: false,
+        ingress: None,
+        frame: None,
+        counts: None,
+        ..event
+    };
+    [arrival, plaintext]
+}
+
 fn netns(inode: u32) -> Option<NetnsId> {
     (inode != 0).then_some(NetnsId(inode))
 }
@@ -221,6 +260,7 @@ fn packet(headers: &Headers, segment_size: u16) -> Option<Packet> {
             rst: has(tcp::RST),
         }),
         content::UDP => Content::Udp,
+        content::ESP => Content::Opaque,
         content::LATER_FRAGMENT => Content::Fragment { offset: headers.seq as u16 },
         content::ECHO_REQUEST => Content::EchoRequest { seq: headers.seq as u16 },
         content::ECHO_REPLY => Content::EchoReply { seq: headers.seq as u16 },
@@ -249,6 +289,9 @@ fn tunnel(headers: &Headers) -> Option<Tunnel> {
     let (encapsulation, vni) = match headers.encapsulation {
         encapsulation::VXLAN => (Encapsulation::Vxlan, Some(headers.vni)),
         encapsulation::GENEVE => (Encapsulation::Geneve, Some(headers.vni)),
+        encapsulation::WIREGUARD => (Encapsulation::WireGuard, None),
+        encapsulation::ESP if protocol == Protocol::Udp => (Encapsulation::EspInUdp, None),
+        encapsulation::ESP => (Encapsulation::Esp, None),
         _ if protocol == Protocol::Ipip => (Encapsulation::Ipip, None),
         _ => (Encapsulation::Ipv6InIp, None),
     };

@@ -10,9 +10,10 @@ use bytemuck::Zeroable;
 use ipnet::IpNet;
 use podpath_ebpf::{
     headers::Address,
+    parse::ParseSettings,
     settings::{MAX_FILTER_ADDRESSES, MAX_FILTER_PORTS, Settings},
 };
-use podpath_model::{Encapsulation, Link, NetnsId, Selection};
+use podpath_model::{Encapsulation, Link, LinkKind, NetnsId, Selection};
 
 /// IANA's port and Linux's. Both are always parsed as VXLAN, so that a packet sent to the wrong one is recognised.
 const USUAL_VXLAN_PORTS: [u16; 2] = [4789, 8472];
@@ -128,7 +129,10 @@ impl Controls {
             .iter_mut()
             .filter(|port| vxlan_ports[USUAL_VXLAN_PORTS.len()..].contains(port))
             .for_each(|port| *port = 0);
-        self.change(|settings| (settings.parse.vxlan_ports, settings.parse.geneve_ports) = (vxlan_ports, geneve_ports));
+        let has_wireguard = links.iter().any(|link| link.kind == LinkKind::WireGuard).into();
+        self.change(|settings| {
+            settings.parse = ParseSettings { vxlan_ports, geneve_ports, has_wireguard, ..settings.parse }
+        });
     }
 
     /// Nothing is reported until this has been called. Returns how many pods the kernel's map has no room for.

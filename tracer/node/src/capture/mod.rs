@@ -139,6 +139,7 @@ impl Capture {
     pub fn configure(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
         self.controls.select(selection);
         self.controls.set_tunnels(&state.node.links);
+        self.decoder.node = state.node.clone();
         let untraced_pods = self.controls.set_namespaces(state.node.id, state.pod_namespaces());
         self.submit(move |probes| {
             probes.untraced_pods = untraced_pods;
@@ -207,9 +208,7 @@ impl Capture {
                 self.counters.note(packet);
                 cgroup = CgroupId::new(packet.cgroup);
             }
-            if let Some(record) = self.decoder.decode(&event) {
-                sink(record, cgroup);
-            }
+            self.decoder.decode(&event, |record| sink(record, cgroup));
         }
         let evicted_counters = self.counters.read_due(time, |record| sink(record, None));
         let events = evicted_counters + self.loss.take(time, is_quiet);

@@ -9,6 +9,7 @@ use netlink_packet_core::{
 };
 use netlink_sys::{Socket, SocketAddr};
 use nix::libc;
+use zeroize::Zeroize;
 
 use super::error::{changed_while_read, retry_on_change, unknown_format};
 
@@ -16,13 +17,21 @@ const HEADER_LENGTH: usize = 16;
 /// The most that the kernel puts in one datagram of a dump.
 pub const DATAGRAM_LENGTH: usize = 64 << 10;
 
-pub struct Netlink(Socket);
+pub struct Netlink {
+    socket: Socket,
+    /// The kernel's answers hold keys, so they are wiped once they have been parsed.
+    has_secrets: bool,
+}
 
 impl Netlink {
     pub fn open(protocol: isize) -> io::Result<Self> {
         let socket = Socket::new(protocol)?;
         socket.connect(&SocketAddr::new(0, 0))?;
-        Ok(Self(socket))
+        Ok(Self { socket, has_secrets: false })
+    }
+
+    pub fn open_for_secrets(protocol: isize) -> io::Result<Self> {
+        Ok(Self { has_secrets: true, ..Self::open(protocol)? })
     }
 
     /// Every object of a kind that `parse` accepts. The dump starts again if a change interrupts it.
@@ -47,24 +56,37 @@ impl Netlink {
     /// The kernel queues a dump's next datagram during each receive, so an empty queue means that the dump is over.
     fn discard_unread(&self) {
         let mut datagram = Vec::with_capacity(DATAGRAM_LENGTH);
-        while self.0.recv(&mut datagram, libc::MSG_DONTWAIT).is_ok() {
+        while self.socket.recv(&mut datagram, libc::MSG_DONTWAIT).is_ok() {
             datagram.clear();
         }
+        self.wipe(&mut datagram);
     }
 
-    fn exchange(&self, kind: u16, flags: u16, request: &[u8], mut each: impl FnMut(&[u8])) -> io::Result<()> {
+    fn exchange(&self, kind: u16, flags: u16, request: &[u8], each: impl FnMut(&[u8])) -> io::Result<()> {
         let mut datagram = [&[0; HEADER_LENGTH], request].concat();
         let mut header = NetlinkBuffer::new(&mut datagram);
         header.set_length((HEADER_LENGTH + request.len()) as u32);
         header.set_message_type(kind);
         header.set_flags(NLM_F_REQUEST | flags);
-        self.0.send(&datagram, 0)?;
+        self.socket.send(&datagram, 0)?;
 
         let mut datagram = Vec::with_capacity(DATAGRAM_LENGTH);
+        let result = self.receive(flags, &mut datagram, each);
+        self.wipe(&mut datagram);
+        result
+    }
+
+    fn wipe(&self, datagram: &mut Vec<u8>) {
+        if self.has_secrets {
+            datagram.zeroize();
+        }
+    }
+
+    fn receive(&self, flags: u16, datagram: &mut Vec<u8>, mut each: impl FnMut(&[u8])) -> io::Result<()> {
         loop {
             datagram.clear();
-            self.0.recv(&mut datagram, 0)?;
-            for message in messages(&datagram) {
+            self.socket.recv(datagram, 0)?;
+            for message in messages(datagram) {
                 if message.flags() & NLM_F_DUMP_INTR != 0 {
                     return Err(changed_while_read());
                 }

@@ -26,6 +26,7 @@ use super::{
     error::{cannot_read, unknown_format},
     links::link,
     netlink::{Attributes, Netlink, attribute},
+    wireguard_peers,
 };
 
 /// A routing socket. It keeps its namespace alive, so one in a pod is closed after a single read.
@@ -47,6 +48,7 @@ impl Routing {
             rules: self.0.dump(libc::RTM_GETRULE, &[0; 12], rule).map_err(cannot_read("the routing rules"))?,
             routes: self.0.dump(libc::RTM_GETROUTE, &[0; 12], route).map_err(cannot_read("the routes"))?,
             fdb: None,
+            wireguard_peers: Reading::NotAsked,
         };
         // The kernel lists these in hash order, which would make equal states differ.
         netns.links.sort_by_key(|link| link.index);
@@ -54,7 +56,7 @@ impl Routing {
         Ok(netns)
     }
 
-    /// As [`Self::read`], with the forwarding entries of VXLAN devices.
+    /// As [`Self::read`], with the forwarding entries of VXLAN devices and the peers of WireGuard ones.
     pub fn read_node(&self, id: NetnsId) -> io::Result<Netns> {
         let mut node = self.read(id)?;
         let mut fdb = Vec::new();
@@ -66,6 +68,7 @@ impl Routing {
             fdb.sort_by_key(|entry| (entry.device, entry.mac.0, entry.remote));
         }
         node.fdb = Some(fdb);
+        node.wireguard_peers = wireguard_peers(&node.links);
         Ok(node)
     }
 

@@ -83,6 +83,7 @@ impl SnapshotReader {
             listeners: reading(kernel::listeners()),
             listen_overflows: reading(kernel::listen_overflows()),
             neighbour_tables: reading(Routing::open().and_then(|routing| routing.neighbour_tables())),
+            ipsec: reading(kernel::ipsec()),
             queues: reading(Routing::open().and_then(|routing| routing.queues())),
             virtual_services: reading(kernel::virtual_services()),
             daemons: if netns == self.node { self.daemons() } else { Vec::new() },
@@ -147,6 +148,7 @@ fn all_failed(netns: NetnsId, time: Time, error: &str) -> NetnsSnapshot {
         listen_overflows: failed(error),
         neighbour_tables: failed(error),
         queues: failed(error),
+        ipsec: failed(error),
         virtual_services: failed(error),
         daemons: Vec::new(),
     }

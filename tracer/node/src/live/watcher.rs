@@ -15,7 +15,7 @@ use super::{
     snapshots::{PodLocators, SnapshotReader},
 };
 use crate::{
-    kernel::{Change, Changes, Firewall, Host, Locator, NetnsHandle, PortOwners, Revision, Routing},
+    kernel::{self, Change, Changes, Firewall, Host, Locator, NetnsHandle, PortOwners, Revision, Routing},
     kube,
     kube::{Candidate, ResultsVersion, Sandbox},
 };
@@ -23,6 +23,8 @@ use crate::{
 /// How long to look for a new pod's namespace. It may become visible only when the pod's first process starts.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
 const SEARCH_INTERVAL: Duration = Duration::from_millis(200);
+/// WireGuard sends no notice when its peers change, so they are read this often.
+const PEERS_INTERVAL: Duration = Duration::from_secs(1);
 /// In a storm of changes, the process that made each is looked up for only this many.
 const MAX_CHANGED_BY: usize = 100;
 
@@ -47,6 +49,7 @@ pub struct NodeWatcher {
     state: NodeState,
     records: Vec<Record>,
     node_is_stale: bool,
+    peers_read: Instant,
     results: ResultsVersion,
     /// Each with its namespace, if that could be opened.
     sandboxes: Vec<(Sandbox, Option<NetnsId>)>,
@@ -81,6 +84,7 @@ impl NodeWatcher {
             state: NodeState::default(),
             records: Vec::new(),
             node_is_stale: true,
+            peers_read: Instant::now(),
             results: ResultsVersion::default(),
             sandboxes: Vec::new(),
             adopted: Vec::new(),
@@ -174,6 +178,10 @@ impl NodeWatcher {
     /// Reads what is stale. Whatever cannot be read keeps its last value, and is tried again at the next call.
     pub fn refresh(&mut self) -> io::Result<()> {
         let mut changed = false;
+        if self.peers_read.elapsed() >= PEERS_INTERVAL {
+            self.peers_read = Instant::now();
+            self.node_is_stale |= kernel::wireguard_peers(&self.state.node.links) != self.state.node.wireguard_peers;
+        }
         if self.node_is_stale {
             let node = self.routing.read_node(self.state.node.id)?;
             self.node_is_stale = false;

@@ -115,6 +115,7 @@ impl Upgrade for Snapshot {
             neighbour_tables: reading(self.neighbour_tables.upgrade().into(), was_read),
             ruleset: reading(self.ruleset.upgrade(), was_read),
             tc_programs: reading(self.tc_programs.upgrade(), was_read),
+            ipsec: Reading::NotAsked,
             queues: reading(self.queues.upgrade(), was_read),
             virtual_services: reading(self.virtual_services.upgrade(), was_read),
             daemons: Vec::new(),

@@ -70,7 +70,7 @@ frozen_structs! {
     Netns {
         id: NetnsId, links: List<Link>, addresses: List<LinkAddress>, neighbours: List<Neighbour>, rules: List<Rule>,
         routes: List<Route>,
-    } with { fdb: None };
+    } with { fdb: None, wireguard_peers: model::Reading::NotAsked };
     Link {
         index: IfIndex, name: Text, kind: LinkKind, mac: Option<Mac>, up: bool, mtu: u32, hairpin: bool,
         master: Option<IfIndex>, peer: Option<Peer>,

@@ -9,7 +9,7 @@ use super::Redactor;
 impl Redactor {
     pub(super) fn netns(
         &mut self,
-        Netns { id, mut links, mut addresses, mut neighbours, rules, routes, mut fdb }: Netns,
+        Netns { id, mut links, mut addresses, mut neighbours, rules, routes, mut fdb, mut wireguard_peers }: Netns,
     ) -> Netns {
         for link in &mut links {
             let Link {
@@ -42,6 +42,12 @@ impl Redactor {
             *mac = self.addresses.mac(*mac);
             *remote = self.addresses.ip(*remote);
         }
+        self.reading_error(&mut wireguard_peers);
+        for peer in wireguard_peers.value_mut().into_iter().flatten() {
+            let WireGuardPeer { endpoint, allowed, device: _, listen_port: _, mark: _ } = peer;
+            *endpoint = endpoint.map(|endpoint| self.endpoint(endpoint));
+            allowed.iter_mut().for_each(|prefix| *prefix = self.addresses.range(*prefix));
+        }
         let rules = rules.into_iter().map(|rule| self.rule(rule)).collect();
         Netns {
             id,
@@ -51,6 +57,7 @@ impl Redactor {
             rules,
             routes: routes.into_iter().map(|route| self.route(route)).collect(),
             fdb,
+            wireguard_peers,
         }
     }
 
@@ -120,6 +127,7 @@ impl Redactor {
             listen_overflows,
             neighbour_tables,
             queues,
+            ipsec,
             time: _,
             daemons: _,
         } = &mut snapshot;
@@ -131,6 +139,10 @@ impl Redactor {
         self.reading_error(listen_overflows);
         self.reading_error(neighbour_tables);
         self.reading_error(queues);
+        self.reading_error(ipsec);
+        if let Some(ipsec) = ipsec.value_mut() {
+            self.ipsec(ipsec);
+        }
         // podpath chooses which sysctls to read, so only a device's name in the path comes from outside.
         let sysctl = |(path, value): (String, i64)| match path.split('/').collect::<Vec<_>>()[..] {
             [family, group, device, name] => (format!("{family}/{group}/{}/{name}", self.device(device)), value),
@@ -153,6 +165,18 @@ impl Redactor {
             *ruleset = self.ruleset_of(*netns, ruleset);
         }
         snapshot
+    }
+
+    fn ipsec(&mut self, Ipsec { policies, states }: &mut Ipsec) {
+        for policy in policies.iter_mut() {
+            policy.src = self.addresses.range(policy.src);
+            policy.dst = self.addresses.range(policy.dst);
+        }
+        let templates = policies.iter_mut().filter_map(|policy| policy.template.as_mut());
+        for IpsecState { src, dst, reqid: _ } in templates.chain(states) {
+            *src = self.addresses.ip(*src);
+            *dst = self.addresses.ip(*dst);
+        }
     }
 
     fn ruleset_of(&mut self, netns: NetnsId, ruleset: &Arc<Ruleset>) -> Arc<Ruleset> {

@@ -57,6 +57,7 @@ fn snapshots_with(text: &str) -> [NetnsSnapshot; 2] {
         ..NetnsSnapshot::default()
     };
     let unread = NetnsSnapshot {
+        ipsec: failed(text),
         netns: NODE,
         time: Time::default(),
         sysctls: failed(text),

@@ -52,7 +52,8 @@ const KERNEL_FUNCTIONS: &str = "\
     lib list mc napi ndisc neigh net netif netkit nf ofo one output2 part ping pkt process protocol prune purge qdisc \
     queues rawv6 rbtree rcu rcv reason receive release report req request reset resolve route routing rx sch segment send sk skb \
     skb2 slow sock stream sublist table tcf timewait tpacket tun tunnel tx udp4 udp6 udpv6 unicast unreach validate write \
-    xfrm xmit";
+    xfrm xmit \
+    decrypt encap esp esp6 geneve ipip ovs recv tunnel4 tunnel46 tunnel6 tunnel64 xfrm4 xfrm6 xfrmi execute actions";
 
 /// The C library's errors, DNS response codes, the reasons in pods' statuses and events, and podpath's own sentences.
 const MESSAGES: &str = "\

@@ -13,6 +13,13 @@ fn records() -> Vec<Record> {
         links: vec![link],
         routes: vec![Route { protocol: 12, is_onlink: true, ..route(254, "0.0.0.0/0", 2, None) }],
         fdb: Some(vec![FdbEntry { device: IfIndex(2), mac: Mac([222; 6]), remote: ip("203.0.113.2") }]),
+        wireguard_peers: Reading::Value(vec![WireGuardPeer {
+            device: IfIndex(2),
+            listen_port: 1,
+            mark: 2,
+            endpoint: Some(Endpoint { address: ip("203.0.113.5"), port: 3 }),
+            allowed: vec!["203.0.113.8/30".parse().unwrap()],
+        }]),
         ..Netns::default()
     };
     let assigned = AssignedAddress {
@@ -26,7 +33,21 @@ fn records() -> Vec<Record> {
         NetworkDaemon::NetworkManager,
         NetworkDaemon::Udevd { keeps_veth_macs: true },
     ];
+    let state = IpsecState { src: ip("203.0.113.6"), dst: ip("203.0.113.7"), reqid: 1 };
+    let policy = IpsecPolicy {
+        src: "203.0.113.16/30".parse().unwrap(),
+        dst: "203.0.113.20/30".parse().unwrap(),
+        protocol: 6,
+        src_port: 1,
+        dst_port: 2,
+        mark: (3, 4),
+        is_for_interface: true,
+        priority: 5,
+        template: Some(state),
+    };
+    let ipsec = Reading::Value(Ipsec { policies: vec![policy], states: vec![state] });
     vec![
+        Record::Snapshot(NetnsSnapshot { ipsec, ..NetnsSnapshot::default() }.into()),
         Record::Snapshot(NetnsSnapshot { netns: NODE, daemons, ..NetnsSnapshot::default() }.into()),
         Record::Netns(netns.into()),
         Record::Pods([Pod { assigned: vec![assigned], ..Pod::default() }].into()),

@@ -101,6 +101,7 @@ fn namespaces() -> Vec<Record> {
     let routes = [RouteKind::Unicast, RouteKind::Local, RouteKind::Throw, RouteKind::Reject(Rejection::Unreachable)]
         .map(|kind| Route { kind, metric: 1, ..route(2, "fd00::/64", 3, Some("fd00::1")) });
     let netns = Netns {
+        wireguard_peers: Reading::NotAsked,
         id: NODE,
         links: kinds.map(link).to_vec(),
         addresses: vec![address(1, "10.0.0.1/24")],
@@ -189,6 +190,7 @@ fn snapshots() -> Vec<Record> {
     let backends = vec![endpoint("10.0.0.2:2")];
     let endpoint = endpoint("10.0.0.1:1");
     let first = NetnsSnapshot {
+        ipsec: Reading::NotAsked,
         netns: NODE,
         time: Time(1),
         sysctls: Reading::Value([(text("ipv4/ip_forward"), -1)].into()),

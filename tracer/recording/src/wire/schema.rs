@@ -54,7 +54,7 @@ enums! {
 
 // Namespaces.
 changing_structs! {
-    Netns { 0 id, 1 links, 2 addresses, 3 neighbours, 4 rules, 5 routes, 6 fdb }
+    Netns { 0 id, 1 links, 2 addresses, 3 neighbours, 4 rules, 5 routes, 6 fdb, 7 wireguard_peers }
 }
 structs! {
     Link {
@@ -62,6 +62,7 @@ structs! {
         11 local, 12 is_dummy,
     }
     FdbEntry { 0 device, 1 mac, 2 remote }
+    WireGuardPeer { 0 device, 1 listen_port, 2 mark, 3 endpoint, 4 allowed }
     Peer { 0 nsid, 1 index }
     LinkAddress { 0 device, 1 address }
     Neighbour { 0 device, 1 address, 2 mac, 3 permanent }
@@ -84,17 +85,22 @@ enums! {
     Rejection { 0 Blackhole, 1 Unreachable, 2 Prohibit }
     RoutingEntry { 0 Rule(rule), 1 Route(route) }
 }
-list_items!(Link, LinkAddress, Neighbour, Rule, Route);
+list_items!(Link, LinkAddress, Neighbour, Rule, Route, WireGuardPeer);
 
 // Snapshots.
 changing_structs! {
     NetnsSnapshot {
         0 netns, 1 time, 2 sysctls, 3 listeners, 4 listen_overflows, 5 neighbour_tables, 6 ruleset, 7 tc_programs,
-        8 queues, 9 virtual_services, 10 daemons,
+        8 queues, 9 virtual_services, 10 daemons, 11 ipsec,
     }
+    Ipsec { 0 policies, 1 states }
 }
 structs! {
     Listener { 0 protocol, 1 endpoint, 2 queued }
+    IpsecPolicy {
+        0 src, 1 dst, 2 protocol, 3 src_port, 4 dst_port, 5 mark, 6 is_for_interface, 7 priority, 8 template,
+    }
+    IpsecState { 0 src, 1 dst, 2 reqid }
     TableUse { 0 entries, 1 limit }
     TcProgram { 0 device, 1 on_ingress, 2 name }
     Queue { 0 device, 1 description, 2 drops }
@@ -103,7 +109,7 @@ structs! {
 enums! {
     NetworkDaemon { 0 Networkd { keeps_foreign_rules }, 1 NetworkManager, 2 Udevd { keeps_veth_macs } }
 }
-list_items!(Listener, TcProgram, Queue, VirtualService, NetworkDaemon);
+list_items!(Listener, TcProgram, Queue, VirtualService, NetworkDaemon, IpsecPolicy, IpsecState);
 replaced_whole!(bool, u64, String, Time, NetnsId, BTreeMap<String, i64>, [Option<TableUse>; 2]);
 
 // Firewall rules.

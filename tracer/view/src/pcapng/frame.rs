@@ -113,7 +113,8 @@ impl Rebuilt {
     /// The ciphertext, of which only the length is known.
     fn hidden(self, outer: Tunnel) -> Self {
         let trailer = if outer.encapsulation == Encapsulation::WireGuard { 16 } else { 26 };
-        Self { bytes: Vec::new(), length: self.length.saturating_add(trailer) }
+        // Wireshark calls a packet malformed if it lacks even the authentication tag's worth of bytes.
+        Self { bytes: vec![0; 16], length: self.length.saturating_add(trailer) }
     }
 }
 

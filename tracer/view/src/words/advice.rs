@@ -208,6 +208,19 @@ fn task(finding: &Finding, task: &Task) -> String {
             "Give the tunnels of this node and {peer} the same kind, port and VNI (`ip -d link`, `bridge fdb`). Restarting the \
              CNI's agent rewrites them."
         ),
+        Task::SetWireGuardPeer(cni) => format!(
+            "Compare `wg show` on both nodes. If the CNI manages the tunnel, restart {} on both, which sets the peers again.",
+            super::cni_agent(*cni)
+        ),
+        Task::CompareKeys(podpath_model::Encapsulation::WireGuard) => {
+            "Check that each node has the other's current public key, and the same preshared key (`wg show`).".into()
+        }
+        Task::CompareKeys(_) => {
+            "Compare `ip xfrm state` and `ip xfrm policy` on both nodes, and see which counter in /proc/net/xfrm_stat rises.".into()
+        }
+        Task::RestoreIpsecState => {
+            "Read the log of the IKE daemon or CNI agent that sets the states, on both nodes. IKE needs UDP ports 500 and 4500.".into()
+        }
         Task::CheckPeersTunnelName => "That takes the tunnel to have the same name there as here.".into(),
         Task::RelieveAllowance(Allowance::LinkLocal) => {
             "Cache DNS on the node (NodeLocal DNSCache), or spread the DNS pods over more nodes.".into()

@@ -281,6 +281,17 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         Culprit::AddressFamily { pod, family: missing } => format!("{pod} has no {} address", family(*missing)),
         Culprit::SourcePorts { place } => format!("{place} has no free source port for {}", finding.destination),
         Culprit::SocketError { place, error } => format!("The connection from {place} failed with \"{error}\""),
+        Culprit::IpsecState { place, from, to } => format!("{place} has no IPsec state from {from} to {to}"),
+        Culprit::WireGuardPeer { place, device, address, has_peer: false } => {
+            format!("No WireGuard peer of {device} in {place} has {address} in its AllowedIPs")
+        }
+        Culprit::WireGuardPeer { place, device, address, .. } => {
+            format!("The WireGuard peer for {address} on {device} in {place} has no endpoint")
+        }
+        Culprit::Decryption { place, peer, encapsulation } => format!(
+            "The {encapsulation} packets from {peer} reach {place}, and nothing comes out of them. The first suspect is a \
+             key that the two nodes do not agree on"
+        ),
         Culprit::IpsecPolicy { place, from, to } => {
             format!("An IPsec policy in {place} blocks packets from {from} to {to}, or wants them encrypted")
         }

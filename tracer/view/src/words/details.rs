@@ -230,6 +230,24 @@ pub fn note(finding: &Finding, note: &Note) -> String {
             "The first suspect is checksum offload on that node's tunnel; the next is a device on the way that rewrites \
              packets."
         }
+        Note::NoHandshake(device) => {
+            return format!(
+                "The {packet} entered {device} and was not seen to leave it, as happens while WireGuard's handshake gets \
+                 no answer."
+            );
+        }
+        Note::AllowedIps { peers } => {
+            return format!(
+                "The device has {}. WireGuard sends nothing to any other address, and silently discards what comes from one.",
+                super::counted(*peers as u32, "peer")
+            );
+        }
+        Note::WantedByPolicy { src, dst } => return format!("The policy from {src} to {dst} needs that state."),
+        Note::DroppedCiphertext { encapsulation, from, to } => {
+            return format!(
+                "That packet went from {from} to {to}, in the {encapsulation} tunnel that carries this flow."
+            );
+        }
         Note::TunnelRefusalCauses => {
             "A firewall rejects it, the node is not there, or its tunnel is down or on another port."
         }

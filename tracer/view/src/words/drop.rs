@@ -83,6 +83,14 @@ fn explain(kind: DropKind) -> (&'static str, &'static str) {
             "Check the forwarding entries (`bridge fdb`) and the route to the other node. Restarting the CNI's agent \
              rewrites them.",
         ),
+        DropKind::IpsecReceive => (
+            "IPsec has no state for its SPI, or it does not decrypt",
+            "Compare the SPIs in `ip xfrm state` on both nodes, and see which counter in /proc/net/xfrm_stat rises.",
+        ),
+        DropKind::WireGuardTransmit => (
+            "WireGuard has no peer for its destination, or no endpoint for that peer",
+            "Check the peers' AllowedIPs and endpoints (`wg show`).",
+        ),
         DropKind::Netkit => (
             "a netkit device's program or default policy discarded it",
             "Check the network policies, and that the CNI has attached its programs to the device (`bpftool net`).",

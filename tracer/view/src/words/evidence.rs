@@ -136,6 +136,7 @@ fn at_hop(hop: &Hop) -> Vec<(Basis, String)> {
         HopStep::Encapsulate { device, tunnel: Some(outer) } => {
             let (to, vni, call) = (outer.dst_label(), super::vni(*outer), call("vxlan_xmit"));
             let verb = super::tunnel::entered(*outer);
+            let device = if device.name.is_empty() { name } else { &device.name };
             facts.push((hop.basis, format!("{device} {verb} the {packet} for {to}{vni}{call}")));
         }
         HopStep::Decapsulate { tunnel: Some(outer) } => {
@@ -256,6 +257,7 @@ pub fn failed_read(read: &FailedRead) -> String {
         StatePart::ListenOverflows => "listen overflow counter",
         StatePart::NeighbourTables => "neighbour table sizes",
         StatePart::TcPrograms => "tc programs",
+        StatePart::Ipsec => "IPsec policies",
         StatePart::Qdiscs => "qdiscs",
         StatePart::IpvsServices => "IPVS services",
     };

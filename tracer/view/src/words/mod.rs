@@ -127,6 +127,7 @@ fn noun(kind: PacketKind) -> &'static str {
         PacketKind::Ping => "ping",
         PacketKind::PingReply => "ping reply",
         PacketKind::IcmpError => "ICMP error",
+        PacketKind::Encrypted => "encrypted packet",
         PacketKind::Fragment => "later IP fragment",
     }
 }
@@ -136,6 +137,7 @@ fn packet(finding: &Finding) -> String {
     let Some(packet) = finding.packet else { return "packet".to_owned() };
     let noun = noun(packet.kind);
     match (packet.direction, &finding.backend) {
+        _ if packet.kind == PacketKind::Encrypted => noun.to_owned(),
         (Direction::Request, Some(backend)) => format!("{noun} to {backend}"),
         (Direction::Request, None) => noun.to_owned(),
         (Direction::Reply, _) if matches!(packet.kind, PacketKind::DnsReply | PacketKind::PingReply) => noun.to_owned(),
