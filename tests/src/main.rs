@@ -117,7 +117,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
     for name in Scenario::names()? {
         let scenario = Scenario::load(&name)?;
         let is_skipped =
-            scenario.extended && settings().basic || scenario.host_only && in_vm || !scenario.suits_this_kernel()?;
+            scenario.extended && settings().basic || scenario.host_only && in_vm || !scenario.can_run_here()?;
         trials.push(trial(format!("scenario::{name}"), move || scenario.run(&name)).with_ignored_flag(is_skipped));
     }
     for &(name, needs, check) in checks::ALL {

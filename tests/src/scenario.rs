@@ -1,6 +1,13 @@
 //! The files in `scenarios`: a topology, a fault, and what podpath must say.
 
-use std::{collections::BTreeMap, fs, path::Path, process::Command, thread, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -76,6 +83,9 @@ pub struct Scenario {
     /// The scenario needs devices that only the VMs are sure to have, and runs on these of their kernels alone.
     #[serde(default)]
     kernels: Vec<String>,
+    /// The scenario loads other projects' rules from `<REAL-RULES>`, and is skipped without that folder.
+    #[serde(default)]
+    real_rules: bool,
     /// Running the command that the first `why` suggests mends what the fault broke.
     #[serde(default)]
     fix_mends: bool,
@@ -138,6 +148,10 @@ pub fn has_kprobes() -> bool {
     settings().in_vm || Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
 
+fn real_rules() -> PathBuf {
+    settings().data.join("real-rules")
+}
+
 fn is_vm_with(kernels: &[String]) -> Result<bool> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
     Ok(settings().in_vm && kernels.iter().any(|series| release.starts_with(&format!("{series}."))))
@@ -159,11 +173,13 @@ impl Scenario {
         let header: toml::Table = topology::load("scenarios", name, str::to_owned)?;
         let lab = header.get("topology").and_then(|topology| topology.as_str()?.strip_prefix(SWEEP));
         let names = lab.map(|lab| plan::names_of(lab, SEED)).transpose()?.unwrap_or_default();
-        topology::load("scenarios", name, |text| plan::fill_in(text, &names))
+        topology::load("scenarios", name, |text| {
+            plan::fill_in(&text.replace("<REAL-RULES>", &real_rules().to_string_lossy()), &names)
+        })
     }
 
-    pub fn suits_this_kernel(&self) -> Result<bool> {
-        Ok(self.kernels.is_empty() || is_vm_with(&self.kernels)?)
+    pub fn can_run_here(&self) -> Result<bool> {
+        Ok((self.kernels.is_empty() || is_vm_with(&self.kernels)?) && (!self.real_rules || real_rules().exists()))
     }
 
     /// Builds the lab, and shows that the fault is what breaks the traffic.

@@ -78,6 +78,9 @@ pub fn pack(shell: &Shell, root: &Path, arguments: &str) -> Result<PathBuf> {
         fs::create_dir_all(root.join(folder))?;
     }
     cmd!(shell, "cp -R tests/topologies tests/scenarios tests/kube-proxy deploy {root}/lab").quiet().run()?;
+    if shell.path_exists("tests/real-rules") {
+        cmd!(shell, "cp -RL tests/real-rules {root}/lab").quiet().run()?;
+    }
     symlink("/bin/busybox", root.join("sbin/modprobe"))?;
     symlink("/run", root.join("var/run"))?;
     fs::write(root.join("lab/arguments"), arguments)?;

@@ -73,7 +73,7 @@ impl<'a> FirstHook<'a> {
             NetfilterHook::OUTPUT
         });
         let in_hook = steps().filter(
-            |step| matches!(step.event.point, Point::Netfilter { hook: seen, .. } if seen.number == hook.number),
+            |step| matches!(step.event.point, Point::Netfilter { hook: seen, .. } if seen.is_ip() && seen.number == hook.number),
         );
         Some(Self {
             netns,
@@ -89,6 +89,10 @@ impl<'a> FirstHook<'a> {
     /// The rules that a new connection like this one can be translated by.
     pub fn nat_rules(&self) -> Vec<CandidateRule<'a>> {
         firewall::translators(self.ruleset, self.hook, &self.fields)
+    }
+
+    pub fn rules_that(&self, is_sought: fn(&Action) -> bool) -> Vec<CandidateRule<'a>> {
+        firewall::rules_that(self.ruleset, self.hook, &self.fields, is_sought)
     }
 
     /// Whether the rule can have sent the packet where it went.
@@ -117,7 +121,7 @@ impl<'a> FirstHook<'a> {
             |event: &&PacketEvent| event.netns == Some(self.netns) && event.packet.tuple.src.address == source;
         let sent = path.events().find(has_left)?;
         let backend = Some(self.sent_to.address);
-        let mark = firewall::pass(self.ruleset, self.hook, self.fields.as_first_packet(), backend).fields.mark;
+        let mark = firewall::pass(self.ruleset, self.hook, self.fields.as_first_packet(), backend).fields.mark.value;
         let mut leaving = PacketEvent { mark, routed_to: sent.routed_to.or(sent.device), ..sent.clone() };
         leaving.packet.tuple.src = self.fields.as_first_packet().tuple().src;
         leaving.packet.tunnel = None;

@@ -97,7 +97,12 @@ fn diagnose(case: &Case) -> Diagnosed {
     if source != ends[0].address && case.state.node.owns(source) && case.vanished() {
         ends.push(expected::End::between(ends[1].address, source));
     }
-    let is_from_server = |answer: &Arc<Path>| answer.first().packet.sender() == case.flow.destination().address;
+    let server = case.flow.destination().address;
+    // A node that also has a pod's address answers in its place.
+    let is_from_server = |answer: &Arc<Path>| {
+        let is_by_node = answer.first().netns == Some(case.state.node.id) && answer.first().ingress.is_none();
+        answer.first().packet.sender() == server && !(is_by_node && case.state.pod_at(server).is_some())
+    };
     let seen = causes::of_failure(case);
     let legs = match case.drop_kind() {
         _ if seen.0.misdirects => &ends[..1],

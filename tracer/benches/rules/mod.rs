@@ -61,7 +61,7 @@ impl Rules {
                 self.rule(from_itself, Action::Jump("KUBE-MARK-MASQ".to_owned()), &comment),
                 self.rule(vec![equals(Field::Protocol, &[6])], dnat, &comment),
             ];
-            self.others.push(Chain { name, base: None, rules }.into());
+            self.others.push(Chain { name, rules, ..Chain::default() }.into());
         }
         self.others.push(service.into());
     }

@@ -87,6 +87,18 @@ impl NetfilterHook {
     pub const OUTPUT: u8 = 3;
     pub const POSTROUTING: u8 = 4;
 
+    /// The hooks of a device, which tables of the netdev family use.
+    pub const INGRESS: Self = Self { family: Self::NETDEV, number: 0 };
+    pub const EGRESS: Self = Self { family: Self::NETDEV, number: 1 };
+
+    pub fn bridge(number: u8) -> Self {
+        Self { family: Self::BRIDGE, number }
+    }
+
+    pub fn is_bridge(self) -> bool {
+        self.family == Self::BRIDGE
+    }
+
     /// Of either IP family.
     pub fn ip(number: u8) -> Self {
         Self { family: 1, number }

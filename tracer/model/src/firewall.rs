@@ -29,12 +29,25 @@ pub enum TableFamily {
     Ip,
     Ip6,
     Inet,
+    Bridge,
+    Netdev,
 }
 
 impl TableFamily {
+    /// As nft spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ip => "ip",
+            Self::Ip6 => "ip6",
+            Self::Inet => "inet",
+            Self::Bridge => "bridge",
+            Self::Netdev => "netdev",
+        }
+    }
+
     /// Whether such a table sees packets with this address.
     pub fn has(self, address: IpAddr) -> bool {
-        self == Self::Inet || (self == Self::Ip) == address.is_ipv4()
+        self != if address.is_ipv4() { Self::Ip6 } else { Self::Ip }
     }
 }
 
@@ -63,6 +76,8 @@ pub struct Chain {
     pub name: String,
     pub base: Option<BaseChain>,
     pub rules: Vec<FirewallRule>,
+    /// Those that a base chain in the ingress or egress hook is attached to. A name that ends in `*` is a prefix.
+    pub devices: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +150,16 @@ pub enum Field {
     },
     /// The same for the destination, which is local only if the device that the packet came in by has it.
     IngressAddressType,
+    EtherType,
+    /// The bridge port that the packet came in by, for iptables' physdev match.
+    InPortName,
+    OutPortName,
+    /// 1 if a bridge forwards the packet, and 0 if it is routed.
+    IsBridged,
+    /// Bits of [`connection_status`].
+    ConnectionStatus,
+    /// iptables' `--ctstate` where it names more than the plain states. It has bits of [`iptables_state`].
+    IptablesState,
     /// A field that podpath cannot work out for a packet.
     Other(String),
 }
@@ -160,6 +185,20 @@ pub mod connection_state {
     pub const RELATED: u32 = 4;
     pub const NEW: u32 = 8;
     pub const UNTRACKED: u32 = 64;
+}
+
+/// The bits of [`Field::ConnectionStatus`] that podpath knows.
+pub mod connection_status {
+    pub const SNAT: u32 = 1 << 4;
+    pub const DNAT: u32 = 1 << 5;
+}
+
+/// The bits of [`Field::IptablesState`] beside the plain states, which are as in [`connection_state`].
+pub mod iptables_state {
+    pub const PLAIN: u32 = 0xf;
+    pub const SNAT: u32 = 1 << 6;
+    pub const DNAT: u32 = 1 << 7;
+    pub const UNTRACKED: u32 = 1 << 8;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -216,7 +255,7 @@ pub enum Action {
         address: Option<IpAddr>,
         port: Option<u16>,
     },
-    /// It ends the chain in some other way without dropping, as NFQUEUE does.
+    /// It ends the chain in some other way without dropping, as NETMAP does.
     Final(String),
     /// NAT to a socket in the same namespace, as a sidecar proxy sets up. `port` is `None` unless the rule names one port.
     Redirect {
@@ -226,6 +265,17 @@ pub enum Action {
     Snat {
         address: Option<IpAddr>,
     },
+    /// A program in user space decides. With `bypass`, the packet passes while no program reads the queue.
+    Queue {
+        number: u16,
+        bypass: bool,
+    },
+    /// iptables' TPROXY, which drops the packet unless a transparent socket listens on the port.
+    Tproxy {
+        port: u16,
+    },
+    /// NOTRACK.
+    Untrack,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -233,11 +283,13 @@ pub struct NamedSet {
     pub name: String,
     pub has_intervals: bool,
     pub elements: Vec<SetElement>,
+    /// Its elements expire or are added by packets, so they change while the rules do not.
+    pub is_volatile: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SetElement {
-    /// The fields one after the other, each padded to four bytes if there are several.
+    /// The fields one after the other, each padded to four bytes if there are several. Empty for the catch-all, `*`.
     pub key: Vec<u8>,
     /// For ranges of several fields.
     pub key_end: Option<Vec<u8>>,

@@ -19,12 +19,13 @@ pub fn extent(about: &About) -> String {
     format!("{}, {:.1} s, {} events, {}{redacted}", moment(&about.started), about.seconds, about.events, about.filter)
 }
 
-pub fn software(About { versions, .. }: &About) -> String {
+pub fn software(About { versions, datapaths, .. }: &About) -> String {
     let parts = [
         Some(format!("Linux {} {}", versions.kernel, versions.architecture)),
         versions.os_image.clone(),
         versions.systemd.as_ref().map(|version| format!("systemd {version}")),
         versions.cni.as_ref().map(|plugins| format!("CNI {plugins}")),
+        (!datapaths.is_empty()).then(|| super::words::datapaths(datapaths)),
         Some(format!("podpath {}", versions.podpath)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")

@@ -38,9 +38,9 @@ pub fn list(findings: &[Finding], doctor: Option<(&[Feature], Checked)>, width: 
         sections.extend(if is_brief { vec![vec![sheet::title(finding)]] } else { body(finding, width, verbose) });
     }
     if let Some(checked) = checked {
-        sections.push(
-            sheet::wrap(&words::checked(checked), width).into_iter().map(|line| vec![(Tone::Plain, line)]).collect(),
-        );
+        let texts = [format!("Datapath: {}.", words::datapaths(&checked.datapaths)), words::checked(&checked)];
+        let lines = texts.iter().flat_map(|text| sheet::wrap(text, width));
+        sections.push(lines.map(|line| vec![(Tone::Plain, line)]).collect());
     }
     sections.push(match findings.last() {
         Some(last) => sheet::gaps(last, width),

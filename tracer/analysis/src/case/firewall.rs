@@ -9,8 +9,8 @@ use super::Case;
 use crate::{
     Basis, Culprit, Diagnosis, Evidence, Fact, NamedRule, Note,
     datapaths::{calico, kube_proxy},
-    firewall::{CandidateRule, PacketFields, droppers},
-    flow::DropKind,
+    firewall::{CandidateRule, PacketFields, droppers, rules_that},
+    flow::{self, DropKind, QueueFate},
     route,
 };
 
@@ -68,13 +68,18 @@ impl<'a> FirewallDrop<'a> {
         let (Some(DropKind::Netfilter), Some(netns), Some(ruleset)) = (case.drop_kind(), netns, ruleset) else {
             return Self::Undetermined;
         };
-        let fields = PacketFields::of(last, netns);
-        let hooks = possible_hooks(case);
-        let mut by_hook = hooks.iter().map(|&hook| (hook, droppers(ruleset, hook, &fields)));
-        let Some((hook, mut candidates)) = by_hook.find(|(_, candidates)| !candidates.is_empty()) else {
-            return Self::NoRule(hooks);
-        };
+        let received = case.failure.path.events().filter(|event| matches!(event.point, Point::Receive(_)));
+        let ports = received.filter(|event| event.netns == last.netns).filter_map(|event| event.device);
+        let fields = ports.fold(PacketFields::of(last, netns), |fields, port| fields.entered_by(netns, port));
+        let hooks = possible_hooks(case, &fields);
+        let suspects = suspects(case, ruleset, &hooks, &fields);
+        if suspects.is_empty() {
+            return Self::NoRule(hooks.into_iter().filter(|hook| hook.is_ip()).collect());
+        }
+        let mut candidates: Vec<_> = suspects.iter().map(|(_, candidate)| candidate.clone()).collect();
         let matched = |candidate: &CandidateRule<'a>, basis, facts: Vec<Fact>| {
+            let is_from_same_base = |other: &CandidateRule| std::ptr::eq(other.chains[0], candidate.chains[0]);
+            let hook = suspects.iter().find(|(_, other)| is_from_same_base(other)).unwrap_or(&suspects[0]).0;
             let evidence = facts.into_iter().map(|fact| Evidence { basis, fact }).collect();
             Self::Rule(Box::new(MatchedRule {
                 candidate: candidate.clone(),
@@ -126,6 +131,38 @@ impl<'a> FirewallDrop<'a> {
     }
 }
 
+/// The rules that can have dropped the packet, each with its hook, up to the first that it cannot have got past.
+fn suspects<'a>(
+    case: &Case,
+    ruleset: &'a Ruleset,
+    hooks: &[NetfilterHook],
+    fields: &PacketFields,
+) -> Vec<(NetfilterHook, CandidateRule<'a>)> {
+    let in_hooks = |search: &dyn Fn(NetfilterHook) -> Vec<CandidateRule<'a>>| {
+        let mut found = Vec::new();
+        for &hook in hooks {
+            found.extend(search(hook).into_iter().map(|candidate| (hook, candidate)));
+            if found.iter().any(|(_, candidate)| candidate.is_certain || candidate.rule.is_none()) {
+                break;
+            }
+        }
+        found
+    };
+    let dropping = || in_hooks(&|hook| droppers(ruleset, hook, fields));
+    let queueing =
+        || in_hooks(&|hook| rules_that(ruleset, hook, fields, |action| matches!(action, Action::Queue { .. })));
+    let proxying =
+        || in_hooks(&|hook| rules_that(ruleset, hook, fields, |action| matches!(action, Action::Tproxy { .. })));
+    match flow::queue_fate(case.last()) {
+        Some(QueueFate::NotTaken) => queueing(),
+        // The hook's later chains run there too, once the program has accepted the packet.
+        Some(QueueFate::Judged) => {
+            Some(dropping()).filter(|found| found.iter().any(|(_, rule)| rule.is_certain)).unwrap_or_else(queueing)
+        }
+        None => Some(dropping()).filter(|found| !found.is_empty()).unwrap_or_else(proxying),
+    }
+}
+
 fn came_by_way_back(event: &PacketEvent, netns: &Netns) -> bool {
     let (src, dst) = event.packet.wire_ends();
     event.ingress.is_some_and(|ingress| {
@@ -166,18 +203,45 @@ fn rules_seen<'a>(case: &Case<'a>) -> Option<&'a [u64]> {
 }
 
 /// The hook that a probe saw, or those that the packet's devices allow, in order.
-fn possible_hooks(case: &Case) -> Vec<NetfilterHook> {
+fn possible_hooks(case: &Case, fields: &PacketFields) -> Vec<NetfilterHook> {
+    use NetfilterHook as Hook;
     let dropping = case.failure.path.steps.iter().find(|step| step.verdict == Some(HookResult::Drop));
     if let Some(&Point::Netfilter { hook, .. }) = dropping.map(|step| &step.event.point) {
-        return if hook.is_ip() { vec![hook] } else { Vec::new() };
+        return vec![hook];
     }
     let PacketEvent { ingress, routed_to, packet, .. } = case.last();
     let is_own_outer_packet = packet.tunnel.is_some() && case.tunnel_device().is_some();
-    let numbers: &[u8] = match (ingress.filter(|_| !is_own_outer_packet), routed_to) {
-        (None, _) => &[NetfilterHook::OUTPUT, NetfilterHook::POSTROUTING],
-        (Some(_), None) => &[NetfilterHook::PREROUTING],
-        (Some(_), Some(IfIndex::LOOPBACK)) => &[NetfilterHook::INPUT],
-        (Some(_), Some(_)) => &[NetfilterHook::FORWARD, NetfilterHook::POSTROUTING],
+    let of_bridge = |is_on_bridge: bool, numbers: &[u8]| -> Vec<_> {
+        numbers.iter().copied().map(Hook::bridge).filter(|_| is_on_bridge).collect()
     };
-    numbers.iter().copied().map(NetfilterHook::ip).collect()
+    let of_ip = |numbers: &[u8]| numbers.iter().copied().map(Hook::ip).collect();
+    let leaving =
+        |first| [of_bridge(fields.goes_to_bridge(), &[first, Hook::POSTROUTING]), vec![Hook::EGRESS]].concat();
+    let is_switched = fields.is_bridged() == Some(true);
+    match (ingress.filter(|_| !is_own_outer_packet), routed_to) {
+        (None, _) => [of_ip(&[Hook::OUTPUT, Hook::POSTROUTING]), leaving(Hook::OUTPUT)].concat(),
+        // Without br_netfilter, a packet crosses a bridge with no route.
+        (Some(_), None) => [
+            vec![Hook::INGRESS],
+            of_bridge(fields.came_from_bridge(), &[Hook::PREROUTING]),
+            if case.last().device == *ingress || !fields.goes_to_bridge() {
+                of_ip(&[Hook::PREROUTING])
+            } else {
+                leaving(Hook::FORWARD)
+            },
+            of_bridge(fields.came_from_bridge(), &[Hook::INPUT]),
+        ]
+        .concat(),
+        (Some(_), Some(IfIndex::LOOPBACK)) => {
+            [of_ip(&[Hook::INPUT]), of_bridge(fields.came_from_bridge(), &[Hook::INPUT])].concat()
+        }
+        (Some(_), Some(_)) if is_switched => {
+            [of_bridge(true, &[Hook::FORWARD]), of_ip(&[Hook::FORWARD, Hook::POSTROUTING]), leaving(Hook::OUTPUT)]
+                .concat()
+        }
+        (Some(_), Some(_)) => {
+            let passed_up = of_bridge(fields.came_from_bridge(), &[Hook::INPUT]);
+            [of_ip(&[Hook::FORWARD, Hook::POSTROUTING]), leaving(Hook::OUTPUT), passed_up].concat()
+        }
+    }
 }

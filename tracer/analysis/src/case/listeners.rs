@@ -38,11 +38,13 @@ impl<'a> Listeners<'a> {
         self.all().filter(|listener| listener.endpoint.port == self.to.port)
     }
 
-    /// The one whose address takes the request. An IPv6 wildcard takes IPv4 too, unless it was told not to.
     pub fn taking(&self) -> Option<&'a Listener> {
-        self.on_port().find(|listener| {
-            let bound = listener.endpoint.address;
-            bound == self.to.address || bound.is_unspecified() && (self.to.address.is_ipv4() || bound.is_ipv6())
-        })
+        self.all().find(|listener| takes(listener, self.to))
     }
+}
+
+/// An IPv6 wildcard takes IPv4 too, unless it was told not to.
+pub fn takes(listener: &Listener, to: Endpoint) -> bool {
+    let Endpoint { address: bound, port } = listener.endpoint;
+    port == to.port && (bound == to.address || bound.is_unspecified() && (to.address.is_ipv4() || bound.is_ipv6()))
 }

@@ -14,7 +14,7 @@ use podpath_model::{
 
 pub use self::{
     firewall::{FirewallDrop, MatchedRule},
-    listeners::Listeners,
+    listeners::{Listeners, takes},
     other::{FlowCase, NodeCase, ProbeCase},
     remedy::Blocked,
     routing::{RoutingDrop, Unsent},

@@ -162,6 +162,11 @@ fn by_hand(
     {
         return Err(Some(Box::new(skipped.into())));
     }
+    // In a NAT chain it would also skip the translation.
+    let translations = |rules| firewall::translators(rules, blocked.hook, &blocked.fields).len();
+    if translations(&accepting) < translations(&deleted) {
+        return Err(Some(named));
+    }
     let marks = |rules| firewall::markers(rules, blocked.hook, &blocked.fields, blocked.traffic.is_reply).len();
     if blocked.hook.precedes_routing() && marks(&accepting) < marks(&deleted) {
         return Err(Some(named));
@@ -192,9 +197,11 @@ fn is_only_for(rule: &FirewallRule, traffic: &Traffic) -> bool {
 }
 
 fn hook_of_reply(hook: NetfilterHook) -> NetfilterHook {
-    match hook.number {
-        NetfilterHook::INPUT => NetfilterHook::ip(NetfilterHook::OUTPUT),
-        NetfilterHook::OUTPUT => NetfilterHook::ip(NetfilterHook::INPUT),
+    match (hook, hook.number) {
+        (NetfilterHook::INGRESS, _) => NetfilterHook::EGRESS,
+        (NetfilterHook::EGRESS, _) => NetfilterHook::INGRESS,
+        (_, NetfilterHook::INPUT) => NetfilterHook { number: NetfilterHook::OUTPUT, ..hook },
+        (_, NetfilterHook::OUTPUT) => NetfilterHook { number: NetfilterHook::INPUT, ..hook },
         _ => hook,
     }
 }

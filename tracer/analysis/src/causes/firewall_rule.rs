@@ -1,5 +1,7 @@
 //! A firewall rule dropped or rejected the packet.
 
+use podpath_model::Action;
+
 use super::{Cause, Class};
 use crate::{
     CalicoGuard, Confidence, Culprit, Diagnosis, Fact, NamedRule, Note, Task,
@@ -30,6 +32,9 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 
 fn one_rule(case: &Case, rule: &MatchedRule) -> Diagnosis {
     let mut diagnosis = rule.blame(case, rule.culprit(case)).note(case.error_reply());
+    if let Action::Tproxy { port } = *rule.candidate.action {
+        return diagnosis.note(Note::NoTransparentProxy { port }).quick_fix(Task::StartProxy);
+    }
     let Some(guard) = calico::guard(case, rule) else { return remedy::advise(case, rule, diagnosis) };
     // The rule is innocent then, and a cause that names the route should win.
     if matches!(guard, CalicoGuard::NoRouteBack { .. }) {

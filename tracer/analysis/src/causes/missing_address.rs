@@ -7,7 +7,7 @@ use podpath_model::{Action, Link, LinkKind};
 
 use super::{Cause, Class};
 use crate::{
-    Cni, Confidence, Culprit, Diagnosis, Edit, Note, Task,
+    Confidence, Culprit, Diagnosis, Edit, Note, Program, Task,
     datapaths::{aws, cni},
     expected::{NodePair, PeerRouting, PodLeg, RemoteLeg, is_same_family},
 };
@@ -86,7 +86,7 @@ fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
     if let Some(eni) =
         aws::eni_with_empty_table(leg).filter(|eni| is_bare(eni, leg.end.address) && leg.end.address.is_ipv4())
     {
-        return blame(eni, None, Task::RestartCniAgent(Some(Cni::Aws)));
+        return blame(eni, None, Task::RestartCniAgent(Some(Program::AwsCni)));
     }
     // Spare NICs have no address either, so only the first uplink counts. Many nodes have no IPv6 at all.
     let first = namespaces.uplinks().next().filter(|_| leg.lacks_uplink_route())?;

@@ -4,7 +4,7 @@ use podpath_model::{Neighbour, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    Cni, Culprit, Device, Diagnosis, Edit, Effect, Note, PermanentFix, Task, datapaths::cni, expected::RemoteLeg,
+    Culprit, Device, Diagnosis, Edit, Effect, Note, PermanentFix, Program, Task, datapaths::cni, expected::RemoteLeg,
 };
 
 pub static CAUSE: Cause = Cause { on_remote_leg: Some(check), ..Cause::new("missing-peer-route", Class::Root) };
@@ -15,7 +15,7 @@ fn check(leg: &RemoteLeg) -> Option<Diagnosis> {
     let block = peers.block_of(destination);
     let culprit = Culprit::MissingRoute { place: leg.node_name(), destination, device: peers.tunnel.map(Device::from) };
     let diagnosis = leg.blame(culprit).so(Effect::NoWayToPeer { block }).note(Note::InstalledBy(cni)).permanent_fix(
-        PermanentFix::KeepCniAgentRunning { may_use_bgp: peers.tunnel.is_none() && cni != Some(Cni::Flannel) },
+        PermanentFix::KeepCniAgentRunning { may_use_bgp: peers.tunnel.is_none() && cni != Some(Program::Flannel) },
     );
     // The far end of the tunnel has an address in its node's block, and its neighbour entry outlives the route.
     let is_far_end = |entry: &&Neighbour| {

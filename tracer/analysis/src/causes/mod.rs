@@ -32,6 +32,7 @@ mod ipvs_entry_expired;
 mod kernel_drop;
 mod link_down;
 mod load_balancer_source_ranges;
+mod local_dns_cache_down;
 mod local_source_address;
 mod lost_between_nodes;
 mod misrouted;
@@ -49,6 +50,7 @@ mod mtu_too_small;
 mod neighbour_does_not_answer;
 mod neighbour_table_full;
 mod network_policy;
+mod nfqueue_drop;
 mod no_address_in_family;
 mod no_answer;
 mod no_reply;
@@ -61,6 +63,7 @@ mod none;
 mod not_decrypted;
 mod not_observed;
 mod nothing_listens;
+mod notrack_rule;
 mod off_bridge;
 mod own_network_stack;
 mod peer_no_reply;
@@ -147,6 +150,8 @@ pub static ALL: &[&Cause] = &[
     &load_balancer_source_ranges::CAUSE,
     &ipvs_entry_expired::CAUSE,
     &bridge_netfilter_off::CAUSE,
+    &notrack_rule::CAUSE,
+    &nfqueue_drop::CAUSE,
     &conntrack_invalid::CAUSE,
     &missing_firewall_rule::CAUSE,
     &network_policy::CAUSE,
@@ -158,6 +163,7 @@ pub static ALL: &[&Cause] = &[
     &foreign_dnat::CAUSE,
     &accept_queue_full::CAUSE,
     &udp_buffer_full::CAUSE,
+    &local_dns_cache_down::CAUSE,
     &nothing_listens::CAUSE,
     &wrong_listen_address::CAUSE,
     &tc_program_drop::CAUSE,

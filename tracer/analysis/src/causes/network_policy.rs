@@ -2,7 +2,7 @@
 
 use super::{Cause, Class};
 use crate::{
-    Culprit, Diagnosis, Effect, Task, TrafficSide,
+    Culprit, Diagnosis, Effect, TrafficSide,
     case::Case,
     datapaths::{calico, cilium, policy},
 };
@@ -10,14 +10,13 @@ use crate::{
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("network-policy", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    let diagnosis = in_chain(case).or_else(|| in_cilium(case))?;
-    Some(policy::with_selecting(case, &[TrafficSide::Egress, TrafficSide::Ingress], diagnosis))
+    let both_sides = [TrafficSide::Egress, TrafficSide::Ingress];
+    in_chain(case).or_else(|| Some(policy::with_selecting(case, &both_sides, in_cilium(case)?)))
 }
 
 fn in_chain(case: &Case) -> Option<Diagnosis> {
     let rule = case.firewall().rule().filter(|rule| calico::guard(case, rule).is_none())?;
-    let diagnosis = rule.blame(case, policy::enforced_by(case, rule)?);
-    Some(diagnosis.so(Effect::Rejected { place: case.place() }).note(rule.note()).quick_fix(Task::AllowInNetworkPolicy))
+    Some(policy::diagnose(case, rule)?.so(Effect::Rejected { place: case.place() }))
 }
 
 fn in_cilium(case: &Case) -> Option<Diagnosis> {

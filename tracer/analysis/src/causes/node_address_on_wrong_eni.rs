@@ -6,7 +6,8 @@ use podpath_model::{NodeState, Role, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    Cni, Confidence, Culprit, Device, Diagnosis, Edit, Effect, Note, PermanentFix, RulePurpose, Task, Verdict, author,
+    Confidence, Culprit, Device, Diagnosis, Edit, Effect, Note, PermanentFix, Program, RulePurpose, Task, Verdict,
+    author,
     case::{Case, NodeCase, on_node},
     datapaths::aws,
     firewall::PacketFields,
@@ -41,7 +42,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
             purpose,
         };
         Diagnosis::new(Verdict::Lost, Confidence::Inferred, culprit)
-            .quick_fix(Task::RestartCniAgent(Some(Cni::Aws)))
+            .quick_fix(Task::RestartCniAgent(Some(Program::AwsCni)))
             .permanent_fix(PermanentFix::FindWhatFlushesRules)
     } else if lacks_mark_rule(state) {
         missing_mark_rule(state)

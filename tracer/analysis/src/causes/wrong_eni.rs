@@ -1,7 +1,9 @@
 //! Another rule or route sent the pod's packet out by an ENI that does not have its address.
 
 use super::{Cause, Class};
-use crate::{AppliedBy, Cni, Confidence, Culprit, Diagnosis, RulePurpose, Task, author, case::Case, datapaths::aws};
+use crate::{
+    AppliedBy, Confidence, Culprit, Diagnosis, Program, RulePurpose, Task, author, case::Case, datapaths::aws,
+};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("wrong-eni", Class::Root) };
 
@@ -18,7 +20,8 @@ fn explain(case: &Case) -> Option<Diagnosis> {
             let (table, chain) = (rule.table.clone(), rule.chain().to_owned());
             let diagnosis =
                 exit.blame(Culprit::MissingFirewallRule { place, table, chain, purpose: RulePurpose::VpcExemption });
-            Diagnosis { confidence: Confidence::Inferred, ..diagnosis }.quick_fix(Task::RestartCniAgent(Some(Cni::Aws)))
+            Diagnosis { confidence: Confidence::Inferred, ..diagnosis }
+                .quick_fix(Task::RestartCniAgent(Some(Program::AwsCni)))
         }
         Some(rule) => {
             exit.blame(Culprit::RewritingRule { place, rule: rule.clone() }).quick_fix(Task::ReviewRule(rule.clone()))

@@ -16,6 +16,8 @@ use crate::{
 
 /// The states of two nodes are compared only if they were read about this close together.
 const SAME_TIME: Duration = Duration::from_secs(10 * 60);
+/// Recordings that are started by hand begin some seconds apart.
+const START_LAG: Duration = Duration::from_secs(10);
 
 impl Cluster {
     /// Before the network or another host is blamed, the expected path must hold on the node at the other end too. A
@@ -37,9 +39,11 @@ impl Cluster {
         let when = from.offset.common(failure.path.first().time);
         // A recording from another time says nothing of this one.
         let is_comparable = |&(other, member): &(usize, &Member)| {
+            let (span, then) = (&member.offset.span, member.offset.own(when));
             other != node
                 && from.offset.ties.get(other).is_some_and(Option::is_some)
-                && member.offset.span.contains(&member.offset.own(when))
+                && span.start <= then + START_LAG
+                && then < span.end
         };
         for state in self.members.iter().enumerate().filter(is_comparable).map(|(_, member)| &member.analysis.state) {
             let has_receiver = has(state, receiver.address) || has(state, on_wire.address);

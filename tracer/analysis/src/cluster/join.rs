@@ -154,7 +154,13 @@ fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
         .into_iter()
         .chain(0..legs.len())
         .find(|&index| failure(index).is_some_and(|failure| failure.kind == FailureKind::Dropped));
-    let index = dropped.or_else(|| (0..legs.len()).rfind(|&index| failure(index).is_some()))?;
+    let last = dropped.or_else(|| (0..legs.len()).rfind(|&index| failure(index).is_some()))?;
+    // A reply travels towards the first leg.
+    let is_lost_reply = |index: &usize| {
+        failure(*index)
+            .is_some_and(|found| (found.kind, found.direction) == (FailureKind::Unanswered, Direction::Reply))
+    };
+    let index = (0..=last).rev().take_while(is_lost_reply).last().unwrap_or(last);
     let found = failure(index)?;
     // A DNS reply or an ACK gets no answer, so the node that sent it cannot tell that it was lost.
     let is_unanswered =

@@ -9,8 +9,8 @@ use podpath_model::{
 
 use super::cni;
 use crate::{
-    AddressFamily, Confidence, Culprit, Device, Diagnosis, Edit, Effect, Fact, Note, QuickFix, RouteDecision,
-    RoutingRule, RuleSelector, Task, Verdict,
+    AddressFamily, Confidence, Culprit, Datapath, Device, Diagnosis, Edit, Effect, Fact, Note, Program, QuickFix,
+    RouteDecision, RoutingRule, RuleSelector, Task, Verdict,
     case::{Case, NodeCase, on_node},
     expected::{Detour, Namespaces, RemoteLeg, look_up},
     firewall,
@@ -34,6 +34,10 @@ const MARK_CHAIN: &str = "AWS-CONNMARK-CHAIN-0";
 
 pub fn is_in_use(state: &NodeState) -> bool {
     state.pods.iter().any(|pod| pod.eni.is_some())
+}
+
+pub fn recognise(state: &NodeState) -> Option<Datapath> {
+    is_in_use(state).then_some(Datapath { program: Program::AwsCni, mode: None })
 }
 
 pub fn is_own_rule(rule: &Rule) -> bool {

@@ -1,13 +1,46 @@
-//! Calico: the rules by which it protects a node apart from network policy, and those that pod traffic needs.
+//! Calico: its policies, the rules by which it protects a node apart from them, and those that pod traffic needs.
 
-use podpath_model::{Action, Chain, Condition, Field, FirewallRule, FirewallTable};
+use podpath_model::{Action, Chain, Condition, Field, FirewallRule, FirewallTable, NodeState};
 
-use super::Gap;
+use super::{
+    Gap,
+    policy::{Denial, PolicyChain},
+};
 use crate::{
-    CalicoGuard, RuleOwner, RulePurpose,
+    CalicoGuard, Datapath, Mode, Program, RuleOwner, RulePurpose, TrafficSide,
     case::{Case, MatchedRule},
     firewall::{self, owner},
 };
+
+pub fn recognise(state: &NodeState) -> Option<Datapath> {
+    let links = || state.node.links.iter();
+    let is_own = |name: &str| name.starts_with("cali") || name.ends_with(".calico") || name.ends_with(".cali");
+    if !links().any(|link| is_own(&link.name)) {
+        super::table_of(state, RuleOwner::Calico)?;
+    }
+    // Every namespace gets a `tunl0` once the module is loaded. Calico gives it an address.
+    let has_address = |index| state.node.addresses.iter().any(|held| held.device == index);
+    let tunnels = links().filter(|link| is_own(&link.name) || link.name == "tunl0" && has_address(link.index));
+    let is_guest = super::aws::is_in_use(state) || super::flannel::recognise(state).is_some();
+    let mode = super::mode_of(tunnels).unwrap_or(if is_guest { Mode::PolicyOnly } else { Mode::Routed });
+    Some(Datapath { program: Program::Calico, mode: Some(mode) })
+}
+
+pub fn denial<'a>(matched: &MatchedRule<'a>) -> Option<Denial<'a>> {
+    let pod_chain = pod_chain(matched)?;
+    let (_, later) = matched.candidate.since_entering(pod_chain)?;
+    let policies = later.iter().filter_map(|&(_, chain)| Some(PolicyChain { name: policy_name(chain)?, chain }));
+    let side = if pod_chain.name.contains("cali-tw-") { TrafficSide::Ingress } else { TrafficSide::Egress };
+    Some(Denial { side, policies: policies.collect() })
+}
+
+/// A policy's first rule has the comment `KIND NAME ingress` or `egress`. Until v3.32, the name of a Kubernetes policy
+/// has a prefix there.
+fn policy_name(chain: &Chain) -> Option<String> {
+    let is_policy = chain.name.contains("cali-pi-") || chain.name.contains("cali-po-");
+    let name = chain.rules.first().filter(|_| is_policy)?.comment.as_deref()?.rsplit(' ').nth(1)?;
+    Some(name.replacen("knp.default.", "", 1))
+}
 
 /// What the rule guards against, if it is one of those.
 pub fn guard(case: &Case, matched: &MatchedRule) -> Option<CalicoGuard> {
@@ -58,7 +91,7 @@ fn pod_chain<'a>(matched: &MatchedRule<'a>) -> Option<&'a Chain> {
         .chains
         .iter()
         .copied()
-        .find(|chain| chain.name.contains("cali-tw-") || chain.name.contains("cali-fw-"))
+        .rfind(|chain| chain.name.contains("cali-tw-") || chain.name.contains("cali-fw-"))
 }
 
 /// The set that the sender of a tunnel's packet would have had to be in.

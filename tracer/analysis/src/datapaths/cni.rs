@@ -1,27 +1,29 @@
-//! Which CNI runs on a node, by the devices that it makes and names.
+//! Which CNI runs on a node, and what holds for several of them.
 
 use podpath_model::{Action, Chain, FirewallRule, Link, NodeState, Pod, Ruleset};
 
-use super::aws;
+use super::{aws, calico, cilium, flannel, kube_router, ovn};
 use crate::{
-    Cni,
+    Datapath, Mode, Program,
     firewall::{self, PacketFields},
 };
 
-pub fn recognise(state: &NodeState) -> Option<Cni> {
-    let has = |start: &str| state.node.links.iter().any(|link| link.name.starts_with(start));
-    // Canal has flannel's tunnel and Calico's veths, and it is flannel that routes between its nodes.
-    if aws::is_in_use(state) {
-        Some(Cni::Aws)
-    } else if has("flannel") {
-        Some(Cni::Flannel)
-    } else if has("cali") || has("vxlan.calico") {
-        Some(Cni::Calico)
-    } else if has("cilium_") {
-        Some(Cni::Cilium)
-    } else {
-        None
-    }
+/// Canal has flannel's tunnel and Calico's veths, and k3s has flannel and kube-router's policies. So the order matters.
+pub fn all(state: &NodeState) -> impl Iterator<Item = Datapath> {
+    let each = [
+        aws::recognise,
+        flannel::recognise,
+        cilium::recognise,
+        ovn::recognise,
+        calico::recognise,
+        kube_router::recognise,
+    ];
+    each.into_iter().filter_map(|recognise| recognise(state))
+}
+
+/// The one that connects the nodes.
+pub fn recognise(state: &NodeState) -> Option<Program> {
+    all(state).find(|found| found.mode != Some(Mode::PolicyOnly)).map(|found| found.program)
 }
 
 /// Calico's pods have no permanent entry for their gateway.
@@ -36,7 +38,7 @@ pub fn is_left_to_routing(state: &NodeState, pod: &Pod, veth: &Link) -> bool {
         _ if pod.eni.is_some() => true,
         Some(programs) => programs.iter().all(|program| program.device != veth.index),
         // A node on which nothing failed may have no snapshot.
-        None => matches!(recognise(state), Some(Cni::Flannel | Cni::Calico)),
+        None => matches!(recognise(state), Some(Program::Flannel | Program::Calico | Program::KubeRouter)),
     }
 }
 

@@ -2,14 +2,15 @@
 
 use foldhash::HashSet;
 use podpath_model::{
-    Action, ApiEndpoint, ApiPod, ApiService, ApiSlice, Chain, Condition, Endpoint, Field, FirewallRule, FirewallTable,
-    Kind, Object, ObjectName, Pod, Ruleset, Selector, Service, ServiceEntry, TableFamily, VirtualService,
-    connection_state,
+    Action, ApiEndpoint, ApiPod, ApiService, ApiSlice, Chain, Condition, Endpoint, Field, FirewallBackend,
+    FirewallRule, FirewallTable, Kind, NodeState, Object, ObjectName, Pod, Ruleset, Selector, Service, ServiceEntry,
+    TableFamily, VirtualService, connection_state,
 };
 
 use super::Gap;
 use crate::{
-    Address, Culprit, Diagnosis, Effect, Fact, NextCheck, Note, RuleOwner, RulePurpose, SnatPurpose,
+    Address, Culprit, Datapath, Diagnosis, Effect, Fact, Mode, NextCheck, Note, Program, RuleOwner, RulePurpose,
+    SnatPurpose,
     case::{Case, MatchedRule, NodeCase},
     doctor,
     firewall::{self, CandidateRule, Reach, owner},
@@ -33,6 +34,17 @@ pub enum Refusal {
     /// No Service has the address.
     Unallocated,
     SourceRanges,
+}
+
+/// The kubelet also makes chains that begin with `KUBE-`.
+pub fn recognise(state: &NodeState) -> Option<Datapath> {
+    let is_own = |table: &&FirewallTable| table.name == "kube-proxy" || table.chain("KUBE-SERVICES").is_some();
+    let by_rules = || {
+        let table = super::node_rules(state)?.tables.iter().find(is_own)?;
+        Some(if table.backend == FirewallBackend::Nftables { Mode::Nftables } else { Mode::Iptables })
+    };
+    let mode = super::devices_named(state, "kube-ipvs").next().map(|_| Mode::Ipvs).or_else(by_rules)?;
+    Some(Datapath { program: Program::KubeProxy, mode: Some(mode) })
 }
 
 /// In IPVS mode, these chains reject the ports that a Service address does not have, and enforce the source ranges.

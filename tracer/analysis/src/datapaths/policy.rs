@@ -1,50 +1,104 @@
-//! Network policies: the chains in which Calico and kube-router enforce them, and what the API says of them.
+//! Network policies: why their chains deny a packet, and what the API says of them.
 
-use podpath_model::{Kind, Object, Protocol};
+use std::{net::IpAddr, ptr};
 
+use podpath_model::{Action, Chain, Condition, Field, FirewallRule, Kind, Object, Protocol};
+
+use super::{calico, kube_router};
 use crate::{
-    Culprit, Diagnosis, Fact, PolicySelection, Task, TrafficSide,
+    Culprit, Diagnosis, Fact, Note, PolicyMatch, PolicySelection, Task, TrafficSide,
     case::{Case, MatchedRule},
+    firewall,
     names::host_name,
 };
 
-/// The pod whose policy chain holds the rule, and the side of its traffic that the chain is for.
-pub fn enforced_by(case: &Case, rule: &MatchedRule) -> Option<Culprit> {
-    let tuple = case.last().packet.tuple;
-    let side = rule.candidate.chains.iter().rev().find_map(|chain| match &chain.name {
-        name if name.contains("cali-tw-") => Some(TrafficSide::Ingress),
-        name if name.contains("cali-fw-") => Some(TrafficSide::Egress),
-        name if name.starts_with("KUBE-POD-FW-") => Some(kube_router_side(case, rule)),
-        _ => None,
-    })?;
-    let address = if side == TrafficSide::Ingress { tuple.dst.address } else { tuple.src.address };
-    let policies = rule.candidate.comments_passed.iter().filter_map(|comment| policy_name(comment));
-    Some(Culprit::NetworkPolicy {
-        pod: host_name(case.state, address),
+/// More near misses than this say little.
+const MAX_MISSES: usize = 3;
+
+/// A drop in the chain that a policy engine has for a pod.
+pub struct Denial<'a> {
+    pub side: TrafficSide,
+    /// Those that the packet was tried against, in order.
+    pub policies: Vec<PolicyChain<'a>>,
+}
+
+pub struct PolicyChain<'a> {
+    pub name: String,
+    pub chain: &'a Chain,
+}
+
+pub fn diagnose(case: &Case, rule: &MatchedRule) -> Option<Diagnosis> {
+    let Denial { side, policies } = calico::denial(rule).or_else(|| kube_router::denial(rule))?;
+    let tuple = rule.fields.tuple();
+    let (source, destination) = (tuple.src.address, tuple.dst.address);
+    let holds_rule = |policy: &&PolicyChain| rule.candidate.chains.iter().any(|chain| ptr::eq(*chain, policy.chain));
+    let denying = policies.iter().find(holds_rule);
+    let culprit = Culprit::NetworkPolicy {
+        pod: host_name(case.state, if side == TrafficSide::Ingress { destination } else { source }),
         side,
-        policies: policies.map(str::to_owned).collect(),
+        source,
+        policies: policies.iter().map(|policy| policy.name.clone()).collect(),
+        denied_by: denying.map(|policy| policy.name.clone()),
+    };
+    // A policy that names a node's address misses the node's tunnel or bridge, which it sends and masquerades from.
+    let node = &case.state.node;
+    let own_device = node.holder_of(source).and_then(|index| node.link(index));
+    let own_source = own_device.map(|link| Note::SourceIsOn { source, device: link.into() });
+    let mut matches: Vec<_> = match denying {
+        Some(policy) => set_that_denies(policy, rule).into_iter().collect(),
+        None => policies.iter().flat_map(|policy| near_misses(policy, rule)).collect(),
+    };
+    matches.dedup();
+    matches.truncate(MAX_MISSES);
+    // The rule is the same for every denial, and says least.
+    let reason = if matches.is_empty() { rule.note() } else { Note::Policy(matches) };
+    let diagnosis = rule.blame(case, culprit).note(own_source).note(reason);
+    Some(match denying {
+        Some(policy) => diagnosis.quick_fix(Task::ChangeDenyRule(policy.name.clone())),
+        None => with_selecting(case, &[side], diagnosis.quick_fix(Task::AllowInNetworkPolicy)),
     })
 }
 
-/// kube-router has one chain for both sides of a pod, and names the pod in the rule's comment.
-fn kube_router_side(case: &Case, rule: &MatchedRule) -> TrafficSide {
-    let tuple = case.last().packet.tuple;
-    let comment = rule.named().comment.unwrap_or_default();
-    let destination = case.state.pod_at(tuple.dst.address).and_then(|pod| pod.name.as_ref());
-    let names_destination =
-        destination.is_some_and(|pod| comment.split([' ', ':', '/']).any(|word| *word == *pod.name));
-    let is_from_elsewhere = case.state.pod_at(tuple.src.address).is_none();
-    if names_destination || is_from_elsewhere { TrafficSide::Ingress } else { TrafficSide::Egress }
+/// The policy's rules that only one set, or only the port, keeps from matching.
+fn near_misses<'a>(policy: &'a PolicyChain, matched: &'a MatchedRule) -> impl Iterator<Item = PolicyMatch> {
+    policy.chain.rules.iter().filter(|rule| allows(rule, policy.chain)).filter_map(|rule| {
+        let policy = policy.name.clone();
+        match firewall::only_miss(rule, matched.candidate.table, &matched.fields)? {
+            Condition::InSet { fields, .. } if *fields == [Field::DST_PORT] => Some(PolicyMatch::OtherPorts { policy }),
+            Condition::Compare { field: Field::DST_PORT, .. } => Some(PolicyMatch::OtherPorts { policy }),
+            Condition::InSet { fields, set, negated: false } => {
+                Some(PolicyMatch::NotInSet { policy, set: set.clone(), address: address_in(fields, matched)? })
+            }
+            _ => None,
+        }
+    })
 }
 
-/// Calico comments a policy's first rule with `KIND NAME ingress` or `egress`, and kube-router the jump to it.
-fn policy_name(comment: &str) -> Option<&str> {
-    let (start, last) = comment.rsplit_once(' ')?;
-    match last {
-        _ if start == "run through nw policy" => Some(last),
-        "ingress" | "egress" => start.rsplit(' ').next(),
-        _ => None,
-    }
+/// Policies allow by setting a mark. Calico denies by setting another, which a rule of the same chain then drops by.
+fn allows(rule: &FirewallRule, chain: &Chain) -> bool {
+    let drops_by = |other: &FirewallRule, bits: u32| {
+        let tests_bits = |condition: &Condition| matches!(condition, Condition::Compare { field: Field::Mark, mask: Some(mask), .. } if *mask == bits.to_ne_bytes());
+        matches!(other.actions[..], [Action::Drop | Action::Reject]) && other.conditions.iter().any(tests_bits)
+    };
+    matches!(rule.actions[..], [Action::SetMark { flip, .. }] if !chain.rules.iter().any(|other| drops_by(other, flip)))
+}
+
+fn set_that_denies(policy: &PolicyChain, matched: &MatchedRule) -> Option<PolicyMatch> {
+    let (position, _) = matched.candidate.rule?;
+    let mut earlier = policy.chain.rules.get(..=position)?.iter().filter(|rule| !rule.actions.is_empty());
+    let deny = earlier.find(|rule| firewall::surely_matches(rule, matched.candidate.table, &matched.fields))?;
+    deny.conditions.iter().find_map(|condition| {
+        let Condition::InSet { fields, set, negated: false } = condition else { return None };
+        Some(PolicyMatch::InSet { set: set.clone(), address: address_in(fields, matched)? })
+    })
+}
+
+/// The packet's address that a set is looked up by.
+fn address_in(fields: &[Field], matched: &MatchedRule) -> Option<IpAddr> {
+    let tuple = matched.fields.tuple();
+    let is_ipv6 = tuple.src.address.is_ipv6();
+    let ends = [(Field::src(is_ipv6), tuple.src.address), (Field::dst(is_ipv6), tuple.dst.address)];
+    ends.into_iter().find(|(field, _)| fields.contains(field)).map(|(_, address)| address)
 }
 
 /// Adds the NetworkPolicies that select the request's client for egress, or its server for ingress.

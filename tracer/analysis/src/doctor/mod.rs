@@ -12,17 +12,19 @@ use podpath_model::{Action, NodeState, Pod, Protocol};
 use serde::Serialize;
 
 use crate::{
-    AddressFamily, Culprit, Destination, Finding, Outcome,
+    AddressFamily, Culprit, Datapath, Destination, Finding, Outcome,
     case::NodeCase,
     causes,
     causes::Diagnosed,
+    datapaths,
     expected::{self, End, Namespaces, PeerRouting},
     explain::{self, Ends},
 };
 
 /// How much `doctor` had to look at.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Checked {
+    pub datapaths: Vec<Datapath>,
     pub pods: usize,
     /// The blocks of other nodes' pod addresses that the node is known to need a way to.
     pub peer_blocks: usize,
@@ -33,7 +35,12 @@ pub struct Checked {
 impl Checked {
     pub fn of(state: &NodeState) -> Self {
         let connections = NodeCase::of(state).map_or(0, |node| trials::choose(node).len());
-        Self { pods: state.pods.len(), peer_blocks: peer_ends(state).len(), connections }
+        Self {
+            datapaths: datapaths::found(state),
+            pods: state.pods.len(),
+            peer_blocks: peer_ends(state).len(),
+            connections,
+        }
     }
 }
 

@@ -46,6 +46,7 @@ struct Visit<'a> {
     event: PacketEvent,
     /// Its position among the conntrack entries.
     entry: usize,
+    mark_in_doubt: u32,
 }
 
 /// Why a packet gets no further.
@@ -122,12 +123,17 @@ impl<'a> Transit<'a> {
     /// Returns the packet as it is sent on.
     fn cross(&mut self, netns: &'a Netns, packet: Packet, ingress: Option<IfIndex>) -> Result<PacketEvent, Stop> {
         let mut visit = self.enter(netns, packet, ingress);
+        if ingress.is_some() {
+            let seen_by_ip = std::mem::replace(&mut visit.event.device, ingress);
+            self.hook(&mut visit, NetfilterHook::INGRESS)?;
+            visit.event.device = seen_by_ip;
+        }
         let route = if ingress.is_some() { self.receive(&mut visit)? } else { self.originate(&mut visit)? };
         match route.winner().map(|winner| &winner.result) {
             Some(RouteResult::Forward { device, .. }) => visit.event.routed_to = Some(device.index),
             Some(RouteResult::Local { .. }) => {
                 visit.event.routed_to = Some(IfIndex::LOOPBACK);
-                self.hook(&mut visit, NetfilterHook::INPUT)?;
+                self.hook(&mut visit, NetfilterHook::ip(NetfilterHook::INPUT))?;
                 // No later event shows what NAT has made of it.
                 self.events.last_mut().into_iter().for_each(|last| last.conntrack = visit.event.conntrack);
                 return Err(Stop::Arrived);
@@ -135,12 +141,13 @@ impl<'a> Transit<'a> {
             _ => return Err(self.drop(visit.event, NO_ROUTE)),
         }
         if ingress.is_some() {
-            self.hook(&mut visit, NetfilterHook::FORWARD)?;
+            self.hook(&mut visit, NetfilterHook::ip(NetfilterHook::FORWARD))?;
             visit.event.packet.ttl -= 1;
         }
         visit.event.device = visit.event.routed_to;
-        self.hook(&mut visit, NetfilterHook::POSTROUTING)?;
+        self.hook(&mut visit, NetfilterHook::ip(NetfilterHook::POSTROUTING))?;
         visit.event.packet.tuple = self.translated(&visit);
+        self.hook(&mut visit, NetfilterHook::EGRESS)?;
         self.events.push(visit.event.clone());
         Ok(visit.event)
     }
@@ -171,7 +178,7 @@ impl<'a> Transit<'a> {
         let entry = known.unwrap_or(self.entries.len() - 1);
         let Entry { original, reply, .. } = self.entries[entry];
         event.conntrack = Some(Conntrack { original, reply, is_reply: tuple != original });
-        let mut visit = Visit { netns, event, entry };
+        let mut visit = Visit { netns, event, entry, mark_in_doubt: 0 };
         visit.event.packet.tuple.dst = self.translated(&visit).dst;
         visit
     }
@@ -183,7 +190,7 @@ impl<'a> Transit<'a> {
     }
 
     fn receive(&mut self, visit: &mut Visit) -> Result<RouteDecision, Stop> {
-        self.hook(visit, NetfilterHook::PREROUTING)?;
+        self.hook(visit, NetfilterHook::ip(NetfilterHook::PREROUTING))?;
         let (netns, event) = (visit.netns, visit.event.clone());
         if netns.owns(event.packet.sender()) {
             return Err(self.drop(event, LOCAL_SOURCE));
@@ -203,21 +210,24 @@ impl<'a> Transit<'a> {
         let first = visit.route();
         let Some(device) = &first.device else { return Ok(first) };
         visit.event.routed_to = Some(device.index);
-        self.hook(visit, NetfilterHook::OUTPUT)?;
+        self.hook(visit, NetfilterHook::ip(NetfilterHook::OUTPUT))?;
         visit.event.routed_to = None;
         Ok(visit.route())
     }
 
-    fn hook(&mut self, visit: &mut Visit, number: u8) -> Result<(), Stop> {
-        let (id, hook) = (visit.netns.id, NetfilterHook::ip(number));
+    fn hook(&mut self, visit: &mut Visit, hook: NetfilterHook) -> Result<(), Stop> {
+        let id = visit.netns.id;
         let recorded = || self.state.snapshot(id)?.ruleset.value().map(|ruleset| &**ruleset);
         let ruleset = self.edited.filter(|(netns, _)| *netns == id).map(|(_, ruleset)| ruleset).or_else(recorded);
         let mut fields = PacketFields::of(&visit.event, visit.netns);
         fields.connection_mark = Some(self.entries[visit.entry].mark);
+        fields.mark.in_doubt = visit.mark_in_doubt;
         let passage = ruleset.map(|ruleset| firewall::pass(ruleset, hook, fields, self.backend));
         let routed_bits =
             visit.netns.rules.iter().filter_map(|rule| rule.mark).fold(0, |bits, (value, _)| bits | value);
-        let is_decided = |passage: &Passage| passage.fate != Fate::InDoubt && passage.bits_in_doubt & routed_bits == 0;
+        let is_decided = |passage: &Passage| {
+            passage.fate != Fate::InDoubt && (passage.bits_in_doubt | passage.fields.mark.in_doubt) & routed_bits == 0
+        };
         let Some(passage) = passage.filter(is_decided) else {
             // A pod's sidecar passes the connection on as its own, so the node sees much the same packet.
             return if id == self.state.node.id { Err(Stop::InDoubt) } else { Ok(()) };
@@ -234,7 +244,7 @@ impl<'a> Transit<'a> {
         }
         visit.event.conntrack.iter_mut().for_each(|tracked| tracked.reply = entry.reply);
         visit.event.packet.tuple.dst = passage.fields.tuple().dst;
-        visit.event.mark = passage.fields.mark;
+        (visit.event.mark, visit.mark_in_doubt) = (passage.fields.mark.value, passage.fields.mark.in_doubt);
         if passage.fate == Fate::Dropped {
             self.firewall_drop =
                 Some(FirewallDrop { netns: id, hook, fields: PacketFields::of(&visit.event, visit.netns) });

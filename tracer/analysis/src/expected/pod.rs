@@ -117,7 +117,7 @@ impl<'a> PodLeg<'a> {
         let event = dry_run::first_event(self.inside.id, Tuple { protocol, src, dst });
         let fields = PacketFields::of(&PacketEvent { routed_to: Some(self.interface.index), ..event }, self.inside);
         let passage = firewall::pass(ruleset, NetfilterHook::ip(NetfilterHook::OUTPUT), fields, None);
-        Some((passage.fields.mark, passage.marked_by?))
+        Some((passage.fields.mark.value, passage.marked_by?))
     }
 
     pub fn outward_route(&self) -> RouteDecision {

@@ -6,7 +6,8 @@ use ipnet::IpNet;
 use podpath_model::{Mac, ObjectName, Protocol, RouteKind, Rule, TableId, Tunnel};
 
 use super::{
-    AddressFamily, Author, CalicoGuard, Cni, Device, NamedRule, NeighbourEntry, PolicySelection, RoutingRule, Traffic,
+    AddressFamily, Author, CalicoGuard, Device, NamedRule, NeighbourEntry, PolicySelection, Program, RoutingRule,
+    Traffic,
 };
 use crate::flow::DropKind;
 
@@ -226,7 +227,7 @@ pub enum Task {
     LengthenQueue(Device),
 
     /// It writes the routes, tunnel entries and rules that are missing.
-    RestartCniAgent(Option<Cni>),
+    RestartCniAgent(Option<Program>),
     /// It writes its firewall rules again.
     RestartOwner(super::RuleOwner),
     RecreateForNewAddress,
@@ -263,6 +264,11 @@ pub enum Task {
     SatisfyCalico(CalicoGuard),
     WatchCounters(Box<NamedRule>),
     AllowInNetworkPolicy,
+    /// It names the policy.
+    ChangeDenyRule(String),
+    /// It has the queue's number.
+    CheckQueueReader(u16),
+    RestartLocalDnsCache,
     /// Either end's policies can be the ones that deny it.
     CheckNetworkPolicies {
         from: String,
@@ -385,6 +391,6 @@ pub enum PermanentFix {
     OpenTunnel(Protocol, Option<u16>),
     SameCniEverywhere,
     UpgradeDriver,
-    CniDisablesSourceCheck(Option<Cni>),
+    CniDisablesSourceCheck(Option<Program>),
     AwsCniPermissions,
 }

@@ -196,6 +196,12 @@ pub enum Culprit {
         #[serde(flatten)]
         rule: Box<NamedRule>,
     },
+    #[serde(rename = "firewall-rule")]
+    NotrackRule {
+        place: String,
+        #[serde(flatten)]
+        rule: Box<NamedRule>,
+    },
     MissingFirewallRule {
         place: String,
         table: String,
@@ -222,7 +228,11 @@ pub enum Culprit {
     NetworkPolicy {
         pod: String,
         side: TrafficSide,
+        /// As the rule saw it, which may be after SNAT.
+        source: IpAddr,
         policies: Vec<String>,
+        /// The policy whose Deny rule matched. `None` if the packet was merely not allowed.
+        denied_by: Option<String>,
     },
     /// It still sends `service` to `backend`.
     ConntrackEntry {

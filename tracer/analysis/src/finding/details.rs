@@ -6,8 +6,11 @@ use podpath_model::{
     Change, Endpoint, FirewallBackend, KernelProbe, LinkKind, Mac, ObjectName, Protocol, TableId, Tunnel, Tuple,
 };
 
-use super::{Address, Basis, CalicoGuard, Device, NamedAddress, NamedRule, RouteDecision, TrafficSide};
-use crate::ClockSync;
+use super::{
+    Address, Basis, CalicoGuard, Device, NamedAddress, NamedRule, PolicyMatch, RouteDecision, TrafficSide,
+    UntrackedLoses,
+};
+use crate::{ClockSync, flow::QueueFate};
 
 /// What became of the connection, for the finding's first line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -155,6 +158,21 @@ pub enum Note {
     /// It stands in the way too, so no command is given for the first.
     NextRule(Box<NamedRule>),
     CalicoGuard(CalicoGuard),
+    Policy(Vec<PolicyMatch>),
+    /// The packet's source is the node's own address on this device.
+    SourceIsOn {
+        source: IpAddr,
+        device: Device,
+    },
+    Queued {
+        number: u16,
+        fate: QueueFate,
+    },
+    NoTransparentProxy {
+        port: u16,
+    },
+    Untracked(UntrackedLoses),
+    LocalDnsCacheHasAddress(IpAddr),
     CiliumReason(u8),
     MayBeNetworkPolicy,
     WhyInvalid,
@@ -187,7 +205,7 @@ pub enum Note {
         mac: Mac,
         remote: IpAddr,
     },
-    InstalledBy(Option<super::Cni>),
+    InstalledBy(Option<super::Program>),
     /// A chain that has the rule which was needed.
     NothingJumpsTo(String),
     RouteTried(RouteDecision),

@@ -3,6 +3,7 @@
 mod advice;
 mod author;
 mod culprit;
+mod datapath;
 mod details;
 mod hop;
 mod parts;
@@ -14,7 +15,7 @@ use std::time::SystemTime;
 use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
-pub use self::{advice::*, author::*, culprit::*, details::*, hop::*, parts::*, rule::*, values::*};
+pub use self::{advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, parts::*, rule::*, values::*};
 use crate::{
     Cause,
     flow::{BackendCounts, FlowId},

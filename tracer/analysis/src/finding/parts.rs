@@ -63,14 +63,6 @@ pub enum SnatPurpose {
     NodePort,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cni {
-    Aws,
-    Flannel,
-    Calico,
-    Cilium,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum TrafficPolicyField {
     #[serde(rename = "internalTrafficPolicy")]

@@ -82,6 +82,28 @@ pub enum CalicoGuard {
     NoProfile,
 }
 
+/// How close a network policy came to deciding otherwise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PolicyMatch {
+    /// A rule of the policy would allow the packet if the set had this address.
+    NotInSet { policy: String, set: String, address: IpAddr },
+    /// A rule of the policy allows these two ends, on other ports.
+    OtherPorts { policy: String },
+    /// The Deny rule matched because the set has this address.
+    InSet { set: String, address: IpAddr },
+}
+
+/// What a packet lacks because a rule keeps it from conntrack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UntrackedLoses {
+    Dnat,
+    Snat,
+    /// The request's NAT is not undone for the reply.
+    WayBack,
+    /// The rule that accepts packets by their connection's state.
+    Acceptance,
+}
+
 /// One direction of the connections from one client to one server's port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Traffic {
@@ -144,14 +166,9 @@ impl Hash for NamedRule {
 
 impl Serialize for NamedRule {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let family = match self.family {
-            TableFamily::Ip => "ip",
-            TableFamily::Ip6 => "ip6",
-            TableFamily::Inet => "inet",
-        };
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("backend", &self.backend.to_string())?;
-        map.serialize_entry("family", family)?;
+        map.serialize_entry("family", self.family.name())?;
         map.serialize_entry("table", &self.table)?;
         map.serialize_entry("chain", self.chain())?;
         map.serialize_entry("position", &self.position())?;

@@ -62,7 +62,8 @@ pub fn look_up<'a>(fields: &[Field], set_name: &str, table: &'a FirewallTable, p
     if fields.len() > 1 {
         known_parts.iter_mut().for_each(|part| part.resize(part.len().next_multiple_of(4), 0));
     }
-    let mut fitting = set.elements.iter().filter(|element| begins_with(element, &known_parts));
+    let is_catch_all = |element: &&SetElement| element.key.is_empty();
+    let mut fitting = set.elements.iter().filter(|element| is_catch_all(element) || begins_with(element, &known_parts));
 
     // A ping has no port, but its protocol alone rules out every element of kube-proxy's maps.
     if known_parts.len() < fields.len() {
@@ -71,14 +72,14 @@ pub fn look_up<'a>(fields: &[Field], set_name: &str, table: &'a FirewallTable, p
     }
     let element = match &known_parts[..] {
         [key] if set.has_intervals => interval_around(key, set),
-        _ => fitting.next(),
+        _ => fitting.find(|element| !is_catch_all(element)),
     };
-    element.map_or(Lookup::Missed, Lookup::Found)
+    element.or_else(|| set.elements.iter().find(is_catch_all)).map_or(Lookup::Missed, Lookup::Found)
 }
 
 /// With a single field, the kernel stores an interval as two elements: its start, and the first value past its end.
 fn interval_around<'a>(key: &[u8], set: &'a NamedSet) -> Option<&'a SetElement> {
-    let at_or_below = set.elements.iter().filter(|element| *element.key <= *key);
+    let at_or_below = set.elements.iter().filter(|element| !element.key.is_empty() && *element.key <= *key);
     // Where one interval ends and the next starts, the start counts.
     let nearest = at_or_below.max_by_key(|element| (&element.key, !element.ends_interval))?;
     (!nearest.ends_interval).then_some(nearest)

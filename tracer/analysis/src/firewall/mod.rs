@@ -4,24 +4,27 @@
 //! returns every rule that could have acted. The caller knows what became of the packet, which usually leaves one.
 
 mod facts;
+mod marks;
 mod matching;
 pub mod owner;
 mod passage;
+mod slot;
 mod traversal;
 pub mod trial;
 mod unreached;
 
-use std::ptr;
+use std::{hash::Hash, ptr};
 
 use ipnet::IpNet;
 use podpath_model::{
-    Action, BaseChain, Chain, Condition, Field, FirewallRule, FirewallTable, NetfilterHook, Ruleset, SetElement,
-    TableFamily, address_from, connection_state,
+    Action, BaseChain, Chain, Condition, Field, FirewallBackend, FirewallRule, FirewallTable, NetfilterHook, Ruleset,
+    SetElement, TableFamily, address_from, connection_state,
 };
 
 use self::traversal::{Match, Traversal};
 pub use self::{
     facts::PacketFields,
+    marks::Mark,
     passage::{Fate, Passage, pass},
     unreached::{Reach, is_reachable, target, unreached_chain, unreached_chains},
 };
@@ -42,11 +45,20 @@ pub struct CandidateRule<'a> {
     pub action: &'a Action,
     /// Its own matches and those of the jumps to it are all known to hold.
     pub is_certain: bool,
-    /// Comments of the jumps and first rules on the way, which is where policy engines name their policies.
-    pub comments_passed: Vec<&'a str>,
+    /// Each jump on the way with its chain, in order, whether or not the packet came back from there.
+    pub entered: Vec<Call<'a>>,
 }
 
-impl CandidateRule<'_> {
+/// A rule that calls a chain, and that chain.
+pub type Call<'a> = (&'a FirewallRule, &'a Chain);
+
+impl<'a> CandidateRule<'a> {
+    /// The jump by which the packet last came into the chain, and those that it has taken since.
+    pub fn since_entering(&self, chain: &Chain) -> Option<(&'a FirewallRule, &[Call<'a>])> {
+        let position = self.entered.iter().rposition(|(_, entered)| ptr::eq(*entered, chain))?;
+        Some((self.entered[position].0, &self.entered[position + 1..]))
+    }
+
     pub fn rejects(&self) -> bool {
         *self.action == Action::Reject
     }
@@ -77,18 +89,19 @@ impl CandidateRule<'_> {
         })
     }
 
-    fn is_same_as(&self, other: &Self) -> bool {
-        let position = |candidate: &Self| candidate.rule.map(|(position, _)| position);
-        let is_same_chain = self.chains.last().zip(other.chains.last()).is_some_and(|(a, b)| ptr::eq(*a, *b));
-        is_same_chain && position(self) == position(other) && self.element == other.element
+    fn identity(&self) -> impl Hash + Eq + use<> {
+        let chain = self.chains.last().map(|chain| ptr::from_ref(*chain));
+        (chain, self.rule.map(|(position, _)| position), ptr::from_ref(self.action), self.element.map(ptr::from_ref))
     }
 }
 
 /// The rules and policies that can have dropped the packet, in the order that it would have met them.
 pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFields) -> Vec<CandidateRule<'a>> {
-    let chains = base_chains(ruleset, hook, fields, |base| !base.is_nat);
-    let search_with_mark =
-        |mark| search(&chains, hook, fields, mark, |action| matches!(action, Action::Drop | Action::Reject));
+    let drops = |action: &Action| matches!(action, Action::Drop | Action::Reject);
+    let mut chains = base_chains(ruleset, hook, fields, |base| !base.is_nat || fields.is_new());
+    // iptables lets no rule of its nat table drop, and that is where most rules are.
+    chains.retain(|hooked| !hooked.base.is_nat || hooked.table.backend == FirewallBackend::Nftables);
+    let search_with_mark = |mark| search(&chains, hook, fields, mark, drops);
     let with_same_mark = search_with_mark(fields.mark);
     if !fields.was_dropped {
         return rules_of(with_same_mark);
@@ -96,21 +109,42 @@ pub fn droppers<'a>(ruleset: &'a Ruleset, hook: NetfilterHook, fields: &PacketFi
 
     // A dropped packet has the mark that the rules left it with, and it may have entered the hook with fewer bits set.
     // A rule fits if some such mark leads to it, and has become the packet's mark by then.
-    let with_fewer_bits: Vec<_> = marks_with_fewer_bits(fields.mark).into_iter().flat_map(search_with_mark).collect();
-    let mut fitting: Vec<CandidateRule> = Vec::new();
-    for found in with_fewer_bits.iter().chain(&with_same_mark).filter(|found| found.mark == fields.mark) {
-        if !fitting.iter().any(|known| known.is_same_as(&found.rule)) {
-            fitting.push(found.rule.clone());
+    let mark = fields.mark.value;
+    let fitting = |bits_before: u32| {
+        let entering = marks_within(mark).into_iter().filter(|entering| entering & !bits_before == 0);
+        let found = entering.flat_map(|entering| search_with_mark(entering.into()));
+        rules_of(found.filter(|found| found.mark.may_be(mark)).collect())
+    };
+    let certain = |candidates: &[CandidateRule]| candidates.iter().filter(|candidate| candidate.is_certain).count();
+    let mut candidates = fitting(!0);
+    if certain(&candidates) > 1 {
+        let fewer = fitting(bits_set_before(ruleset, hook, fields));
+        if certain(&fewer) == 1 {
+            return fewer;
         }
+        candidates.iter_mut().for_each(|candidate| candidate.is_certain = false);
     }
-    if fitting.is_empty() {
-        // Something that the search cannot follow has changed the mark, such as a rule with a rate limit.
-        return rules_of(with_same_mark);
+    // Something that the search cannot follow may have changed the mark.
+    if candidates.is_empty() { rules_of(with_same_mark) } else { candidates }
+}
+
+/// The bits of the mark that the rules can have set before the packet came to this hook.
+fn bits_set_before(ruleset: &Ruleset, hook: NetfilterHook, fields: &PacketFields) -> u32 {
+    if !matches!(hook.number, NetfilterHook::INPUT | NetfilterHook::FORWARD) {
+        return !0;
     }
-    if fitting.iter().filter(|candidate| candidate.is_certain).count() > 1 {
-        fitting.iter_mut().for_each(|candidate| candidate.is_certain = false);
-    }
-    fitting
+    let earlier = markers(ruleset, NetfilterHook::ip(NetfilterHook::PREROUTING), fields, false);
+    earlier.iter().fold(0, |bits, rule| bits | if let Action::SetMark { flip, .. } = *rule.action { flip } else { !0 })
+}
+
+/// The rules with such an action that the packet can meet, outside the NAT chains.
+pub fn rules_that<'a>(
+    ruleset: &'a Ruleset,
+    hook: NetfilterHook,
+    fields: &PacketFields,
+    is_sought: fn(&Action) -> bool,
+) -> Vec<CandidateRule<'a>> {
+    rules_of(search(&base_chains(ruleset, hook, fields, |base| !base.is_nat), hook, fields, fields.mark, is_sought))
 }
 
 /// Whether all of the rule's conditions are known to hold for the packet.
@@ -138,17 +172,23 @@ pub fn ranges_named(rule: &FirewallRule) -> impl Iterator<Item = IpNet> {
     })
 }
 
+/// The one condition that keeps the rule from matching.
+pub fn only_miss<'a>(rule: &'a FirewallRule, table: &FirewallTable, fields: &PacketFields) -> Option<&'a Condition> {
+    let fails = |condition: &&Condition| {
+        matching::all_hold(std::slice::from_ref(condition), table, fields) == matching::Answer::No
+    };
+    let mut failing = rule.conditions.iter().filter(fails);
+    failing.next().filter(|_| failing.next().is_none())
+}
+
 /// The set that the rule wants the packet's source or destination in, if nothing else keeps the rule from matching.
 pub fn only_set_missed<'a>(
     rule: &'a FirewallRule,
     table: &FirewallTable,
     fields: &PacketFields,
 ) -> Option<(&'a str, &'a [Field])> {
-    let fails = |condition: &&Condition| {
-        matching::all_hold(std::slice::from_ref(condition), table, fields) == matching::Answer::No
-    };
-    match rule.conditions.iter().filter(fails).collect::<Vec<_>>()[..] {
-        [Condition::InSet { set, fields, negated: false }] => Some((set, fields)),
+    match only_miss(rule, table, fields)? {
+        Condition::InSet { set, fields, negated: false } => Some((set, fields)),
         _ => None,
     }
 }
@@ -192,13 +232,23 @@ fn base_chains<'a>(
     fields: &PacketFields,
     is_searched: impl Fn(BaseChain) -> bool,
 ) -> Vec<HookedChain<'a>> {
-    let family = if fields.is_ipv6() { TableFamily::Ip6 } else { TableFamily::Ip };
-    let tables = ruleset.tables.iter().filter(|table| table.family == family || table.family == TableFamily::Inet);
-    let mut chains: Vec<_> = tables
+    /// The number that the inet family has for the ingress hook.
+    const INET_INGRESS: u8 = 5;
+    let is_called = |HookedChain { base, table, chain }: &HookedChain| match table.family {
+        TableFamily::Bridge => hook == NetfilterHook::bridge(base.hook),
+        TableFamily::Netdev => {
+            !hook.is_ip() && !hook.is_bridge() && base.hook == hook.number && fields.is_at_one_of(&chain.devices)
+        }
+        _ if base.hook == INET_INGRESS => hook == NetfilterHook::INGRESS && fields.is_at_one_of(&chain.devices),
+        family => hook.is_ip() && base.hook == hook.number && family.has(fields.tuple().dst.address),
+    };
+    let mut chains: Vec<_> = ruleset
+        .tables
+        .iter()
         .flat_map(|table| {
             table.chains.iter().filter_map(move |chain| Some(HookedChain { base: chain.base?, table, chain }))
         })
-        .filter(|hooked| hooked.base.hook == hook.number && is_searched(hooked.base))
+        .filter(|hooked| is_called(hooked) && is_searched(hooked.base))
         .collect();
     chains.sort_by_key(|hooked| hooked.base.priority);
     chains
@@ -209,7 +259,7 @@ fn search<'a>(
     chains: &[HookedChain<'a>],
     hook: NetfilterHook,
     fields: &PacketFields,
-    mut mark: u32,
+    mut mark: Mark,
     is_sought: fn(&Action) -> bool,
 ) -> Vec<Match<'a>> {
     let mut matches = Vec::new();
@@ -232,20 +282,30 @@ fn search<'a>(
     matches
 }
 
+/// A rule that can be reached in several ways counts once, by its surest way.
 fn rules_of(matches: Vec<Match>) -> Vec<CandidateRule> {
-    matches.into_iter().map(|found| found.rule).collect()
+    let mut rules: Vec<CandidateRule> = Vec::new();
+    let mut positions = foldhash::HashMap::default();
+    for Match { rule, .. } in matches {
+        let position = *positions.entry(rule.identity()).or_insert(rules.len());
+        match rules.get_mut(position) {
+            None => rules.push(rule),
+            Some(known) if rule.is_certain && !known.is_certain => *known = rule,
+            Some(_) => {}
+        }
+    }
+    rules
 }
 
-/// Every mark that has only some of this one's bits, from zero upwards. For a mark with many bits, only zero.
-fn marks_with_fewer_bits(mark: u32) -> Vec<u32> {
+/// Every mark that has no bits but this one's, from zero upwards. For a mark with many bits, only zero and itself.
+fn marks_within(mark: u32) -> Vec<u32> {
     if mark.count_ones() > MAX_MARK_BITS {
-        return vec![0];
+        return vec![0, mark];
     }
     let mut marks = vec![0];
     for bit in (0..u32::BITS).map(|position| 1 << position).filter(|bit| mark & bit != 0) {
         marks.extend(marks.clone().into_iter().map(|smaller| smaller | bit));
     }
-    marks.pop();
     marks
 }
 

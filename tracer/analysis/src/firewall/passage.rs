@@ -26,7 +26,7 @@ pub struct Passage<'a> {
     pub translated_by: Option<CandidateRule<'a>>,
     /// The last rule that set bits of its mark.
     pub marked_by: Option<CandidateRule<'a>>,
-    /// The bits of its mark, or of its connection's, that a rule may or may not have set.
+    /// The bits of its connection's mark that a rule may or may not have set.
     pub bits_in_doubt: u32,
 }
 
@@ -71,16 +71,9 @@ fn way_to_backend<'a>(outcome: &Outcome<'a>, backend: Option<IpAddr>) -> Option<
 
 impl<'a> Passage<'a> {
     fn take(&mut self, outcome: Outcome<'a>) {
-        let mut may_have_been_spared = false;
         for found in outcome.matches {
             let rule = found.rule;
             self.fields.mark = found.mark;
-            self.bits_in_doubt |= match *rule.action {
-                _ if rule.is_certain => 0,
-                Action::SetMark { flip, .. } | Action::SetConnectionMark { flip, .. } => flip,
-                Action::RestoreMark => self.fields.connection_mark.unwrap_or(0),
-                _ => 0,
-            };
             match *rule.action {
                 Action::Dnat { address: Some(_), .. } | Action::Snat { .. } if rule.is_certain => {
                     if let Action::Dnat { address, port } = *rule.action {
@@ -88,16 +81,19 @@ impl<'a> Passage<'a> {
                     }
                     self.translated_by = Some(rule);
                 }
+                // No listener is needed to get past such a queue.
+                Action::Queue { bypass: true, .. } => {}
+                Action::Queue { .. } | Action::Tproxy { .. } | Action::Untrack => return self.fate = Fate::InDoubt,
                 _ if may_translate(rule.action) => return self.fate = Fate::InDoubt,
                 Action::SetMark { flip: 1.., .. } if rule.is_certain => self.marked_by = Some(rule),
-                Action::SetMark { .. } | Action::Return | Action::Goto(_) => may_have_been_spared |= !rule.is_certain,
+                Action::SetConnectionMark { flip, .. } if !rule.is_certain => self.bits_in_doubt |= flip,
                 _ => {}
             }
         }
         self.fields.connection_mark = outcome.connection_mark;
         match outcome.mark_afterwards {
             Some(mark) => self.fields.mark = mark,
-            None => self.fate = if may_have_been_spared { Fate::InDoubt } else { Fate::Dropped },
+            None => self.fate = Fate::Dropped,
         }
     }
 }

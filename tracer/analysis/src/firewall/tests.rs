@@ -19,7 +19,7 @@ fn rule<const N: usize>(comment: &str, conditions: [Condition; N], action: Actio
 }
 
 fn chain<const N: usize>(name: &str, rules: [FirewallRule; N]) -> Chain {
-    Chain { name: name.to_owned(), base: None, rules: rules.into() }
+    Chain { name: name.to_owned(), rules: rules.into(), ..Chain::default() }
 }
 
 fn base<const N: usize>(hook: u8, priority: i32, rules: [FirewallRule; N]) -> Chain {
@@ -45,7 +45,9 @@ fn ruleset(chains: impl IntoIterator<Item = Chain>) -> Ruleset {
 }
 
 fn with_set(mut ruleset: Ruleset, has_intervals: bool, elements: Vec<SetElement>) -> Ruleset {
-    ruleset.tables[0].sets.push(NamedSet { name: "set".to_owned(), has_intervals, elements }.into());
+    ruleset.tables[0]
+        .sets
+        .push(NamedSet { name: "set".to_owned(), has_intervals, elements, is_volatile: false }.into());
     ruleset
 }
 
@@ -203,10 +205,26 @@ fn a_mark_that_no_rule_sets_was_there_before() {
 }
 
 #[test]
-fn neither_rule_is_certain_if_the_earlier_mark_would_decide() {
+fn neither_rule_is_certain_if_an_earlier_hook_can_have_set_the_mark() {
     let rules =
         [rule("before", [has_mark(1)], Action::Drop), rule("mark", [], add_mark(1)), rule("after", [], Action::Drop)];
-    assert_eq!(blamed(&ruleset([base(FORWARD, 0, rules)]), FORWARD, &dropped_with_mark(1)), ["after?", "before?"]);
+    let (forward, earlier) = (base(FORWARD, 0, rules), base(PREROUTING, 1, [rule("early", [], add_mark(1))]));
+    assert_eq!(blamed(&ruleset([forward.clone()]), FORWARD, &dropped_with_mark(1)), ["after"]);
+    assert_eq!(blamed(&ruleset([forward, earlier]), FORWARD, &dropped_with_mark(1)), ["after?", "before?"]);
+}
+
+/// The first chain stands for a client's egress policy, which allows by a set that could not be read.
+#[test]
+fn a_mark_in_doubt_leaves_the_later_drop_a_suspect_too() {
+    let clear = Action::SetMark { keep: !1, flip: 0 };
+    let verdict = |name| [rule("allowed", [has_mark(1)], Action::Return), rule(name, [], Action::Drop)];
+    let [allowed, denied] = verdict("egress");
+    let egress = chain("egress", [rule("policy", [Condition::Unknown("set".into())], add_mark(1)), allowed, denied]);
+    let [allowed, denied] = verdict("ingress");
+    let ingress = chain("ingress", [rule("clear", [], clear), allowed, denied]);
+    let jumps = ["egress", "ingress"].map(|name| rule("jump", [], Action::Jump(name.into())));
+    let ruleset = ruleset([base(FORWARD, 0, jumps), egress, ingress]);
+    assert_eq!(blamed(&ruleset, FORWARD, &dropped_with_mark(0)), ["egress?", "ingress"]);
 }
 
 #[test]

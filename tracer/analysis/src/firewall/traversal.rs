@@ -1,11 +1,9 @@
 //! Takes a packet through one base chain and the chains that it calls.
 
-use std::ops::ControlFlow;
-
 use podpath_model::{Action, Chain, FirewallRule, SetElement};
 
 use super::{
-    CandidateRule, HookedChain, PacketFields,
+    CandidateRule, HookedChain, Mark, PacketFields,
     matching::{self, Answer, Lookup},
     unreached::target,
 };
@@ -19,30 +17,24 @@ const MAX_RULES_TRIED: usize = 1_000_000;
 pub struct Match<'a> {
     pub rule: CandidateRule<'a>,
     /// The packet's mark when it gets there.
-    pub mark: u32,
+    pub mark: Mark,
 }
 
 pub struct Outcome<'a> {
     pub matches: Vec<Match<'a>>,
     /// `None` if the packet cannot get past this base chain.
-    pub mark_afterwards: Option<u32>,
+    pub mark_afterwards: Option<Mark>,
     pub connection_mark: Option<u32>,
-}
-
-/// A verdict that ends the whole base chain.
-enum Verdict {
-    Accept,
-    Drop,
 }
 
 pub struct Traversal<'a> {
     packet: PacketFields,
     is_sought: fn(&Action) -> bool,
-    /// The chains, map element and comments that lead to the current rule. Each match starts as a copy of it.
+    /// The chains, map element and jumps that lead to the current rule. Each match starts as a copy of it.
     trail: CandidateRule<'a>,
     matches: Vec<Match<'a>>,
-    /// A rule that may have matched accepts the packet, so it can reach the next base chain whatever follows here.
-    may_be_accepted: bool,
+    /// The mark with which the rules so far may have accepted the packet.
+    accepted: Option<Mark>,
     rules_tried: usize,
     /// The chains on the way to a Service's backend, once one has been picked. Of the jumps that are in doubt, the
     /// packet takes those to these chains and no others.
@@ -63,76 +55,79 @@ impl<'a> Traversal<'a> {
             element: None,
             action: &Action::Drop,
             is_certain: false,
-            comments_passed: Vec::new(),
+            entered: Vec::new(),
         };
         let mut traversal =
-            Self { packet, is_sought, trail, matches: Vec::new(), may_be_accepted: false, rules_tried: 0, picked };
-        let ending = traversal.enter(hooked.chain, true);
-        let Self { packet, trail, mut matches, may_be_accepted, .. } = traversal;
-
-        let is_dropped = match ending {
-            ControlFlow::Break(Verdict::Accept) => false,
-            ControlFlow::Break(Verdict::Drop) => true,
-            ControlFlow::Continue(()) if hooked.base.policy_drops && is_sought(&Action::Drop) => {
-                matches.push(Match { rule: CandidateRule { chains: vec![hooked.chain], ..trail }, mark: packet.mark });
-                true
-            }
-            ControlFlow::Continue(()) => false,
-        };
-        let mark_afterwards = (!is_dropped || may_be_accepted).then_some(packet.mark);
-        Outcome { matches, mark_afterwards, connection_mark: packet.connection_mark }
+            Self { packet, is_sought, trail, matches: Vec::new(), accepted: None, rules_tried: 0, picked };
+        let mut undecided = traversal.enter(hooked.chain, true);
+        let Self { packet, trail, mut matches, accepted, .. } = traversal;
+        if let Some(mark) = undecided.take_if(|_| hooked.base.policy_drops && is_sought(&Action::Drop)) {
+            matches.push(Match { rule: CandidateRule { chains: vec![hooked.chain], ..trail }, mark });
+        }
+        Outcome { matches, mark_afterwards: Mark::either(accepted, undecided), connection_mark: packet.connection_mark }
     }
 
-    /// Breaks if the packet is sure to get a verdict. `is_certain` says that it is sure to enter this chain.
-    fn enter(&mut self, chain: &'a Chain, is_certain: bool) -> ControlFlow<Verdict> {
+    /// The mark with which the packet comes back from the chain, if it can. `is_certain` says that it is sure to enter.
+    fn enter(&mut self, chain: &'a Chain, is_certain: bool) -> Option<Mark> {
         if self.trail.chains.len() >= MAX_DEPTH {
-            return ControlFlow::Continue(());
+            return Some(self.packet.mark);
         }
         self.trail.chains.push(chain);
-        let ending = self.try_rules(chain, is_certain);
+        let returned = self.try_rules(chain, is_certain);
         self.trail.chains.pop();
-        ending
+        returned
     }
 
-    fn try_rules(&mut self, chain: &'a Chain, mut is_reached: bool) -> ControlFlow<Verdict> {
+    fn try_rules(&mut self, chain: &'a Chain, is_reached: bool) -> Option<Mark> {
+        let mut returned = None;
         for (position, rule) in chain.rules.iter().enumerate() {
             self.rules_tried += 1;
             if self.rules_tried > MAX_RULES_TRIED {
-                return ControlFlow::Break(Verdict::Accept);
+                self.accepted = Mark::either(self.accepted, Some(self.packet.mark));
+                return None;
             }
             let matches = matching::all_hold(&rule.conditions, self.trail.table, &self.packet);
-            let jumps = matches != Answer::No && matches!(rule.actions[..], [Action::Jump(_)]);
-            if position == 0 || jumps {
-                self.trail.comments_passed.extend(rule.comment.as_deref());
-            }
             if matches == Answer::No {
                 continue;
             }
+            let before = self.packet.mark;
+            let mut skipped = (matches == Answer::Maybe).then(|| before.given(rule, false));
+            let mut goes_on = Some(before.given(rule, true));
             for action in &rule.actions {
-                let (alternatives, is_decided) = self.alternatives(action);
+                let Some(mark) = goes_on else { break };
+                self.packet.mark = mark;
+                let (mut alternatives, mut is_decided) = self.alternatives(action);
+                if skipped.is_some() || !is_decided {
+                    let is_picked = self.keep_picked(&mut alternatives);
+                    is_decided |= is_picked;
+                    skipped.take_if(|_| is_picked);
+                }
+                goes_on = goes_on.filter(|_| alternatives.is_empty() || !is_decided);
                 for (action, element) in alternatives {
-                    let mut is_taken = matches == Answer::Yes && is_decided;
-                    if let (false, Some(picked), Some(target)) = (is_taken, &self.picked, target(action)) {
-                        is_taken = picked.iter().any(|chain| chain.name == target);
-                        if !is_taken {
-                            continue;
-                        }
-                    }
+                    // A packet that may have gone back to the calling chain may have skipped this rule.
+                    let is_certain = is_reached && returned.is_none() && skipped.is_none() && is_decided;
                     let outer_element = self.trail.element;
                     self.trail.element = element.or(outer_element);
-                    self.apply(action, (position, rule), is_reached && is_taken)?;
+                    self.packet.mark = mark;
+                    let after = self.apply(action, (position, rule), is_certain);
                     self.trail.element = outer_element;
-                    if is_taken && ends_chain(action) {
-                        return ControlFlow::Continue(());
-                    }
-                    // The packet may have gone back to the calling chain, and so skipped the rules that follow.
-                    if matches!(action, Action::Return | Action::Goto(_)) {
-                        is_reached = false;
-                    }
+                    let way =
+                        if matches!(action, Action::Return | Action::Goto(_)) { &mut returned } else { &mut goes_on };
+                    *way = Mark::either(*way, after);
                 }
             }
+            let Some(mark) = Mark::either(skipped, goes_on) else { return returned };
+            self.packet.mark = mark;
         }
-        ControlFlow::Continue(())
+        Mark::either(returned, Some(self.packet.mark))
+    }
+
+    /// Removes the jumps that do not lead to the picked backend. Returns whether one that does is left.
+    fn keep_picked(&self, alternatives: &mut Vec<(&Action, Option<&SetElement>)>) -> bool {
+        let Some(picked) = &self.picked else { return false };
+        alternatives
+            .retain(|(action, _)| target(action).is_none_or(|name| picked.iter().any(|chain| chain.name == name)));
+        alternatives.iter().any(|(action, _)| target(action).is_some())
     }
 
     /// The action itself, or the verdicts that a map can give. The flag says whether the lookup is decided.
@@ -147,39 +142,43 @@ impl<'a> Traversal<'a> {
         (verdicts.collect(), is_decided)
     }
 
-    fn apply(&mut self, action: &'a Action, rule: (usize, &'a FirewallRule), is_certain: bool) -> ControlFlow<Verdict> {
+    /// The mark with which the packet comes out of the action, unless that is a verdict.
+    fn apply(&mut self, action: &'a Action, rule: (usize, &'a FirewallRule), is_certain: bool) -> Option<Mark> {
+        let mark = self.packet.mark;
         if (self.is_sought)(action) {
             let rule = CandidateRule { rule: Some(rule), action, is_certain, ..self.trail.clone() };
-            self.matches.push(Match { rule, mark: self.packet.mark });
+            self.matches.push(Match { rule, mark });
         }
         match action {
-            Action::Drop | Action::Reject if is_certain => return ControlFlow::Break(Verdict::Drop),
-            Action::Accept | Action::Dnat { .. } | Action::Snat { .. } | Action::Redirect { .. } | Action::Final(_) => {
-                if is_certain {
-                    return ControlFlow::Break(Verdict::Accept);
-                }
-                self.may_be_accepted = true;
+            Action::Drop | Action::Reject => None,
+            Action::Accept
+            | Action::Dnat { .. }
+            | Action::Snat { .. }
+            | Action::Redirect { .. }
+            | Action::Queue { .. }
+            | Action::Tproxy { .. }
+            | Action::Final(_) => {
+                self.accepted = Mark::either(self.accepted, Some(mark));
+                None
             }
             Action::Jump(name) | Action::Goto(name) => {
-                if let Some(chain) = self.trail.table.chain(name) {
-                    self.enter(chain, is_certain)?;
-                }
+                let Some(chain) = self.trail.table.chain(name) else { return Some(mark) };
+                self.trail.entered.push((rule.1, chain));
+                self.enter(chain, is_certain)
             }
-            // A rule that only may have matched is assumed to leave the mark alone. Policy engines mark the packets
-            // that they allow, so this leads to the rule that drops the others.
-            &Action::SetMark { keep, flip } if is_certain => self.packet.mark = self.packet.mark & keep ^ flip,
+            &Action::SetMark { keep, flip } => Some(mark.changed(keep, flip)),
             &Action::SetConnectionMark { keep, flip } if is_certain => {
-                self.packet.connection_mark = self.packet.connection_mark.map(|mark| mark & keep ^ flip)
+                self.packet.connection_mark = self.packet.connection_mark.map(|mark| mark & keep ^ flip);
+                Some(mark)
             }
             // The rule's mask is not read, so the bits that the packet has are kept.
-            Action::RestoreMark if is_certain => self.packet.mark |= self.packet.connection_mark.unwrap_or(0),
-            _ => {}
+            Action::RestoreMark => {
+                let restored = self.packet.connection_mark.unwrap_or(0);
+                Some(mark.changed(!restored, restored))
+            }
+            Action::Return | Action::VerdictMap { .. } | Action::SetConnectionMark { .. } | Action::Untrack => {
+                Some(mark)
+            }
         }
-        ControlFlow::Continue(())
     }
-}
-
-/// Whether a packet that takes this action skips the rest of its chain.
-fn ends_chain(action: &Action) -> bool {
-    !matches!(action, Action::Jump(_) | Action::SetMark { .. } | Action::SetConnectionMark { .. } | Action::RestoreMark)
 }

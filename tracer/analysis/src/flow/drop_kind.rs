@@ -247,6 +247,30 @@ impl DropKind {
     }
 }
 
+/// What became of a packet that a rule handed to a program in user space.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueFate {
+    /// No program reads the queue, or it is full.
+    NotTaken,
+    /// It was dropped on its way back from the program.
+    Judged,
+}
+
+impl QueueFate {
+    fn in_function(function: &str) -> Option<Self> {
+        match function {
+            "nf_queue" | "__nf_queue" => Some(Self::NotTaken),
+            "nf_reinject" | "nfqnl_reinject" => Some(Self::Judged),
+            _ => None,
+        }
+    }
+}
+
+pub fn queue_fate(event: &PacketEvent) -> Option<QueueFate> {
+    let Point::Drop(site) = &event.point else { return None };
+    QueueFate::in_function(site.function.as_deref()?)
+}
+
 /// The kernel's reason, or else the one that the function implies.
 pub fn reason(site: &DropSite) -> Option<&str> {
     site.reason.as_deref().or_else(|| implied_reason(site))
@@ -264,6 +288,7 @@ fn implied_reason(site: &DropSite) -> Option<&'static str> {
             "OTHERHOST"
         }
         "nf_hook_slow" | "nft_do_chain" => "NETFILTER_DROP",
+        function if QueueFate::in_function(function).is_some() => "NETFILTER_DROP",
         "neigh_invalidate" | "arp_error_report" | "ndisc_error_report" => "NEIGH_FAILED",
         "__neigh_event_send" => "NEIGH_QUEUEFULL",
         "__udp4_lib_rcv" | "__udp6_lib_rcv" => "NO_SOCKET",

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use podpath_model::{Content, Counts, Endpoint, IfIndex, NodeState, Point, Time, Tuple};
+use podpath_model::{Content, Counts, Endpoint, IfIndex, NodeState, PacketEvent, Point, Time, Tuple};
 use serde::Serialize;
 use smallvec::SmallVec;
 
@@ -248,18 +248,26 @@ impl Flow {
         if drops::starts_mtu_discovery(path.last(), state) && !path.is_repeat() {
             return;
         }
+        let was_refused = self.active_failure().is_some_and(|failure| failure.kind == FailureKind::Refused);
         let side = self.side_mut(direction);
         // Only the first SYN passes the NAT chains, so a repeat lacks their mark and a rule may drop it for that. What
         // has failed is the SYN that got past that rule.
-        if let Some(wait) = &mut side.wait
-            && packet.segment().is_some_and(|segment| segment.opens())
-            && matches!(wait.path.end, End::Left | End::Arrived)
-            && wait.path.journey != path.journey
+        let got_past = |first: &Arc<Path>| {
+            let was_sent_on =
+                |event: &PacketEvent| event.netns == path.last_netns() && matches!(event.point, Point::Transmit(_));
+            first.journey != path.journey && (first.end == End::Arrived || first.events().any(was_sent_on))
+        };
+        if packet.segment().is_some_and(|segment| segment.opens())
             && DropKind::at(path.last()) == Some(DropKind::Netfilter)
         {
-            wait.sent += u32::from(wait.latest < path.first().time);
-            wait.latest = wait.latest.max(path.first().time);
-            return;
+            if let Some(wait) = side.wait.as_mut().filter(|wait| got_past(&wait.path)) {
+                wait.sent += u32::from(wait.latest < path.first().time);
+                wait.latest = wait.latest.max(path.first().time);
+                return;
+            }
+            if was_refused && side.path.as_ref().is_some_and(got_past) {
+                return;
+            }
         }
         let is_stray_free = path.steps.len() == 1 && DropKind::at(path.last()) == Some(DropKind::Unexplained);
         if side.path.as_ref().is_none_or(|shown| !is_stray_free && path.supersedes(shown)) {

@@ -21,7 +21,7 @@ mod tracker;
 pub use activity::{Activity, SLOT_NANOSECONDS, SLOTS};
 pub use backends::BackendCounts;
 pub use decision::Decision;
-pub use drop_kind::{DropDetails, DropKind};
+pub use drop_kind::{DropDetails, DropKind, QueueFate, queue_fate};
 pub use drops::{found_no_tcp_socket, is_harmless};
 pub use history::{Direction, Failure, FailureKind, Flow, FlowId, Health, REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT};
 pub use journey::PathStep;

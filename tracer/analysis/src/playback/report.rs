@@ -8,7 +8,7 @@ use podpath_recording::{Ending, ReadError, StopReason};
 use serde::Serialize;
 
 use super::Timeline;
-use crate::{Cause, Finding, FlowSummary, RepeatKey, Verdict, flow::Health};
+use crate::{Cause, Datapath, Finding, FlowSummary, RepeatKey, Verdict, datapaths, flow::Health};
 
 /// Findings with one cause and source are limited, so that a port scan leaves room for the one failure that matters.
 const MAX_ALIKE_OF_SOURCE: usize = 100;
@@ -45,6 +45,7 @@ pub struct About {
     pub lost_events: u64,
     pub filter: String,
     pub versions: Versions,
+    pub datapaths: Vec<Datapath>,
     pub missing_probes: Vec<MissingProbe>,
     pub ending: Ending,
     pub stop_reason: Option<StopReason>,
@@ -108,6 +109,7 @@ impl Report {
                     header.filter.to_string()
                 },
                 versions: header.versions.clone(),
+                datapaths: datapaths::found(state),
                 missing_probes: state.coverage.missing.clone(),
                 ending: stream.end.map_or(Ending::Cut, |end| end.ending),
                 stop_reason: stream.end.and_then(|end| end.stop_reason),

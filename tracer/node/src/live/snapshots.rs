@@ -105,8 +105,9 @@ impl SnapshotReader {
         if let Some((cached_revision, ruleset)) = &self.node_rules
             && *cached_revision == revision
             && revision.is_exact()
+            && let Ok(ruleset) = firewall.refresh(ruleset.clone())
         {
-            return Ok(ruleset.clone());
+            return Ok(ruleset);
         }
         let ruleset = Arc::new(firewall.read(None)?);
         self.node_rules = Some((revision, ruleset.clone()));

@@ -108,10 +108,10 @@ frozen_structs! {
         backend: FirewallBackend, family: TableFamily, name: Text, chains: List<InArc<Chain>>,
         sets: List<InArc<NamedSet>>,
     };
-    Chain { name: Text, base: Option<BaseChain>, rules: List<FirewallRule> };
+    Chain { name: Text, base: Option<BaseChain>, rules: List<FirewallRule> } with { devices: Vec::new() };
     BaseChain { hook: u8, priority: i32, is_nat: bool, policy_drops: bool };
     FirewallRule { handle: Option<u64>, conditions: List<Condition>, actions: List<RuleEffect>, comment: Option<Text> };
-    NamedSet { name: Text, has_intervals: bool, elements: List<SetElement> };
+    NamedSet { name: Text, has_intervals: bool, elements: List<SetElement> } with { is_volatile: false };
     SetElement {
         key: List<u8>, key_end: Option<List<u8>>, ends_interval: bool, verdict: Option<Action>, comment: Option<Text>,
     };

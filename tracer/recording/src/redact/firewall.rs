@@ -34,7 +34,8 @@ fn value_kind(field: &Field, family: TableFamily) -> ValueKind {
         }
         Field::Transport { offset: 13, length: 1 } => ValueKind::Plain(1),
         Field::Network { .. } | Field::Transport { .. } | Field::Other(_) => ValueKind::Opaque,
-        Field::InName | Field::OutName => ValueKind::DeviceName,
+        Field::InName | Field::OutName | Field::InPortName | Field::OutPortName => ValueKind::DeviceName,
+        Field::EtherType => ValueKind::Plain(2),
         _ => ValueKind::Plain(4),
     }
 }
@@ -68,6 +69,7 @@ impl Redactor {
         let mut chain = |chain: &Chain| Chain {
             name: self.identifier(&chain.name),
             base: chain.base,
+            devices: chain.devices.iter().flat_map(|name| self.hooked_devices(name)).collect(),
             rules: chain.rules.iter().map(|rule| self.firewall_rule(rule, table.family)).collect(),
         };
         let mut chains: Vec<_> = table.chains.iter().map(|old| Arc::new(chain(old))).collect();
@@ -157,6 +159,12 @@ impl Redactor {
         whole.iter().map(|name| self.device(name).into_bytes()).map(|name| padded(&name, name.len() + 1, 0)).collect()
     }
 
+    fn hooked_devices(&mut self, name: &str) -> Vec<String> {
+        let Some(prefix) = name.strip_suffix('*') else { return vec![self.device(name)] };
+        let whole: Vec<_> = self.devices.iter().filter(|device| device.starts_with(prefix)).cloned().collect();
+        whole.iter().map(|name| self.device(name)).collect()
+    }
+
     fn action(&mut self, action: &Action) -> Action {
         match action {
             Action::Jump(chain) => Action::Jump(self.identifier(chain)),
@@ -174,6 +182,9 @@ impl Redactor {
             | Action::Reject
             | Action::Return
             | Action::RestoreMark
+            | Action::Queue { .. }
+            | Action::Tproxy { .. }
+            | Action::Untrack
             | Action::Redirect { .. }
             | Action::SetMark { .. }
             | Action::SetConnectionMark { .. } => action.clone(),
@@ -197,7 +208,10 @@ impl Redactor {
             };
             let verdict = element.verdict.as_ref().map(|verdict| self.action(verdict));
             let comment = element.comment.as_deref().map(|comment| self.text(comment));
-            new.extend(self.keys((&element.key, &last), fields, family).into_iter().map(|(key, last)| SetElement {
+            let is_catch_all = element.key.is_empty();
+            let keys =
+                if is_catch_all { vec![Range::default()] } else { self.keys((&element.key, &last), fields, family) };
+            new.extend(keys.into_iter().map(|(key, last)| SetElement {
                 key_end: (last != key).then_some(last),
                 key,
                 ends_interval: false,
@@ -205,7 +219,7 @@ impl Redactor {
                 comment: comment.clone(),
             }));
         }
-        NamedSet { name: self.identifier(&set.name), has_intervals: false, elements: new }
+        NamedSet { name: self.identifier(&set.name), has_intervals: false, elements: new, is_volatile: set.is_volatile }
     }
 
     fn keys(&mut self, (mut from, mut to): (&[u8], &[u8]), fields: &[Field], family: TableFamily) -> Vec<Range> {

@@ -32,8 +32,8 @@ fn rules_with(text: &str) -> Ruleset {
         comment: Some(owned()),
         ..SetElement::default()
     };
-    let chain = Chain { name: owned(), base: None, rules: vec![rule] };
-    let set = NamedSet { name: owned(), has_intervals: false, elements: vec![element] };
+    let chain = Chain { name: owned(), rules: vec![rule], ..Chain::default() };
+    let set = NamedSet { name: owned(), elements: vec![element], ..NamedSet::default() };
     let table = FirewallTable {
         backend: FirewallBackend::Nftables,
         family: TableFamily::Ip,

@@ -28,6 +28,11 @@ impl Redactor {
 
     /// The name of a table, a chain, a set, a program, or something in the kernel.
     pub(super) fn identifier(&mut self, name: &str) -> String {
+        // In nftables, Calico names a policy's chain after the policy.
+        let policy_start = ["cali-pi-", "cali-po-"].iter().find_map(|kind| Some(name.find(kind)? + kind.len()));
+        if let Some((kind, policy)) = policy_start.map(|start| name.split_at(start)) {
+            return self.words.text(kind, Vocabulary::System, &mut self.addresses) + &self.text(policy);
+        }
         // kube-proxy's nftables chains and Calico's profile chains quote a Service or a namespace.
         if name.contains('/') || name.contains("kns.") || name.contains("ksa.") {
             return self.text(name);

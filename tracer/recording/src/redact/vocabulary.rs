@@ -34,7 +34,8 @@ const FIREWALLS: &str = "\
     filter forwarded fwd gi go health helper hep hostport hp inbound input ips isolation kuma limit logging loop mangle \
     mark mesh multiport netpol nft not nwplcy out outbound outgoing pi po post postrtg pre prerouting prert \
     public raw router security sep set setmark stage svl tproxy trusted user vpc wl wireguard workload zone zones \
-    antrea multi npc npm pol weave bridges fwdi old ranges skip ufw6";
+    antrea multi npc npm pol weave bridges fwdi old ranges skip ufw6 \
+    genev nfqnl ovn ovn0 reinject";
 
 /// Matches, targets, expressions, qdiscs, tc programs and a NIC's counters.
 const KERNEL_OBJECTS: &str = "\

@@ -15,10 +15,10 @@ fn numbers() -> impl Strategy<Value = Vec<u32>> {
 fn tables() -> impl Strategy<Value = FirewallTable> {
     let rule = (0..4u32, prop::option::of(0..3u64))
         .prop_map(|(number, handle)| FirewallRule { handle, ..service_rule(number) });
-    let chain = ("[a-c]", vec(rule, 0..6)).prop_map(|(name, rules)| Chain { name, base: None, rules });
+    let chain = ("[a-c]", vec(rule, 0..6)).prop_map(|(name, rules)| Chain { name, rules, ..Chain::default() });
     let set = ("[a-b]", numbers()).prop_map(|(name, keys)| {
         let element = |key: u32| SetElement { key: key.to_be_bytes().to_vec(), ..SetElement::default() };
-        NamedSet { name, has_intervals: false, elements: keys.into_iter().map(element).collect() }
+        NamedSet { name, elements: keys.into_iter().map(element).collect(), ..NamedSet::default() }
     });
     ("[a-b]", vec(chain, 0..4), vec(set, 0..3)).prop_map(|(name, chains, sets)| table_of(&name, chains, sets))
 }
@@ -54,17 +54,20 @@ proptest! {
 
 /// The rules, a set, the routes and the Services of a node with these Services. Handles start at `first_handle`.
 fn node_with(services: &[u32], first_handle: u64) -> Vec<Record> {
-    let own_chain =
-        |&number: &u32| Chain { name: format!("SVC-{number:05}"), base: None, rules: vec![service_rule(number)] };
+    let own_chain = |&number: &u32| Chain {
+        name: format!("SVC-{number:05}"),
+        rules: vec![service_rule(number)],
+        ..Chain::default()
+    };
     let dispatch = services
         .iter()
         .zip(first_handle..)
         .map(|(&number, handle)| FirewallRule { handle: Some(handle), ..service_rule(number) });
-    let mut chains = vec![Chain { name: "KUBE-SERVICES".to_owned(), base: None, rules: dispatch.collect() }];
+    let mut chains = vec![Chain { name: "KUBE-SERVICES".to_owned(), rules: dispatch.collect(), ..Chain::default() }];
     chains.extend(services.iter().map(own_chain));
     let element = |number: &u32| SetElement { key: number.to_be_bytes().to_vec(), ..SetElement::default() };
     let set =
-        NamedSet { name: "ips".to_owned(), has_intervals: false, elements: services.iter().map(element).collect() };
+        NamedSet { name: "ips".to_owned(), elements: services.iter().map(element).collect(), ..NamedSet::default() };
     vec![
         snapshot_of(vec![table_of("nat", chains, vec![set])]),
         netns_with_routes(services.iter().copied()),

@@ -164,6 +164,7 @@ fn ruleset(handle: u64) -> Ruleset {
         Action::Redirect { port: Some(6) },
     ];
     let chain = Chain {
+        devices: Vec::new(),
         name: text("chain"),
         base: Some(BaseChain { hook: 1, priority: -2, is_nat: true, policy_drops: false }),
         rules: vec![FirewallRule { handle: Some(handle), conditions, actions, comment: Some(text("rule")) }],
@@ -175,7 +176,7 @@ fn ruleset(handle: u64) -> Ruleset {
         verdict: Some(Action::Drop),
         comment: Some(text("element")),
     };
-    let set = NamedSet { name: text("set"), has_intervals: true, elements: vec![element] };
+    let set = NamedSet { name: text("set"), has_intervals: true, elements: vec![element], is_volatile: false };
     let empty = |backend, family| FirewallTable { backend, family, ..table_of("empty", Vec::new(), Vec::new()) };
     let tables = vec![
         table_of("nat", vec![chain], vec![set]),

@@ -98,7 +98,7 @@ fn an_unknown_table_is_skipped_and_an_unknown_condition_stays_in_its_rule() {
     let filter = |chains| snapshot_of(vec![table_of("filter", chains, Vec::new())]);
     assert_reads_as(
         &entries,
-        &[filter(Vec::new()), filter(vec![Chain { name: "INPUT".to_owned(), base: None, rules }])],
+        &[filter(Vec::new()), filter(vec![Chain { name: "INPUT".to_owned(), rules, ..Chain::default() }])],
         3,
     );
 }

@@ -116,8 +116,8 @@ replaced_whole!(bool, u64, String, Time, NetnsId, BTreeMap<String, i64>, [Option
 changing_structs! {
     Ruleset { 0 tables }
     FirewallTable { 0 backend, 1 family, 2 name, 3 chains, 4 sets }
-    Chain { 0 name, 1 base, 2 rules }
-    NamedSet { 0 name, 1 has_intervals, 2 elements }
+    Chain { 0 name, 1 base, 2 rules, 3 devices }
+    NamedSet { 0 name, 1 has_intervals, 2 elements, 3 is_volatile }
 }
 structs! {
     BaseChain { 0 hook, 1 priority, 2 is_nat, 3 policy_drops }
@@ -126,11 +126,12 @@ structs! {
 }
 enums! {
     FirewallBackend { 0 Nftables, 1 IptablesNft, 2 IptablesLegacy }
-    TableFamily { 0 Ip, 1 Ip6, 2 Inet }
+    TableFamily { 0 Ip, 1 Ip6, 2 Inet, 3 Bridge, 4 Netdev }
     Field {
         0 Network { offset, length }, 1 Transport { offset, length }, 2 Protocol, 3 Family, 4 Mark, 5 InName, 6 OutName,
         7 InIndex, 8 OutIndex, 9 ConnectionState, 10 ConnectionMark, 11 AddressType { of_source }, 12 Other(name),
-        13 IngressAddressType,
+        13 IngressAddressType, 14 EtherType, 15 InPortName, 16 OutPortName, 17 IsBridged, 18 ConnectionStatus,
+        19 IptablesState,
         _ => Self::Other(UNKNOWN_MATCH.to_owned())
     }
     // A rule without one of its conditions would seem to match more than it does.
@@ -141,7 +142,8 @@ enums! {
     Action {
         0 Accept, 1 Drop, 2 Reject, 3 Return, 4 Jump(chain), 5 Goto(chain), 6 VerdictMap { fields, set },
         7 SetMark { keep, flip }, 8 SetConnectionMark { keep, flip }, 9 RestoreMark, 10 Dnat { address, port },
-        11 Final(name), 12 Redirect { port }, 13 Snat { address },
+        11 Final(name), 12 Redirect { port }, 13 Snat { address }, 14 Queue { number, bypass }, 15 Tproxy { port },
+        16 Untrack,
     }
 }
 list_items!(SetElement);
@@ -152,6 +154,12 @@ impl ListItem for FirewallTable {
         self.backend.write(out);
         self.family.write(out);
         self.name.write(out);
+    }
+}
+
+impl ListItem for String {
+    fn write_identity(&self, out: &mut Out) {
+        self.write(out);
     }
 }
 

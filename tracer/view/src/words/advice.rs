@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use podpath_analysis::{
-    AddressFamily, Allowance, Cni, Command, Culprit, Finding, PermanentFix, PlaceKind, QuickFix, Site, Task,
+    AddressFamily, Allowance, Command, Culprit, Finding, PermanentFix, PlaceKind, Program, QuickFix, Site, Task,
 };
 
 use super::{
@@ -115,6 +115,9 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::ChangeRule(rule) => firewall::how_to_change(rule, node),
         Task::SatisfyCalico(guard) => firewall::satisfy_calico(guard, node),
         Task::WatchCounters(rule) => format!("See which rule's counter rises (`{}`).", firewall::listing(rule)),
+        Task::ChangeDenyRule(policy) => format!("If it should pass, narrow that rule of {policy}, or put an Allow ahead of it. A NetworkPolicy cannot override a Deny."),
+        Task::CheckQueueReader(number) => format!("Check that the program for queue {number} runs, and read its log. `cat /proc/net/netfilter/nfnetlink_queue` lists each queue that is being read, with its drops."),
+        Task::RestartLocalDnsCache => format!("Restart the node-local-dns pod on {node}, and read its log."),
         Task::AllowInNetworkPolicy => match &finding.culprit {
             Culprit::NetworkPolicy { pod, side: at, .. } => {
                 format!("If it should pass, allow it in a NetworkPolicy that selects {pod} for {}.", side(*at))
@@ -375,7 +378,7 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         PermanentFix::UpgradeDriver => {
             "Upgrade that node's kernel and network driver, or keep the setting in a udev rule."
         }
-        PermanentFix::CniDisablesSourceCheck(Some(Cni::Calico)) => {
+        PermanentFix::CniDisablesSourceCheck(Some(Program::Calico)) => {
             "Have the CNI do that (Calico's awsSrcDstCheck: Disable), or have it encapsulate pod traffic."
         }
         PermanentFix::CniDisablesSourceCheck(_) => {

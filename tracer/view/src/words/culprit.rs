@@ -2,7 +2,7 @@
 
 use podpath_analysis::{
     Confidence, Culprit, FailedPacket, Finding, HopStep, Mesh, NamedRule, PacketKind, RulePurpose, SnatPurpose,
-    TrafficPolicyField, Verdict, flow::Direction,
+    TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
 };
 use podpath_model::HookResult;
 
@@ -103,6 +103,9 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         Culprit::RewritingRule { place, rule } => {
             format!("{place} changed the packet in {}, by {}", rule::place(rule), rule::name(rule))
         }
+        Culprit::NotrackRule { place, rule } => {
+            format!("{place} keeps this traffic from conntrack in {}, by {}", rule::place(rule), rule::name(rule))
+        }
         Culprit::MissingFirewallRule { place, table, chain, purpose } => {
             let rule = match purpose {
                 RulePurpose::PrimaryEniMark => {
@@ -141,9 +144,14 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
             let rules = joined(rules.iter().map(name), ", or by ");
             format!("{place} dropped the {packet} by {rules}; they have matches that podpath cannot evaluate")
         }
-        Culprit::NetworkPolicy { pod, side: at, policies } => {
-            let tried = if policies.is_empty() { String::new() } else { format!(" (tried: {})", policies.join(", ")) };
-            format!("Network policy denies this {} traffic of {pod}{tried}", side(*at))
+        Culprit::NetworkPolicy { pod, side: at, source, policies, denied_by } => {
+            let from = if *at == TrafficSide::Ingress { format!(" from {source}") } else { String::new() };
+            let traffic = format!("this {} traffic of {pod}", side(*at));
+            match denied_by {
+                Some(policy) => format!("A Deny rule of the policy {policy} matches {traffic}{from}"),
+                None if policies.is_empty() => format!("Network policy denies {traffic}{from}"),
+                None => format!("Network policy denies {traffic}{from} (tried: {})", policies.join(", ")),
+            }
         }
         Culprit::ConntrackEntry { service, backend } if service == backend => {
             format!("An old conntrack entry for UDP {service} leaves it untranslated")

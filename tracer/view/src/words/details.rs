@@ -1,6 +1,6 @@
 //! The rest of a summary: what the culprit does, and the notes.
 
-use podpath_analysis::{Cni, Effect, ErrorReply, Finding, KernelTable, Note, Verdict};
+use podpath_analysis::{Effect, ErrorReply, Finding, KernelTable, Note, Program, Verdict, flow::QueueFate};
 use podpath_model::ObjectName;
 
 use super::{counted, drop, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
@@ -106,6 +106,19 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::NextRule(rule) => {
             return format!("Past that, it could still be dropped in {}, by {}.", rule::place(rule), rule::name(rule));
         }
+        Note::Policy(found) => return found.iter().map(firewall::policy_match).collect::<Vec<_>>().join("; ") + ".",
+        Note::SourceIsOn { source, device } => return format!("{source} is the node's address on {device}."),
+        Note::Queued { number, fate: QueueFate::NotTaken } => {
+            return format!("No program reads queue {number}, or the queue is full.");
+        }
+        Note::Queued { number, fate: QueueFate::Judged } => {
+            return format!("The program that reads queue {number} did not let it pass.");
+        }
+        Note::NoTransparentProxy { port } => return format!("No transparent proxy listens on port {port}."),
+        Note::Untracked(loses) => firewall::untracked(*loses),
+        Note::LocalDnsCacheHasAddress(address) => {
+            return format!("NodeLocal DNSCache holds {address} on this node, so the queries go nowhere else.");
+        }
         Note::CalicoGuard(guard) => return firewall::calico_guard(guard),
         Note::CiliumReason(code) => return format!("Cilium's reason is {code}: {}.", drop::cilium_reason(*code)),
         Note::MayBeNetworkPolicy => "That is how eBPF CNIs and policy agents enforce network policy.",
@@ -147,7 +160,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::There(culprit) => return super::culprit::clause(finding, culprit).unwrap_or_default() + ".",
         Note::StillKnownBy { node } => return format!("{node} still knows it by that address."),
         Note::GatewayNeedsProxyArp => "Calico's pods resolve their gateway by proxy ARP.",
-        Note::InstalledBy(Some(Cni::Calico)) => "calico-node installs that route, from BGP or from its VXLAN data.",
+        Note::InstalledBy(Some(Program::Calico)) => "calico-node installs that route, from BGP or from its VXLAN data.",
         Note::InstalledBy(cni) => return format!("The route should come from {}.", super::cni_agent(*cni)),
         Note::NothingJumpsTo(chain) => {
             return format!("The rule that was needed is in the chain {chain}, which the packet did not reach.");

@@ -169,7 +169,7 @@ pub fn ruled_out(ruled_out: &RuledOut) -> String {
 }
 
 /// What `doctor` has looked at.
-pub fn checked(checked: Checked) -> String {
+pub fn checked(checked: &Checked) -> String {
     const TABLES: &str = "the size of the conntrack and neighbour tables, and the tunnels' MTUs";
     if checked.pods == 0 {
         return format!("This node has no pods, so podpath checked only {TABLES}.");

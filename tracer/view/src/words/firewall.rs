@@ -1,6 +1,6 @@
 //! How to change a firewall: through the program that owns a rule, or else with a command.
 
-use podpath_analysis::{CalicoGuard, NamedRule, RuleOwner, Traffic};
+use podpath_analysis::{CalicoGuard, NamedRule, PolicyMatch, RuleOwner, Traffic, UntrackedLoses};
 use podpath_model::{FirewallBackend, Protocol, TableFamily};
 
 use super::command::shell_word;
@@ -41,6 +41,25 @@ pub fn how_to_change(rule: &NamedRule, node: &str) -> String {
         "{} manages this chain on {node}, and would undo an edit. If this traffic should pass, change {settings}.",
         owner(program)
     )
+}
+
+pub fn policy_match(found: &PolicyMatch) -> String {
+    match found {
+        PolicyMatch::NotInSet { policy, set, address } => {
+            format!("{policy} would allow it if {address} were in the set {set}")
+        }
+        PolicyMatch::OtherPorts { policy } => format!("{policy} allows it only on other ports"),
+        PolicyMatch::InSet { set, address } => format!("{address} is in the rule's set {set}"),
+    }
+}
+
+pub fn untracked(loses: UntrackedLoses) -> &'static str {
+    match loses {
+        UntrackedLoses::Dnat => "Without conntrack there is no NAT, so its destination was not translated.",
+        UntrackedLoses::Snat => "Without conntrack there is no NAT, so it was not masqueraded.",
+        UntrackedLoses::WayBack => "Without conntrack, the request's NAT was not undone for the reply.",
+        UntrackedLoses::Acceptance => "The firewall accepts by connection state, so it dropped the packet.",
+    }
 }
 
 pub fn calico_guard(guard: &CalicoGuard) -> String {
@@ -141,12 +160,7 @@ fn iptables(rule: &NamedRule) -> String {
 
 /// "inet filter forward".
 fn nft_chain(rule: &NamedRule) -> String {
-    let family = match rule.family {
-        TableFamily::Ip => "ip",
-        TableFamily::Ip6 => "ip6",
-        TableFamily::Inet => "inet",
-    };
-    format!("{family} {} {}", shell_word(&rule.table), shell_word(rule.chain()))
+    format!("{} {} {}", rule.family.name(), shell_word(&rule.table), shell_word(rule.chain()))
 }
 
 fn nft_handle(named: &NamedRule) -> Option<u64> {

@@ -16,7 +16,8 @@ mod tunnel;
 use std::fmt::Display;
 
 use podpath_analysis::{
-    AddressFamily, Cni, Confidence, ErrorReply, Finding, Outcome, PacketKind, TrafficSide, Verdict, flow::Direction,
+    AddressFamily, Confidence, Datapath, ErrorReply, Finding, Mode, Outcome, PacketKind, Program, TrafficSide, Verdict,
+    flow::Direction,
 };
 use podpath_model::{IcmpError, Protocol};
 
@@ -175,13 +176,48 @@ fn icmp_error(error: IcmpError) -> String {
     format!("ICMP {meaning}")
 }
 
-fn cni_agent(cni: Option<Cni>) -> &'static str {
+fn cni_agent(cni: Option<Program>) -> &'static str {
     match cni {
-        Some(Cni::Aws) => "the aws-node pod",
-        Some(Cni::Flannel) => "flannel (the kube-flannel pod, or k3s itself)",
-        Some(Cni::Calico) => "the calico-node pod",
-        Some(Cni::Cilium) => "the cilium pod",
-        None => "the CNI's agent",
+        Some(Program::AwsCni) => "the aws-node pod",
+        Some(Program::Flannel) => "flannel (the kube-flannel pod, or k3s itself)",
+        Some(Program::Calico) => "the calico-node pod",
+        Some(Program::Cilium) => "the cilium pod",
+        Some(Program::KubeRouter) => "the kube-router pod",
+        Some(Program::Ovn) => "ovn-controller",
+        Some(Program::KubeProxy | Program::NodeLocalDns) | None => "the CNI's agent",
+    }
+}
+
+/// "Calico (IPIP), kube-proxy (nftables)".
+pub fn datapaths(found: &[Datapath]) -> String {
+    let name = |datapath: &Datapath| {
+        let program = match datapath.program {
+            Program::AwsCni => "the AWS VPC CNI",
+            Program::Flannel => "flannel",
+            Program::Calico => "Calico",
+            Program::Cilium => "Cilium",
+            Program::KubeRouter => "kube-router",
+            Program::Ovn => "OVN",
+            Program::KubeProxy => "kube-proxy",
+            Program::NodeLocalDns => "NodeLocal DNSCache",
+        };
+        let mode = datapath.mode.map(|mode| match mode {
+            Mode::Routed => "no tunnel",
+            Mode::Vxlan => "VXLAN",
+            Mode::Geneve => "Geneve",
+            Mode::Ipip => "IPIP",
+            Mode::Wireguard => "WireGuard",
+            Mode::PolicyOnly => "policy only",
+            Mode::Iptables => "iptables",
+            Mode::Nftables => "nftables",
+            Mode::Ipvs => "IPVS",
+        });
+        mode.map_or(program.to_owned(), |mode| format!("{program} ({mode})"))
+    };
+    if found.is_empty() {
+        "none that podpath knows".to_owned()
+    } else {
+        found.iter().map(name).collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -1,11 +1,15 @@
 //! Prints a rule in the syntax of the tool that made it.
 
 use podpath_analysis::NamedRule;
-use podpath_model::{Action, Condition, Endpoint, Field, FirewallBackend, FirewallRule, Protocol, address_from};
+use podpath_model::{
+    Action, Condition, Endpoint, Field, FirewallBackend, FirewallRule, Protocol, TableFamily, address_from,
+};
 
 /// "iptables-nft table filter, chain FORWARD -> KUBE-FORWARD".
 pub fn place(rule: &NamedRule) -> String {
-    format!("{} table {}, chain {}", rule.backend, rule.table, rule.chains.join(" -> "))
+    let is_for_ip = !matches!(rule.family, TableFamily::Bridge | TableFamily::Netdev);
+    let family = if is_for_ip { String::new() } else { format!("{} ", rule.family.name()) };
+    format!("{} table {family}{}, chain {}", rule.backend, rule.table, rule.chains.join(" -> "))
 }
 
 /// "rule 3 `-p tcp -j DROP` (comment "x")", or "its policy, DROP".
@@ -33,10 +37,10 @@ impl Printer<'_> {
 
     fn rule(&self, rule: &FirewallRule) -> String {
         // nft adds the test of the family by itself.
-        let conditions = rule
-            .conditions
-            .iter()
-            .filter(|condition| !matches!(condition, Condition::Compare { field: Field::Family, .. }));
+        let conditions = rule.conditions.iter().filter(|condition| {
+            !matches!(condition, Condition::Compare { field: Field::Family | Field::EtherType, .. })
+                || rule.conditions.len() == 1
+        });
         let words: Vec<_> = conditions
             .map(|condition| self.condition(condition))
             .chain(rule.actions.iter().map(|action| self.action(action)))
@@ -49,8 +53,14 @@ impl Printer<'_> {
             Condition::Unknown(name) => return self.either(&format!("{name} ..."), &format!("-m {name} ...")),
             Condition::InSet { fields, set, negated } if !self.is_nft => return ipset_match(fields, set, *negated),
             Condition::InSet { fields, set, negated } => (self.fields(fields), self.set(fields, set), *negated),
-            Condition::Compare { field: field @ Field::ConnectionState, mask: Some(states), negated, .. } => {
-                (self.name(field), self.value(field, states, None), !negated)
+            Condition::Compare {
+                field: field @ (Field::ConnectionState | Field::ConnectionStatus | Field::IptablesState),
+                mask: Some(states),
+                negated,
+                ..
+            } => (self.name(field), self.value(field, states, None), !negated),
+            Condition::Compare { field: field @ Field::IsBridged, negated, .. } => {
+                return format!("{}{}", if *negated { "! " } else { "" }, self.name(field));
             }
             Condition::Compare { field, mask, ranges, negated } => {
                 let range = |(from, to): &(Vec<u8>, Vec<u8>)| match self.value(field, from, mask.as_deref()) {
@@ -105,7 +115,12 @@ impl Printer<'_> {
             Field::OutName => self.either("oifname", "-o"),
             Field::InIndex => "iif".to_owned(),
             Field::OutIndex => "oif".to_owned(),
-            Field::ConnectionState => self.either("ct state", "--ctstate"),
+            Field::ConnectionState | Field::IptablesState => self.either("ct state", "--ctstate"),
+            Field::ConnectionStatus => "ct status".to_owned(),
+            Field::EtherType => "ether type".to_owned(),
+            Field::InPortName => "--physdev-in".to_owned(),
+            Field::OutPortName => "--physdev-out".to_owned(),
+            Field::IsBridged => "--physdev-is-bridged".to_owned(),
             Field::ConnectionMark => self.either("ct mark", "-m connmark --mark"),
             Field::AddressType { of_source: true } => self.either("fib saddr type", "--src-type"),
             Field::AddressType { of_source: false } => self.either("fib daddr type", "--dst-type"),
@@ -126,21 +141,14 @@ impl Printer<'_> {
             (Field::Network { offset: 12 | 16, length: ..=4 }, _) => prefix(bytes, mask, 4),
             (Field::Network { offset: 8 | 24, .. }, _) => prefix(bytes, mask, 16),
             (Field::Transport { .. }, &[high, low]) => u16::from_be_bytes([high, low]).to_string(),
-            (Field::InName | Field::OutName, _) => {
+            (Field::InName | Field::OutName | Field::InPortName | Field::OutPortName, _) => {
                 let name = String::from_utf8_lossy(bytes);
                 name.split_once('\0')
                     .map_or_else(|| format!("{name}{}", self.either("*", "+")), |(whole, _)| whole.to_owned())
             }
-            (Field::ConnectionState, _) => {
-                let names = [(1, "invalid"), (8, "new"), (4, "related"), (2, "established"), (64, "untracked")];
-                cased(
-                    names
-                        .into_iter()
-                        .filter(|(bit, _)| word(bytes) & bit != 0)
-                        .map(|(_, name)| name)
-                        .collect::<Vec<_>>()
-                        .join(","),
-                )
+            (Field::ConnectionState | Field::ConnectionStatus | Field::IptablesState, _) => {
+                let set = state_names(field).iter().filter(|(bit, _)| word(bytes) & bit != 0);
+                cased(set.map(|&(_, name)| name).collect::<Vec<_>>().join(","))
             }
             (Field::AddressType { .. } | Field::IngressAddressType, _) if word(bytes) == 2 => cased("local".to_owned()),
             (Field::AddressType { .. }, _) if word(bytes) == 3 => cased("broadcast".to_owned()),
@@ -189,8 +197,32 @@ impl Printer<'_> {
             Action::Snat { address: Some(address) } => {
                 format!("{} {address}", self.either("snat to", "-j SNAT --to-source"))
             }
+            &Action::Queue { number, bypass } => {
+                let (flags, option) = if bypass { (" flags bypass", " --queue-bypass") } else { ("", "") };
+                self.either(&format!("queue{flags} to {number}"), &format!("-j NFQUEUE --queue-num {number}{option}"))
+            }
+            Action::Tproxy { port } => format!("-j TPROXY --on-port {port}"),
+            Action::Untrack => self.either("notrack", "-j NOTRACK"),
             Action::Final(name) => self.either(name, &format!("-j {name}")),
         }
+    }
+}
+
+fn state_names(field: &Field) -> &'static [(u32, &'static str)] {
+    match field {
+        Field::ConnectionStatus => {
+            &[(1, "expected"), (2, "seen-reply"), (4, "assured"), (8, "confirmed"), (16, "snat"), (32, "dnat")]
+        }
+        Field::IptablesState => &[
+            (1, "invalid"),
+            (8, "new"),
+            (4, "related"),
+            (2, "established"),
+            (256, "untracked"),
+            (64, "snat"),
+            (128, "dnat"),
+        ],
+        _ => &[(1, "invalid"), (8, "new"), (4, "related"), (2, "established"), (64, "untracked")],
     }
 }
 

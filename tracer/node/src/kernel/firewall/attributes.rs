@@ -10,6 +10,10 @@ pub const NFTA_CHAIN_TYPE: u16 = 7;
 
 pub const NFTA_HOOK_HOOKNUM: u16 = 1;
 pub const NFTA_HOOK_PRIORITY: u16 = 2;
+pub const NFTA_HOOK_DEV: u16 = 3;
+pub const NFTA_HOOK_DEVS: u16 = 4;
+
+pub const NFTA_DEVICE_PREFIX: u16 = 2;
 
 pub const NFTA_RULE_CHAIN: u16 = 2;
 pub const NFTA_RULE_HANDLE: u16 = 3;
@@ -87,3 +91,11 @@ pub const NFTA_MATCH_INFO: u16 = 3;
 pub const NFTA_TARGET_NAME: u16 = 1;
 pub const NFTA_TARGET_REV: u16 = 2;
 pub const NFTA_TARGET_INFO: u16 = 3;
+
+pub const NFTA_QUEUE_NUM: u16 = 1;
+pub const NFTA_QUEUE_FLAGS: u16 = 3;
+
+pub const NFTA_DYNSET_EXPR: u16 = 7;
+pub const NFTA_DYNSET_EXPRESSIONS: u16 = 10;
+
+pub const NFTA_OBJREF_IMM_TYPE: u16 = 1;

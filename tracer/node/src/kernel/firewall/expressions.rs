@@ -136,19 +136,38 @@ fn apply(name: &str, data: Attributes, registers: &mut Registers, rule: &mut Fir
             rule.actions.push(extensions::snat(address, "snat"));
         }
         "masq" => rule.actions.push(Action::Snat { address: None }),
-        "queue" => rule.actions.push(Action::Final(name.to_owned())),
+        "queue" => {
+            let short = |kind| data.array(kind).map_or(0, u16::from_be_bytes);
+            let bypass = short(NFTA_QUEUE_FLAGS) & libc::NFT_QUEUE_FLAG_BYPASS as u16 != 0;
+            rule.actions.push(Action::Queue { number: short(NFTA_QUEUE_NUM), bypass });
+        }
+        "notrack" => rule.actions.push(Action::Untrack),
+        // A meter, or a named limit or quota, lets only some packets on to the rest of the rule.
+        "dynset" | "objref" if has_limit(name, data) => {
+            *registers = Registers::default();
+            rule.conditions.push(Condition::Unknown("limit".to_owned()));
+        }
         "match" => extensions::add_match(rule, &data.text(NFTA_MATCH_NAME)?, data.bytes(NFTA_MATCH_INFO)?),
         "target" => {
             let revision = data.number(NFTA_TARGET_REV)? as u8;
             let action = extensions::target(&data.text(NFTA_TARGET_NAME)?, revision, data.bytes(NFTA_TARGET_INFO)?);
             rule.actions.extend(action);
         }
-        "counter" | "log" | "notrack" | "objref" | "dynset" | "meta" | "ct" | "payload" => {
-            *registers = Registers::default()
-        }
+        "counter" | "log" | "objref" | "dynset" | "meta" | "ct" | "payload" => *registers = Registers::default(),
         _ => return None,
     }
     Some(())
+}
+
+fn has_limit(name: &str, data: Attributes) -> bool {
+    /// A quota, a rate limit and a limit on connections.
+    const LIMITING_OBJECTS: [u32; 3] = [2, 4, 5];
+    if name == "objref" {
+        return data.number(NFTA_OBJREF_IMM_TYPE).is_some_and(|kind| LIMITING_OBJECTS.contains(&kind));
+    }
+    let listed = data.nested(NFTA_DYNSET_EXPRESSIONS).iter().map(|(_, expression)| Attributes(expression));
+    let mut names = listed.chain([data.nested(NFTA_DYNSET_EXPR)]).filter_map(|inner| inner.text(NFTA_EXPR_NAME));
+    names.any(|name| name != "counter" && name != "last")
 }
 
 /// Whether the expression loads something into a register. Those that can also store have no destination when they do.
@@ -199,12 +218,14 @@ fn field(name: &str, data: Attributes) -> Option<Field> {
             match data.number(NFTA_PAYLOAD_BASE)? as i32 {
                 libc::NFT_PAYLOAD_NETWORK_HEADER => Field::Network { offset, length },
                 libc::NFT_PAYLOAD_TRANSPORT_HEADER => Field::Transport { offset, length },
+                libc::NFT_PAYLOAD_LL_HEADER if (offset, length) == (12, 2) => Field::EtherType,
                 _ => return None,
             }
         }
         "meta" => match data.number(NFTA_META_KEY)? as i32 {
             libc::NFT_META_L4PROTO => Field::Protocol,
             libc::NFT_META_NFPROTO => Field::Family,
+            libc::NFT_META_PROTOCOL => Field::EtherType,
             libc::NFT_META_MARK => Field::Mark,
             libc::NFT_META_IIFNAME => Field::InName,
             libc::NFT_META_OIFNAME => Field::OutName,
@@ -214,6 +235,7 @@ fn field(name: &str, data: Attributes) -> Option<Field> {
         },
         "ct" => match data.number(NFTA_CT_KEY)? as i32 {
             libc::NFT_CT_STATE => Field::ConnectionState,
+            libc::NFT_CT_STATUS => Field::ConnectionStatus,
             libc::NFT_CT_MARK => Field::ConnectionMark,
             _ => return None,
         },

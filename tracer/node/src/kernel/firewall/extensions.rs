@@ -4,7 +4,7 @@
 
 use bytes::Buf;
 use nix::libc;
-use podpath_model::{Action, Condition, Field, FirewallRule, address_from};
+use podpath_model::{Action, Condition, Field, FirewallRule, address_from, iptables_state};
 
 use super::ipset;
 use crate::kernel::netlink::c_text;
@@ -24,6 +24,7 @@ pub fn add_match(rule: &mut FirewallRule, name: &str, data: &[u8]) {
         "state" => state(data),
         "conntrack" => conntrack(data),
         "addrtype" => address_type(data),
+        "physdev" => bridge_ports(data),
         "set" => ipset::pending_match(data).map(|condition| vec![condition]),
         _ => None,
     };
@@ -101,12 +102,12 @@ fn mark(data: &[u8]) -> Option<Vec<Condition>> {
     Some(vec![Condition::equals(Field::Mark, &value, Some(&mask), data.get_u8() != 0)])
 }
 
-fn in_states(states: u32, negated: bool) -> Condition {
-    Condition::equals(Field::ConnectionState, &[0; 4], Some(&states.to_ne_bytes()), !negated)
+fn in_states(field: Field, states: u32, negated: bool) -> Condition {
+    Condition::equals(field, &[0; 4], Some(&states.to_ne_bytes()), !negated)
 }
 
 fn state(mut data: &[u8]) -> Option<Vec<Condition>> {
-    Some(vec![in_states(data.try_get_u32_ne().ok()?, false)])
+    Some(vec![in_states(Field::ConnectionState, data.try_get_u32_ne().ok()?, false)])
 }
 
 /// `struct xt_conntrack_mtinfo3`. Only a match on the state alone is understood.
@@ -114,16 +115,37 @@ fn conntrack(data: &[u8]) -> Option<Vec<Condition>> {
     const MATCH_FLAGS_OFFSET: usize = 146;
     const XT_CONNTRACK_STATE: u16 = 1;
     const XT_CONNTRACK_STATE_ALIAS: u16 = 1 << 13;
-    /// INVALID, ESTABLISHED, RELATED and NEW. The other states do not have the same bits as in nftables.
-    const PLAIN_STATES: u16 = 0xf;
     let mut data = data.get(MATCH_FLAGS_OFFSET..MATCH_FLAGS_OFFSET + 6)?;
     let match_flags = data.get_u16_ne();
     let inversions = data.get_u16_ne();
     let states = data.get_u16_ne();
-    if match_flags & !XT_CONNTRACK_STATE_ALIAS != XT_CONNTRACK_STATE || states & !PLAIN_STATES != 0 {
-        return None;
+    let is_on_state_alone = match_flags & !XT_CONNTRACK_STATE_ALIAS == XT_CONNTRACK_STATE;
+    let field =
+        if u32::from(states) & !iptables_state::PLAIN == 0 { Field::ConnectionState } else { Field::IptablesState };
+    is_on_state_alone.then(|| vec![in_states(field, states.into(), inversions & XT_CONNTRACK_STATE != 0)])
+}
+
+/// `struct xt_physdev_info`.
+fn bridge_ports(data: &[u8]) -> Option<Vec<Condition>> {
+    const NAME_LENGTH: usize = 16;
+    const IS_BRIDGED: u8 = 4;
+    let (names, &[inversions, tests]) =
+        data.split_at_checked(4 * NAME_LENGTH).and_then(|(names, rest)| Some((names, rest.first_chunk()?)))?;
+    let mut conditions = Vec::new();
+    let mut test = |bit: u8, field, value: &[u8], is_absence: bool| {
+        if tests & bit != 0 {
+            conditions.push(Condition::equals(field, value, None, (inversions & bit != 0) != is_absence));
+        }
+    };
+    // Each side has a bit to compare its port's name, and one to ask whether it has a port at all.
+    let sides = [(Field::InPortName, 1, 8), (Field::OutPortName, 2, 16)];
+    for ((field, by_name, has_port), side) in sides.into_iter().zip(names.chunks(2 * NAME_LENGTH)) {
+        let (name, mask) = side.split_at(NAME_LENGTH);
+        test(by_name, field.clone(), &name[..mask.iter().take_while(|&&byte| byte != 0).count()], false);
+        test(has_port, field, &[0], true);
     }
-    Some(vec![in_states(states.into(), inversions & XT_CONNTRACK_STATE != 0)])
+    test(IS_BRIDGED, Field::IsBridged, &[1], false);
+    Some(conditions)
 }
 
 /// `struct xt_addrtype_info_v1`. Only a single one of these types is understood.
@@ -156,6 +178,7 @@ fn address_type(data: &[u8]) -> Option<Vec<Condition>> {
 
 /// Returns `None` for targets that let the packet go on unchanged.
 pub fn target(name: &str, revision: u8, data: &[u8]) -> Option<Action> {
+    const XT_CT_NOTRACK: u16 = 1;
     match name {
         "REJECT" => Some(Action::Reject),
         "MARK" => mark_change(data).map(|(keep, flip)| Action::SetMark { keep, flip }),
@@ -171,7 +194,17 @@ pub fn target(name: &str, revision: u8, data: &[u8]) -> Option<Action> {
         }
         "SNAT" => Some(snat(NatRange::of_revision(revision, data)?.address, name)),
         "MASQUERADE" => Some(Action::Snat { address: None }),
-        "NETMAP" | "NFQUEUE" | "TPROXY" => Some(Action::Final(name.to_owned())),
+        "NFQUEUE" => {
+            let flags = data.get(4..6).filter(|_| revision >= 2).map_or(0, |mut flags| flags.get_u16_ne());
+            Some(Action::Queue { number: data.get(..2)?.get_u16_ne(), bypass: flags & 1 != 0 })
+        }
+        // The port follows the mark, its mask and an address.
+        "TPROXY" => {
+            Some(Action::Tproxy { port: data.get(if revision == 0 { 12.. } else { 24.. })?.try_get_u16().ok()? })
+        }
+        "NOTRACK" => Some(Action::Untrack),
+        "CT" => (data.get(..2)?.get_u16_ne() & XT_CT_NOTRACK != 0).then_some(Action::Untrack),
+        "NETMAP" => Some(Action::Final(name.to_owned())),
         _ => None,
     }
 }
@@ -258,8 +291,8 @@ mod tests {
         /// `bytes` panics on a short read, so this holds each reader to its length check.
         #[test]
         fn a_match_is_unknown_exactly_until_its_struct_is_whole(
-            (name, size) in select(&[("tcp", 12), ("udp", 9), ("multiport", 48), ("mark", 9), ("state", 4), ("addrtype", 8)][..]),
-            length in 0..60usize,
+            (name, size) in select(&[("tcp", 12), ("udp", 9), ("multiport", 48), ("mark", 9), ("state", 4), ("addrtype", 8), ("physdev", 66)][..]),
+            length in 0..80usize,
         ) {
             let mut rule = FirewallRule::default();
             add_match(&mut rule, name, &vec![0; length]);

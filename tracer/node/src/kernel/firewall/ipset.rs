@@ -165,7 +165,7 @@ impl Ipset {
         } else {
             members.into_iter().map(|member| element(member.first, member.last)).collect()
         };
-        let members = Arc::new(NamedSet { name, has_intervals: false, elements });
+        let members = Arc::new(NamedSet { name, elements, ..NamedSet::default() });
         Ok(Self { family: header.family, dimensions: header.dimensions, members })
     }
 }

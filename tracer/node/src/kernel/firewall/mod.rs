@@ -7,7 +7,7 @@ mod ipset;
 mod nftables;
 mod xtables;
 
-use std::io;
+use std::{io, sync::Arc};
 
 use podpath_model::{FirewallTable, Ruleset};
 
@@ -64,6 +64,16 @@ impl Firewall {
     pub fn read(self, excerpt: Option<Excerpt>) -> io::Result<Ruleset> {
         let mut first_attempt = Some(self);
         retry_on_change(|| first_attempt.take().map_or_else(Self::open, Ok)?.read_once(excerpt))
+    }
+
+    /// Brings rules of this revision up to date, by reading their volatile sets again.
+    pub fn refresh(&self, mut ruleset: Arc<Ruleset>) -> io::Result<Arc<Ruleset>> {
+        let is_volatile = ruleset.tables.iter().flat_map(|table| &table.sets).any(|set| set.is_volatile);
+        if let Some(nftables) = self.nftables.as_ref().filter(|_| is_volatile) {
+            let mut tables = Arc::make_mut(&mut ruleset).tables.iter_mut();
+            tables.try_for_each(|table| nftables.refresh(table)).map_err(cannot_read(NFTABLES))?;
+        }
+        Ok(ruleset)
     }
 
     fn read_once(self, excerpt: Option<Excerpt>) -> io::Result<Ruleset> {

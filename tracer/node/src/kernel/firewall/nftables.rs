@@ -1,6 +1,10 @@
 //! Reads nftables, which also holds the rules of iptables-nft.
 
-use std::{io, path::Path, sync::LazyLock};
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
 use foldhash::HashMap;
 use netlink_sys::protocols::NETLINK_NETFILTER;
@@ -21,7 +25,10 @@ const HEADER_LENGTH: usize = 4;
 /// Every message about a chain, rule, set or set element names its table in the attribute of this number.
 const OWNING_TABLE: u16 = 1;
 const NFT_TABLE_F_DORMANT: u32 = 1;
+const NFT_SET_ELEM_CATCHALL: u32 = 2;
 const IPTABLES_TABLES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
+const FAMILIES: [TableFamily; 5] =
+    [TableFamily::Ip, TableFamily::Ip6, TableFamily::Inet, TableFamily::Bridge, TableFamily::Netdev];
 
 pub struct Nftables(Netlink);
 
@@ -46,27 +53,42 @@ impl Nftables {
     /// The tables that see IP packets. After an error, the socket cannot be used again.
     pub fn tables(&self, excerpt: Option<Excerpt>) -> io::Result<Vec<FirewallTable>> {
         let active_table = |payload: &[u8]| {
-            let family_number = *payload.first()?;
-            let family = match i32::from(family_number) {
-                libc::NFPROTO_IPV4 => TableFamily::Ip,
-                libc::NFPROTO_IPV6 => TableFamily::Ip6,
-                libc::NFPROTO_INET => TableFamily::Inet,
-                _ => return None,
-            };
+            let family = FAMILIES.into_iter().find(|&family| Some(&family_number(family)) == payload.first())?;
             if body(payload).number(NFTA_TABLE_FLAGS).unwrap_or(0) & NFT_TABLE_F_DORMANT != 0 {
                 return None;
             }
-            Some(Table { netlink: &self.0, family, family_number, name: body(payload).text(NFTA_TABLE_NAME)? })
+            Some(Table { netlink: &self.0, family, name: body(payload).text(NFTA_TABLE_NAME)? })
         };
         let tables = self.0.dump_once(message(libc::NFT_MSG_GETTABLE), &[0; HEADER_LENGTH], active_table)?;
         tables.into_iter().map(|table| table.read(excerpt)).collect()
     }
+
+    /// Reads the elements of the table's volatile sets again.
+    pub fn refresh(&self, table: &mut FirewallTable) -> io::Result<()> {
+        let source = Table { netlink: &self.0, family: table.family, name: table.name.clone() };
+        for set in table.sets.iter_mut().filter(|set| set.is_volatile) {
+            let elements = source.elements(&set.name)?;
+            if elements != set.elements {
+                Arc::make_mut(set).elements = elements;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn family_number(family: TableFamily) -> u8 {
+    (match family {
+        TableFamily::Ip => libc::NFPROTO_IPV4,
+        TableFamily::Ip6 => libc::NFPROTO_IPV6,
+        TableFamily::Inet => libc::NFPROTO_INET,
+        TableFamily::Bridge => libc::NFPROTO_BRIDGE,
+        TableFamily::Netdev => libc::NFPROTO_NETDEV,
+    }) as u8
 }
 
 struct Table<'a> {
     netlink: &'a Netlink,
     family: TableFamily,
-    family_number: u8,
     name: String,
 }
 
@@ -89,7 +111,7 @@ impl Table<'_> {
                 .iter()
                 .filter(|chain| chain.base.is_some())
                 .all(|chain| chain.name.chars().all(|letter| letter.is_ascii_uppercase()));
-        let backend = if has_iptables_names && self.family != TableFamily::Inet {
+        let backend = if has_iptables_names && matches!(self.family, TableFamily::Ip | TableFamily::Ip6) {
             FirewallBackend::IptablesNft
         } else {
             FirewallBackend::Nftables
@@ -116,7 +138,7 @@ impl Table<'_> {
     fn one_chain(&self, name: &str) -> io::Result<Chain> {
         let selector = text_attribute(NFTA_RULE_CHAIN, name);
         let rules = if_exists(self.dump(libc::NFT_MSG_GETRULE, &selector, |found| Some(rule(found))))?;
-        Ok(Chain { name: name.to_owned(), base: None, rules: rules.unwrap_or_default() })
+        Ok(Chain { name: name.to_owned(), rules: rules.unwrap_or_default(), ..Chain::default() })
     }
 
     /// A set that the table does not have is empty.
@@ -132,7 +154,7 @@ impl Table<'_> {
 
     /// The kernel dumps every table's chains, whichever table is asked for, so those of other tables are left out here.
     fn dump<T>(&self, kind: i32, selector: &[u8], parse: impl Fn(Attributes) -> Option<T>) -> io::Result<Vec<T>> {
-        let header = [self.family_number, 0, 0, 0];
+        let header = [family_number(self.family), 0, 0, 0];
         let request = [&header, &text_attribute(OWNING_TABLE, &self.name)[..], selector].concat();
         self.netlink.dump_once(message(kind), &request, |payload| {
             let found = body(payload);
@@ -161,7 +183,10 @@ fn chain(attributes: Attributes) -> Option<Chain> {
         is_nat: attributes.text(NFTA_CHAIN_TYPE).as_deref() == Some("nat"),
         policy_drops: attributes.number(NFTA_CHAIN_POLICY) == Some(libc::NF_DROP as u32),
     });
-    Some(Chain { name: attributes.text(NFTA_CHAIN_NAME)?, base, rules: Vec::new() })
+    let listed = |(kind, name)| c_text(name) + if kind == NFTA_DEVICE_PREFIX { "*" } else { "" };
+    let mut devices: Vec<_> = hook.nested(NFTA_HOOK_DEVS).iter().map(listed).collect();
+    devices.extend(hook.text(NFTA_HOOK_DEV).filter(|only| !devices.contains(only)));
+    Some(Chain { name: attributes.text(NFTA_CHAIN_NAME)?, base, rules: Vec::new(), devices })
 }
 
 fn rule(attributes: Attributes) -> FirewallRule {
@@ -175,15 +200,20 @@ fn rule(attributes: Attributes) -> FirewallRule {
 }
 
 fn set(attributes: Attributes) -> Option<NamedSet> {
-    let has_intervals = attributes.number(NFTA_SET_FLAGS).unwrap_or(0) & libc::NFT_SET_INTERVAL as u32 != 0;
-    Some(NamedSet { name: attributes.text(NFTA_SET_NAME)?, has_intervals, elements: Vec::new() })
+    let has = |flags: i32| attributes.number(NFTA_SET_FLAGS).unwrap_or(0) & flags as u32 != 0;
+    Some(NamedSet {
+        name: attributes.text(NFTA_SET_NAME)?,
+        has_intervals: has(libc::NFT_SET_INTERVAL),
+        elements: Vec::new(),
+        is_volatile: has(libc::NFT_SET_TIMEOUT | libc::NFT_SET_EVAL),
+    })
 }
 
 fn element(attributes: Attributes) -> Option<SetElement> {
     let key = |kind| attributes.nested(kind).bytes(NFTA_DATA_VALUE).map(<[u8]>::to_vec);
     let flags = attributes.number(NFTA_SET_ELEM_FLAGS).unwrap_or(0);
     Some(SetElement {
-        key: key(NFTA_SET_ELEM_KEY)?,
+        key: key(NFTA_SET_ELEM_KEY).or((flags & NFT_SET_ELEM_CATCHALL != 0).then(Vec::new))?,
         key_end: key(NFTA_SET_ELEM_KEY_END),
         ends_interval: flags & libc::NFT_SET_ELEM_INTERVAL_END as u32 != 0,
         verdict: expressions::verdict(attributes.nested(NFTA_SET_ELEM_DATA)),

@@ -155,7 +155,7 @@ impl Table {
             let name =
                 base.map(|base| NetfilterHook::ip(base.hook).to_string()).or_else(|| names.get(&entry.offset).cloned());
             if let Some(name) = name {
-                chains.push(Chain { name, base, rules: Vec::new() });
+                chains.push(Chain { name, base, ..Chain::default() });
             }
             if let Some(chain) = chains.last_mut() {
                 chain.rules.push(self.family.rule(entry, &names));
