@@ -1,6 +1,7 @@
 //! Start, memory and CPU: at rest, on a large node, and over time.
 
 use std::{
+    process::Stdio,
     thread,
     time::{Duration, Instant},
 };
@@ -12,7 +13,7 @@ use crate::{
     checks::stress::churn,
     lab::Lab,
     namespace::Namespace,
-    podpath::Tracer,
+    podpath::{self, Tracer},
     pods::{Pod, Wiring},
     settings,
     usage::Usage,
@@ -61,6 +62,11 @@ pub fn large_node(mut lab: Lab) -> Result<()> {
     };
     let rules = (0..SERVICES).map(service).collect::<String>();
     Namespace("n1").feed(&["iptables-nft-restore", "--noflush"], &format!("*nat\n{rules}COMMIT\n"))?;
+    for command in ["doctor", "why shop/cart 172.20.0.10:80", "why shop/cart 10.0.2.20:81"] {
+        let started = Instant::now();
+        podpath::spawn_on("n1", podpath::command("n1", command).stdout(Stdio::null()))?.wait()?;
+        println!("with {PODS} pods and {SERVICES} Services: {command} {:.2} s", started.elapsed().as_secs_f64());
+    }
     loads::untrack_short_flows()?;
     let started = Instant::now();
     let tracer = Tracer::start("n1", "")?;

@@ -31,7 +31,7 @@ use self::{
 };
 use crate::lab;
 
-const LABS: [&str; 4] = ["eni", "vxlan", "calico-bgp", "calico-vxlan"];
+const LABS: [&str; 5] = ["eni", "vxlan", "calico-bgp", "calico-vxlan", "kube-router"];
 
 /// The sample that the lab's tests run, and the least that podpath must make of it.
 const SAMPLE: [&str; 3] = ["sweep", "--seed=1", "--sample=12"];

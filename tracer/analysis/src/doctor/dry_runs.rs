@@ -87,6 +87,7 @@ fn is_fault(finding: &Finding, is_with_outside: bool) -> bool {
         }
         Culprit::Route { .. } => !is_with_outside || finding.advice.commands().next().is_some(),
         Culprit::RewritingRule { .. }
+        | Culprit::NotrackRule { .. }
         | Culprit::MissingFirewallRule { .. }
         | Culprit::MissingSetMember { .. }
         | Culprit::MissingSnat { .. }

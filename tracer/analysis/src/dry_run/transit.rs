@@ -234,6 +234,13 @@ impl<'a> Transit<'a> {
         };
 
         let entry = &mut self.entries[visit.entry];
+        if passage.fields.is_untracked() {
+            // The entry's NAT has already been applied.
+            if entry.reply != entry.original.reversed() {
+                return Err(Stop::InDoubt);
+            }
+            visit.event.connection_state = connection_state::UNTRACKED;
+        }
         entry.mark = passage.fields.connection_mark.unwrap_or_default();
         match passage.translated_by.map(|rule| rule.action) {
             Some(Action::Dnat { .. }) => entry.reply.src = passage.fields.tuple().dst,

@@ -135,14 +135,13 @@ impl PacketFields {
             other => other,
         };
         let tuple = self.packet.tuple.reversed();
-        let is_untracked = self.state == Some(connection_state::UNTRACKED);
         Self {
             mark: Mark::default(),
             connection_mark: self.connection_mark,
             was_dropped: false,
             packet: Packet { tuple, content, ..self.packet },
             untranslated: tuple,
-            state: if is_untracked { self.state } else { Some(connection_state::ESTABLISHED) },
+            state: if self.is_untracked() { self.state } else { Some(connection_state::ESTABLISHED) },
             in_device: self.out_device.clone(),
             out_device: self.in_device.clone(),
             status: self.status,
@@ -159,6 +158,14 @@ impl PacketFields {
         let destination = &mut self.packet.tuple.dst;
         *destination =
             Endpoint { address: address.unwrap_or(destination.address), port: port.unwrap_or(destination.port) };
+    }
+
+    pub(super) fn untrack(&mut self) {
+        self.state = Some(connection_state::UNTRACKED);
+    }
+
+    pub fn is_untracked(&self) -> bool {
+        self.state == Some(connection_state::UNTRACKED)
     }
 
     /// The packet that opened its connection, before any NAT.
@@ -299,7 +306,7 @@ impl PacketFields {
     }
 
     fn iptables_state(&self) -> Option<u32> {
-        if self.state? == connection_state::UNTRACKED {
+        if self.is_untracked() {
             return Some(iptables_state::UNTRACKED);
         }
         let bits = [(connection_status::SNAT, iptables_state::SNAT), (connection_status::DNAT, iptables_state::DNAT)];

@@ -40,7 +40,7 @@ pub fn pass<'a>(
     let chains = base_chains(ruleset, hook, &fields, |base| !base.is_nat || fields.is_new());
     let mut passage = Passage { fate: Fate::Passes, fields, translated_by: None, marked_by: None, bits_in_doubt: 0 };
     for hooked in chains {
-        if hooked.base.is_nat && passage.translated_by.is_some() {
+        if hooked.base.is_nat && (passage.translated_by.is_some() || passage.fields.is_untracked()) {
             continue;
         }
         let seen = passage.fields.as_seen_by(hook, hooked.base, passage.fields.mark);
@@ -83,6 +83,7 @@ impl<'a> Passage<'a> {
                 }
                 // No listener is needed to get past such a queue.
                 Action::Queue { bypass: true, .. } => {}
+                Action::Untrack if rule.is_certain => self.fields.untrack(),
                 Action::Queue { .. } | Action::Tproxy { .. } | Action::Untrack => return self.fate = Fate::InDoubt,
                 _ if may_translate(rule.action) => return self.fate = Fate::InDoubt,
                 Action::SetMark { flip: 1.., .. } if rule.is_certain => self.marked_by = Some(rule),
