@@ -316,7 +316,7 @@ pub enum Task {
     },
     /// The tunnel's name on the peer is taken to be the same as here.
     CheckPeersTunnelName,
-    SetWireGuardPeer(Option<Cni>),
+    SetWireGuardPeer(Option<Program>),
     CompareKeys(podpath_model::Encapsulation),
     RestoreIpsecState,
     RelieveAllowance(Allowance),
