@@ -91,7 +91,9 @@ impl Lab {
         }
         pods.iter().try_for_each(|(netns, pod)| lab.add_pod(netns, pod))?;
         for (name, datapath) in hosts.iter().filter_map(|(name, host)| Some((name, host.datapath.as_ref()?))) {
-            lab.datapaths.push(Namespace(name).enter(|| datapath.attach())?);
+            let own: Vec<_> =
+                pods.iter().filter(|(_, pod)| pod.node == *name).map(|(netns, pod)| (netns.as_str(), pod)).collect();
+            lab.datapaths.push(Namespace(name).enter(|| datapath.attach(&own))?);
         }
         Ok(lab)
     }

@@ -1,7 +1,9 @@
 //! Runs the binary under test on a node of the lab.
 
 use std::{
-    io::{BufRead, BufReader, Read},
+    fs::File,
+    io::{BufRead, BufReader, Read, Write},
+    os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, Output, Stdio},
     sync::mpsc,
@@ -113,17 +115,31 @@ impl Outcome {
 }
 
 pub fn why(node: &str, arguments: &str) -> Result<Value> {
-    answer_and_replay(node, "why", arguments)
+    answer_and_replay(node, "why", arguments, |_| {})
+}
+
+/// `processes` is the cgroup's open `cgroup.procs`.
+pub fn why_in_cgroup(node: &str, arguments: &str, processes: File) -> Result<Value> {
+    answer_and_replay(node, "why", arguments, |command| {
+        // SAFETY: between the fork and the exec it only writes to a file that is open already.
+        unsafe { command.pre_exec(move || (&processes).write_all(b"0")) };
+    })
 }
 
 pub fn doctor(node: &str) -> Result<Value> {
-    answer_and_replay(node, "doctor", "")
+    answer_and_replay(node, "doctor", "", |_| {})
 }
 
 /// Runs a command that answers once, and checks that its recording gives the same answer.
-fn answer_and_replay(node: &str, subcommand: &'static str, arguments: &str) -> Result<Value> {
+fn answer_and_replay(
+    node: &str,
+    subcommand: &'static str,
+    arguments: &str,
+    prepare: impl FnOnce(&mut Command),
+) -> Result<Value> {
     let path = recordings::new_path();
     let mut command = command(node, &format!("{subcommand} {arguments} --format json -o"));
+    prepare(&mut command);
     let answer = run(node, command.arg(&path))?.finding()?;
     recordings::must_replay(&path, answer["findings"].as_array().map_or(std::slice::from_ref(&answer), Vec::as_slice))?;
     fixtures::keep(subcommand, &[&path])?;

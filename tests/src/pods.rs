@@ -31,11 +31,13 @@ pub enum Wiring {
     Eni(u32),
     /// The bridge plugin, on `cni0`. The gateway is the first address of the pod's /24 or /64.
     Bridge,
-    /// A routed veth with no rules, as Cilium makes.
+    /// A routed veth with no rules.
     Routed,
+    /// A veth that the node has no route to. The gateway is the first address of the pod's /24, and the route has the MTU.
+    Cilium,
     /// A routed veth whose host end answers for the gateway by proxy ARP, once the topology turns that on.
     Calico,
-    /// As `Routed`, with a netkit pair.
+    /// As `Cilium`, with a netkit pair.
     Netkit,
     /// A namespace with a CNI result, whose `eth0` the scenario makes.
     ByScenario,
@@ -49,7 +51,7 @@ pub enum Wiring {
 
 impl Pod {
     pub fn is_wired(&self) -> bool {
-        matches!(self.wiring, Wiring::Eni(_) | Wiring::Bridge | Wiring::Routed | Wiring::Calico | Wiring::Netkit)
+        self.has_namespace() && !matches!(self.wiring, Wiring::ByScenario | Wiring::LoopbackOnly)
     }
 
     pub fn has_namespace(&self) -> bool {
@@ -80,6 +82,7 @@ impl Pod {
         for address in &self.addresses {
             match self.wiring {
                 Wiring::Bridge => lines.push(format!("link set {veth} mtu 1430 master cni0")),
+                Wiring::Cilium | Wiring::Netkit => {}
                 _ => lines.push(format!("route add {address} dev {veth}")),
             }
         }
@@ -95,25 +98,29 @@ impl Pod {
 
     /// `ip -batch` input for the pod.
     pub fn own_commands(&self) -> String {
-        let mtu = if matches!(self.wiring, Wiring::Eni(_) | Wiring::Calico) { 1500 } else { 1430 };
+        let mtu = if matches!(self.wiring, Wiring::Bridge | Wiring::Routed) { 1430 } else { 1500 };
         let mut lines = vec!["link set lo up".to_owned()];
         lines.extend(self.is_wired().then(|| format!("link set eth0 mtu {mtu} up")));
         for address in self.addresses.iter().filter(|_| self.is_wired()) {
+            let (length, gateway) = match address {
+                IpAddr::V4(v4) => (24, IpAddr::from((v4.to_bits() & !0xff | 1).to_be_bytes())),
+                IpAddr::V6(v6) => (64, IpAddr::from((v6.to_bits() >> 64 << 64 | 1).to_be_bytes())),
+            };
             if let Wiring::Bridge = self.wiring {
-                let (length, gateway) = match address {
-                    IpAddr::V4(v4) => (24, IpAddr::from((v4.to_bits() & !0xff | 1).to_be_bytes())),
-                    IpAddr::V6(v6) => (64, IpAddr::from((v6.to_bits() >> 64 << 64 | 1).to_be_bytes())),
-                };
                 lines.extend([
                     format!("address add {address}/{length} dev eth0"),
                     format!("route add default via {gateway}"),
                 ]);
             } else {
-                let gateway = if address.is_ipv4() { "169.254.1.1" } else { "fe80::1" };
+                let (gateway, options) = match self.wiring {
+                    Wiring::Cilium | Wiring::Netkit => (gateway.to_string(), "mtu 1450"),
+                    _ if address.is_ipv4() => ("169.254.1.1".to_owned(), ""),
+                    _ => ("fe80::1".to_owned(), ""),
+                };
                 lines.extend([
                     format!("address add {address} dev eth0"),
                     format!("route add {gateway} dev eth0"),
-                    format!("route add default via {gateway} dev eth0"),
+                    format!("route add default via {gateway} dev eth0 {options}"),
                 ]);
                 if !matches!(self.wiring, Wiring::Calico | Wiring::Netkit) {
                     lines.push(format!("neighbour add {gateway} lladdr {} dev eth0 nud permanent", self.veth_mac()));
@@ -139,7 +146,8 @@ impl Pod {
             ),
             Wiring::Bridge => ("cbr0", json!([{"name": "cni0"}, host, inside])),
             Wiring::Calico => ("k8s-pod-network", json!([host, inside])),
-            Wiring::Routed | Wiring::Netkit | Wiring::Gone => ("routed", json!([host, inside])),
+            Wiring::Cilium | Wiring::Netkit => ("cilium", json!([host, inside])),
+            Wiring::Routed | Wiring::Gone => ("routed", json!([host, inside])),
             Wiring::ByScenario => ("direct", json!([inside])),
         };
         let ips: Vec<_> = self

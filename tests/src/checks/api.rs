@@ -53,7 +53,7 @@ pub fn populate() -> Result<()> {
         .try_for_each(|name| kubectl("apply -f -", &kubernetes::manifest(name)?).map(drop))
 }
 
-fn put_on_node(path: &str, text: impl ToString) -> Result<()> {
+pub fn put_on_node(path: &str, text: impl ToString) -> Result<()> {
     let path = lab::root_of("n1").join(path);
     fs::create_dir_all(path.parent().unwrap_or(Path::new("/")))?;
     Ok(fs::write(path, text.to_string())?)

@@ -1,6 +1,7 @@
 //! Tests that need more than a scenario file can say.
 
 mod api;
+mod balancer;
 mod changes;
 mod cluster;
 mod coexistence;
@@ -118,6 +119,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("kube-proxy-nftables", Needs::Kubernetes, || services::with_kube_proxy(Mode::Nftables)),
     ("api-names-and-findings", Needs::Kubernetes, api::names_and_findings),
     ("api-target-port", Needs::Kubernetes, api::target_port),
+    ("socket-balancer-without-backends", Needs::Kubernetes, balancer::without_backends),
     ("api-silent", Needs::Host, api::silent),
     ("plugin-refusals", Needs::Kubernetes, plugin::refusals),
     ("plugin-why", Needs::Host, plugin_runs::why),
@@ -161,6 +163,7 @@ pub const WITH_FIXTURES: &[&str] = &[
     "kube-proxy-nftables",
     "api-names-and-findings",
     "api-target-port",
+    "socket-balancer-without-backends",
     "saved-rules-iptables-nft",
     "saved-rules-nftables",
     "saved-rules-ipvs",

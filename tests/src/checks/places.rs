@@ -101,7 +101,7 @@ pub fn names_from_cgroups() -> Result<()> {
 /// The pod's socket is given a backend before any packet exists.
 pub fn socket_load_balancer() -> Result<()> {
     let _lab = Lab::build("redirect")?;
-    let _balancer = datapath::balance_sockets()?;
+    let _balancer = datapath::balance_sockets("/sys/fs/cgroup".as_ref())?;
     let finding = podpath::why("n1", "shop/cart 10.96.0.20:80")?;
     expect(
         &finding,

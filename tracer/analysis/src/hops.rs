@@ -7,6 +7,7 @@ use podpath_model::*;
 
 use crate::{
     Address, Basis, Device, Hop, HopStep, LinkDetails, NamedAddress, PlaceKind, applied_by,
+    datapaths::cilium,
     flow::{Direction, DropDetails, End, Flow, Path, PathStep, subinterface_taking},
     names::netns_name,
     route::{Query, Router},
@@ -104,6 +105,9 @@ impl<'a> HopBuilder<'a> {
             let node = std::mem::replace(&mut self.netns, inside);
             self.push(HopStep::Out { device: link.into(), packet: self.tuple }, Basis::Inferred);
             self.netns = node;
+            return;
+        }
+        if cilium::is_turned_round(self.state, first) {
             return;
         }
         let was_seen_entering = matches!(first.point, Point::Receive(_));
@@ -320,6 +324,11 @@ impl<'a> HopBuilder<'a> {
             None if in_node && was_routed => router.inferred(),
             None => return,
         };
+        // A program may lower the TTL as forwarding does, and send the packet where no route leads.
+        if let Some(sent) = sent.filter(|sent| decision.tables.is_empty() && cilium::may_redirect(self.state, sent)) {
+            self.push(HopStep::Redirect { device: self.device(sent.device) }, Basis::Inferred);
+            return;
+        }
         // A pod's own routing, and the receipt of a tunnel's outer packet, seldom matter.
         let is_minor = decision.device.is_some() && (!in_node || is_delivery && outer.is_some());
         let basis = decision.basis;

@@ -5,6 +5,7 @@ mod listeners;
 mod other;
 pub mod remedy;
 mod routing;
+mod service;
 
 use std::{cell::OnceCell, net::IpAddr};
 
@@ -18,6 +19,7 @@ pub use self::{
     other::{FlowCase, NodeCase, ProbeCase},
     remedy::Blocked,
     routing::{RoutingDrop, Unsent},
+    service::{AskedService, NoBackend},
 };
 use crate::{
     Basis, Command, Confidence, Culprit, Device, Edit, Effect, Hop, HopStep, Note, RouteDecision, Site, Task, Verdict,

@@ -1,6 +1,6 @@
 //! Packets that routing turned away, on the node or before the pod could send them.
 
-use podpath_model::{AttemptStart, IfIndex, NetnsSnapshot, RouteKey, SocketOutcome};
+use podpath_model::{AttemptStart, IfIndex, NetnsSnapshot, NodeState, RouteKey, SocketOutcome};
 
 use super::{Case, ProbeCase};
 use crate::{
@@ -44,6 +44,7 @@ impl<'a> RoutingDrop<'a> {
 
 /// An attempt of `why` whose socket call failed at once.
 pub struct Unsent<'a> {
+    pub state: &'a NodeState,
     pub attempt: &'a AttemptStart,
     pub error: &'a str,
     /// What the pod's routes do with it. `None` if the pod has no address to send it from.
@@ -61,7 +62,14 @@ impl<'a> Unsent<'a> {
             let query = Query { key, protocol: attempt.protocol, ports: (attempt.local_port, attempt.target.port) };
             Router { netns, query, exit: None }.inferred()
         });
-        Some(Self { attempt, error: &error.message, route })
+        Some(Self { state, attempt, error: &error.message, route })
+    }
+
+    /// Cilium and Calico's eBPF mode balance Services in a cgroup program, which fails the call with EPERM or
+    /// EHOSTUNREACH if there is no backend. A route that rejects gives the latter too.
+    pub fn may_be_refused_by_balancer(&self) -> bool {
+        const ERRORS: [&str; 3] = ["Operation not permitted", "No route to host", "Host is unreachable"];
+        ERRORS.contains(&self.error) && self.route.as_ref().is_some_and(|route| route.device.is_some())
     }
 
     pub fn blame(&self, culprit: Culprit) -> Diagnosis {

@@ -89,7 +89,7 @@ mod stale_neighbour_entry;
 mod stale_service_rules;
 mod state_unreadable;
 mod target_port_not_found;
-mod tc_program_drop;
+pub(crate) mod tc_program_drop;
 mod ttl_expired;
 mod tunnel_blocked;
 mod tunnel_checksum;

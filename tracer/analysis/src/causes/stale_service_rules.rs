@@ -7,7 +7,7 @@ use podpath_model::ObjectName;
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, Note, Task,
-    case::Case,
+    case::{AskedService, Case},
     datapaths::kube_proxy::{self, Refusal},
 };
 
@@ -32,7 +32,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 
 fn rejects_despite_endpoints(case: &Case, culprit: Culprit) -> Option<Diagnosis> {
     let rejection = kube_proxy::without_endpoints(case)?;
-    let ready = kube_proxy::ready_on_port(case)?;
+    let ready = AskedService::of(case)?.ready_on_port()?;
     // Under IPVS, a traffic policy of Local with no endpoint on this node looks the same.
     let is_ipvs = case.state.is_ipvs_address(case.flow.tuple.dst.address);
     if !ready.iter().any(|endpoint| !is_ipvs || endpoint.node.as_ref() == Some(&case.state.name)) {
@@ -44,7 +44,7 @@ fn rejects_despite_endpoints(case: &Case, culprit: Culprit) -> Option<Diagnosis>
 
 /// The API has the address and the port, and kube-proxy's rules say that no Service does.
 fn rejects_known_port(case: &Case, culprit: Culprit) -> Option<Diagnosis> {
-    kube_proxy::asked_port(case)?;
+    AskedService::of(case)?.port()?;
     let rule =
         kube_proxy::refused_for(case, Refusal::NoSuchPort).or(kube_proxy::refused_for(case, Refusal::Unallocated))?;
     Some(rule.blame(case, culprit).so(Effect::Rejected { place: case.place() }).note(rule.note()))

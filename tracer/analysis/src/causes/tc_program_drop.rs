@@ -18,10 +18,11 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     if matches!(case.last().packet.content, Content::Fragment { .. }) {
         return Some(drop.note(Note::LaterFragment).quick_fix(Task::AvoidFragments));
     }
-    let drop = match drop.culprit {
-        Culprit::TcProgram { cilium_reason: Some(_), .. } => drop.quick_fix(Task::ReadCiliumLog),
-        _ => drop.note(Note::MayBeNetworkPolicy).quick_fix(check_policies(case)),
-    };
+    // Cilium has given another reason than a policy.
+    if matches!(drop.culprit, Culprit::TcProgram { cilium_reason: Some(_), .. }) {
+        return Some(drop.quick_fix(Task::ReadCiliumLog));
+    }
+    let drop = drop.note(Note::MayBeNetworkPolicy).quick_fix(check_policies(case));
     Some(policy::with_selecting(case, &[TrafficSide::Egress, TrafficSide::Ingress], drop))
 }
 

@@ -2,9 +2,8 @@
 
 use foldhash::HashSet;
 use podpath_model::{
-    Action, ApiEndpoint, ApiPod, ApiService, ApiSlice, Chain, Condition, Endpoint, Field, FirewallBackend,
-    FirewallRule, FirewallTable, Kind, NodeState, Object, ObjectName, Pod, Ruleset, Selector, Service, ServiceEntry,
-    TableFamily, VirtualService, connection_state,
+    Action, Chain, Condition, Endpoint, Field, FirewallBackend, FirewallRule, FirewallTable, NodeState, ObjectName, Pod, Ruleset,
+    Service, ServiceEntry, TableFamily, VirtualService, connection_state,
 };
 
 use super::Gap;
@@ -215,57 +214,13 @@ pub fn blame_instead(rejection: Diagnosis, culprit: Culprit) -> Diagnosis {
 }
 
 /// A Service loses its endpoints when its pods are cut off, and those may be on this node.
-pub fn point_to_cut_off_pods(case: &Case, mut diagnosis: Diagnosis) -> Diagnosis {
-    let (Some(node), Some(service)) = (NodeCase::of(case.state), &case.flow.parties.service) else { return diagnosis };
+pub fn point_to_cut_off_pods(state: &NodeState, service: &ObjectName, mut diagnosis: Diagnosis) -> Diagnosis {
+    let Some(node) = NodeCase::of(state) else { return diagnosis };
     let is_in_namespace = |pod: &&Pod| pod.name.as_ref().is_some_and(|name| name.namespace == service.namespace);
     let has_fault = |pod: &&Pod| !doctor::faults_of_pod(node, pod).is_empty();
-    for pod in case.state.pods.iter().filter(is_in_namespace).filter(has_fault).take(MAX_PODS_TO_CHECK) {
+    for pod in state.pods.iter().filter(is_in_namespace).filter(has_fault).take(MAX_PODS_TO_CHECK) {
         diagnosis =
             diagnosis.quick_fix(NextCheck::Why { pod: pod.label() }).inferred(Fact::PodHasOwnFault(pod.label()));
     }
     diagnosis
-}
-
-/// The pods that the Service's selector matches. `None` unless the API has listed both them and the Service, and the
-/// Service has no ready endpoint of the flow's address family.
-pub fn selected_pods<'a>(case: &Case<'a>) -> Option<(&'a Selector, SelectedPods<'a>)> {
-    let (api, service) = (&case.state.api_cache, case.flow.parties.service.as_ref()?);
-    if !ready_endpoints(case)?.is_empty() || !api.is_listed(Kind::Pod, &service.namespace) {
-        return None;
-    }
-    let Object::Service(found) = api.get(Kind::Service, service)? else { return None };
-    let selector = found.selector.as_ref()?;
-    Some((selector, api.pods(Some(&service.namespace)).filter(|(_, pod)| selector.matches(&pod.labels)).collect()))
-}
-
-type SelectedPods<'a> = Vec<(&'a ObjectName, &'a ApiPod)>;
-
-/// Those of the flow's address family. `None` if the API has not listed them.
-pub fn ready_endpoints<'a>(case: &Case<'a>) -> Option<Vec<&'a ApiEndpoint>> {
-    ready_in(case, |_| true)
-}
-
-/// Those of them that serve the port that the flow asked for.
-pub fn ready_on_port<'a>(case: &Case<'a>) -> Option<Vec<&'a ApiEndpoint>> {
-    let port_name = asked_port(case).map(|(_, name)| name);
-    ready_in(case, |slice| match (&slice.port_names, port_name) {
-        (Some(names), Some(name)) => names.iter().any(|listed| listed == name),
-        _ => true,
-    })
-}
-
-fn ready_in<'a>(case: &Case<'a>, is_wanted: impl Fn(&ApiSlice) -> bool) -> Option<Vec<&'a ApiEndpoint>> {
-    let slices = case.state.api_cache.slices(case.flow.parties.service.as_ref()?)?;
-    let is_ipv4 = case.flow.tuple.dst.address.is_ipv4();
-    let endpoints = slices.filter(|slice| is_wanted(slice)).flat_map(|slice| &slice.endpoints);
-    Some(endpoints.filter(|endpoint| endpoint.is_ready && endpoint.address.is_ipv4() == is_ipv4).collect())
-}
-
-/// The flow's Service as the API has it, and the name of the port. That is empty for a Service's only port.
-pub fn asked_port<'a>(case: &Case<'a>) -> Option<(&'a ApiService, &'a str)> {
-    let asked = case.state.service_at(case.flow.tuple.protocol, case.flow.tuple.dst)?;
-    let Object::Service(service) = case.state.api_cache.get(Kind::Service, &asked.name)? else { return None };
-    let key = (asked.entry, asked.protocol, asked.port);
-    let entry = service.entries.iter().find(|entry| (entry.entry, entry.protocol, entry.port) == key)?;
-    Some((service, entry.port_name.as_deref().unwrap_or_default()))
 }

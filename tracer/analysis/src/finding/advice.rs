@@ -331,6 +331,7 @@ pub enum Task {
     FreeSourcePorts,
     UseOtherFamily(AddressFamily),
     LookForSocketFilter,
+    CompareBalancer,
     InspectDevice(Device),
     RouteAwayFrom(Device),
     AvoidFragments,

@@ -295,6 +295,10 @@ pub enum Note {
     /// The address that the CNI gave the pod.
     OwnNetworkStack(IpAddr),
     SocketSaid(String),
+    /// A balancer at the socket fails a call so, and the API has not said whether the Service has endpoints.
+    MayHaveNoBackend,
+    /// Only the node's view of the Service is known.
+    MayBeLocal,
     HasAddressAndRoute,
 }
 

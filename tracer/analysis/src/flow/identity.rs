@@ -65,6 +65,10 @@ fn is_translation(earlier: &PacketEvent, later: &PacketEvent) -> bool {
     let is_next_hop = match (&earlier.point, &later.point) {
         (Point::Transmit(_), Point::Receive(_)) => before.src == after.src || before.dst == after.dst,
         (_, Point::Receive(_)) => false,
+        // A netkit device's program and `bpf_redirect_peer` take it into another namespace, past any hook.
+        _ if earlier.netns.zip(later.netns).is_some_and(|(from, to)| from != to) => {
+            before.src == after.src || before.dst == after.dst
+        }
         (Point::Receive(_), _) => earlier.netns == later.netns && later.ingress == earlier.device,
         _ => earlier.netns == later.netns && later.ingress == earlier.ingress,
     };

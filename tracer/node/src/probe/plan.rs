@@ -53,9 +53,13 @@ pub struct NamedTarget {
 
 impl Plan {
     pub async fn new(node: &mut LocalNode, source: &ProbeSource, request: &WhyRequest) -> Result<Self> {
+        // Without kube-proxy's rules only the API server knows the Services, and a call can fail before its lists come.
+        if node.state().services.is_empty() {
+            node.await_api().await;
+        }
         match &request.target {
             Some(target) => Self::for_target(node, source, target, request.protocol).await,
-            None => Self::for_basics(node, source).await,
+            None => Self::for_basics(node, source),
         }
     }
 
@@ -93,10 +97,7 @@ impl Plan {
         }
     }
 
-    async fn for_basics(node: &mut LocalNode, source: &ProbeSource) -> Result<Self> {
-        if node.state().services.is_empty() {
-            node.await_api().await;
-        }
+    fn for_basics(node: &LocalNode, source: &ProbeSource) -> Result<Self> {
         let service = |name: &str, protocol| source.resolve(node, &name.parse().ok()?, protocol).ok();
         let dns_server = match source.resolver(node) {
             Some(resolver) => Some(Endpoint { address: resolver.servers[0], port: dns::PORT }),

@@ -133,7 +133,7 @@ fn task(finding: &Finding, task: &Task) -> String {
             side(selection.side),
             listed(selection.policies.iter())
         ),
-        Task::ReadCiliumLog => format!("Read the log of Cilium's agent on {node}, and `cilium-dbg status` there."),
+        Task::ReadCiliumLog => super::cilium::advice(finding),
         Task::WidenSnat => {
             "Confirm with insert_failed in `conntrack -S`. Give the SNAT rule more ports or addresses, and --random-fully.".into()
         }
@@ -252,6 +252,9 @@ fn task(finding: &Finding, task: &Task) -> String {
             finding.source
         ),
         Task::UseOtherFamily(missing) => format!("Use the target's other address, or give the pod {} too.", family(*missing)),
+        Task::CompareBalancer => format!(
+            "Check the Service for `internalTrafficPolicy: Local`, and that the CNI's balancer on {node} has these backends (`cilium-dbg service list`)."
+        ),
         Task::LookForSocketFilter => {
             "Look for a cgroup program that refuses the call (`bpftool cgroup tree`), an OUTPUT rule, or an IPsec policy.".into()
         }

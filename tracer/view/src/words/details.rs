@@ -3,7 +3,7 @@
 use podpath_analysis::{Effect, ErrorReply, Finding, KernelTable, Note, Program, Verdict, flow::QueueFate};
 use podpath_model::ObjectName;
 
-use super::{counted, drop, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
+use super::{counted, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
 
 /// What follows "so".
 pub fn effect(finding: &Finding, effect: &Effect) -> String {
@@ -120,7 +120,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
             return format!("NodeLocal DNSCache holds {address} on this node, so the queries go nowhere else.");
         }
         Note::CalicoGuard(guard) => return firewall::calico_guard(guard),
-        Note::CiliumReason(code) => return format!("Cilium's reason is {code}: {}.", drop::cilium_reason(*code)),
+        Note::CiliumReason(code) => return format!("Cilium's reason is {code}: {}.", super::cilium::reason(*code)),
         Note::MayBeNetworkPolicy => "That is how eBPF CNIs and policy agents enforce network policy.",
         Note::WhyInvalid => {
             "Conntrack does that to a packet outside the TCP window, or of a connection that it has not seen both ways."
@@ -301,6 +301,11 @@ pub fn note(finding: &Finding, note: &Note) -> String {
             );
         }
         Note::SocketSaid(error) => return format!("The call failed with \"{error}\"."),
+        Note::MayHaveNoBackend => {
+            "An eBPF balancer such as Cilium's does that for a Service without a backend, and podpath has no \
+             EndpointSlices for this address from the API server."
+        }
+        Note::MayBeLocal => "It may instead have `internalTrafficPolicy: Local`, and no endpoint on this node.",
         Note::HasAddressAndRoute => "It has an address and a route.",
     };
     fixed.to_owned()

@@ -1,4 +1,4 @@
-//! The kernel's and Cilium's drop reasons in plain words.
+//! The kernel's drop reasons in plain words.
 
 use podpath_analysis::flow::DropKind;
 
@@ -241,25 +241,5 @@ fn explain(kind: DropKind) -> (&'static str, &'static str) {
             "the kernel discarded it",
             "Check the settings of the last device and route in the path, and search for the reason and the function.",
         ),
-    }
-}
-
-pub fn cilium_reason(code: u8) -> &'static str {
-    match code {
-        132 => "the source address is not the pod's",
-        133 => "no network policy allows it",
-        136 => "it is too large, and may not be fragmented",
-        140 => "a part of its datapath is not loaded",
-        151 => "the destination cannot be routed to",
-        155 => "its own conntrack table took no new entry",
-        158 => "the Service has no backend",
-        160 => "it knows no node for the destination",
-        167 => "it has no NAT entry for the packet",
-        169 => "the route lookup failed",
-        177 => "the source is outside the Service's source ranges",
-        181 => "a network policy denies it",
-        196 => "the TTL ran out",
-        203 => "the pod's endpoint is not ready",
-        _ => "`cilium-dbg monitor --type drop` spells it out",
     }
 }

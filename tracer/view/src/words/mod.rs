@@ -2,6 +2,7 @@
 
 mod advice;
 mod author;
+mod cilium;
 mod command;
 mod culprit;
 mod details;
