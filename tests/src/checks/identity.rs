@@ -1,12 +1,21 @@
 //! Packets keep their identity on a real kernel, which reuses the address of an skb at once.
 
-use std::net::UdpSocket;
+use std::{
+    net::UdpSocket,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::expect;
-use crate::{lab::Lab, namespace::Namespace, podpath::Tracer, traffic::Traffic};
+use crate::{
+    lab::Lab,
+    namespace::Namespace,
+    podpath::{self, Tracer},
+    traffic::Traffic,
+};
 
 /// Over IPv6 without flow labels, datagrams with one payload differ in nothing but their tuples.
 pub fn alike_datagrams_stay_apart() -> Result<()> {
@@ -66,4 +75,28 @@ pub fn one_drop_in_a_stream() -> Result<()> {
     );
     ensure!(tracer.finish()?.len() == 1, "there was one drop");
     Ok(())
+}
+
+/// A packet that a pod redirects to itself is never routed, and its memory soon holds a packet of another namespace.
+pub fn foreign_route_lookups_stay_out() -> Result<()> {
+    const RUNS: usize = 12;
+    const MAX_CONNECTIONS: usize = 10_000;
+    let _lab = Lab::build("eni")?;
+    Namespace("cart").shell("iptables-nft -t nat -A OUTPUT -p tcp --dport 80 -j REDIRECT --to-ports 8080")?;
+    let noise: Traffic = "orders tcp 10.0.1.11:8080".parse()?;
+    let is_over = AtomicBool::new(false);
+    let ask = || {
+        let finding = podpath::why("n1", "shop/cart 10.0.2.99:80")?;
+        expect(&finding, json!({"cause": "sidecar-redirect", "never": ["10.0.1.11", "10.0.2.20"]}))
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for _ in (0..MAX_CONNECTIONS).take_while(|_| !is_over.load(Ordering::Relaxed)) {
+                noise.works_now();
+            }
+        });
+        let result = (0..RUNS).try_for_each(|_| ask());
+        is_over.store(true, Ordering::Relaxed);
+        result
+    })
 }

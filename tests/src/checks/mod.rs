@@ -77,6 +77,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("two-tracers-amid-churn", Needs::Host, stress::two_tracers_amid_churn),
     ("alike-datagrams-stay-apart", Needs::Nothing, identity::alike_datagrams_stay_apart),
     ("one-drop-in-a-stream", Needs::Nothing, identity::one_drop_in_a_stream),
+    ("foreign-route-lookups-stay-out", Needs::Host, identity::foreign_route_lookups_stay_out),
     ("bad-input", Needs::Nothing, messages::bad_input),
     ("no-privilege-or-btf", Needs::Nothing, messages::no_privilege_or_btf),
     ("missing-kprobes", Needs::Nothing, messages::missing_kprobes),

@@ -1,7 +1,7 @@
 //! Route decisions: each rule that matched and each table tried.
 //!
 //! The kernel's lookups carry no packet. A reported packet that is about to be routed is therefore noted per CPU, and
-//! a lookup is attributed to it only if their addresses agree. A socket looks its route up before any packet exists; those
+//! a lookup is attributed to it only if their device and addresses agree. A socket looks its route up before any packet exists; those
 //! lookups are reported for the thread that `why` connects from.
 
 use aya_ebpf::{
@@ -168,7 +168,7 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
             let protocol = u32::from(read::<u8>(flow + layout!(flow_protocol)));
             is_output && matches!(protocol, protocol::UDP | protocol::IPIP | protocol::IPV6)
         } else {
-            !is_output && has_addresses(Skb(pending.skb), family, &event)
+            !is_output && is_being_routed(Skb(pending.skb), family, &event)
         };
     if !(for_packet || is_output && on_probing_thread(settings)) {
         return;
@@ -187,11 +187,15 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
     submit(&event);
 }
 
+/// A packet that needs no lookup stays noted after it is freed, and its data may by now be another packet's. The
+/// device tells them apart.
 #[inline(always)]
-fn has_addresses(skb: Skb, family: Family, event: &RouteEvent) -> bool {
+fn is_being_routed(skb: Skb, family: Family, event: &RouteEvent) -> bool {
     let header = skb.network_header();
     let (src, dst) = if family == Family::V4 { (12, 16) } else { (8, 24) };
-    family.read_address(header + src) == event.src && family.read_address(header + dst) == event.dst
+    skb.device().ifindex() == event.ingress
+        && family.read_address(header + src) == event.src
+        && family.read_address(header + dst) == event.dst
 }
 
 #[inline(always)]
