@@ -13,6 +13,7 @@ mod host_network;
 mod identity;
 mod limits;
 mod messages;
+mod networks;
 mod output;
 mod places;
 mod plugin;
@@ -121,6 +122,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("api-names-and-findings", Needs::Kubernetes, api::names_and_findings),
     ("api-target-port", Needs::Kubernetes, api::target_port),
     ("socket-balancer-without-backends", Needs::Kubernetes, balancer::without_backends),
+    ("second-network-bridge", Needs::Kubernetes, networks::bridge),
+    ("second-network-macvlan", Needs::Kubernetes, networks::macvlan),
     ("api-silent", Needs::Host, api::silent),
     ("plugin-refusals", Needs::Kubernetes, plugin::refusals),
     ("plugin-why", Needs::Host, plugin_runs::why),

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-pub use self::proxy::{Mode, service, wire_real_pod};
+pub use self::proxy::{Mode, add_to_network, service, use_nodes_cni_folder, wire_real_pod};
 use crate::{namespace::Namespace, podpath::eventually, process::Process, settings};
 
 pub const WORK: &str = "/run/kubernetes";

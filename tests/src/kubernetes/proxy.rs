@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
@@ -48,18 +48,35 @@ fn create_services() -> Result<()> {
     kubectl(&format!("patch service web --subresource status --type merge --patch {status}"), "").map(drop)
 }
 
-/// libcni writes its result under `/var/lib/cni`, which for this test's mounts is the node's folder.
 pub fn wire_real_pod() -> Result<()> {
-    mount_tmpfs(Path::new("/var/lib"))?;
-    symlink(lab::root_of("n1").join("var/lib/cni"), "/var/lib/cni")?;
-    let ipam = json!({"type": "static", "addresses": [{"address": "10.244.1.50/24"}], "routes": [{"dst": "0.0.0.0/0", "gw": "10.244.1.1"}]});
-    let network = json!({"cniVersion": "1.0.0", "name": "cbr0", "plugins": [{"type": "bridge", "bridge": "cni0", "mtu": 1430, "ipam": ipam}]});
-    fs::write(Path::new(WORK).join("cbr0.conflist"), network.to_string())?;
+    use_nodes_cni_folder()?;
     Namespace("real").create()?;
+    let ipam = json!({"type": "static", "addresses": [{"address": "10.244.1.50/24"}], "routes": [{"dst": "0.0.0.0/0", "gw": "10.244.1.1"}]});
+    add_to_network(
+        "cbr0",
+        json!({"type": "bridge", "bridge": "cni0", "mtu": 1430, "ipam": ipam}),
+        "default/real",
+        "eth0",
+    )
+}
+
+/// libcni writes its results under `/var/lib/cni`, which for this test's mounts becomes n1's folder.
+pub fn use_nodes_cni_folder() -> Result<()> {
+    mount_tmpfs(Path::new("/var/lib"))?;
+    Ok(symlink(lab::root_of("n1").join("var/lib/cni"), "/var/lib/cni")?)
+}
+
+/// Runs a real plugin on n1. The pod's network namespace has the pod's name.
+pub fn add_to_network(network: &str, plugin: Value, pod: &str, interface: &str) -> Result<()> {
+    const FOLDER: &str = "/run/net.d";
+    let (namespace, name) = pod.split_once('/').context("a pod's name is NAMESPACE/NAME")?;
+    fs::create_dir_all(FOLDER)?;
+    let list = json!({"cniVersion": "1.0.0", "name": network, "plugins": [plugin]});
+    fs::write(format!("{FOLDER}/{network}.conflist"), list.to_string())?;
     let (plugins, tool) = (installed("lib/cni")?, installed("bin/cnitool")?);
-    let arguments = "IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME=real";
+    let arguments = format!("IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name}");
     let script = format!(
-        "CNI_PATH='{}' NETCONFPATH={WORK} CNI_ARGS='{arguments}' '{}' add cbr0 /run/netns/real",
+        "CNI_PATH='{}' NETCONFPATH={FOLDER} CNI_IFNAME={interface} CNI_ARGS='{arguments}' '{}' add {network} /run/netns/{name}",
         plugins.display(),
         tool.display()
     );

@@ -45,8 +45,8 @@ pub struct NodeState {
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
     departed_links: DepartedLinks,
     pod_index: PodIndex,
-    /// The addresses of the pods' macvlan, ipvlan and VLAN devices. A second network's are in no result of the CNI.
-    subinterface_addresses: HashMap<IpAddr, NetnsId>,
+    /// The addresses of the pods' veths and subinterfaces. A second network's are in no result of the CNI.
+    interface_addresses: HashMap<IpAddr, NetnsId>,
     service_index: HashMap<(Protocol, Option<IpAddr>, u16), usize>,
 }
 
@@ -132,14 +132,18 @@ impl NodeState {
             }
             Record::Netns(netns) => {
                 self.pod_namespaces.insert(netns.id, netns.clone());
-                self.subinterface_addresses.retain(|_, holder| *holder != netns.id);
-                let on_subinterfaces =
-                    netns.reachable_addresses().filter(|&address| netns.subinterface_with(address).is_some());
-                self.subinterface_addresses.extend(on_subinterfaces.map(|address| (address, netns.id)));
+                self.interface_addresses.retain(|_, holder| *holder != netns.id);
+                let is_on_veth = |address| {
+                    let holder = netns.holder_of(address).and_then(|device| netns.link(device));
+                    holder.is_some_and(|link| link.peer.is_some())
+                };
+                let is_indexed = |&address: &IpAddr| netns.subinterface_with(address).is_some() || is_on_veth(address);
+                self.interface_addresses
+                    .extend(netns.reachable_addresses().filter(is_indexed).map(|address| (address, netns.id)));
             }
             Record::NetnsGone(id) => {
                 self.snapshots.remove(id);
-                self.subinterface_addresses.retain(|_, holder| holder != id);
+                self.interface_addresses.retain(|_, holder| holder != id);
                 if let Some(old) = self.pod_namespaces.remove(id) {
                     self.remember_links(&old);
                 }
@@ -329,13 +333,32 @@ impl NodeState {
     pub fn pod_at(&self, address: IpAddr) -> Option<&Pod> {
         match self.pod_index.by_address.get(&address) {
             Some(&index) => self.pods.get(index),
-            None => self.pod_in(*self.subinterface_addresses.get(&address)?),
+            None => {
+                let pod = self.pod_in(*self.interface_addresses.get(&address)?)?;
+                self.second_interface(pod, address).map(|_| pod)
+            }
         }
+    }
+
+    /// The pod's interface that has this address, if it is a subinterface, or a veth to the node that is not on the pod
+    /// network.
+    pub fn second_interface(&self, pod: &Pod, address: IpAddr) -> Option<&Link> {
+        let netns = self.netns(pod.netns?)?;
+        if let Some(subinterface) = netns.subinterface_with(address) {
+            return Some(subinterface);
+        }
+        let link = netns.link(netns.holder_of(address)?).filter(|_| !is_egress_only(address))?;
+        let leads_to_node = |&device: &IfIndex| {
+            link.peer.is_some_and(|peer| peer.index == device)
+                && self.node.link(device).and_then(|veth| veth.peer).is_some_and(|peer| peer.index == link.index)
+        };
+        let is_on_pod_network = pod.addresses.iter().any(|&own| netns.holder_of(own) == Some(link.index));
+        (pod.devices.iter().any(leads_to_node) && !is_on_pod_network).then_some(link)
     }
 
     /// The pod's namespace and its macvlan, ipvlan or VLAN device that has this address.
     pub fn subinterface_with(&self, address: IpAddr) -> Option<(NetnsId, &Link)> {
-        let netns = self.netns(*self.subinterface_addresses.get(&address)?)?;
+        let netns = self.netns(*self.interface_addresses.get(&address)?)?;
         Some((netns.id, netns.subinterface_with(address)?))
     }
 
@@ -362,8 +385,8 @@ impl NodeState {
             addresses.extend(pod.assigned.iter().map(|assigned| assigned.address.addr()));
             addresses.extend(self.egress_addresses(pod));
         }
-        for (&address, &netns) in &self.subinterface_addresses {
-            if self.pod_in(netns).and_then(|pod| pod.name.as_ref()).is_some_and(&matches) {
+        for &address in self.interface_addresses.keys() {
+            if self.pod_at(address).and_then(|pod| pod.name.as_ref()).is_some_and(&matches) {
                 addresses.push(address);
             }
         }

@@ -1,16 +1,43 @@
 //! A device on the packet's way is down, or has no carrier.
 
-use podpath_model::{Link, LinkKind};
+use podpath_model::{Link, LinkKind, Pod, SocketOutcome};
 
 use super::{Cause, Class};
 use crate::{
-    Culprit, Diagnosis, Edit, Task,
+    Culprit, Diagnosis, Edit, Task, Verdict,
+    case::{Case, NodeCase, ProbeCase},
     datapaths::aws,
-    expected::{PodLeg, RemoteLeg},
+    expected::{PodLeg, RemoteLeg, SecondInterface},
 };
 
-pub static CAUSE: Cause =
-    Cause { on_pod_leg: Some(of_pod), on_remote_leg: Some(of_way_out), ..Cause::new("link-down", Class::Root) };
+pub static CAUSE: Cause = Cause {
+    on_failure: Some(explain),
+    on_probe: Some(untraced),
+    on_pod: Some(check_second_interfaces),
+    on_pod_leg: Some(of_pod),
+    on_remote_leg: Some(of_way_out),
+    ..Cause::new("link-down", Class::Root)
+};
+
+/// No leg covers a second network's way off the node, or a packet that took the pod network for want of it.
+fn explain(case: &Case) -> Option<Diagnosis> {
+    if !case.is_request() || case.verdict() == Verdict::Refused || case.has_worked() {
+        return None;
+    }
+    let tuple = case.flow.tuple;
+    SecondInterface::down_towards(case.state, case.state.pod_at(tuple.src.address)?, tuple.dst.address)
+}
+
+fn untraced(case: &ProbeCase) -> Option<Diagnosis> {
+    let &ProbeCase::Untraced { state, attempt, outcome } = case else { return None };
+    let pod = state.pod_in(attempt.netns).filter(|_| *outcome != SocketOutcome::Answered)?;
+    SecondInterface::down_towards(state, pod, attempt.target.address)
+}
+
+fn check_second_interfaces(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
+    let interfaces = SecondInterface::all(node.state, pod);
+    interfaces.filter_map(|interface| interface.down_link().or_else(|| interface.down_uplink())).collect()
+}
 
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
     if !leg.interface.up {

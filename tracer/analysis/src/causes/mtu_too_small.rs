@@ -1,6 +1,6 @@
 //! A device on the node has too small an MTU for the packets that it gets.
 
-use podpath_model::{Link, NodeState, Packet, Pod, Role};
+use podpath_model::{Link, LinkKind, NodeState, Packet, Pod, Role};
 
 use super::{Cause, Class};
 use crate::{
@@ -37,12 +37,27 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         DropKind::Forwarding => way_out()?,
         _ => case.sent_just_before().and_then(|_| veth_peer())?,
     };
+    let effect = Effect::PacketTooBig { place: case.place(), size };
+    if let Some(diagnosis) = nested_container(case, size) {
+        return Some(diagnosis.so(effect));
+    }
     let was_told = case.failure.answer.is_some();
-    Some(
-        diagnose(narrow)
-            .so(Effect::PacketTooBig { place: case.place(), size })
-            .note((!was_told).then_some(Note::SmallPacketsPass)),
-    )
+    Some(diagnose(narrow).so(effect).note((!was_told).then_some(Note::SmallPacketsPass)))
+}
+
+/// TCP keeps to the MSS that its peer announced. So a segment that is too large for the pod's own interface was asked
+/// for, or sent, by a container behind a wider device in that pod.
+fn nested_container(case: &Case, size: u32) -> Option<Diagnosis> {
+    let (state, packet) = (case.state, &case.last().packet);
+    packet.segment()?;
+    let pod = state.pod_in(case.netns()).or_else(|| state.pod_at(packet.tuple.dst.address))?;
+    let inside = state.netns(pod.netns?)?;
+    let own = pod.devices.iter().filter_map(|&veth| state.far_end(state.node.id, veth));
+    let fits = own.map(|link| link.mtu).max().filter(|&mtu| mtu < size)?;
+    let is_wide = |link: &&Link| link.up && link.mtu >= size && matches!(link.kind, LinkKind::Bridge | LinkKind::Veth);
+    let wide = inside.links.iter().filter(is_wide).find(|link| link.master.is_none())?;
+    let culprit = Culprit::NestedMtu { place: pod.label(), device: wide.into(), mtu: wide.mtu, fits };
+    Some(Diagnosis::from_state(Verdict::Dropped, culprit).note(Note::NestedMss).quick_fix(Task::LowerNestedMtu(fits)))
 }
 
 /// A NIC discards a frame that is too long for it before any probe sees that frame.

@@ -1,9 +1,22 @@
 //! A pod's host veth is not a port of the bridge that its subnet is on.
 
-use super::{Cause, Class};
-use crate::{Culprit, Diagnosis, Edit, expected::PodLeg};
+use podpath_model::Pod;
 
-pub static CAUSE: Cause = Cause { on_pod_leg: Some(check), ..Cause::new("off-bridge", Class::Root) };
+use super::{Cause, Class};
+use crate::{
+    Culprit, Diagnosis, Edit,
+    case::NodeCase,
+    expected::{End, Namespaces, PodLeg, SecondInterface},
+};
+
+pub static CAUSE: Cause =
+    Cause { on_pod: Some(check_second_interfaces), on_pod_leg: Some(check), ..Cause::new("off-bridge", Class::Root) };
+
+fn check_second_interfaces(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
+    let namespaces = Namespaces::of(node.state);
+    let interfaces = SecondInterface::all(node.state, pod);
+    interfaces.filter_map(|interface| check(&PodLeg::of(&namespaces, pod, End::anywhere(interface.address))?)).collect()
+}
 
 fn check(leg: &PodLeg) -> Option<Diagnosis> {
     let bridge = leg.bridge().filter(|_| leg.veth.master.is_none())?;

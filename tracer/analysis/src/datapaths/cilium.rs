@@ -4,7 +4,10 @@ use std::ops::RangeInclusive;
 
 use podpath_model::{Content, NodeState, PacketEvent, Point};
 
-use crate::{Confidence, Culprit, Datapath, Diagnosis, Effect, Fact, Mode, Program, Verdict, case::Case, causes::tc_program_drop, flow::End};
+use crate::{
+    Confidence, Culprit, Datapath, Diagnosis, Effect, Fact, Mode, Program, Verdict, case::Case,
+    causes::tc_program_drop, flow::End,
+};
 
 const DROP_REASONS: RangeInclusive<u8> = 130..=220;
 /// No policy allows the packet, or one denies it.

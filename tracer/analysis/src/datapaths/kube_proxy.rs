@@ -2,8 +2,8 @@
 
 use foldhash::HashSet;
 use podpath_model::{
-    Action, Chain, Condition, Endpoint, Field, FirewallBackend, FirewallRule, FirewallTable, NodeState, ObjectName, Pod, Ruleset,
-    Service, ServiceEntry, TableFamily, VirtualService, connection_state,
+    Action, Chain, Condition, Endpoint, Field, FirewallBackend, FirewallRule, FirewallTable, NodeState, ObjectName,
+    Pod, Ruleset, Service, ServiceEntry, TableFamily, VirtualService, connection_state,
 };
 
 use super::Gap;

@@ -11,6 +11,7 @@ mod pair;
 mod pod;
 mod remote;
 mod repair;
+mod second_network;
 
 use std::net::IpAddr;
 
@@ -24,6 +25,7 @@ pub use self::{
     pod::PodLeg,
     remote::{PeerRouting, RemoteLeg},
     repair::{first_fault, ruled_out},
+    second_network::SecondInterface,
 };
 use crate::{
     AddressFamily, RouteDecision,

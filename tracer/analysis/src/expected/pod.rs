@@ -68,8 +68,12 @@ impl<'a> PodLeg<'a> {
         }
         let by_address =
             node.addresses.iter().filter(|held| held.address.trunc() == subnet.trunc()).map(|held| held.device);
-        let siblings = self.siblings().filter(|other| other.addresses.iter().any(|address| subnet.contains(address)));
-        let by_sibling = siblings.filter_map(|other| node.link(*other.devices.first()?)?.master);
+        let by_sibling = self.siblings().filter_map(|other| {
+            let inside = self.namespaces.get(other.netns?)?;
+            let held = inside.addresses.iter().find(|held| subnet.contains(&held.address.addr()))?;
+            let veth = inside.link(held.device)?.peer?.index;
+            node.link(veth).filter(|_| other.devices.contains(&veth))?.master
+        });
         by_address.chain(by_sibling).find_map(bridge)
     }
 

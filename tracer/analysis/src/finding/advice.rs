@@ -332,6 +332,9 @@ pub enum Task {
     UseOtherFamily(AddressFamily),
     LookForSocketFilter,
     CompareBalancer,
+    /// The device is a pod's subinterface.
+    RestoreParent(Device),
+    LowerNestedMtu(u32),
     InspectDevice(Device),
     RouteAwayFrom(Device),
     AvoidFragments,

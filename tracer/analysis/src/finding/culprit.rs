@@ -126,6 +126,13 @@ pub enum Culprit {
         device: Device,
         mtu: u32,
     },
+    /// A device inside the pod has a larger MTU than the pod's own interface, which has `fits`.
+    NestedMtu {
+        place: String,
+        device: Device,
+        mtu: u32,
+        fits: u32,
+    },
     Hairpin {
         device: Device,
         bridge: Device,

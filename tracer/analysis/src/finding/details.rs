@@ -121,6 +121,11 @@ pub enum Effect {
     },
     ReplyNotTranslatedBack,
     BridgedServicesFail,
+    /// `device` is the pod's interface on a second network.
+    OffNetwork {
+        pod: String,
+        device: Device,
+    },
     NotSentBackToCaller,
     CannotCallItself {
         pod: String,
@@ -299,6 +304,7 @@ pub enum Note {
     MayHaveNoBackend,
     /// Only the node's view of the Service is known.
     MayBeLocal,
+    NestedMss,
     HasAddressAndRoute,
 }
 

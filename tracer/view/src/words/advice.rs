@@ -252,6 +252,12 @@ fn task(finding: &Finding, task: &Task) -> String {
             finding.source
         ),
         Task::UseOtherFamily(missing) => format!("Use the target's other address, or give the pod {} too.", family(*missing)),
+        Task::RestoreParent(device) => format!(
+            "On {node}, check that the NIC under {device}, its network's `master`, is up and has a carrier (`ip link`)."
+        ),
+        Task::LowerNestedMtu(mtu) => format!(
+            "Give the containers in the pod an MTU of {mtu}: `dockerd --mtu {mtu}`, and com.docker.network.driver.mtu for Docker's other networks."
+        ),
         Task::CompareBalancer => format!(
             "Check the Service for `internalTrafficPolicy: Local`, and that the CNI's balancer on {node} has these backends (`cilium-dbg service list`)."
         ),

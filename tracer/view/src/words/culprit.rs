@@ -68,6 +68,9 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
             format!("Nobody answers {protocol} for {address} on {device}")
         }
         Culprit::Mtu { device, mtu } => format!("The MTU of {device} is {mtu}"),
+        Culprit::NestedMtu { place, device, mtu, fits } => {
+            format!("{device} in {place} has an MTU of {mtu}, and the pod's own interface only {fits}")
+        }
         Culprit::Hairpin { device, bridge } => format!("Hairpin mode is off on {device}, a port of {bridge}"),
         Culprit::Qdisc { device, qdisc, .. } => format!("The queue of {device} (`{qdisc}`) was full or over its rate"),
         Culprit::TcProgram { place, device, side: at, programs, .. } => format!(

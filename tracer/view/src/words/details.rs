@@ -73,6 +73,7 @@ pub fn effect(finding: &Finding, effect: &Effect) -> String {
                 finding.destination
             )
         }
+        Effect::OffNetwork { pod, device } => format!("{pod} is cut off from the network of its {device}"),
         Effect::CannotCallItself { pod } => format!("{pod} cannot reach a Service that picks the pod itself"),
         Effect::LeftUntranslated { device } => {
             format!("the {packet} left untranslated by the default route and {device}, and nothing came back")
@@ -305,6 +306,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
             "An eBPF balancer such as Cilium's does that for a Service without a backend, and podpath has no \
              EndpointSlices for this address from the API server."
         }
+        Note::NestedMss => "A container behind it announces too large an MSS, so connections open and then stall.",
         Note::MayBeLocal => "It may instead have `internalTrafficPolicy: Local`, and no endpoint on this node.",
         Note::HasAddressAndRoute => "It has an address and a route.",
     };
