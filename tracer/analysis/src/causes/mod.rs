@@ -4,6 +4,7 @@ mod cause;
 
 mod accept_queue_full;
 mod arp_ignored;
+mod branch_eni_unrouted;
 mod bridge_netfilter_off;
 mod connect_failed;
 mod connection_reset;
@@ -120,6 +121,7 @@ use crate::{
 /// are tested in this order too, so a device comes before the addresses and routes that it takes down with it.
 pub static ALL: &[&Cause] = &[
     &state_unreadable::CAUSE,
+    &branch_eni_unrouted::CAUSE,
     &link_down::CAUSE,
     &off_bridge::CAUSE,
     &missing_address::CAUSE,

@@ -4,6 +4,7 @@
 //! it beyond the conditions in `expected`.
 
 pub mod aws;
+pub mod branch_eni;
 pub mod bridge;
 pub mod calico;
 pub mod cilium;

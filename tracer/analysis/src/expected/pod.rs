@@ -9,7 +9,7 @@ use podpath_model::{
 use super::{End, Namespaces, is_same_family, look_up};
 use crate::{
     Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict,
-    datapaths::cni,
+    datapaths::{branch_eni::BranchEni, cni},
     dry_run,
     firewall::{self, CandidateRule, PacketFields},
     route::Query,
@@ -130,8 +130,13 @@ impl<'a> PodLeg<'a> {
 
     /// The lookup that the node makes for packets to the pod.
     pub fn inward_query(&self) -> Query {
-        let sender = self.namespaces.pod_with(self.end.other).and_then(|pod| pod.devices.first().copied());
-        self.end.towards(sender.unwrap_or(IfIndex::LOOPBACK))
+        let state = self.namespaces.state;
+        // Packets to and from a strict branch ENI's pod cross the VPC, even within the node.
+        if let Some(branch) = BranchEni::strict(state, self.pod) {
+            return self.end.towards(branch.vlan.index);
+        }
+        let sender = self.namespaces.pod_with(self.end.other).filter(|pod| BranchEni::strict(state, pod).is_none());
+        self.end.towards(sender.and_then(|pod| pod.devices.first().copied()).unwrap_or(IfIndex::LOOPBACK))
     }
 
     pub fn inward_route(&self) -> RouteDecision {

@@ -335,6 +335,7 @@ pub enum Task {
     /// The device is a pod's subinterface.
     RestoreParent(Device),
     LowerNestedMtu(u32),
+    RecreateForBranchEni,
     InspectDevice(Device),
     RouteAwayFrom(Device),
     AvoidFragments,

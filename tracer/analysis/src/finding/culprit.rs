@@ -133,6 +133,12 @@ pub enum Culprit {
         mtu: u32,
         fits: u32,
     },
+    /// `device` is its VLAN.
+    BranchEni {
+        pod: String,
+        device: Option<Device>,
+        missing: super::BranchPart,
+    },
     Hairpin {
         device: Device,
         bridge: Device,

@@ -95,3 +95,12 @@ impl AddressFamily {
         if address.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
     }
 }
+
+/// What a branch ENI needs on the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BranchPart {
+    Link,
+    Rule,
+    Route,
+}

@@ -41,6 +41,7 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
     vec![
         ("sidecar-redirect", netns(|netns| netns.addresses.clear()), ""),
         ("link-down", links(|link| link.up = true), ""),
+        ("branch-eni-unrouted", links(|link| link.name = link.name.replace("vlan.eth", "storage")), ""),
         ("off-bridge", netns(rejoin_bridge), ""),
         ("missing-address", netns(|netns| netns.addresses.push(address(1, "10.244.1.1/32"))), ""),
         // A kernel without policy routing lists no rules.

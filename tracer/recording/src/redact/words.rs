@@ -69,7 +69,9 @@ impl Words {
     pub fn device(&mut self, name: &str) -> String {
         // flannel numbers its device by the VNI, which the packets show anyway.
         let vni = name.strip_prefix("flannel.").or_else(|| name.strip_prefix("flannel-v6."));
-        if matches!(vni, Some("1" | "4096")) {
+        // The AWS CNI numbers a branch ENI's device by its VLAN id, which its table's number shows anyway.
+        let is_branch_eni = name.strip_prefix("vlan.eth.").is_some_and(|id| id.parse::<u8>().is_ok());
+        if matches!(vni, Some("1" | "4096")) || is_branch_eni {
             return name.to_owned();
         }
         let new = self.words(name, Vocabulary::System);
@@ -161,7 +163,9 @@ mod tests {
         }
         let chain = words.text("cali-tw-calicart", Vocabulary::System, &mut Addresses::default());
         assert_eq!(chain, format!("cali-tw-{}", words.device("calicart")));
-        for standard in ["lo", "eth0", "ens5", "cni0", "flannel.1", "kube-ipvs0", "cilium_host", "vxlan.calico"] {
+        for standard in
+            ["lo", "eth0", "ens5", "cni0", "flannel.1", "kube-ipvs0", "cilium_host", "vxlan.calico", "vlan.eth.7"]
+        {
             assert_eq!(words.device(standard), standard);
         }
     }

@@ -258,6 +258,7 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::LowerNestedMtu(mtu) => format!(
             "Give the containers in the pod an MTU of {mtu}: `dockerd --mtu {mtu}`, and com.docker.network.driver.mtu for Docker's other networks."
         ),
+        Task::RecreateForBranchEni => "Recreate the pod. The CNI sets up a branch ENI's VLAN, rules and routes when its pod starts.".into(),
         Task::CompareBalancer => format!(
             "Check the Service for `internalTrafficPolicy: Local`, and that the CNI's balancer on {node} has these backends (`cilium-dbg service list`)."
         ),

@@ -1,8 +1,8 @@
 //! The start of a summary: what is to blame.
 
 use podpath_analysis::{
-    Confidence, Culprit, FailedPacket, Finding, HopStep, Mesh, NamedRule, PacketKind, RulePurpose, SnatPurpose,
-    TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
+    BranchPart, Confidence, Culprit, FailedPacket, Finding, HopStep, Mesh, NamedRule, PacketKind, RulePurpose,
+    SnatPurpose, TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
 };
 use podpath_model::HookResult;
 
@@ -70,6 +70,14 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         Culprit::Mtu { device, mtu } => format!("The MTU of {device} is {mtu}"),
         Culprit::NestedMtu { place, device, mtu, fits } => {
             format!("{device} in {place} has an MTU of {mtu}, and the pod's own interface only {fits}")
+        }
+        Culprit::BranchEni { pod, device, missing } => {
+            let vlan = device.as_ref().map(|device| format!(" ({device})")).unwrap_or_default();
+            match missing {
+                BranchPart::Link => format!("The branch ENI of {pod}{vlan} is down"),
+                BranchPart::Rule => format!("No rule sends {pod} to the table of its branch ENI{vlan}"),
+                BranchPart::Route => format!("The table of the branch ENI of {pod}{vlan} has no default route"),
+            }
         }
         Culprit::Hairpin { device, bridge } => format!("Hairpin mode is off on {device}, a port of {bridge}"),
         Culprit::Qdisc { device, qdisc, .. } => format!("The queue of {device} (`{qdisc}`) was full or over its rate"),
