@@ -86,6 +86,9 @@ pub struct Scenario {
     /// The scenario loads other projects' rules from `<REAL-RULES>`, and is skipped without that folder.
     #[serde(default)]
     real_rules: bool,
+    /// The scenario runs only in the VM of `cargo xtask daemons`.
+    #[serde(default)]
+    needs_daemons: bool,
     /// Running the command that the first `why` suggests mends what the fault broke.
     #[serde(default)]
     fix_mends: bool,
@@ -179,7 +182,9 @@ impl Scenario {
     }
 
     pub fn can_run_here(&self) -> Result<bool> {
-        Ok((self.kernels.is_empty() || is_vm_with(&self.kernels)?) && (!self.real_rules || real_rules().exists()))
+        Ok((self.kernels.is_empty() || is_vm_with(&self.kernels)?)
+            && (!self.real_rules || real_rules().exists())
+            && (!self.needs_daemons || settings().daemons))
     }
 
     /// Builds the lab, and shows that the fault is what breaks the traffic.

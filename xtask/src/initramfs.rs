@@ -81,7 +81,10 @@ pub fn pack(shell: &Shell, root: &Path, arguments: &str) -> Result<PathBuf> {
     if shell.path_exists("tests/real-rules") {
         cmd!(shell, "cp -RL tests/real-rules {root}/lab").quiet().run()?;
     }
-    symlink("/bin/busybox", root.join("sbin/modprobe"))?;
+    // A root made of Debian's packages may have kmod's.
+    if !root.join("sbin/modprobe").is_symlink() {
+        symlink("/bin/busybox", root.join("sbin/modprobe"))?;
+    }
     symlink("/run", root.join("var/run"))?;
     fs::write(root.join("lab/arguments"), arguments)?;
     fs::write(root.join("init"), init_script())?;

@@ -82,11 +82,11 @@ enum Task {
         #[arg(long)]
         filter: Option<String>,
     },
-    /// Run the checks that need the real udevd, networkd, firewalld and ufw, in a VM
+    /// Run the checks that need the real udevd, networkd, firewalld, ufw and OVN, in a VM
     Daemons {
         #[command(flatten)]
         prebuilt: Prebuilt,
-        /// udevd, networkd, firewalld or ufw [default: all]
+        /// udevd, networkd, firewalld, ufw or ovn [default: all]
         filter: Option<String>,
     },
     /// Change one piece of a healthy lab at a time, and score podpath's answers

@@ -72,7 +72,14 @@ fn is_translation(earlier: &PacketEvent, later: &PacketEvent) -> bool {
         (Point::Receive(_), _) => earlier.netns == later.netns && later.ingress == earlier.device,
         _ => earlier.netns == later.netns && later.ingress == earlier.ingress,
     };
-    by_conntrack || is_next_hop && later.followed && later.buffer == earlier.buffer
+    // Open vSwitch hands a flow's first packets to its daemon, which sends them on in new buffers with no input device.
+    let is_reinjected =
+        matches!((&earlier.point, &later.point), (Point::Receive(_), Point::Transmit(_) | Point::Drop(_)))
+            && (earlier.netns, None) == (later.netns, later.ingress)
+            && (before.src == after.src || before.dst == after.dst)
+            && earlier.packet.length == later.packet.length
+            && is_distinct(&later.packet);
+    by_conntrack || is_reinjected || is_next_hop && later.followed && later.buffer == earlier.buffer
 }
 
 /// Whether segmentation could have cut `part` from `whole`, or GRO have merged it into `whole`.
