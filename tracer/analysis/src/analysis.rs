@@ -139,12 +139,11 @@ impl Analysis {
         for id in self.flows.take_changed() {
             self.updates.push(Update::Changed(id));
             let Some(flow) = self.flows.get(id) else { continue };
-            // The kernel reports every dropped ciphertext, since that may explain a flow here or on another node.
-            let outer_failure = flow.failure.as_ref().filter(|_| encryption::is_outer_flow(&self.state, flow));
-            let is_selected =
-                || self.state.selection.as_ref().is_none_or(|(_, selection)| selection.admits(flow.tuple));
-            if !flow.matches(&self.filter) || outer_failure.is_some() && !is_selected() {
-                if let Some(failure) = outer_failure {
+            // The kernel reports every dropped ciphertext, whatever the filter, and even before `why` has connected.
+            let is_why = self.state.selection.as_ref().is_some_and(|(_, selection)| selection.follow_all);
+            if !flow.matches(&self.filter) || is_why && self.probe_run.is_none() {
+                // That drop may explain a flow here or on another node.
+                if let Some(failure) = flow.active_failure().filter(|_| encryption::is_outer_flow(&self.state, flow)) {
                     self.snapshots.are_ready(&self.state, &failure.path, self.state.now);
                 }
                 continue;

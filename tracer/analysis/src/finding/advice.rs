@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podpath_model::{Mac, ObjectName, Protocol, RouteKind, Rule, TableId, Tunnel};
+use podpath_model::{Encapsulation, Mac, ObjectName, Protocol, RouteKind, Rule, TableId, Tunnel};
 
 use super::{
     AddressFamily, Author, CalicoGuard, Device, NamedRule, NeighbourEntry, PolicySelection, Program, RoutingRule,
@@ -317,7 +317,7 @@ pub enum Task {
     /// The tunnel's name on the peer is taken to be the same as here.
     CheckPeersTunnelName,
     SetWireGuardPeer(Option<Program>),
-    CompareKeys(podpath_model::Encapsulation),
+    CompareKeys(Encapsulation),
     RestoreIpsecState,
     RelieveAllowance(Allowance),
 

@@ -3,7 +3,8 @@
 use std::{net::IpAddr, time::Duration};
 
 use podpath_model::{
-    Change, Endpoint, FirewallBackend, KernelProbe, LinkKind, Mac, ObjectName, Protocol, TableId, Tunnel, Tuple,
+    Change, Encapsulation, Endpoint, FirewallBackend, KernelProbe, LinkKind, Mac, ObjectName, Protocol, TableId,
+    Tunnel, Tuple,
 };
 
 use super::{
@@ -280,7 +281,7 @@ pub enum Note {
         dst: ipnet::IpNet,
     },
     DroppedCiphertext {
-        encapsulation: podpath_model::Encapsulation,
+        encapsulation: Encapsulation,
         from: IpAddr,
         to: IpAddr,
     },

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use podpath_analysis::{
     AddressFamily, Allowance, Command, Culprit, Finding, PermanentFix, PlaceKind, Program, QuickFix, Site, Task,
 };
+use podpath_model::Encapsulation;
 
 use super::{
     command::{self, ip, shell_word},
@@ -215,7 +216,7 @@ fn task(finding: &Finding, task: &Task) -> String {
             "Compare `wg show` on both nodes. If the CNI manages the tunnel, restart {} on both, which sets the peers again.",
             super::cni_agent(*cni)
         ),
-        Task::CompareKeys(podpath_model::Encapsulation::WireGuard) => {
+        Task::CompareKeys(Encapsulation::WireGuard) => {
             "Check that each node has the other's current public key, and the same preshared key (`wg show`).".into()
         }
         Task::CompareKeys(_) => {

@@ -1,7 +1,7 @@
 //! The rest of a summary: what the culprit does, and the notes.
 
 use podpath_analysis::{Effect, ErrorReply, Finding, KernelTable, Note, Program, Verdict, flow::QueueFate};
-use podpath_model::ObjectName;
+use podpath_model::{LinkKind, ObjectName};
 
 use super::{counted, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
 
@@ -234,7 +234,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::MayBeCut => "No smaller packet has arrived since, so check that a new connection still opens.",
         Note::OwnTunnels(tunnels) if tunnels.is_empty() => "It has no tunnel device that is up.",
         Note::OwnTunnels(tunnels) => {
-            let describe = |(name, kind): &(String, podpath_model::LinkKind)| match super::tunnel::settings(*kind) {
+            let describe = |(name, kind): &(String, LinkKind)| match super::tunnel::settings(*kind) {
                 Some(settings) => format!("{name} has {settings}"),
                 None => format!("{name} is an IPIP tunnel"),
             };
