@@ -200,26 +200,22 @@ impl Snap {
         };
         let (mut next, mut offset) = (ip.next_hdr, start + Ipv6Hdr::LEN as u32);
         for _ in 0..MAX_EXTENSION_HEADERS {
-            if !matches!(next, HOP_BY_HOP | ROUTING | FRAGMENT | DESTINATION) {
+            if !matches!(next, HOP_BY_HOP | ROUTING | DESTINATION) {
                 break;
             }
-            let &[following, words, high, low] = self.at(offset)?;
-            if next == FRAGMENT {
-                headers.fragment_id = u32::from_be_bytes(*self.at(offset + 4)?) | IS_FRAGMENT;
-                headers.seq = u32::from(u16::from_be_bytes([high, low]) & !7);
-                if headers.seq != 0 {
-                    offset += 8;
-                    break;
-                }
-            }
-            offset += if next == FRAGMENT { 8 } else { (u32::from(words) + 1) * 8 };
+            let &[following, words] = self.at(offset)?;
+            offset += (u32::from(words) + 1) * 8;
             next = following;
         }
-        headers.tuple.protocol = next.into();
-        // A first fragment that has more extension headers than are read must not pass for a later one.
-        if next == FRAGMENT && (headers.fragment_id == 0 || headers.seq == 0) {
-            return None;
+        // It comes after those that routers read.
+        if next == FRAGMENT {
+            let &[following, _, high, low, a, b, c, d] = self.at(offset)?;
+            headers.fragment_id = u32::from_be_bytes([a, b, c, d]) | IS_FRAGMENT;
+            headers.seq = u32::from(u16::from_be_bytes([high, low]) & !7);
+            next = if headers.seq == 0 { following } else { FRAGMENT };
+            offset += 8;
         }
+        headers.tuple.protocol = next.into();
         Some(offset)
     }
 

@@ -3,13 +3,14 @@
 use std::{
     collections::BTreeMap,
     os::fd::{AsFd, AsRawFd, RawFd},
+    thread,
 };
 
 use aya::{
     Btf, Ebpf,
     maps::{Array, MapData},
     programs::{
-        BtfTracePoint, KProbe, LinkOrder, ProgramError, RawTracePoint, SchedClassifier, TcAttachType,
+        BtfTracePoint, KProbe, LinkOrder, Program, ProgramError, RawTracePoint, SchedClassifier, TcAttachType,
         kprobe::KProbeLink,
         raw_trace_point::RawTracePointLink,
         tc::{SchedClassifierLink, TcAttachOptions},
@@ -126,6 +127,7 @@ impl Probes {
             missing,
             untraced_pods: 0,
         };
+        probes.load_together(&BASIC, has_tcx);
         let mut failure = None;
         for attachment in &BASIC {
             match probes.try_attach(attachment) {
@@ -156,6 +158,9 @@ impl Probes {
 
     pub fn set_deep(&mut self, deep: bool) {
         self.deep.drain(..).rev().for_each(drop);
+        if deep && self.has_kprobes {
+            self.load_together(&DEEP, false);
+        }
         for attachment in DEEP.iter().filter(|_| deep) {
             if (self.has_kprobes || matches!(attachment.site, Site::Tracepoint(_)))
                 && let Ok(link) = self.try_attach(attachment)
@@ -196,6 +201,26 @@ impl Probes {
     /// The drop program's descriptor, which stays open as long as the probes exist.
     pub fn drop_program(&self) -> Option<RawFd> {
         Some(self.programs.program("pp_drop")?.fd().ok()?.as_fd().as_raw_fd())
+    }
+
+    /// The verifier takes tens of milliseconds for each program, and can check several at once. A program that fails
+    /// here is loaded again when it is attached, which reports the error.
+    fn load_together(&mut self, attachments: &[Attachment], with_tc: bool) {
+        let kernel_types = self.kernel_types.as_ref();
+        thread::scope(|scope| {
+            for (name, program) in self.programs.programs_mut().filter(|(_, program)| program.fd().is_err()) {
+                let site = attachments.iter().find(|attachment| attachment.program == name).map(|found| found.site);
+                match (program, site, kernel_types) {
+                    (Program::SchedClassifier(program), ..) if with_tc => scope.spawn(|| program.load()),
+                    (Program::RawTracePoint(program), Some(_), _) => scope.spawn(|| program.load()),
+                    (Program::KProbe(program), Some(_), _) => scope.spawn(|| program.load()),
+                    (Program::BtfTracePoint(program), Some(Site::TypedTracepoint(site)), Some(types)) => {
+                        scope.spawn(move || program.load(site, types))
+                    }
+                    _ => continue,
+                };
+            }
+        });
     }
 
     fn attach_tc(&mut self, device: &str) -> Result<Vec<Link>, ProgramError> {
@@ -248,7 +273,9 @@ impl Probes {
             }
             Site::TypedTracepoint(name) => {
                 let program: &mut BtfTracePoint = program.try_into()?;
-                program.load(name, self.kernel_types.as_ref().expect("only basic probes are typed"))?;
+                if !loaded {
+                    program.load(name, self.kernel_types.as_ref().expect("only basic probes are typed"))?;
+                }
                 let id = program.attach()?;
                 program.take_link(id).map(Link::TypedTracepoint)
             }
