@@ -37,7 +37,7 @@ pub struct Options {
     /// Another tracer's command, such as pwru's or retis'. A pcap filter is added as its last argument
     #[arg(long)]
     rival: Vec<String>,
-    /// Measure only the rows whose names contain this
+    /// Measure only the rows whose names contain this, or `idle`, or `large node`
     #[arg(long)]
     only: Option<String>,
 }
@@ -74,12 +74,13 @@ pub fn run(options: &Options) -> Result<()> {
         // The other tracers look kernel functions up in debugfs.
         crate::namespace::feed(&["mount", "-t", "debugfs", "debugfs", "/sys/kernel/debug"], "")?;
     }
+    let is_wanted = |name: &str| name.contains(options.only.as_deref().unwrap_or(""));
     let rivals: Vec<_> = [TCPDUMP].into_iter().chain(options.rival.iter().map(String::as_str)).collect();
     let names: Vec<_> = rivals.iter().filter_map(|rival| rival.split(' ').next()).collect();
     println!("| Rate kept | Untraced, a second | podpath | {} |", names.join(" | "));
     let (time, mut starts, mut exits) =
         (Duration::from_secs(if settings().in_vm { 2 } else { 1 }), Vec::new(), Vec::new());
-    for (name, load, filter) in ROWS.into_iter().filter(|row| row.0.contains(options.only.as_deref().unwrap_or(""))) {
+    for (name, load, filter) in ROWS.into_iter().filter(|row| is_wanted(row.0)) {
         let mut columns = vec![Vec::new(); 2 + rivals.len()];
         // The machine's speed drifts, so each run is compared with the untraced ones on either side of it.
         let mut untraced = load.run(time)?;
@@ -105,9 +106,8 @@ pub fn run(options: &Options) -> Result<()> {
         println!("| {name} | {} | {}% |", cells[0], cells[1..].join("% | "));
     }
     println!("start {:.2} s, exit {:.2} s", median(starts), median(exits));
-    if options.only.is_some() {
-        return Ok(());
+    if is_wanted("idle") {
+        scale::idle()?;
     }
-    scale::idle()?;
-    scale::large_node(lab)
+    if is_wanted("large node") { scale::large_node(lab) } else { Ok(()) }
 }

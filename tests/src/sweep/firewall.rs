@@ -96,6 +96,7 @@ fn of_ipsets(changes: &mut Changes, iptables: &BTreeMap<String, Table>) -> Resul
     let saved = changes.namespace.shell("ipset save -sorted")?;
     for (set, member) in saved.lines().filter_map(|line| line.strip_prefix("add ")?.split_once(' ')) {
         let purpose = iptables.get("nat").map_or(Purpose::Other, |table| table.purpose_of_set(set));
+        let member = member.split(' ').next().unwrap_or_default();
         changes.add(Piece::SetMemberDeleted { set: set.to_owned(), purpose }, format!("ipset del {set} {member}"));
     }
     Ok(())

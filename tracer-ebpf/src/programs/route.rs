@@ -175,7 +175,12 @@ fn report(family: Family, flow: u64, describe: impl FnOnce(&mut RouteEvent) -> u
     }
     event.netns = describe(&mut event);
     if for_packet {
-        if event.netns != 0 && event.netns != pending.netns {
+        // A failed lookup does not show its namespace. A packet that waits for ARP has moved on to another device.
+        let is_elsewhere = match event.netns {
+            0 => !pending.is_encapsulating && Skb(pending.skb).device().ifindex() != event.ingress,
+            netns => netns != pending.netns,
+        };
+        if is_elsewhere {
             return;
         }
         (event.skb, event.netns) = (pending.skb, pending.netns);

@@ -6,7 +6,7 @@ use super::{Cause, Class};
 use crate::{
     CalicoGuard, Culprit, Diagnosis, Note, PermanentFix, RuleOwner, RulePurpose, Task,
     case::{Case, MatchedRule, remedy},
-    datapaths::{Gap, calico, kube_proxy},
+    datapaths::{Gap, calico, kube_proxy, kube_router},
     firewall::{self, owner, trial},
 };
 
@@ -22,7 +22,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         return Some(blame(case, matched, culprit, guard));
     }
     let gap = if matched.candidate.rule.is_some() {
-        calico::gap_before(matched, guard.as_ref())?
+        calico::gap_before(matched, guard.as_ref()).or_else(|| kube_router::gap_before(matched))?
     } else {
         gap_before_policy(case, matched)?
     };

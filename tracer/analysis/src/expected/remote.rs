@@ -10,7 +10,9 @@ use podpath_model::{
 
 use super::{End, Namespaces, is_same_family, look_up};
 use crate::{
-    Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict, datapaths::encryption, route::Query,
+    Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict,
+    datapaths::{encryption, kube_router},
+    route::Query,
 };
 
 pub struct RemoteLeg<'a> {
@@ -192,7 +194,7 @@ impl<'a> PeerRouting<'a> {
             .or_else(|| of_kind(|kind| kind == LinkKind::Ipip { is_multipoint: true }))
             .or_else(|| of_kind(|kind| kind == LinkKind::WireGuard));
         let routes_peers = tunnel.is_some() || by_blackhole.is_some() || peer_routes().next().is_some();
-        routes_peers.then_some(Self { own_block, tunnel })
+        (routes_peers || kube_router::knows_node_on_link(state)).then_some(Self { own_block, tunnel })
     }
 
     /// Whether the address is a pod's on another node.

@@ -44,6 +44,9 @@ pub enum RulePurpose {
     ProfileJump,
     ProfileAllows,
     ReturnIfAllowed,
+    /// The two steps by which kube-router does the same.
+    DefaultPolicyJump,
+    DefaultPolicyAllows,
     /// It accepts what Calico's policies have allowed.
     AcceptAllowed,
     AcceptEstablished,

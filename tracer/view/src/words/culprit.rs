@@ -128,6 +128,8 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
                 RulePurpose::ProfileJump => "Calico's jump to the profile of the pod's namespace",
                 RulePurpose::ProfileAllows => "Calico's rule that allows a namespace's traffic by default",
                 RulePurpose::ReturnIfAllowed => "Calico's rule that lets allowed traffic go on",
+                RulePurpose::DefaultPolicyJump => "kube-router's jump for a pod that no policy selects",
+                RulePurpose::DefaultPolicyAllows => "kube-router's rule that allows traffic by default",
                 RulePurpose::AcceptAllowed => "Calico's rule that accepts what its policies allow",
                 RulePurpose::AcceptEstablished => "The rule that accepts established connections",
                 RulePurpose::AcceptServiceTraffic => "kube-proxy's rule that accepts Service traffic from outside",
