@@ -16,13 +16,16 @@ const TCP_CLOSE: u8 = 7;
 const MAX_UDP_SOCKETS: usize = 20_000;
 
 pub fn listeners() -> io::Result<Vec<Listener>> {
-    let open = |file| File::open(format!("/proc/thread-self/net/{file}")).map(BufReader::new);
+    let path = |file: &str, family| format!("/proc/thread-self/net/{file}{family}");
     let read = || {
         let mut listeners = Vec::new();
-        for (protocol, ipv4, ipv6) in [(Protocol::Tcp, "tcp", "tcp6"), (Protocol::Udp, "udp", "udp6")] {
-            listeners.extend(listeners_in(open(ipv4)?, protocol)?);
-            if let Some(listing) = if_exists(open(ipv6))? {
-                listeners.extend(listeners_in(listing, protocol)?);
+        for family in ["", "6"] {
+            let Some(totals) = if_exists(fs::read_to_string(path("sockstat", family)))? else { continue };
+            // To list any, the kernel goes through the sockets of every namespace.
+            let is_used =
+                |(_, file): &(Protocol, &str)| !totals.contains(&format!("{}{family}: inuse 0", file.to_uppercase()));
+            for (protocol, file) in [(Protocol::Tcp, "tcp"), (Protocol::Udp, "udp")].into_iter().filter(is_used) {
+                listeners.extend(listeners_in(BufReader::new(File::open(path(file, family))?), protocol)?);
             }
         }
         Ok(listeners)
