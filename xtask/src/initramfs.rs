@@ -35,7 +35,7 @@ const TOOLS: [&str; 13] = [
 const ALIASES: [(&str, &[&str]); 3] = [
     ("dash", &["sh"]),
     ("xtables-nft-multi", &["iptables-nft", "iptables-nft-restore", "ip6tables-nft", "ip6tables-nft-restore"]),
-    ("xtables-legacy-multi", &["iptables-legacy", "ip6tables-legacy"]),
+    ("xtables-legacy-multi", &["iptables-legacy", "iptables-legacy-restore", "ip6tables-legacy"]),
 ];
 /// What iptables and nft open as they run.
 const DATA: [&str; 2] = ["/usr/lib/x86_64-linux-gnu/xtables", "/etc/protocols"];

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, ptr};
 
-use podpath_model::{Action, Chain, Condition, Field, FirewallRule, Kind, Object, Protocol};
+use podpath_model::{Action, Chain, Condition, Field, FirewallRule, Kind, LinkKind, Object, Protocol};
 
 use super::{calico, kube_router};
 use crate::{
@@ -40,10 +40,6 @@ pub fn diagnose(case: &Case, rule: &MatchedRule) -> Option<Diagnosis> {
         policies: policies.iter().map(|policy| policy.name.clone()).collect(),
         denied_by: denying.map(|policy| policy.name.clone()),
     };
-    // A policy that names a node's address misses the node's tunnel or bridge, which it sends and masquerades from.
-    let node = &case.state.node;
-    let own_device = node.holder_of(source).and_then(|index| node.link(index));
-    let own_source = own_device.map(|link| Note::SourceIsOn { source, device: link.into() });
     let mut matches: Vec<_> = match denying {
         Some(policy) => set_that_denies(policy, rule).into_iter().collect(),
         None => policies.iter().flat_map(|policy| near_misses(policy, rule)).collect(),
@@ -52,10 +48,26 @@ pub fn diagnose(case: &Case, rule: &MatchedRule) -> Option<Diagnosis> {
     matches.truncate(MAX_MISSES);
     // The rule is the same for every denial, and says least.
     let reason = if matches.is_empty() { rule.note() } else { Note::Policy(matches) };
-    let diagnosis = rule.blame(case, culprit).note(own_source).note(reason);
+    let diagnosis = rule.blame(case, culprit).note(node_behind(case, source)).note(reason);
     Some(match denying {
         Some(policy) => diagnosis.quick_fix(Task::ChangeDenyRule(policy.name.clone())),
         None => with_selecting(case, &[side], diagnosis.quick_fix(Task::AllowInNetworkPolicy)),
+    })
+}
+
+/// A policy that names a node's address misses the node's tunnel or bridge, which it sends and masquerades from.
+fn node_behind(case: &Case, source: IpAddr) -> Option<Note> {
+    let node = &case.state.node;
+    if let Some(own) = node.holder_of(source).and_then(|index| node.link(index)) {
+        return Some(Note::SourceIsOn { source, device: own.into(), is_own: true });
+    }
+    let mut next_hops = node.routes.iter().flat_map(|route| &route.next_hops);
+    let tunnel = node.link(next_hops.find(|hop| hop.gateway == Some(source))?.device)?;
+    // The gateway of an IPIP route is the other node's uplink.
+    matches!(tunnel.kind, LinkKind::Vxlan { .. }).then(|| Note::SourceIsOn {
+        source,
+        device: tunnel.into(),
+        is_own: false,
     })
 }
 

@@ -165,9 +165,10 @@ pub enum Note {
     NextRule(Box<NamedRule>),
     CalicoGuard(CalicoGuard),
     Policy(Vec<PolicyMatch>),
-    /// The packet's source is the node's own address on this device.
+    /// The packet's source is a node's address on such a device: this node's own, or another's.
     SourceIsOn {
         source: IpAddr,
+        is_own: bool,
         device: Device,
     },
     Queued {

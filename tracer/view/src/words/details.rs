@@ -108,7 +108,9 @@ pub fn note(finding: &Finding, note: &Note) -> String {
             return format!("Past that, it could still be dropped in {}, by {}.", rule::place(rule), rule::name(rule));
         }
         Note::Policy(found) => return found.iter().map(firewall::policy_match).collect::<Vec<_>>().join("; ") + ".",
-        Note::SourceIsOn { source, device } => return format!("{source} is the node's address on {device}."),
+        Note::SourceIsOn { source, is_own, device } => {
+            return format!("{source} is {} node's address on {device}.", if *is_own { "this" } else { "another" });
+        }
         Note::Queued { number, fate: QueueFate::NotTaken } => {
             return format!("No program reads queue {number}, or the queue is full.");
         }
