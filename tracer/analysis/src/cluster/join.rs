@@ -154,14 +154,27 @@ fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
         .into_iter()
         .chain(0..legs.len())
         .find(|&index| failure(index).is_some_and(|failure| failure.kind == FailureKind::Dropped));
-    let last = dropped.or_else(|| (0..legs.len()).rfind(|&index| failure(index).is_some()))?;
-    // A reply travels towards the first leg.
-    let is_lost_reply = |index: &usize| {
-        failure(*index)
-            .is_some_and(|found| (found.kind, found.direction) == (FailureKind::Unanswered, Direction::Reply))
-    };
-    let index = (0..=last).rev().take_while(is_lost_reply).last().unwrap_or(last);
+    let index = dropped.or_else(|| (0..legs.len()).rfind(|&index| failure(index).is_some()))?;
     let found = failure(index)?;
+    let lost_reply = |path| Failure {
+        kind: FailureKind::Unanswered,
+        direction: Direction::Reply,
+        path,
+        answer: None,
+        is_over: false,
+    };
+    // A reply travels towards the first leg, and a node on its way may not have given up on it yet.
+    if (found.kind, found.direction, found.is_over) == (FailureKind::Unanswered, Direction::Reply, false) {
+        let sent_on = |earlier: usize| {
+            let path = &legs[earlier].flow.reply.wait.as_ref()?.path;
+            let is_same =
+                path.end == End::Left && has_received(legs[earlier].flow, Direction::Reply, &found.path.last().packet);
+            is_same.then(|| (earlier, lost_reply(path.clone())))
+        };
+        if let Some(last_seen) = (0..index).rev().map_while(sent_on).last() {
+            return Some(last_seen);
+        }
+    }
     // A DNS reply or an ACK gets no answer, so the node that sent it cannot tell that it was lost.
     let is_unanswered =
         (found.kind, found.direction, found.is_over) == (FailureKind::Unanswered, Direction::Request, false);
@@ -172,10 +185,7 @@ fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
         .and_then(|next| next.flow.reply.path.clone())
         .filter(|reply| reply.end == End::Left && reply.last().packet.segment().is_none())
     {
-        Some(path) => Some((
-            index + 1,
-            Failure { kind: FailureKind::Unanswered, direction: Direction::Reply, path, answer: None, is_over: false },
-        )),
+        Some(path) => Some((index + 1, lost_reply(path))),
         None => Some((index, found.clone())),
     }
 }

@@ -86,6 +86,7 @@ fn in_table(table: TableId) -> String {
 /// Enough of it to tell it from another rule of the same priority.
 fn existing_rule(rule: &Rule) -> String {
     let mut words = vec![format!("priority {}", rule.priority)];
+    words.extend(rule.inverted.then(|| "not".to_owned()));
     words.extend((rule.src.prefix_len() > 0).then(|| format!("from {}", prefix(rule.src))));
     words.extend(rule.dst.map(|dst| format!("to {}", prefix(dst))));
     words.extend(rule.mark.map(|(value, mask)| format!("fwmark {value:#x}/{mask:#x}")));
