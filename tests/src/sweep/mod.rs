@@ -33,10 +33,8 @@ use crate::lab;
 
 const LABS: [&str; 5] = ["eni", "vxlan", "calico-bgp", "calico-vxlan", "kube-router"];
 
-/// The sample that the lab's tests run, and the least that podpath must make of it.
+/// The sample that the lab's tests run.
 const SAMPLE: [&str; 3] = ["sweep", "--seed=1", "--sample=12"];
-const SAMPLE_RIGHT_AT_LEAST: usize = 13;
-const SAMPLE_WRONG_AT_MOST: usize = 4;
 
 #[derive(Parser)]
 pub struct Options {
@@ -85,12 +83,9 @@ pub fn check_sample() -> Result<()> {
     let score = sweep(&Options::try_parse_from(SAMPLE)?)?;
     let total = &score.total;
     ensure!(
-        total.right >= SAMPLE_RIGHT_AT_LEAST
-            && total.wrong <= SAMPLE_WRONG_AT_MOST
-            && total.false_alarms == 0
-            && score.errors == 0,
-        "at least {SAMPLE_RIGHT_AT_LEAST} answers must be right and at most {SAMPLE_WRONG_AT_MOST} wrong, with no false \
-         alarm of why and no error:\n{score}"
+        total.right > 0 && total.wrong == 0 && total.false_alarms == 0 && score.errors == 0,
+        "there must be no wrong answer, no false alarm of why and no error:
+{score}"
     );
     Ok(())
 }

@@ -33,12 +33,12 @@ fn own_address(leg: &PodLeg) -> Option<Diagnosis> {
         Culprit::MissingAddress { place: leg.pod.label(), device: leg.interface.into(), address: Some(address.addr()) };
     let diagnosis =
         leg.blame(culprit).quick_fix(leg.in_pod(Edit::AddAddress { address, device: leg.interface.into() }));
-    // The pod would go on sending from the address that took its place, and no route leads back to a lone address.
-    let is_lone =
-        |held: &IpNet| is_same_family(held.addr(), address.addr()) && held.prefix_len() == held.max_prefix_len();
-    let mut others =
-        leg.inside.addresses.iter().filter(|held| held.device == leg.interface.index).map(|held| held.address);
-    Some(match leg.outward_route().next_hop().filter(|_| others.any(|held| is_lone(&held))) {
+    // The pod would go on sending from the address that took its place, which Services and routes do not know.
+    let is_replaced = leg
+        .inside
+        .reachable_addresses()
+        .any(|held| is_same_family(held, address.addr()) && leg.inside.holder_of(held) == Some(leg.interface.index));
+    Some(match leg.outward_route().next_hop().filter(|_| is_replaced) {
         Some(gateway) => diagnosis.quick_fix(leg.in_pod(Edit::SendFrom {
             source: address.addr(),
             gateway,
