@@ -5,9 +5,12 @@ use podpath_model::{LinkKind, NodeState};
 
 use crate::{Datapath, Program};
 
-/// Other users of Open vSwitch have a `br-int` too, but no such port into it.
+/// Antrea's bridge is also called `br-int`.
 pub fn recognise(state: &NodeState) -> Option<Datapath> {
-    super::devices_named(state, "ovn").find(|link| link.kind == LinkKind::OpenVswitch)?;
+    let has = |start| super::devices_named(state, start).any(|link| link.kind == LinkKind::OpenVswitch);
+    if !has("br-int") || has("antrea") {
+        return None;
+    }
     let tunnels = super::devices_named(state, "genev_sys").chain(super::devices_named(state, "vxlan_sys"));
     Some(Datapath { program: Program::Ovn, mode: super::mode_of(tunnels) })
 }

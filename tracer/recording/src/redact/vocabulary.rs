@@ -35,7 +35,7 @@ const FIREWALLS: &str = "\
     mark mesh multiport netpol nft not nwplcy out outbound outgoing pi po post postrtg pre prerouting prert \
     public raw router security sep set setmark stage svl tproxy trusted user vpc wl wireguard workload zone zones \
     antrea multi npc npm pol weave bridges fwdi old ranges skip ufw6 \
-    genev common subnets nfqnl ovn ovn0 reinject";
+    genev common int subnets nfqnl ovn ovn0 reinject";
 
 /// Matches, targets, expressions, qdiscs, tc programs and a NIC's counters.
 const KERNEL_OBJECTS: &str = "\
