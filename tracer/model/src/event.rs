@@ -153,6 +153,10 @@ pub struct Conntrack {
 }
 
 impl Conntrack {
+    pub fn has_nat(&self) -> bool {
+        self.reply != self.original.reversed()
+    }
+
     /// The packet's tuple before this namespace translated it.
     pub fn untranslated(&self) -> Tuple {
         if self.is_reply { self.reply } else { self.original }

@@ -57,6 +57,11 @@ impl Netns {
         self.addresses.iter().find(|held| held.address.addr() == address).map(|held| held.device)
     }
 
+    /// The bridge that the device is a port of.
+    pub fn bridge_of(&self, port: IfIndex) -> Option<&Link> {
+        self.link(self.link(port)?.master?).filter(|master| master.kind == LinkKind::Bridge)
+    }
+
     /// The device that has this address, if it is a subinterface of a device in another namespace.
     pub fn subinterface_with(&self, address: IpAddr) -> Option<&Link> {
         self.link(self.holder_of(address)?).filter(|link| link.kind.is_subinterface() && link.parent.is_none())

@@ -14,8 +14,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let FirewallDrop::NoRule(hooks) = case.firewall() else { return None };
     let last = case.last();
     let entry = last.conntrack?;
-    let is_new_and_translated =
-        last.connection_state == connection_state::NEW && entry.reply != entry.original.reversed();
+    let is_new_and_translated = last.connection_state == connection_state::NEW && entry.has_nat();
     let is_at_postrouting =
         hooks.iter().any(|hook| hook.number == NetfilterHook::POSTROUTING) && last.device == last.routed_to;
     if !is_new_and_translated || !is_at_postrouting {

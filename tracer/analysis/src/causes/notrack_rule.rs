@@ -63,8 +63,7 @@ fn nat_for_request(case: &Case, first_hook: &FirstHook, event: &PacketEvent) -> 
 
 fn nat_for_reply(case: &Case, event: &PacketEvent) -> Option<UntrackedLoses> {
     let mut request = case.flow.request.path.as_ref()?.events().filter(|seen| seen.netns == event.netns);
-    let was_translated =
-        request.any(|seen| seen.conntrack.is_some_and(|entry| entry.reply != entry.original.reversed()));
+    let was_translated = request.any(|seen| seen.conntrack.is_some_and(|entry| entry.has_nat()));
     was_translated.then_some(UntrackedLoses::WayBack)
 }
 

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use podpath_model::{
-    Action, Conntrack, DropSite, IfIndex, LinkKind, NetfilterHook, Netns, NetnsId, NodeState, Observer, Packet,
-    PacketEvent, Pod, Point, RouteKey, Ruleset, Tuple, connection_state,
+    Action, Conntrack, DropSite, IfIndex, NetfilterHook, Netns, NetnsId, NodeState, Observer, Packet, PacketEvent, Pod,
+    Point, RouteKey, Ruleset, Tuple, connection_state,
 };
 
 use super::{FirewallDrop, Trip};
@@ -155,9 +155,7 @@ impl<'a> Transit<'a> {
     /// Finds or makes the packet's conntrack entry, and gives it the destination that the entry has for it.
     fn enter(&mut self, netns: &'a Netns, packet: Packet, ingress: Option<IfIndex>) -> Visit<'a> {
         // Rules and routes see a bridge in place of its port.
-        let bridge = ingress
-            .and_then(|port| netns.link(netns.link(port)?.master?))
-            .filter(|master| master.kind == LinkKind::Bridge);
+        let bridge = ingress.and_then(|port| netns.bridge_of(port));
         let mut event = super::event(netns.id, packet, bridge.map(|bridge| bridge.index).or(ingress));
         if ingress.is_some() {
             self.events.push(PacketEvent {

@@ -18,7 +18,7 @@ impl Slot {
     pub fn with_port(netns: &Netns, index: Option<IfIndex>) -> (Self, Self) {
         let link = index.and_then(|index| netns.link(index));
         let is_bridge = |link: &&Link| link.kind == LinkKind::Bridge;
-        match link.and_then(|link| netns.link(link.master?)).filter(is_bridge) {
+        match index.and_then(|port| netns.bridge_of(port)) {
             Some(bridge) => (Self::of(Some(bridge)), Self::of(link)),
             None => (Self::of(link), link.filter(is_bridge).map_or(Self::Empty, |_| Self::Unknown)),
         }
