@@ -83,7 +83,12 @@ impl TryFrom<String> for Traffic {
 
 impl Traffic {
     pub fn must_work(&self) -> Result<()> {
-        self.send(LONG_TIMEOUT).with_context(|| format!("{self:?} should work"))
+        let sent = match self.kind {
+            // TCP repeats a lost packet by itself. The labs share one kernel, whose queues another test can fill.
+            Kind::Udp | Kind::Ping => self.send(LONG_TIMEOUT / 3).or_else(|_| self.send(LONG_TIMEOUT)),
+            _ => self.send(LONG_TIMEOUT),
+        };
+        sent.with_context(|| format!("{self:?} should work"))
     }
 
     /// Only a failure of the network counts. A mistake in the test, such as a misspelt namespace, is an error.

@@ -5,12 +5,18 @@ use podpath_model::{IfIndex, LinkKind, Route, TableId};
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, Note, RouteDecision, RouteResult, author,
+    case::Case,
     datapaths::cni,
-    expected::{Detour, PeerRouting, PodLeg, RemoteLeg},
+    expected::{Detour, Namespaces, PeerRouting, PodLeg, RemoteLeg},
+    flow::DropKind,
 };
 
-pub static CAUSE: Cause =
-    Cause { on_pod_leg: Some(of_pod), on_remote_leg: Some(of_way_out), ..Cause::new("misrouted", Class::Root) };
+pub static CAUSE: Cause = Cause {
+    on_failure: Some(without_gateway),
+    on_pod_leg: Some(of_pod),
+    on_remote_leg: Some(of_way_out),
+    ..Cause::new("misrouted", Class::Root)
+};
 
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
     pod_detour(leg).filter(|diagnosis| !is_rejection(diagnosis)).map(author::with_route_owner)
@@ -18,6 +24,22 @@ fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
 
 fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
     remote_detour(leg).filter(|diagnosis| !is_rejection(diagnosis)).map(author::with_route_owner)
+}
+
+/// A route without a gateway works for any address where a router answers ARP in its place. So it is wrong only once
+/// nobody has answered for an address that is not on the link.
+fn without_gateway(case: &Case) -> Option<Diagnosis> {
+    if case.drop_kind()? != DropKind::NeighbourUnresolved || !case.ended_in_node() {
+        return None;
+    }
+    let (namespaces, [_, receiver]) = (Namespaces::of(case.state), case.ends());
+    let leg = RemoteLeg::of(&namespaces, receiver)?;
+    let device = case.device().filter(|device| leg.route.leaves_by(device.index))?;
+    if namespaces.subnets(device.index, receiver.address).any(|subnet| subnet.contains(&receiver.address)) {
+        return None;
+    }
+    let detour = Detour::find(leg.node(), leg.query, &leg.route, |route| route.next_hop().is_some())?;
+    Some(author::with_route_owner(blame(&leg, &leg.route, detour)))
 }
 
 pub fn is_rejection(diagnosis: &Diagnosis) -> bool {
@@ -61,8 +83,12 @@ fn outward_detour(leg: &PodLeg) -> Option<Diagnosis> {
 
 pub fn remote_detour(leg: &RemoteLeg) -> Option<Diagnosis> {
     let (taken, detour) = if leg.peer_routing.is_some() { off_the_way_to_peer(leg)? } else { into_dead_end(leg)? };
-    let diagnosis = leg.blame(Culprit::route(leg.node_name(), &taken));
-    Some(diagnosis.note(Note::Otherwise(detour.otherwise)).quick_fix(leg.on_node(detour.edit)))
+    Some(blame(leg, &taken, detour))
+}
+
+fn blame(leg: &RemoteLeg, taken: &RouteDecision, detour: Detour) -> Diagnosis {
+    let diagnosis = leg.blame(Culprit::route(leg.node_name(), taken));
+    diagnosis.note(Note::Otherwise(detour.otherwise)).quick_fix(leg.on_node(detour.edit))
 }
 
 /// Nothing says which way is right for an address outside the pod network. But a rejection is not, and nor is a link

@@ -6,7 +6,7 @@ use podpath_model::NodeState;
 
 use super::{Cluster, Member};
 use crate::{
-    Culprit, Diagnosis, Finding,
+    Confidence, Culprit, Diagnosis, Finding,
     case::Case,
     causes::Diagnosed,
     doctor,
@@ -54,6 +54,10 @@ impl Cluster {
                     .then(own_fault)
                     .flatten()
                     .or_else(|| expected::first_disagreement(own, state, on_wire, None)),
+                None if is_off_node && own.node.owns(on_wire.other) => match former_address(state, own) {
+                    Some(fault) => Some((own, fault)),
+                    None => continue,
+                },
                 _ => continue,
             };
             if let Some((culprits_node, (cause, diagnosis))) = found {
@@ -91,6 +95,14 @@ impl Cluster {
         }
         findings
     }
+}
+
+/// A packet has left `own` with that node's address, and `other` knows the node by one that it no longer has. The rest
+/// of the network may know no better.
+fn former_address(other: &NodeState, own: &NodeState) -> Option<Diagnosed> {
+    let (_, (cause, diagnosis)) = disagreement(other, own)?;
+    matches!(diagnosis.culprit, Culprit::MissingAddress { .. })
+        .then_some((cause, Diagnosis { confidence: Confidence::Suspected, ..diagnosis }))
 }
 
 fn disagreement<'a>(near: &'a NodeState, far: &'a NodeState) -> Option<(&'a NodeState, Diagnosed)> {
