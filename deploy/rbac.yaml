@@ -17,7 +17,7 @@ kind: ClusterRole
 metadata:
   name: podpath-names
 rules:
-  - {apiGroups: [""], resources: [nodes, pods, services], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces, nodes, pods, services], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}

@@ -26,8 +26,7 @@ fn pod(number: u32, is_ready: bool) -> ApiChange {
 
 fn service(number: u32) -> ApiChange {
     let app = Requirement { key: "app".to_owned(), values: Some(vec![number.to_string()]), negated: false };
-    let service =
-        ApiService { entries: Vec::new(), selector: Some(Selector(vec![app])), named_target_ports: Default::default() };
+    let service = ApiService { selector: Some(Selector(vec![app])), ..ApiService::default() };
     ApiChange::Put(ObjectName::new("shop", format!("service-{number}")), Object::Service(service).into())
 }
 

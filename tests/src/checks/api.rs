@@ -53,6 +53,13 @@ pub fn populate() -> Result<()> {
         .try_for_each(|name| kubectl("apply -f -", &kubernetes::manifest(name)?).map(drop))
 }
 
+/// Also gives podpath on n1 the credentials of `deploy/rbac.yaml`.
+pub fn populate_for_node() -> Result<()> {
+    populate()?;
+    let token = kubectl("create token -n podpath podpath", "")?;
+    put_on_node("etc/kubernetes/admin.conf", kubernetes::kubeconfig(token.trim()))
+}
+
 pub fn put_on_node(path: &str, text: impl ToString) -> Result<()> {
     let path = lab::root_of("n1").join(path);
     fs::create_dir_all(path.parent().unwrap_or(Path::new("/")))?;
@@ -129,11 +136,7 @@ fn services() -> Result<()> {
 pub fn target_port() -> Result<()> {
     let _lab = Lab::build("vxlan")?;
     let _control_plane = kubernetes::start_control_plane()?;
-    populate()?;
-    put_on_node(
-        "etc/kubernetes/admin.conf",
-        kubernetes::kubeconfig(kubectl("create token -n podpath podpath", "")?.trim()),
-    )?;
+    populate_for_node()?;
     let spec = json!({"selector": {"app": "orders"}, "ports": [{"name": "http", "port": 80, "targetPort": "htpp"}]});
     let [empty, mut slice] = service("empty", 22, spec, &[("10.244.2.7", "n2")]);
     slice["ports"] = Value::Null;

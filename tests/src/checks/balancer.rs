@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{api, expect};
 use crate::{
     datapath,
-    kubernetes::{self, create, kubectl, service},
+    kubernetes::{self, create, service},
     lab::Lab,
     podpath,
 };
@@ -51,9 +51,7 @@ pub fn without_backends() -> Result<()> {
     balanced.why("10.96.0.22:80", unproven)?;
 
     let _control_plane = kubernetes::start_control_plane()?;
-    api::populate()?;
-    let token = kubectl("create token -n podpath podpath", "")?;
-    api::put_on_node("etc/kubernetes/admin.conf", kubernetes::kubeconfig(token.trim()))?;
+    api::populate_for_node()?;
     api::add_pod("mail-1", "n2", Some("10.244.2.9"), false)?;
     let services = [
         service("empty", 22, json!({"selector": {"app": "none"}}), &[]),

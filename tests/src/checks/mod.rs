@@ -18,6 +18,7 @@ mod output;
 mod places;
 mod plugin;
 mod plugin_runs;
+mod policies;
 mod privacy;
 mod probes;
 mod random;
@@ -121,6 +122,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("kube-proxy-nftables", Needs::Kubernetes, || services::with_kube_proxy(Mode::Nftables)),
     ("api-names-and-findings", Needs::Kubernetes, api::names_and_findings),
     ("api-target-port", Needs::Kubernetes, api::target_port),
+    ("policies-in-chains", Needs::Kubernetes, policies::in_chains),
+    ("policies-in-cilium", Needs::Kubernetes, policies::in_cilium),
     ("socket-balancer-without-backends", Needs::Kubernetes, balancer::without_backends),
     ("second-network-bridge", Needs::Kubernetes, networks::bridge),
     ("second-network-macvlan", Needs::Kubernetes, networks::macvlan),

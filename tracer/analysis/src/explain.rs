@@ -10,7 +10,7 @@ use crate::{
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
     changes,
-    datapaths::encryption,
+    datapaths::{encryption, policy_checks},
     expected,
     flow::{Direction, DropKind, FailureKind, Flow, Path},
     hops::{hops, hops_with_rules},
@@ -40,6 +40,7 @@ pub fn failure(case: Case) -> Finding {
 fn of_packet(case: Case) -> Finding {
     let (cause, diagnosis) = diagnose(&case);
     let ruled_out = if diagnosis.culprit.is_off_node() && case.vanished() { ruled_out(&case) } else { Vec::new() };
+    let policy_checks = policy_checks::of_failure(&case);
     let Case { state, flows, flow, failure, .. } = case;
     let outcome = match failure.kind {
         _ if diagnosis.verdict == Verdict::Refused && failure.answer.is_some() => Outcome::Refused,
@@ -70,6 +71,7 @@ fn of_packet(case: Case) -> Finding {
     Finding {
         packet: Some(packet),
         ruled_out,
+        policy_checks,
         time: last.time,
         wall_time: state.clock.wall(last.time),
         backends: flows.backend_counts(flow),
@@ -152,7 +154,13 @@ pub fn working_flow(state: &NodeState, flow: &Flow, is_probe: bool) -> Finding {
         }
     }
     let case = FlowCase { state, flow, is_probe };
-    let (cause, diagnosis) = causes::of_flow(&case);
+    let (cause, mut diagnosis) = causes::of_flow(&case);
+    let policy_checks = policy_checks::of_flow(state, flow);
+    // A connection that is older than a policy may go on, so only a new one shows that the policy is not enforced.
+    let opens = |path: &Arc<Path>| PacketKind::of(&path.first().packet) == PacketKind::Syn;
+    if diagnosis.verdict == Verdict::Delivered && (is_probe || flow.request.path.as_ref().is_some_and(opens)) {
+        diagnosis = policy_checks::weigh_delivery(&policy_checks, diagnosis);
+    }
     let outcome = match (&flow.request.path, &flow.reply.path) {
         _ if !case.is_answered() => Outcome::NoReplyYet,
         _ if diagnosis.verdict != Verdict::Delivered => Outcome::AnsweredByProxy,
@@ -161,7 +169,7 @@ pub fn working_flow(state: &NodeState, flow: &Flow, is_probe: bool) -> Finding {
         }
         _ => Outcome::Answered { after: None },
     };
-    of_flow(state, flow, outcome, (cause, diagnosis), hops)
+    Finding { policy_checks, ..of_flow(state, flow, outcome, (cause, diagnosis), hops) }
 }
 
 fn of_flow(state: &NodeState, flow: &Flow, outcome: Outcome, diagnosed: Diagnosed, hops: Vec<Hop>) -> Finding {
@@ -181,6 +189,7 @@ pub fn without_packet(state: &NodeState, ends: Ends, outcome: Outcome, (cause, d
         advice,
         evidence,
         ruled_out: Vec::new(),
+        policy_checks: Vec::new(),
         outcome,
         lookup: None,
         source: ends.source,

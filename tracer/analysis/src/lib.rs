@@ -21,6 +21,7 @@ pub mod firewall;
 pub mod flow;
 mod hops;
 mod names;
+mod network_policies;
 pub mod playback;
 mod probe_run;
 mod ranking;

@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
+use ipnet::IpNet;
 
-use super::{ObjectName, Protocol, Service, Time};
+use super::{ApiPolicy, ObjectName, Protocol, Service, Time};
 
 /// A finding waits for the API until this long after it was first asked.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -18,12 +19,13 @@ pub enum Kind {
     Service,
     EndpointSlice,
     NetworkPolicy,
+    Namespace,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ApiChange {
     Asked,
-    /// A node's name has no namespace.
+    /// The name of a node or a namespace has no namespace.
     Put(ObjectName, Arc<Object>),
     Gone(Kind, ObjectName),
     /// All of that kind have been put: those of one namespace, or of every one.
@@ -42,6 +44,7 @@ pub enum Object {
     Service(ApiService),
     EndpointSlice(ApiSlice),
     NetworkPolicy(ApiPolicy),
+    Namespace(Labels),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,15 +62,30 @@ pub struct ApiPod {
     /// The reason that a container gives for not running, such as `CrashLoopBackOff`.
     pub waiting: Option<String>,
     pub labels: Labels,
+    /// The labels that say what the pod is, and that its replicas and successors have too.
+    pub identity: Labels,
+    /// Those of its containers' ports that have a name.
+    pub ports: Vec<ContainerPort>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
+pub struct ContainerPort {
+    pub name: String,
+    pub protocol: Protocol,
+    pub number: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ApiService {
     pub entries: Vec<Service>,
     /// `None` if its endpoints are kept by hand.
     pub selector: Option<Selector>,
     /// Each `targetPort` that is a name, by the name of the Service's port.
     pub named_target_ports: BTreeMap<String, String>,
+    /// It has `externalTrafficPolicy: Local`.
+    pub is_external_local: bool,
+    /// Its `loadBalancerSourceRanges`. Empty if any client may use the load balancer.
+    pub source_ranges: Vec<IpNet>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,13 +103,6 @@ pub struct ApiEndpoint {
     pub node: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ApiPolicy {
-    pub pods: Selector,
-    pub limits_ingress: bool,
-    pub limits_egress: bool,
-}
-
 /// Each requirement must hold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selector(pub Vec<Requirement>);
@@ -104,11 +115,26 @@ pub struct Requirement {
     pub negated: bool,
 }
 
+impl Requirement {
+    pub fn holds_for(&self, labels: &Labels) -> bool {
+        let has_value = |value| self.values.as_ref().is_none_or(|values| values.contains(value));
+        labels.get(&self.key).is_some_and(has_value) != self.negated
+    }
+}
+
 impl Selector {
+    /// The selector that asks for just these labels.
+    pub fn of(labels: &Labels) -> Self {
+        let equality = |(key, value): (&String, &String)| Requirement {
+            key: key.clone(),
+            values: Some(vec![value.clone()]),
+            negated: false,
+        };
+        Self(labels.iter().map(equality).collect())
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|Requirement { key, values, negated }| {
-            labels.get(key).is_some_and(|value| values.as_ref().is_none_or(|values| values.contains(value))) != *negated
-        })
+        self.0.iter().all(|requirement| requirement.holds_for(labels))
     }
 }
 
@@ -132,6 +158,7 @@ impl Object {
             Self::Service(_) => Kind::Service,
             Self::EndpointSlice(_) => Kind::EndpointSlice,
             Self::NetworkPolicy(_) => Kind::NetworkPolicy,
+            Self::Namespace(_) => Kind::Namespace,
         }
     }
 
@@ -242,6 +269,13 @@ impl ApiCache {
     pub fn pods<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = (&'a ObjectName, &'a ApiPod)> {
         self.all(Kind::Pod, namespace)
             .filter_map(|(name, object)| if let Object::Pod(pod) = object { Some((name, pod)) } else { None })
+    }
+
+    pub fn policies<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = (&'a ObjectName, &'a ApiPolicy)> {
+        self.all(Kind::NetworkPolicy, namespace).filter_map(|(name, object)| match object {
+            Object::NetworkPolicy(policy) => Some((name, policy)),
+            _ => None,
+        })
     }
 
     pub fn pod(&self, name: &ObjectName) -> Option<&ApiPod> {

@@ -68,6 +68,7 @@ fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) 
         "Changed",
         finding.changes.iter().map(|change| text(&words::recent_change(change))).collect(),
     ));
+    blocks.extend(labelled("Policies", words::policy_checks(finding).iter().map(|line| text(line)).collect()));
     blocks.extend(labelled("Ruled out", finding.ruled_out.iter().map(|item| text(&words::ruled_out(item))).collect()));
     let quick_fix = words::quick_fix(finding);
     blocks.extend((!quick_fix.is_empty()).then(|| "**Quick fix:**".to_owned()));
@@ -75,6 +76,7 @@ fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) 
         // Nothing that a line holds can end an indented block.
         AdviceLine::Command(command) => format!("    {}", clean(command)),
         AdviceLine::Sentence(sentence) => text(sentence),
+        AdviceLine::Manifest(yaml) => textwrap::indent(yaml, "    "),
     }));
     blocks.extend(labelled("Permanent fix", words::permanent_fix(finding).iter().map(|advice| text(advice)).collect()));
     blocks.extend(labelled("Gaps", finding.failed_reads.iter().map(|read| text(&words::failed_read(read))).collect()));

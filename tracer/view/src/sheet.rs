@@ -76,6 +76,7 @@ pub fn context(finding: &Finding, width: usize) -> Vec<Line> {
     let changes = finding.changes.iter().flat_map(|change| wrap(&words::recent_change(change), room));
     [
         labelled("Backends", finding.backends.iter().map(words::backend_counts).collect()),
+        labelled("Policies", words::policy_checks(finding).iter().flat_map(|text| wrap(text, room)).collect()),
         labelled("Ruled out", finding.ruled_out.iter().flat_map(|item| wrap(&words::ruled_out(item), room)).collect()),
         labelled("Changed", changes.collect()),
     ]
@@ -87,6 +88,7 @@ pub fn advice(finding: &Finding, width: usize) -> Vec<Line> {
     let lines = |advice: AdviceLine| match advice {
         AdviceLine::Command(command) => vec![clean(&command).into_owned()],
         AdviceLine::Sentence(sentence) => wrap(&sentence, room),
+        AdviceLine::Manifest(yaml) => yaml.lines().map(|line| clean(line).into_owned()).collect(),
     };
     [
         labelled("Quick fix", words::quick_fix(finding).into_iter().flat_map(lines).collect()),

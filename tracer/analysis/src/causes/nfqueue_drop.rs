@@ -4,9 +4,9 @@ use podpath_model::Action;
 
 use super::{Cause, Class};
 use crate::{
-    Diagnosis, Note, RuleOwner, Task, TrafficSide,
+    Diagnosis, Note, RuleOwner, Task,
     case::Case,
-    datapaths::policy,
+    datapaths::policy_checks,
     flow::{self, QueueFate},
 };
 
@@ -19,7 +19,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let diagnosis = rule.blame(case, rule.culprit(case)).note(Note::Queued { number, fate });
     if fate == QueueFate::Judged && rule.candidate.owner() == Some(RuleOwner::PolicyAgent) {
         let diagnosis = diagnosis.quick_fix(super::tc_program_drop::check_policies(case));
-        return Some(policy::with_selecting(case, &[TrafficSide::Egress, TrafficSide::Ingress], diagnosis));
+        return Some(policy_checks::weigh_drop(case, &policy_checks::BOTH_SIDES, diagnosis));
     }
     Some(diagnosis.quick_fix(Task::CheckQueueReader(number)))
 }

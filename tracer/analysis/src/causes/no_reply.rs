@@ -1,7 +1,7 @@
 //! The packet left the node, and nothing came back.
 
 use super::{Cause, Class};
-use crate::{Confidence, Diagnosis, Fact, Note, Task, TrafficSide, Verdict, case::Case, datapaths::policy};
+use crate::{Confidence, Diagnosis, Fact, Note, Task, Verdict, case::Case, datapaths::policy_checks};
 
 pub static CAUSE: Cause =
     Cause { on_failure: Some(explain), wants_deep_probes: true, ..Cause::new("no-reply", Class::Unexplained) };
@@ -15,6 +15,5 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         .quick_fix(case.network_task())
         .quick_fix(Task::TraceThere(network.to))
         .observed(Fact::SentOn { device, packet: case.last().packet.tuple });
-    // A packet that has left its node has passed its pod's egress policies.
-    Some(policy::with_selecting(case, &[TrafficSide::Ingress], diagnosis))
+    Some(policy_checks::weigh_loss(case, diagnosis))
 }

@@ -1,7 +1,7 @@
 //! An encapsulated packet got no answer, while other flows through the same tunnel do.
 
 use super::{Cause, Class};
-use crate::{Confidence, Culprit, Diagnosis, Fact, Task, TrafficSide, Verdict, case::Case, datapaths::policy};
+use crate::{Confidence, Culprit, Diagnosis, Fact, Task, Verdict, case::Case, datapaths::policy_checks};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("peer-no-reply", Class::Unexplained) };
 
@@ -18,5 +18,5 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         .quick_fix(Task::TraceThere(peer))
         .observed(Fact::OuterPacket(outer))
         .observed(Fact::RepliesThroughTunnel { peer });
-    Some(policy::with_selecting(case, &[TrafficSide::Ingress], diagnosis))
+    Some(policy_checks::weigh_loss(case, diagnosis))
 }

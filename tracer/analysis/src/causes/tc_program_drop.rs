@@ -6,7 +6,7 @@ use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Fact, Note, Task, TrafficSide, Verdict,
     case::Case,
-    datapaths::{cilium, policy},
+    datapaths::{cilium, policy_checks},
     flow::DropKind,
     names::{host_name, netns_name},
 };
@@ -23,7 +23,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         return Some(drop.quick_fix(Task::ReadCiliumLog));
     }
     let drop = drop.note(Note::MayBeNetworkPolicy).quick_fix(check_policies(case));
-    Some(policy::with_selecting(case, &[TrafficSide::Egress, TrafficSide::Ingress], drop))
+    Some(policy_checks::weigh_drop(case, &policy_checks::BOTH_SIDES, drop))
 }
 
 /// The drop and its programs, without advice.

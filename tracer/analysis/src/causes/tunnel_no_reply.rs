@@ -4,9 +4,9 @@ use podpath_model::Tunnel;
 
 use super::{Cause, Class};
 use crate::{
-    Confidence, Diagnosis, Fact, Note, PermanentFix, Task, TrafficSide, Verdict,
+    Confidence, Diagnosis, Fact, Note, PermanentFix, Task, Verdict,
     case::{Case, Network},
-    datapaths::{encryption, policy},
+    datapaths::{encryption, policy_checks},
 };
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("tunnel-no-reply", Class::Unexplained) };
@@ -24,7 +24,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
                 .quick_fix(Task::CompareKeys(outer.encapsulation))
         }
     };
-    Some(policy::with_selecting(case, &[TrafficSide::Ingress], diagnosis))
+    Some(policy_checks::weigh_loss(case, diagnosis))
 }
 
 fn suspect_network(outer: Tunnel) -> Diagnosis {

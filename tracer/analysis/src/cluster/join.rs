@@ -6,7 +6,7 @@ use podpath_model::{KernelProbe, NetnsId, Packet, Time};
 
 use super::{ClockSync, Cluster, FlowRef, Member};
 use crate::{
-    Basis, Class, Confidence, CoverageGap, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
+    Basis, Class, Confidence, CoverageGap, Culprit, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
     case::{Absence, Case, FarNode},
     causes,
     datapaths::encryption,
@@ -140,7 +140,10 @@ pub(super) fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node
     }
     case.far_node = Some(far_node);
     let (cause, diagnosis) = causes::of_failure(&case);
-    if causes::strength(cause, diagnosis.confidence) > causes::strength(finding.cause, finding.confidence) {
+    // The far node's policies were only suspected, and have not seen a packet that never got that far.
+    let is_cleared = matches!(finding.culprit, Culprit::NetworkPolicy { .. });
+    if is_cleared || causes::strength(cause, diagnosis.confidence) > causes::strength(finding.cause, finding.confidence)
+    {
         finding.replace_cause(cause, diagnosis);
     }
 }

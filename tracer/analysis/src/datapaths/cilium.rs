@@ -10,8 +10,9 @@ use crate::{
 };
 
 const DROP_REASONS: RangeInclusive<u8> = 130..=220;
+pub const DENY_RULE: u8 = 181;
 /// No policy allows the packet, or one denies it.
-const POLICY_REASONS: [u8; 2] = [133, 181];
+const POLICY_REASONS: [u8; 2] = [133, DENY_RULE];
 const NO_BACKEND: u8 = 158;
 const HOST_DEVICE: &str = "cilium_host";
 

@@ -18,6 +18,7 @@ pub mod mesh;
 pub mod node_local_dns;
 pub mod ovn;
 pub mod policy;
+pub mod policy_checks;
 pub mod tunnel;
 pub mod ufw;
 

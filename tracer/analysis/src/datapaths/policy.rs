@@ -1,12 +1,12 @@
-//! Network policies: why their chains deny a packet, and what the API says of them.
+//! Network policies: why their chains deny a packet.
 
-use std::{net::IpAddr, ptr};
+use std::{net::IpAddr, ops::RangeInclusive, ptr};
 
-use podpath_model::{Action, Chain, Condition, Field, FirewallRule, Kind, LinkKind, Object, Protocol};
+use podpath_model::{Action, Chain, Condition, Field, FirewallRule, LinkKind};
 
-use super::{calico, kube_router};
+use super::{calico, kube_router, policy_checks};
 use crate::{
-    Culprit, Diagnosis, Fact, Note, PolicyMatch, PolicySelection, Task, TrafficSide,
+    Culprit, Diagnosis, Note, PolicyMatch, Task, TrafficSide,
     case::{Case, MatchedRule},
     firewall,
     names::host_name,
@@ -51,7 +51,7 @@ pub fn diagnose(case: &Case, rule: &MatchedRule) -> Option<Diagnosis> {
     let diagnosis = rule.blame(case, culprit).note(node_behind(case, source)).note(reason);
     Some(match denying {
         Some(policy) => diagnosis.quick_fix(Task::ChangeDenyRule(policy.name.clone())),
-        None => with_selecting(case, &[side], diagnosis.quick_fix(Task::AllowInNetworkPolicy)),
+        None => policy_checks::weigh_drop(case, &[side], diagnosis.quick_fix(Task::AllowInNetworkPolicy)),
     })
 }
 
@@ -75,15 +75,26 @@ fn node_behind(case: &Case, source: IpAddr) -> Option<Note> {
 fn near_misses<'a>(policy: &'a PolicyChain, matched: &'a MatchedRule) -> impl Iterator<Item = PolicyMatch> {
     policy.chain.rules.iter().filter(|rule| allows(rule, policy.chain)).filter_map(|rule| {
         let policy = policy.name.clone();
+        let denied = matched.fields.tuple().dst.port;
         match firewall::only_miss(rule, matched.candidate.table, &matched.fields)? {
-            Condition::InSet { fields, .. } if *fields == [Field::DST_PORT] => Some(PolicyMatch::OtherPorts { policy }),
-            Condition::Compare { field: Field::DST_PORT, .. } => Some(PolicyMatch::OtherPorts { policy }),
+            Condition::InSet { fields, .. } if *fields == [Field::DST_PORT] => {
+                Some(PolicyMatch::OtherPorts { policy, allowed: Vec::new(), denied })
+            }
+            Condition::Compare { field: Field::DST_PORT, ranges, negated, .. } => {
+                let allowed =
+                    ranges.iter().filter(|_| !negated).filter_map(|(from, to)| port_range(from, to)).collect();
+                Some(PolicyMatch::OtherPorts { policy, allowed, denied })
+            }
             Condition::InSet { fields, set, negated: false } => {
                 Some(PolicyMatch::NotInSet { policy, set: set.clone(), address: address_in(fields, matched)? })
             }
             _ => None,
         }
     })
+}
+
+fn port_range(from: &[u8], to: &[u8]) -> Option<RangeInclusive<u16>> {
+    Some(u16::from_be_bytes(from.try_into().ok()?)..=u16::from_be_bytes(to.try_into().ok()?))
 }
 
 /// Policies allow by setting a mark. Calico denies by setting another, which a rule of the same chain then drops by.
@@ -111,32 +122,4 @@ fn address_in(fields: &[Field], matched: &MatchedRule) -> Option<IpAddr> {
     let is_ipv6 = tuple.src.address.is_ipv6();
     let ends = [(Field::src(is_ipv6), tuple.src.address), (Field::dst(is_ipv6), tuple.dst.address)];
     ends.into_iter().find(|(field, _)| fields.contains(field)).map(|(_, address)| address)
-}
-
-/// Adds the NetworkPolicies that select the request's client for egress, or its server for ingress.
-pub fn with_selecting(case: &Case, sides: &[TrafficSide], mut diagnosis: Diagnosis) -> Diagnosis {
-    if !case.is_request() || case.flow.tuple.protocol == Protocol::Icmp {
-        return diagnosis;
-    }
-    for selection in sides.iter().filter_map(|&side| selecting(case, side)) {
-        diagnosis =
-            diagnosis.quick_fix(Task::AllowInOneOf(selection.clone())).inferred(Fact::SelectedByPolicies(selection));
-    }
-    diagnosis
-}
-
-fn selecting(case: &Case, side: TrafficSide) -> Option<PolicySelection> {
-    let api = &case.state.api_cache;
-    let end = if side == TrafficSide::Ingress { case.flow.destination() } else { case.flow.tuple.src };
-    let pod = api.holder(Kind::Pod, end.address)?;
-    let labels = &api.pod(pod)?.labels;
-    let mut policies = Vec::new();
-    for (name, object) in api.all(Kind::NetworkPolicy, Some(&pod.namespace)) {
-        let Object::NetworkPolicy(policy) = object else { continue };
-        let limits_side = if side == TrafficSide::Ingress { policy.limits_ingress } else { policy.limits_egress };
-        if limits_side && policy.pods.matches(labels) {
-            policies.push(name.name.to_string());
-        }
-    }
-    (!policies.is_empty()).then(|| PolicySelection { pod: pod.clone(), side, policies })
 }

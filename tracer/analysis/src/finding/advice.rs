@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use podpath_model::{Encapsulation, Mac, ObjectName, Protocol, RouteKind, Rule, TableId, Tunnel};
 
 use super::{
-    AddressFamily, Author, CalicoGuard, Device, NamedRule, NeighbourEntry, PolicySelection, Program, RoutingRule,
-    Traffic,
+    AddressFamily, Author, CalicoGuard, Device, NamedRule, NeighbourEntry, PolicyCheck, PolicySelection, Program,
+    RoutingRule, Traffic,
 };
 use crate::flow::DropKind;
 
@@ -40,6 +40,8 @@ pub enum QuickFix {
     RunFirst(Command),
     Check(NextCheck),
     Do(Task),
+    /// Open the side that the NetworkPolicies deny.
+    Allow(Box<PolicyCheck>),
 }
 
 impl QuickFix {
@@ -275,6 +277,9 @@ pub enum Task {
         to: String,
     },
     AllowInOneOf(PolicySelection),
+    /// No NetworkPolicy denies it, and this CNI did.
+    FindOtherPolicy(Option<Program>),
+    ReplaceIpBlock,
     ReadCiliumLog,
     WidenSnat,
 

@@ -165,6 +165,17 @@ pub enum Note {
     NextRule(Box<NamedRule>),
     CalicoGuard(CalicoGuard),
     Policy(Vec<PolicyMatch>),
+    PoliciesDeny(Box<super::PolicyCheck>),
+    /// They deny it, and nothing shows that they are enforced.
+    PoliciesMayDeny(Box<super::PolicyCheck>),
+    PoliciesNotEnforced(Box<super::PolicyCheck>),
+    /// The datapath dropped it all the same.
+    PoliciesAllow,
+    OnlyIpBlockAllows(Box<super::PolicyCheck>),
+    MeshPort {
+        mesh: super::Mesh,
+        port: u16,
+    },
     /// The packet's source is a node's address on such a device: this node's own, or another's.
     SourceIsOn {
         source: IpAddr,

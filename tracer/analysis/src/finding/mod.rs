@@ -7,6 +7,7 @@ mod datapath;
 mod details;
 mod hop;
 mod parts;
+mod policy;
 mod rule;
 mod values;
 
@@ -15,7 +16,9 @@ use std::time::SystemTime;
 use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
-pub use self::{advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, parts::*, rule::*, values::*};
+pub use self::{
+    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, parts::*, policy::*, rule::*, values::*,
+};
 use crate::{
     Cause,
     flow::{BackendCounts, FlowId},
@@ -34,6 +37,8 @@ pub struct Finding {
     pub evidence: Vec<Evidence>,
     /// Listed if the culprit is off the node.
     pub ruled_out: Vec<RuledOut>,
+    /// What the NetworkPolicies say of the client's egress and the server's ingress.
+    pub policy_checks: Vec<PolicyCheck>,
     pub outcome: Outcome,
     /// The name that `why` was resolving, if this finding is about one of its DNS queries.
     pub lookup: Option<String>,

@@ -87,8 +87,8 @@ pub enum CalicoGuard {
 pub enum PolicyMatch {
     /// A rule of the policy would allow the packet if the set had this address.
     NotInSet { policy: String, set: String, address: IpAddr },
-    /// A rule of the policy allows these two ends, on other ports.
-    OtherPorts { policy: String },
+    /// A rule of the policy allows these two ends, on other ports. Those are not listed if a set has them.
+    OtherPorts { policy: String, allowed: Vec<std::ops::RangeInclusive<u16>>, denied: u16 },
     /// The Deny rule matched because the set has this address.
     InSet { set: String, address: IpAddr },
 }

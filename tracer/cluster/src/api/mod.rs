@@ -4,6 +4,7 @@ mod connection;
 mod credentials;
 mod node;
 mod objects;
+mod policies;
 mod watch;
 
 use std::time::Duration;

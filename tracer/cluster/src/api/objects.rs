@@ -15,9 +15,11 @@ use k8s_openapi::{
 };
 use kube::api::DynamicObject;
 use podpath_model::{
-    ApiEndpoint, ApiNode, ApiPod, ApiPolicy, ApiService, ApiSlice, Kind, Labels, Object, ObjectName, Protocol,
+    ApiEndpoint, ApiNode, ApiPod, ApiService, ApiSlice, ContainerPort, Kind, Labels, Object, ObjectName, Protocol,
     Requirement, Selector, Service, ServiceEntry,
 };
+
+use super::policies;
 
 /// Takes the part at a JSON pointer out of the object. `None` if it is not there.
 fn part<T: DeserializeOwned>(object: &mut DynamicObject, pointer: &str) -> Option<T> {
@@ -63,14 +65,8 @@ pub fn reduce(kind: Kind, mut object: DynamicObject) -> Option<Object> {
                 port_names: Some(ports.into_iter().flatten().map(|port| port.name.unwrap_or_default()).collect()),
             })
         }
-        Kind::NetworkPolicy => {
-            let directions: Vec<String> = part(object, "/spec/policyTypes").unwrap_or_default();
-            Object::NetworkPolicy(ApiPolicy {
-                pods: selector(part(object, "/spec/podSelector").unwrap_or_default()),
-                limits_ingress: directions.iter().any(|direction| direction == "Ingress"),
-                limits_egress: directions.iter().any(|direction| direction == "Egress"),
-            })
-        }
+        Kind::NetworkPolicy => Object::NetworkPolicy(policies::reduce(part(object, "/spec")?)),
+        Kind::Namespace => Object::Namespace(labels),
     })
 }
 
@@ -87,14 +83,34 @@ fn pod(spec: PodSpec, status: PodStatus, labels: Labels) -> Option<ApiPod> {
     let mut conditions = status.conditions.iter().flatten();
     let mut containers = status.init_container_statuses.into_iter().chain(status.container_statuses).flatten();
     let waiting_reason = containers.find_map(|container| non_empty(container.state?.waiting?.reason));
+    // A sidecar can be an init container that keeps running.
+    let sidecars =
+        spec.init_containers.into_iter().flatten().filter(|one| one.restart_policy.as_deref() == Some("Always"));
+    let declared =
+        spec.containers.into_iter().chain(sidecars).flat_map(|container| container.ports.unwrap_or_default());
+    let ports = declared.filter_map(|port| {
+        let protocol = protocol(port.protocol.as_deref())?;
+        Some(ContainerPort { name: non_empty(port.name)?, protocol, number: port.container_port.try_into().ok()? })
+    });
     Some(ApiPod {
         node: non_empty(spec.node_name),
         addresses: status.pod_ips.iter().flatten().filter_map(|entry| entry.ip.parse().ok()).collect(),
         is_on_host_network: spec.host_network == Some(true),
         is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
         waiting: waiting_reason.or(non_empty(status.phase).filter(|phase| phase != "Running")),
+        identity: policies::identity(&labels),
         labels,
+        ports: ports.collect(),
     })
+}
+
+/// `None` for SCTP.
+pub fn protocol(name: Option<&str>) -> Option<Protocol> {
+    match name {
+        None | Some("TCP") => Some(Protocol::Tcp),
+        Some("UDP") => Some(Protocol::Udp),
+        Some(_) => None,
+    }
 }
 
 fn endpoint(endpoint: Endpoint) -> Option<ApiEndpoint> {
@@ -116,11 +132,7 @@ fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiSe
     let mut entries = Vec::new();
     let mut named_target_ports = BTreeMap::new();
     for port in spec.ports.into_iter().flatten() {
-        let protocol = match port.protocol.as_deref() {
-            None | Some("TCP") => Protocol::Tcp,
-            Some("UDP") => Protocol::Udp,
-            Some(_) => continue,
-        };
+        let Some(protocol) = protocol(port.protocol.as_deref()) else { continue };
         let port_name = non_empty(port.name);
         if let Some(IntOrString::String(target)) = port.target_port {
             named_target_ports.insert(port_name.clone().unwrap_or_default(), target);
@@ -132,17 +144,22 @@ fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiSe
             }
         }
     }
-    let requirements = equalities(spec.selector);
-    ApiService { entries, selector: (!requirements.is_empty()).then_some(Selector(requirements)), named_target_ports }
+    ApiService {
+        entries,
+        selector: spec.selector.filter(|labels| !labels.is_empty()).as_ref().map(Selector::of),
+        named_target_ports,
+        is_external_local: spec.external_traffic_policy.as_deref() == Some("Local"),
+        source_ranges: spec
+            .load_balancer_source_ranges
+            .iter()
+            .flatten()
+            .filter_map(|text| text.trim().parse().ok())
+            .collect(),
+    }
 }
 
-fn equalities(labels: Option<Labels>) -> Vec<Requirement> {
-    let pairs = labels.into_iter().flatten();
-    pairs.map(|(key, value)| Requirement { key, values: Some(vec![value]), negated: false }).collect()
-}
-
-fn selector(selector: LabelSelector) -> Selector {
-    let mut requirements = equalities(selector.match_labels);
+pub fn selector(selector: LabelSelector) -> Selector {
+    let Selector(mut requirements) = Selector::of(&selector.match_labels.unwrap_or_default());
     for expression in selector.match_expressions.into_iter().flatten() {
         let operator = expression.operator.as_str();
         requirements.push(Requirement {

@@ -18,7 +18,8 @@ use tokio::sync::mpsc;
 
 use super::objects;
 
-const KINDS: [Kind; 5] = [Kind::Node, Kind::Pod, Kind::Service, Kind::EndpointSlice, Kind::NetworkPolicy];
+const KINDS: [Kind; 6] =
+    [Kind::Node, Kind::Namespace, Kind::Pod, Kind::Service, Kind::EndpointSlice, Kind::NetworkPolicy];
 /// A page of pods takes far more memory than what is kept of it.
 const PAGE_SIZE: u32 = 200;
 
@@ -32,6 +33,7 @@ pub struct WatchScope {
 pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
     let resource = match kind {
         Kind::Node => ApiResource::erase::<core::Node>(&()),
+        Kind::Namespace => ApiResource::erase::<core::Namespace>(&()),
         Kind::Pod => ApiResource::erase::<core::Pod>(&()),
         Kind::Service => ApiResource::erase::<core::Service>(&()),
         Kind::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
@@ -48,7 +50,7 @@ pub async fn start(client: &Client, scope: WatchScope, changes: mpsc::UnboundedS
     // Nothing is sent on this channel. It closes when every watch has dropped its sender.
     let (listing, mut all_listed) = mpsc::channel::<()>(1);
     for kind in KINDS {
-        let namespaces = if kind == Kind::Node || scope.namespaces.is_empty() {
+        let namespaces = if matches!(kind, Kind::Node | Kind::Namespace) || scope.namespaces.is_empty() {
             vec![None]
         } else {
             scope.namespaces.iter().cloned().map(Some).collect()

@@ -168,11 +168,13 @@ frozen_structs! {
     ApiPod {
         node: Option<Text>, addresses: List<IpAddr>, is_on_host_network: bool, is_ready: bool, waiting: Option<Text>,
         labels: Map<Text>,
-    };
-    ApiService { entries: List<Service>, selector: Option<Selector> } with { named_target_ports: Default::default() };
+    } with { identity: Default::default(), ports: Vec::new() };
+    ApiService {
+        entries: List<Service>, selector: Option<Selector>,
+    } with { named_target_ports: Default::default(), is_external_local: false, source_ranges: Vec::new() };
     ApiSlice { service: Text, endpoints: List<ApiEndpoint> } with { port_names: None };
     ApiEndpoint { address: IpAddr, is_ready: bool, node: Option<Text> };
-    ApiPolicy { pods: Selector, limits_ingress: bool, limits_egress: bool };
+    ApiPolicy { pods: Selector, limits_ingress: bool, limits_egress: bool } with { rules: None };
     Requirement { key: Text, values: Option<List<Text>>, negated: bool };
 }
 frozen_enums! {

@@ -83,7 +83,7 @@ fn service(text: &str, cluster_ip: &str, selector: Selector) -> ApiChange {
         Object::Service(ApiService {
             entries: vec![entry(text, cluster_ip)],
             selector: Some(selector),
-            named_target_ports: Default::default(),
+            ..ApiService::default()
         }),
     )
 }
@@ -94,7 +94,7 @@ fn slice(text: &str, service: &str, address: &str) -> ApiChange {
 }
 
 fn policy(text: &str, pods: Selector) -> ApiChange {
-    put(text, Object::NetworkPolicy(ApiPolicy { pods, limits_ingress: true, limits_egress: false }))
+    put(text, Object::NetworkPolicy(ApiPolicy { pods, limits_ingress: true, ..ApiPolicy::default() }))
 }
 
 /// Everything that traffic from shop/cart to shop/orders does not involve has "secret" in it.
@@ -137,6 +137,41 @@ fn a_flows_objects_are_written_before_its_first_event_and_no_others() {
     both.connect("10.96.0.7:80");
     assert_has_only_what_orders_involves(&both);
     assert!(both.file.lines().last().unwrap().starts_with("Packet"));
+}
+
+#[test]
+fn a_policy_brings_only_the_labels_that_its_rules_ask_of_the_traffics_ends() {
+    let labels = |key: &str, value: &str| Labels::from([(key.into(), value.into()), ("owner".into(), "secret".into())]);
+    let peer = ApiPod {
+        addresses: vec![ip("10.0.2.30")],
+        labels: labels("app", "front"),
+        identity: Labels::from([("name".into(), "front-end".into())]),
+        ports: vec![ContainerPort { name: "pages".into(), protocol: Protocol::Tcp, number: 80 }],
+        ..ApiPod::default()
+    };
+    let mut both = Both::new();
+    both.api([
+        pod("shop/cart", Some("10.0.1.21"), "cart"),
+        put("blog/front", Object::Pod(peer.clone())),
+        put("blog", Object::Namespace(labels("app", "blog"))),
+        put("secret", Object::Namespace(labels("app", "blog"))),
+    ]);
+    both.connect("10.0.2.30:80");
+    assert!(!["front-end", "pages", "Namespace"].iter().any(|text| both.file.contains(text)), "{}", both.file);
+
+    let rule = PolicyRule {
+        peers: vec![PolicyPeer::Pods { namespaces: Some(app("blog")), pods: app("front") }],
+        ports: vec![],
+    };
+    let rules = Some(PolicyRules { ingress: Vec::new(), egress: vec![rule] });
+    both.api([put(
+        "shop/out",
+        Object::NetworkPolicy(ApiPolicy { limits_egress: true, rules, ..ApiPolicy::default() }),
+    )]);
+    let only_app = |value: &str| Labels::from([("app".into(), value.into())]);
+    assert_eq!(both.read.api_cache.pod(&name("blog/front")), Some(&ApiPod { labels: only_app("front"), ..peer }));
+    assert_eq!(both.read.api_cache.get(Kind::Namespace, &name("blog")), Some(&Object::Namespace(only_app("blog"))));
+    assert!(!both.file.contains("secret"), "{}", both.file);
 }
 
 #[test]

@@ -26,24 +26,30 @@ impl Redactor {
             Object::Node(ApiNode { addresses, is_linux }) => {
                 Object::Node(ApiNode { addresses: self.ips(addresses), is_linux })
             }
-            Object::Pod(ApiPod { node, addresses, is_on_host_network, is_ready, waiting, labels }) => {
+            Object::Pod(ApiPod { node, addresses, is_on_host_network, is_ready, waiting, labels, identity, ports }) => {
                 Object::Pod(ApiPod {
                     node: node.map(|node| self.text(&node)),
                     addresses: self.ips(addresses),
-                    labels: labels.iter().map(|(key, value)| (self.text(key), self.text(value))).collect(),
+                    labels: self.labels(&labels),
+                    identity: self.labels(&identity),
+                    ports: ports
+                        .into_iter()
+                        .map(|port| ContainerPort { name: self.text(&port.name), ..port })
+                        .collect(),
                     is_on_host_network,
                     is_ready,
                     waiting: waiting.map(|reason| self.message(&reason)),
                 })
             }
-            Object::Service(ApiService { entries, selector, named_target_ports }) => Object::Service(ApiService {
-                entries: entries.into_iter().map(|entry| self.service(entry)).collect(),
-                selector: selector.map(|selector| self.selector(selector)),
-                named_target_ports: named_target_ports
-                    .iter()
-                    .map(|(port, target)| (self.text(port), self.text(target)))
-                    .collect(),
-            }),
+            Object::Service(ApiService { entries, selector, named_target_ports, is_external_local, source_ranges }) => {
+                Object::Service(ApiService {
+                    entries: entries.into_iter().map(|entry| self.service(entry)).collect(),
+                    selector: selector.map(|selector| self.selector(selector)),
+                    named_target_ports: self.labels(&named_target_ports),
+                    is_external_local,
+                    source_ranges: source_ranges.into_iter().map(|range| self.addresses.range(range)).collect(),
+                })
+            }
             Object::EndpointSlice(ApiSlice { service, mut endpoints, port_names }) => {
                 for ApiEndpoint { address, node, is_ready: _ } in &mut endpoints {
                     *address = self.addresses.ip(*address);
@@ -52,10 +58,36 @@ impl Redactor {
                 let port_names = port_names.map(|names| names.iter().map(|name| self.text(name)).collect());
                 Object::EndpointSlice(ApiSlice { service: self.text(&service), endpoints, port_names })
             }
-            Object::NetworkPolicy(ApiPolicy { pods, limits_ingress, limits_egress }) => {
-                Object::NetworkPolicy(ApiPolicy { pods: self.selector(pods), limits_ingress, limits_egress })
+            Object::NetworkPolicy(ApiPolicy { pods, limits_ingress, limits_egress, mut rules }) => {
+                if let Some(PolicyRules { ingress, egress }) = &mut rules {
+                    ingress.iter_mut().chain(egress).for_each(|rule| self.policy_rule(rule));
+                }
+                Object::NetworkPolicy(ApiPolicy { pods: self.selector(pods), limits_ingress, limits_egress, rules })
+            }
+            Object::Namespace(labels) => Object::Namespace(self.labels(&labels)),
+        }
+    }
+
+    fn policy_rule(&mut self, PolicyRule { peers, ports }: &mut PolicyRule) {
+        for peer in peers {
+            match peer {
+                PolicyPeer::Pods { namespaces, pods } => {
+                    namespaces.iter_mut().chain([pods]).for_each(|selector| *selector = self.selector(selector.clone()))
+                }
+                PolicyPeer::IpBlock { cidr, except } => {
+                    except.iter_mut().chain([cidr]).for_each(|range| *range = self.addresses.range(*range))
+                }
             }
         }
+        for PolicyPort { numbers, protocol: _ } in ports {
+            if let PortNumbers::Named(name) = numbers {
+                *name = self.text(name);
+            }
+        }
+    }
+
+    fn labels(&mut self, labels: &Labels) -> Labels {
+        labels.iter().map(|(key, value)| (self.text(key), self.text(value))).collect()
     }
 
     fn selector(&mut self, mut selector: Selector) -> Selector {

@@ -44,7 +44,7 @@ impl Redactor {
                     match object.kind() {
                         Kind::Pod => _ = self.pods.insert(name.clone()),
                         Kind::Service => _ = self.services.insert(name.clone()),
-                        Kind::Node | Kind::EndpointSlice | Kind::NetworkPolicy => {}
+                        Kind::Node | Kind::EndpointSlice | Kind::NetworkPolicy | Kind::Namespace => {}
                     }
                 }
             }

@@ -77,21 +77,40 @@ fn api_changes_with(text: &str, service: &Service) -> Vec<ApiChange> {
     let owned = || text.to_owned();
     let name = || service.name.clone();
     let selector = Selector(vec![Requirement { key: owned(), values: Some(vec![owned()]), negated: false }]);
-    let labels = [(owned(), owned())].into();
+    let labels = || Labels::from([(owned(), owned())]);
+    let ports = vec![ContainerPort { name: owned(), protocol: Protocol::Tcp, number: 80 }];
+    let rule = PolicyRule {
+        peers: vec![
+            PolicyPeer::Pods { namespaces: Some(selector.clone()), pods: selector.clone() },
+            PolicyPeer::IpBlock { cidr: ip(POD_ADDRESS).into(), except: vec![ip(POD_ADDRESS).into()] },
+        ],
+        ports: vec![PolicyPort { protocol: None, numbers: PortNumbers::Named(owned()) }],
+    };
+    let rules = Some(PolicyRules { ingress: vec![rule.clone()], egress: vec![rule] });
     let endpoint = ApiEndpoint { address: ip(POD_ADDRESS), is_ready: true, node: Some(owned()) };
     let objects = [
-        Object::Pod(ApiPod { node: Some(owned()), waiting: Some(owned()), labels, ..ApiPod::default() }),
+        Object::Pod(ApiPod {
+            node: Some(owned()),
+            waiting: Some(owned()),
+            labels: labels(),
+            identity: labels(),
+            ports,
+            ..ApiPod::default()
+        }),
         Object::Service(ApiService {
             entries: vec![service.clone()],
             selector: Some(selector.clone()),
-            named_target_ports: [(owned(), owned())].into(),
+            named_target_ports: labels(),
+            is_external_local: true,
+            source_ranges: vec![ip(POD_ADDRESS).into()],
         }),
         Object::EndpointSlice(ApiSlice {
             service: owned(),
             endpoints: vec![endpoint],
             port_names: Some(vec![owned()]),
         }),
-        Object::NetworkPolicy(ApiPolicy { pods: selector, limits_ingress: true, limits_egress: true }),
+        Object::NetworkPolicy(ApiPolicy { pods: selector, limits_ingress: true, limits_egress: true, rules }),
+        Object::Namespace(labels()),
     ];
     let others = [
         ApiChange::Gone(Kind::Pod, name()),

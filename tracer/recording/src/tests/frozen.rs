@@ -238,14 +238,15 @@ fn objects() -> Vec<Record> {
             is_ready: false,
             waiting: Some(text("CrashLoopBackOff")),
             labels: [(text("app"), text("cart"))].into(),
+            ..ApiPod::default()
         }),
         Object::Service(ApiService {
             entries: services.to_vec(),
             selector: Some(selector.clone()),
-            named_target_ports: Default::default(),
+            ..ApiService::default()
         }),
         Object::EndpointSlice(ApiSlice { service: text("cart"), endpoints, port_names: None }),
-        Object::NetworkPolicy(ApiPolicy { pods: selector, limits_ingress: true, limits_egress: false }),
+        Object::NetworkPolicy(ApiPolicy { pods: selector, limits_ingress: true, limits_egress: false, rules: None }),
     ];
     let mut changes = vec![ApiChange::Asked, ApiChange::Listed(Kind::Pod, Some(text("shop"))), ApiChange::Settled];
     for object in objects {

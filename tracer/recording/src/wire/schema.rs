@@ -183,17 +183,25 @@ structs! {
     Eni { 0 device_number, 1 table }
     Service { 0 name, 1 port_name, 2 entry, 3 protocol, 4 port }
     ApiNode { 0 addresses, 1 is_linux }
-    ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels }
-    ApiService { 0 entries, 1 selector, 2 named_target_ports }
+    ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels, 6 identity, 7 ports }
+    ContainerPort { 0 name, 1 protocol, 2 number }
+    ApiService { 0 entries, 1 selector, 2 named_target_ports, 3 is_external_local, 4 source_ranges }
     ApiSlice { 0 service, 1 endpoints, 2 port_names }
     ApiEndpoint { 0 address, 1 is_ready, 2 node }
-    ApiPolicy { 0 pods, 1 limits_ingress, 2 limits_egress }
+    ApiPolicy { 0 pods, 1 limits_ingress, 2 limits_egress, 3 rules }
+    PolicyRules { 0 ingress, 1 egress }
+    PolicyRule { 0 peers, 1 ports }
+    PolicyPort { 0 protocol, 1 numbers }
     Requirement { 0 key, 1 values, 2 negated }
 }
 enums! {
     ServiceEntry { 0 ClusterIp(address), 1 External(address), 2 NodePort }
-    Kind { 0 Node, 1 Pod, 2 Service, 3 EndpointSlice, 4 NetworkPolicy }
-    Object { 0 Node(node), 1 Pod(pod), 2 Service(service), 3 EndpointSlice(slice), 4 NetworkPolicy(policy) }
+    Kind { 0 Node, 1 Pod, 2 Service, 3 EndpointSlice, 4 NetworkPolicy, 5 Namespace }
+    Object {
+        0 Node(node), 1 Pod(pod), 2 Service(service), 3 EndpointSlice(slice), 4 NetworkPolicy(policy), 5 Namespace(labels),
+    }
+    PolicyPeer { 0 Pods { namespaces, pods }, 1 IpBlock { cidr, except } }
+    PortNumbers { 0 All, 1 Range(range), 2 Named(name) }
     ApiChange {
         0 Asked, 1 Put(name, object), 2 Gone(kind, name), 3 Listed(kind, namespace), 4 Settled,
         5 EndpointsChanged(service, time),

@@ -11,6 +11,7 @@ use podpath_analysis::{
 use podpath_model::{Encapsulation, Frame, HookResult, Mac, MissingProbe, Observer, Protocol, Tunnel};
 use serde::Serialize;
 
+use super::policy::PolicyCheckJson;
 use crate::words;
 
 #[derive(Serialize)]
@@ -32,6 +33,7 @@ pub struct FindingJson<'a> {
     commands: Vec<CommandJson>,
     evidence: Vec<EvidenceJson>,
     ruled_out: Vec<String>,
+    network_policies: Vec<PolicyCheckJson<'a>>,
     hops: Vec<HopJson<'a>>,
     changes: Vec<String>,
     missing_probes: &'a [MissingProbe],
@@ -77,6 +79,7 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
                 .collect(),
             evidence: words::evidence(finding).into_iter().map(|(basis, text)| EvidenceJson { basis, text }).collect(),
             ruled_out: finding.ruled_out.iter().map(words::ruled_out).collect(),
+            network_policies: finding.policy_checks.iter().map(Into::into).collect(),
             hops: finding.hops.iter().map(HopJson::from).collect(),
             changes: finding.changes.iter().map(words::recent_change).collect(),
             missing_probes: &finding.missing_probes,

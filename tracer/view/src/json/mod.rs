@@ -1,6 +1,7 @@
 //! Findings and reports as JSON.
 
 mod finding;
+mod policy;
 
 use std::io::{self, Read, Write};
 

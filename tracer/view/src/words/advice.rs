@@ -16,22 +16,25 @@ pub enum AdviceLine {
     /// It stays on one line, so that it can be copied.
     Command(String),
     Sentence(String),
+    /// YAML, whose lines stay as they are.
+    Manifest(String),
 }
 
 impl AdviceLine {
     pub fn text(&self) -> &str {
-        let (Self::Command(text) | Self::Sentence(text)) = self;
+        let (Self::Command(text) | Self::Sentence(text) | Self::Manifest(text)) = self;
         text
     }
 }
 
 pub fn quick_fix(finding: &Finding) -> Vec<AdviceLine> {
-    let line = |step: &QuickFix| match step {
-        QuickFix::Run(command) | QuickFix::RunFirst(command) => AdviceLine::Command(with_site(finding, command)),
-        QuickFix::Check(check) => AdviceLine::Command(command::next_check(check)),
-        QuickFix::Do(todo) => AdviceLine::Sentence(task(finding, todo)),
+    let lines = |step: &QuickFix| match step {
+        QuickFix::Run(command) | QuickFix::RunFirst(command) => vec![AdviceLine::Command(with_site(finding, command))],
+        QuickFix::Check(check) => vec![AdviceLine::Command(command::next_check(check))],
+        QuickFix::Do(todo) => vec![AdviceLine::Sentence(task(finding, todo))],
+        QuickFix::Allow(check) => super::policy::allow(check),
     };
-    finding.advice.quick.iter().map(line).collect()
+    finding.advice.quick.iter().flat_map(lines).collect()
 }
 
 /// A shell comment says where to run it, unless only one node is in question.
@@ -134,6 +137,8 @@ fn task(finding: &Finding, task: &Task) -> String {
             side(selection.side),
             listed(selection.policies.iter())
         ),
+        Task::FindOtherPolicy(engine) => super::policy::find_other_policy(*engine, node),
+        Task::ReplaceIpBlock => "Select a pod with `podSelector` and `namespaceSelector`. On Cilium, allow a node by its entity in a CiliumNetworkPolicy.".into(),
         Task::ReadCiliumLog => super::cilium::advice(finding),
         Task::WidenSnat => {
             "Confirm with insert_failed in `conntrack -S`. Give the SNAT rule more ports or addresses, and --random-fully.".into()

@@ -160,9 +160,10 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         Culprit::NetworkPolicy { pod, side: at, source, policies, denied_by } => {
             let from = if *at == TrafficSide::Ingress { format!(" from {source}") } else { String::new() };
             let traffic = format!("this {} traffic of {pod}", side(*at));
+            let has_reason = finding.notes.iter().any(|note| matches!(note, podpath_analysis::Note::PoliciesDeny(_)));
             match denied_by {
                 Some(policy) => format!("A Deny rule of the policy {policy} matches {traffic}{from}"),
-                None if policies.is_empty() => format!("Network policy denies {traffic}{from}"),
+                None if policies.is_empty() || has_reason => format!("Network policy denies {traffic}{from}"),
                 None => format!("Network policy denies {traffic}{from} (tried: {})", policies.join(", ")),
             }
         }

@@ -108,6 +108,12 @@ pub fn note(finding: &Finding, note: &Note) -> String {
             return format!("Past that, it could still be dropped in {}, by {}.", rule::place(rule), rule::name(rule));
         }
         Note::Policy(found) => return found.iter().map(firewall::policy_match).collect::<Vec<_>>().join("; ") + ".",
+        Note::PoliciesDeny(check) => return super::policy::denies(check),
+        Note::PoliciesMayDeny(check) => return super::policy::may_deny(check),
+        Note::PoliciesNotEnforced(check) => return super::policy::not_enforced(check),
+        Note::PoliciesAllow => "The NetworkPolicies in the API allow it, so the datapath disagrees with them.",
+        Note::OnlyIpBlockAllows(check) => return super::policy::only_ip_block_allows(check),
+        Note::MeshPort { mesh, port } => return super::policy::mesh_port(*mesh, *port),
         Note::SourceIsOn { source, is_own, device } => {
             return format!("{source} is {} node's address on {device}.", if *is_own { "this" } else { "another" });
         }

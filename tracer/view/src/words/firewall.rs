@@ -48,7 +48,13 @@ pub fn policy_match(found: &PolicyMatch) -> String {
         PolicyMatch::NotInSet { policy, set, address } => {
             format!("{policy} would allow it if {address} were in the set {set}")
         }
-        PolicyMatch::OtherPorts { policy } => format!("{policy} allows it only on other ports"),
+        PolicyMatch::OtherPorts { policy, allowed, denied } if allowed.is_empty() => {
+            format!("{policy} allows it only on other ports than {denied}")
+        }
+        PolicyMatch::OtherPorts { policy, allowed, denied } => {
+            let ports = super::listed(allowed.iter().map(super::policy::port_range));
+            format!("{policy} allows it only on port {ports}, not on {denied}")
+        }
         PolicyMatch::InSet { set, address } => format!("{address} is in the rule's set {set}"),
     }
 }

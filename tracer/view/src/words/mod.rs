@@ -10,6 +10,8 @@ mod drop;
 mod evidence;
 mod firewall;
 mod hop;
+mod manifest;
+mod policy;
 mod route;
 mod rule;
 mod tunnel;
@@ -29,6 +31,8 @@ pub use self::{
         backend_counts, basis, change, checked, coverage_notes, evidence, facts, failed_read, recent_change, ruled_out,
     },
     hop::{applied_by, applied_by_name, describe_hop, device_kind, hook_verdict},
+    manifest::network_policy,
+    policy::{policy_checks, policy_verdict},
     route::{prefix, route, route_result, table, table_tried},
     tunnel::vni,
 };
