@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result};
@@ -15,6 +16,7 @@ use nix::{
 use crate::{
     namespace::{self, Namespace, feed, on_own_thread},
     pods::Pod,
+    process::Process,
     servers::Servers,
     topology::{self, Topology},
 };
@@ -45,6 +47,7 @@ pub fn root_of(node: &str) -> PathBuf {
 pub struct Lab {
     servers: BTreeMap<String, Servers>,
     datapaths: Vec<aya::Ebpf>,
+    programs: Vec<Process>,
 }
 
 impl Lab {
@@ -59,7 +62,7 @@ impl Lab {
 
     pub fn from_topology(topology: &Topology) -> Result<Self> {
         let Topology { cables, hosts, pods } = topology;
-        let mut lab = Self { servers: BTreeMap::new(), datapaths: Vec::new() };
+        let mut lab = Self { servers: BTreeMap::new(), datapaths: Vec::new(), programs: Vec::new() };
         for name in hosts.keys() {
             Namespace(name).create()?;
             fs::create_dir_all(root_of(name))?;
@@ -115,6 +118,14 @@ impl Lab {
             self.servers.insert(netns.to_owned(), Servers::start(namespace)?);
         }
         pod.write_records(netns, &root_of(&pod.node))
+    }
+
+    /// The command must stay one process, which ends with the lab.
+    pub fn run_program(&mut self, netns: &str, command: &str) -> Result<()> {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("exec {command}")]).stdin(Stdio::null()).stderr(Stdio::null());
+        self.programs.push(Process::start(netns, &mut shell)?);
+        Ok(())
     }
 
     /// Deletes the pod's namespace, and with it the veth. The CNI's result file stays.

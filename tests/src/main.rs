@@ -56,6 +56,9 @@ struct Settings {
     /// The prefix in which etcd, Kubernetes and the CNI plugins are installed
     #[arg(long)]
     kubernetes: Option<PathBuf>,
+    /// The nginx binary, for the scenarios with real servers
+    #[arg(long)]
+    nginx: Option<PathBuf>,
     /// The folder with podpath.tar and busybox.tar, for the test with real kubelets
     #[arg(long)]
     images: Option<PathBuf>,

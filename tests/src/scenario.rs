@@ -54,6 +54,9 @@ pub struct Scenario {
     setup: Scripts,
     #[serde(default)]
     fault: Scripts,
+    /// Commands that start after `setup`, and run until the scenario ends. `<NGINX>` is that program's path.
+    #[serde(default)]
+    programs: BTreeMap<String, Vec<String>>,
     /// Traffic that works before the fault and fails after it.
     #[serde(default)]
     breaks: Vec<Traffic>,
@@ -106,6 +109,8 @@ struct Case {
     breaks: Vec<Traffic>,
     #[serde(default)]
     fails: Vec<Traffic>,
+    #[serde(default)]
+    client: Client,
     ask: Option<String>,
     expect: Option<Value>,
     with_kprobes: Option<Value>,
@@ -115,6 +120,15 @@ struct Case {
     /// The commands that `ask` suggests mend what the fault broke, and what `fails` still fails.
     #[serde(default)]
     fix_mends: bool,
+}
+
+/// Commands of real clients, such as curl, that show what the fault does.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Client {
+    /// These are repeated until they work, so they also wait for the servers.
+    works: Scripts,
+    fails: Scripts,
 }
 
 #[derive(Deserialize)]
@@ -177,6 +191,7 @@ impl Scenario {
         let lab = header.get("topology").and_then(|topology| topology.as_str()?.strip_prefix(SWEEP));
         let names = lab.map(|lab| plan::names_of(lab, SEED)).transpose()?.unwrap_or_default();
         topology::load("scenarios", name, |text| {
+            let text = text.replace("<NGINX>", &settings().nginx.clone().unwrap_or_default().to_string_lossy());
             plan::fill_in(&text.replace("<REAL-RULES>", &real_rules().to_string_lossy()), &names)
         })
     }
@@ -184,6 +199,7 @@ impl Scenario {
     pub fn can_run_here(&self) -> Result<bool> {
         Ok((self.kernels.is_empty() || is_vm_with(&self.kernels)?)
             && (!self.real_rules || real_rules().exists())
+            && (self.programs.is_empty() || settings().nginx.is_some())
             && (!self.needs_daemons || settings().daemons))
     }
 
@@ -195,6 +211,9 @@ impl Scenario {
         };
         self.pods.iter().try_for_each(|(netns, pod)| lab.add_pod(netns, pod))?;
         apply(&self.setup)?;
+        for (netns, commands) in &self.programs {
+            commands.iter().try_for_each(|command| lab.run_program(netns, command))?;
+        }
         self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;
         apply(&self.fault)?;
         self.breaks.iter().chain(&self.fails).try_for_each(Traffic::must_fail)?;
@@ -293,6 +312,7 @@ impl Case {
         self.breaks.iter().try_for_each(Traffic::must_work).context("before the fault")?;
         apply(&self.fault)?;
         self.breaks.iter().chain(&self.fails).try_for_each(Traffic::must_fail)?;
+        self.client.check()?;
         let mut finding = None;
         if let Some((ask, expect)) = self.ask.clone().zip(self.expect.clone()) {
             let why = Why { node: None, ask, expect, with_kprobes: self.with_kprobes.clone(), without_kprobes: None };
@@ -309,6 +329,17 @@ impl Case {
             self.fails.iter().try_for_each(Traffic::must_fail).context("after the suggested fix")?;
         }
         apply(&self.undo)
+    }
+}
+
+impl Client {
+    fn check(&self) -> Result<()> {
+        for (netns, script) in &self.works {
+            podpath::eventually(script, || Ok(Namespace(netns).shell(script).is_ok()))?;
+        }
+        // A command that is not there fails too, with a status of its own.
+        let must_fail = |script| format!("status=0; ({script}) || status=$?; [ $status -gt 0 ] && [ $status -lt 126 ]");
+        self.fails.iter().try_for_each(|(netns, script)| Namespace(netns).shell(&must_fail(script)).map(drop))
     }
 }
 

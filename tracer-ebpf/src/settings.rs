@@ -2,11 +2,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{headers::Tuple, parse::ParseSettings};
+use crate::{
+    headers::{Address, Headers, Tuple, content, tcp},
+    parse::ParseSettings,
+};
 
 /// The size of the array of devices that have tc programs. A device's slot is its ifindex modulo this.
 pub const TC_SLOTS: u32 = 1024;
-pub const MAX_FILTER_PORTS: usize = 4;
 pub const MAX_FILTER_ADDRESSES: u32 = 16_384;
 pub const MAX_PODS: u32 = 4096;
 
@@ -23,8 +25,12 @@ pub struct Settings {
     pub filter_version: u64,
     /// A flow's next packet is followed unless one has been followed since this time.
     pub follow_again_from: u64,
-    /// Unused entries repeat the first; all zeroes admit every port.
-    pub ports: [u16; MAX_FILTER_PORTS],
+    /// A proxy or a DNS server whose own connections are admitted on any port. All zeroes for none.
+    pub relay: Address,
+    /// The UDP port that the relay serves, or 0 to admit only its TCP connections.
+    pub relay_port: u32,
+    /// Whether one end of a flow must be in `ports`.
+    pub by_port: u32,
     /// The inode of the node's namespace. Nothing is reported while it is 0.
     pub node: u32,
     pub padding: u32,
@@ -36,12 +42,14 @@ pub struct Settings {
     pub observe_routes: u32,
     /// The thread whose socket's route lookups are reported; 0 for none.
     pub probing_thread: u32,
+    /// A bit for each port.
+    pub ports: [u64; 1024],
 }
 
 impl Settings {
     #[inline(always)]
     pub fn has_address_or_port_filter(&self) -> bool {
-        self.by_address != 0 || self.ports[0] != 0
+        self.by_address != 0 || self.by_port != 0
     }
 
     #[inline(always)]
@@ -51,8 +59,23 @@ impl Settings {
 
     #[inline(always)]
     pub fn admits_ports(&self, tuple: &Tuple) -> bool {
-        let [a, b, c, d] = self.ports;
-        let listed = |port| port == a || port == b || port == c || port == d;
-        a == 0 || listed(tuple.src_port) || listed(tuple.dst_port)
+        let listed = |port: u16| self.ports[usize::from(port >> 6)] >> (port & 63) & 1 != 0;
+        self.by_port == 0 || listed(tuple.src_port) || listed(tuple.dst_port)
+    }
+
+    pub fn set_port(&mut self, port: u16, is_admitted: bool) {
+        let word = &mut self.ports[usize::from(port >> 6)];
+        *word = *word & !(1 << (port & 63)) | u64::from(is_admitted) << (port & 63);
+    }
+
+    /// Whether the packet starts a connection of the relay's own.
+    #[inline(always)]
+    pub fn is_relayed(&self, headers: &Headers) -> bool {
+        headers.tuple.src == self.relay
+            && match headers.content {
+                content::TCP => headers.tcp_flags & (tcp::SYN | tcp::ACK) == tcp::SYN,
+                content::UDP => self.relay_port != 0 && u32::from(headers.tuple.src_port) != self.relay_port,
+                _ => false,
+            }
     }
 }

@@ -196,6 +196,12 @@ impl Binaries {
     /// The tests mostly wait, so several share a core.
     fn lab_tests<'a>(&self, shell: &'a Shell, options: &[&str]) -> Result<Cmd<'a>> {
         let kubernetes = setup::kubernetes(shell)?.map(|prefix| format!("--kubernetes={}", prefix.display()));
-        Ok(self.lab(shell).args(kubernetes).args(options).args(["test", "--test-threads=4"]))
+        Ok(self
+            .lab(shell)
+            .args(kubernetes)
+            .arg("--nginx")
+            .arg(setup::nginx(shell)?)
+            .args(options)
+            .args(["test", "--test-threads=4"]))
     }
 }

@@ -5,6 +5,8 @@ use std::{ffi::OsStr, path::PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::debian::{Architecture, Archive};
+
 /// The release that works with the LLVM inside the rustc of rust-toolchain.toml.
 const BPF_LINKER: &str = "bpf-linker@0.10.3";
 
@@ -18,6 +20,8 @@ pub const LAB_PACKAGES: &[(&str, &str)] = &[
     ("procps", "sysctl"),
     ("openssl", "openssl"),
     ("conntrack", "conntrack"),
+    ("curl", "curl"),
+    ("dnsmasq-base", "dnsmasq"),
     ("tmux", "tmux"),
     ("tshark", "tshark"),
     ("util-linux", "setpriv"),
@@ -108,4 +112,15 @@ fn rust_sources(shell: &Shell, rustlib: PathBuf) -> Result<()> {
     cmd!(shell, "micromamba create --yes --quiet --no-deps --prefix {prefix} --channel conda-forge rust-src={version}")
         .run()?;
     Ok(cmd!(shell, "cp -RL {prefix}/lib/rustlib/src {rustlib}").run()?)
+}
+
+/// It is only unpacked, since installing it would start a server on this machine.
+pub fn nginx(shell: &Shell) -> Result<PathBuf> {
+    let folder = cache(shell)?.join("nginx");
+    let program = folder.join("usr/sbin/nginx");
+    if !program.exists() {
+        let architecture = if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
+        Archive::open(shell, ("Debian", "bookworm"), architecture)?.unpack("nginx", &folder)?;
+    }
+    Ok(program)
 }

@@ -37,7 +37,7 @@ pub struct Options {
     /// Another tracer's command, such as pwru's or retis'. A pcap filter is added as its last argument
     #[arg(long)]
     rival: Vec<String>,
-    /// Measure only the rows whose names contain this, or `idle`, or `large node`
+    /// Measure only the rows whose names contain this, or `idle`, `why` or `large node`
     #[arg(long)]
     only: Option<String>,
 }
@@ -108,6 +108,9 @@ pub fn run(options: &Options) -> Result<()> {
     println!("start {:.2} s, exit {:.2} s", median(starts), median(exits));
     if is_wanted("idle") {
         scale::idle()?;
+    }
+    if is_wanted("why") {
+        scale::why()?;
     }
     if is_wanted("large node") { scale::large_node(lab) } else { Ok(()) }
 }

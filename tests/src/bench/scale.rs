@@ -35,6 +35,28 @@ pub fn idle() -> Result<()> {
     Ok(())
 }
 
+/// The time to an answer, with all backends healthy and with one of them silent.
+pub fn why() -> Result<()> {
+    const RUNS: usize = 5;
+    let time = |what: String| {
+        let run = |_| {
+            let started = Instant::now();
+            podpath::run("n1", &mut podpath::command("n1", "why shop/cart shop/orders"))
+                .map(|_| started.elapsed().as_secs_f64())
+        };
+        println!("why, {what}: {:.2} s", super::median((0..RUNS).map(run).collect::<Result<_>>()?));
+        anyhow::Ok(())
+    };
+    for count in [1, 3, 100] {
+        crate::checks::why::add_backends(count)?;
+        time(format!("{count} backends"))?;
+        Namespace("n2").shell("iptables-nft -A FORWARD -d 10.0.3.0 -j DROP")?;
+        time(format!("{count} backends, one silent"))?;
+        Namespace("n2").shell("iptables-nft -F FORWARD")?;
+    }
+    Ok(())
+}
+
 pub fn large_node(mut lab: Lab) -> Result<()> {
     for number in 0..PODS {
         let (name, veth) = (format!("load/pod-{number}"), format!("eniload{number}"));

@@ -145,6 +145,36 @@ pub fn target_port() -> Result<()> {
     why("shop/cart shop/empty", expected)
 }
 
+/// No rule names the Service, as under Cilium, so its backends come from the API. So does a remote pod's sidecar.
+pub fn backends() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let _control_plane = kubernetes::start_control_plane()?;
+    populate_for_node()?;
+    let [service, mut slice] =
+        service("zoned", 41, json!({}), &[("10.244.2.7", "n2"), ("10.244.2.8", "n2"), ("10.244.2.9", "n2")]);
+    slice["endpoints"][0]["zone"] = "west".into();
+    slice["endpoints"][2]["conditions"] = json!({"ready": false});
+    create("shop", [service, slice])?;
+    Namespace("n1").shell("nft add table ip balancer
+        nft add chain ip balancer in '{ type nat hook prerouting priority -110; }'
+        nft add rule ip balancer in ip daddr 10.96.0.41 tcp dport 80 dnat ip to numgen inc mod 1 map '{ 0 : 10.244.2.7 . 8080 }'")?;
+    let backends = json!([
+        {"address": "10.244.2.8:8080", "failed": 1},
+        {"address": "10.244.2.7:8080", "pod": "shop/orders-7d9f", "node": "n2", "zone": "west", "verdict": "delivered"},
+    ]);
+    why(
+        "shop/cart shop/zoned --timeout 1",
+        json!({"backend": "10.244.2.8:8080", "backends": backends, "backends_listed": 2}),
+    )?;
+
+    kubectl("delete pod -n shop orders-7d9f --force", "")?;
+    let containers = json!([{"name": "main", "image": "none"}, {"name": "istio-proxy", "image": "none"}]);
+    create("shop", [object("v1", "Pod", "meshed", json!({"spec": {"nodeName": "n2", "containers": containers}}))])?;
+    let status = json!({"status": {"podIP": "10.244.2.7", "podIPs": [{"ip": "10.244.2.7"}]}});
+    kubectl(&format!("patch pod -n shop meshed --subresource status --type merge --patch {status}"), "")?;
+    why("shop/cart shop/orders", json!({"verdict": "unknown", "culprit": {"place": "shop/meshed", "mesh": "istio"}}))
+}
+
 fn policies_and_reuse() -> Result<()> {
     let spec = json!({"spec": {"podSelector": {"matchLabels": {"app": "orders"}}, "policyTypes": ["Ingress"]}});
     create("shop", [object("networking.k8s.io/v1", "NetworkPolicy", "lock-down", spec)])?;

@@ -27,7 +27,7 @@ pub fn bad_input() -> Result<()> {
         ("why 10.9.9.9 shop/orders:80", &["no pod on this node has the address 10.9.9.9"]),
         ("why netns:nope shop/orders:80", &["netns:nope", "ip netns list"]),
         ("why netns:orders shop/orders:80", &["not wired to", "hostNetwork"]),
-        ("why shop/cart 10.0.2.20", &["bad target", "needs a port"]),
+        ("why shop/cart 10.0.2.20 --udp", &["--udp", "a port"]),
         ("why shop/cart shop/orders:81", &["no TCP port 81", "80 (http)"]),
         ("why shop/cart kube-system/kube-dns", &["53 (dns) with --udp"]),
         ("--pod shop/nothing", &["no pod shop/nothing"]),
@@ -44,7 +44,8 @@ pub fn bad_input() -> Result<()> {
 
     let pasted = podpath::run(
         "n1",
-        podpath::command("n1", "why --format JSON").args([" Shop/Cart\r", "'HTTP://172.20.0.10/a?b=c',"]),
+        podpath::command("n1", "why --handshake-only --format JSON")
+            .args([" Shop/Cart\r", "'HTTP://172.20.0.10/a?b=c',"]),
     )?;
     expect(&pasted.finding()?, json!({"verdict": "delivered", "source": "shop/cart"}))
 }

@@ -30,6 +30,7 @@ mod sockets;
 pub mod stress;
 mod terminal;
 mod tunnels;
+pub mod why;
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -112,6 +113,10 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("full-udp-buffer", Needs::Extended, sockets::full_udp_buffer),
     ("source-ports-used-up", Needs::Extended, probes::source_ports_used_up),
     ("pod-deleted-during-why", Needs::Extended, probes::pod_deleted_during_why),
+    ("why-gives-the-server-no-byte", Needs::Nothing, why::gives_the_server_no_byte),
+    ("why-records-no-secret-of-a-url", Needs::Host, why::records_no_secret_of_a_url),
+    ("why-many-backends", Needs::Alone, why::many_backends),
+    ("why-a-sidecars-own-connection", Needs::Host, why::a_sidecars_own_connection),
     ("snat-ports-used-up", Needs::Nothing, conntrack::snat_ports_used_up),
     ("random-faults", Needs::Host, random::faults),
     ("sweep-sample", Needs::Alone, crate::sweep::check_sample),
@@ -121,6 +126,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("kube-proxy-iptables-legacy", Needs::Kubernetes, || services::with_kube_proxy(Mode::IptablesLegacy)),
     ("kube-proxy-nftables", Needs::Kubernetes, || services::with_kube_proxy(Mode::Nftables)),
     ("api-names-and-findings", Needs::Kubernetes, api::names_and_findings),
+    ("api-backends", Needs::Kubernetes, api::backends),
     ("api-target-port", Needs::Kubernetes, api::target_port),
     ("policies-in-chains", Needs::Kubernetes, policies::in_chains),
     ("policies-in-cilium", Needs::Kubernetes, policies::in_cilium),
@@ -130,6 +136,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("api-silent", Needs::Host, api::silent),
     ("plugin-refusals", Needs::Kubernetes, plugin::refusals),
     ("plugin-why", Needs::Host, plugin_runs::why),
+    ("plugin-why-way-back", Needs::Host, plugin_runs::why_way_back),
+    ("plugin-why-sidecar", Needs::Host, plugin_runs::why_sidecar),
     ("plugin-forms-of-pod", Needs::Host, plugin_runs::forms_of_pod),
     ("plugin-record", Needs::Host, plugin_runs::record),
     ("plugin-doctor", Needs::Host, plugin_runs::doctor),

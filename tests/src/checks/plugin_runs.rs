@@ -2,7 +2,10 @@
 
 use std::{
     fs,
+    io::{BufRead, BufReader},
+    net::TcpListener,
     process::Stdio,
+    thread,
     time::{Duration, SystemTime},
 };
 
@@ -97,6 +100,62 @@ pub fn why() -> Result<()> {
     let outcome = run(&api, "why shop/cart shop/orders --start-timeout 3 --timeout 1 --format json")?;
     must_contain(&outcome.stderr, &["going on without n2", "never answered"])?;
     expect(&outcome.finding()?, json!({"verdict": "lost", "node": "n1"}))
+}
+
+/// The server's node echoes the full-size test, so a black hole in that direction alone is found.
+pub fn why_way_back() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let api = start_on_laptop(lab_objects())?;
+    let why = || run(&api, "why shop/cart shop/orders --format json")?.finding();
+    Namespace("n1").shell(
+        "nft add table netdev narrow
+        nft add chain netdev narrow in '{ type filter hook ingress device eth0 priority 0; }'
+        nft add rule netdev narrow in meta length gt 1300 drop",
+    )?;
+    "cart tcp-bulk 10.96.0.20:80".parse::<Traffic>()?.must_fail()?;
+    // A busy machine can make the echoes come too late, and the way back is then left untested.
+    let mut finding = Value::Null;
+    let mut until_tested = || {
+        eventually("an echo", || {
+            finding = why()?;
+            Ok(!finding["full_size"]["way_back"].is_null())
+        })
+        .map(|()| finding.clone())
+    };
+    expect(
+        &until_tested()?,
+        json!({"cause": "firewall-rule", "node": "n1", "full_size": {"result": "passed", "way_back": "lost"}}),
+    )?;
+    Namespace("n1").shell("nft delete table netdev narrow")?;
+    expect(&until_tested()?, json!({"verdict": "delivered", "summary": ["there and back"]}))?;
+    Namespace("fabric").shell(
+        "nft add table bridge narrow
+        nft add chain bridge narrow on '{ type filter hook forward priority 0; }'
+        nft add rule bridge narrow on ip saddr 192.168.50.2 meta length gt 1300 drop",
+    )?;
+    expect(&until_tested()?, json!({"cause": "mtu-black-hole", "summary": ["On the way back"]}))
+}
+
+/// The server's pod, on the other node, redirects to a proxy. A URL's path reaches the node, and not by its arguments.
+pub fn why_sidecar() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let api = start_on_laptop(lab_objects())?;
+    let listener = Namespace("orders").enter(|| Ok(TcpListener::bind("0.0.0.0:15006")?))?;
+    Namespace("orders").shell("iptables-nft -t nat -A PREROUTING -p tcp -j REDIRECT --to-ports 15006")?;
+    let proxy = json!({"place": "shop/orders-7d9f", "is_inbound": true});
+    let finding = run(&api, "why shop/cart shop/orders --format json")?.finding()?;
+    expect(&finding, json!({"verdict": "unknown", "cause": "sidecar-redirect", "culprit": proxy}))?;
+
+    let first_line = thread::spawn(move || {
+        let mut requests =
+            listener.incoming().map_while(Result::ok).filter_map(|stream| BufReader::new(stream).lines().next());
+        requests.next()
+    });
+    let finding = run(&api, "why shop/cart http://10.96.0.20/a?b=c --format json")?.finding()?;
+    expect(&finding, json!({"verdict": "refused", "cause": "sidecar-redirect", "culprit": proxy}))?;
+    let first_line = first_line.join().ok().flatten().context("no request came")??;
+    ensure!(first_line == "GET /a?b=c HTTP/1.1", "{first_line}");
+    Ok(())
 }
 
 /// Each form of POD that only one side can resolve is refused on the other, with what to do.
@@ -242,7 +301,7 @@ pub fn retest_leaves_nothing() -> Result<()> {
     let descriptors_before = count_descriptors()?;
     let lists_before = api.state().lists;
 
-    tmux.press("w", &[&["shop/cart -> shop/orders-7d9f:8080"], &["Only the TCP handshake"]])?;
+    tmux.press("w", &[&["shop/cart -> shop/orders-7d9f:8080"], &["Full-size packets"]])?;
     ensure!(api.state().lists == lists_before, "it listed the cluster again");
     eventually("its descriptors to close", || Ok(count_descriptors()? <= descriptors_before))
 }

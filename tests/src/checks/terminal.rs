@@ -69,7 +69,7 @@ pub fn live() -> Result<()> {
     tmux.press("", &[&["BACKEND", "BYTES", "RETX", "CONNECT"], &["10.0.2.20:8080", "empty route table"]])?;
 
     Namespace("n1").shell("ip route add default via 10.0.1.1 dev eth1 onlink table 2")?;
-    tmux.press("w", &[&["DELIVERED", "shop/cart -> shop/orders:80"], &["Only the TCP handshake"]])?;
+    tmux.press("w", &[&["DELIVERED", "shop/cart -> shop/orders:80"], &["Full-size packets"]])?;
     tmux.press("S", &[&["Saved the recent past as /run/podpath-n1-"]])?;
     tmux.press("q", RESTORED)?;
     let saved =

@@ -48,7 +48,7 @@ pub fn admits(event: &mut SkbEvent, skb: &mut SkbCopy, flow: u64, settings: &Set
     if *slot != excluded && ADMITTED.get_ptr(flow).is_some() {
         return true;
     }
-    if !is_followed && !matches(&event.headers.tuple, settings) {
+    if !is_followed && !matches(&event.headers.tuple, settings) && !settings.is_relayed(&event.headers) {
         skb.copy_from(Skb(event.skb));
         skb.read_conntrack(event);
         let tracked = event.original.protocol != 0;

@@ -3,11 +3,11 @@
 use std::{collections::VecDeque, net::IpAddr, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use podpath_model::{Demand, Filter, Header, NodeState, ProbeStep, Record, SETTLE, Time};
+use podpath_model::{Demand, Filter, Header, NodeState, Record, SETTLE, Time};
 
-use super::{Conclusion, Finding, case::Case, explain, probe_run::ProbeRun, snapshots::SnapshotRequests};
+use super::{Finding, case::Case, explain, snapshots::SnapshotRequests, why::ProbeRun};
 use crate::{
-    datapaths::encryption,
+    datapaths::{encryption, mesh},
     flow::{Flow, FlowId, Flows, Health},
 };
 
@@ -57,20 +57,12 @@ impl Analysis {
 
     pub(super) fn apply(&mut self, record: Record) {
         self.state.apply(&record);
-        // The podpath that made a recording may have waited for fewer snapshots than this one would.
-        if matches!(&record, Record::Probe(step) if !matches!(step, ProbeStep::Outcome(_))) {
-            self.snapshots.are_over = true;
-            self.explain_due();
-            self.review_probe_run();
-            self.snapshots.are_over = false;
-        }
         match record {
-            Record::Probe(ProbeStep::Done) => {
-                let conclusions = self.probe_run.get_or_insert_default().conclusions.iter().cloned();
-                self.updates
-                    .extend(conclusions.map(|Conclusion { flow, finding }| Update::Found(flow, finding.into())));
+            Record::Probe(step) => {
+                let mut probe_run = self.probe_run.take().unwrap_or_default();
+                probe_run.take(step, self);
+                self.probe_run = Some(probe_run);
             }
-            Record::Probe(step) => self.probe_run.get_or_insert_default().take(step, &self.state),
             Record::Tick(_) => {
                 self.flows.apply(record, &self.state);
                 self.take_changes();
@@ -109,7 +101,11 @@ impl Analysis {
     /// What the node has been asked for since the last call.
     pub fn take_demands(&mut self) -> Vec<Demand> {
         let snapshots = self.snapshots.take_requests().into_iter().map(Demand::Snapshot);
-        snapshots.chain(self.unexplained.drain(..).map(Demand::DeepProbes)).collect()
+        // Behind a redirect, a packet from the pod's own port would not belong to the connection.
+        let is_direct =
+            |echo: &Demand| !matches!(*echo, Demand::Echo { netns, .. } if mesh::has_proxy(&self.state, netns));
+        let echoes = self.flows.echoes.drain(..).filter(is_direct);
+        snapshots.chain(self.unexplained.drain(..).map(Demand::DeepProbes)).chain(echoes).collect()
     }
 
     /// The finding about the flow's latest failure.
@@ -140,13 +136,18 @@ impl Analysis {
             self.updates.push(Update::Changed(id));
             let Some(flow) = self.flows.get(id) else { continue };
             // The kernel reports every dropped ciphertext, whatever the filter, and even before `why` has connected.
-            let is_why = self.state.selection.as_ref().is_some_and(|(_, selection)| selection.follow_all);
-            if !flow.matches(&self.filter) || is_why && self.probe_run.is_none() {
+            if !flow.matches(&self.filter) || self.state.follows_all() && self.probe_run.is_none() {
                 // That drop may explain a flow here or on another node.
                 if let Some(failure) = flow.active_failure().filter(|_| encryption::is_outer_flow(&self.state, flow)) {
                     self.snapshots.are_ready(&self.state, &failure.path, self.state.now);
                 }
                 continue;
+            }
+            // Another node's `why` will want to know whether the server's pod has a sidecar.
+            if (flow.landmarks.is_some() || !self.filter.hosts.is_empty())
+                && let Some(server) = self.state.pod_at(flow.destination().address).and_then(|pod| pod.netns)
+            {
+                self.snapshots.has_any(&self.state, server);
             }
             if flow.failure.is_some() {
                 let explained = self.findings.entry(id).or_insert(Explained { revision: 0, finding: None });
@@ -164,7 +165,7 @@ impl Analysis {
         }
     }
 
-    fn explain_due(&mut self) {
+    pub(super) fn explain_due(&mut self) {
         let mut unready = Vec::new();
         while let Some((due, id, revision)) = self.due.pop_front_if(|(time, ..)| *time <= self.state.now) {
             let Some((flow, failure)) = self.flows.get(id).and_then(|flow| Some((flow, flow.failure.as_ref()?))) else {
@@ -177,7 +178,9 @@ impl Analysis {
             let sender = failure.path.last().packet.tuple.src.address;
             if !self.snapshots.are_ready(&self.state, &failure.path, due) {
                 unready.push((due, id, revision));
-            } else if let Some(finding) = self.explain(id).filter(|_| self.probe_run.is_none()) {
+            } else if let Some(finding) =
+                self.explain(id).filter(|_| self.probe_run.is_none() && !self.state.follows_all())
+            {
                 if finding.cause.wants_deep_probes && self.unexplained.len() < MAX_UNEXPLAINED {
                     self.unexplained.push(sender);
                 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use podpath_model::{NetnsId, NodeState, Protocol};
 
 use crate::{
-    Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop, Outcome, PacketKind,
-    RuledOut, Verdict,
+    Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop, LegKind, Outcome,
+    PacketKind, RuledOut, Verdict,
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
     changes,
-    datapaths::{encryption, policy_checks},
+    datapaths::{encryption, mesh, policy_checks},
     expected,
     flow::{Direction, DropKind, FailureKind, Flow, Path},
     hops::{hops, hops_with_rules},
@@ -70,6 +70,7 @@ fn of_packet(case: Case) -> Finding {
     };
     Finding {
         packet: Some(packet),
+        leg: mesh::is_proxys_own(state, flow).then_some(LegKind::ProxysOwn),
         ruled_out,
         policy_checks,
         time: last.time,
@@ -161,13 +162,10 @@ pub fn working_flow(state: &NodeState, flow: &Flow, is_probe: bool) -> Finding {
     if diagnosis.verdict == Verdict::Delivered && (is_probe || flow.request.path.as_ref().is_some_and(opens)) {
         diagnosis = policy_checks::weigh_delivery(&policy_checks, diagnosis);
     }
-    let outcome = match (&flow.request.path, &flow.reply.path) {
+    let outcome = match diagnosis.verdict {
         _ if !case.is_answered() => Outcome::NoReplyYet,
-        _ if diagnosis.verdict != Verdict::Delivered => Outcome::AnsweredByProxy,
-        (Some(request), Some(reply)) if is_probe => {
-            Outcome::Answered { after: Some(reply.last().time.since(request.first().time)) }
-        }
-        _ => Outcome::Answered { after: None },
+        Verdict::Delivered => Outcome::Answered { after: flow.connect_time().filter(|_| is_probe) },
+        _ => Outcome::AnsweredByProxy,
     };
     Finding { policy_checks, ..of_flow(state, flow, outcome, (cause, diagnosis), hops) }
 }
@@ -192,6 +190,8 @@ pub fn without_packet(state: &NodeState, ends: Ends, outcome: Outcome, (cause, d
         policy_checks: Vec::new(),
         outcome,
         lookup: None,
+        leg: None,
+        tried: None,
         source: ends.source,
         destination: ends.destination,
         backend: None,

@@ -5,7 +5,6 @@
 
 mod analysis;
 mod applied_by;
-mod attempt;
 mod author;
 mod case;
 mod causes;
@@ -23,11 +22,11 @@ mod hops;
 mod names;
 mod network_policies;
 pub mod playback;
-mod probe_run;
 mod ranking;
 mod route;
 mod snapshots;
 pub mod testing;
+mod why;
 
 pub use analysis::Analysis;
 pub use causes::{ALL as CAUSES, Cause, Class};

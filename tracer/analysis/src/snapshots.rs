@@ -9,6 +9,8 @@ use crate::flow::{DropKind, Path};
 
 /// A namespace is read at most this often, however much fails.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// `why` has few failures, and somebody waits for each.
+const WHY_INTERVAL: Duration = Duration::from_millis(20);
 /// After this long a finding is made without the snapshots.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
@@ -24,6 +26,9 @@ impl SnapshotRequests {
     /// Whether the node and the path's last namespace have a snapshot from after the packet was sent. Asks if not.
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
         let first = path.first();
+        // The sender's rules tell whether the packet is a sidecar's own.
+        let sender = state.pod_at(first.packet.sender()).and_then(|pod| pod.netns);
+        sender.into_iter().for_each(|pod| _ = self.has_any(state, pod));
         // The rule that has translated or marked a packet inside its pod is in that pod's snapshot.
         let mut entries = path.events().filter(|event| event.netns == first.netns).filter_map(|event| event.conntrack);
         let is_changed = entries.any(|entry| entry.untranslated().dst != entry.reply.src) || first.mark != 0;
@@ -40,20 +45,31 @@ impl SnapshotRequests {
     /// The same for the node and `pod`, after any time.
     pub fn are_newer_than(&mut self, state: &NodeState, pod: Option<NetnsId>, time: Time, waiting_since: Time) -> bool {
         let mut ready = !state.api_cache.is_worth_waiting_for(state.now);
-        for netns in [Some(state.node.id), pod].into_iter().flatten().filter(|&netns| state.netns(netns).is_some()) {
-            let taken = state.snapshot(netns).map(|snapshot| snapshot.time);
-            if taken >= Some(time) {
-                continue;
-            }
-            ready = false;
-            let is_free = |asked: &Time| taken >= Some(*asked) && state.now.since(*asked) >= INTERVAL;
-            if self.asked.get(&netns).is_none_or(is_free) {
-                self.asked.retain(|netns, _| state.netns(*netns).is_some());
-                self.asked.insert(netns, state.now);
-                self.requests.push(netns);
-            }
+        for netns in [Some(state.node.id), pod].into_iter().flatten() {
+            ready &= self.has_one_since(state, netns, time);
         }
         ready || self.are_over || state.now.since(waiting_since) >= LONGEST_WAIT
+    }
+
+    /// Whether the namespace has a snapshot of any age. Asks if not.
+    pub fn has_any(&mut self, state: &NodeState, netns: NetnsId) -> bool {
+        self.has_one_since(state, netns, Time::default())
+    }
+
+    /// A namespace that is gone needs none.
+    fn has_one_since(&mut self, state: &NodeState, netns: NetnsId, time: Time) -> bool {
+        let taken = state.snapshot(netns).map(|snapshot| snapshot.time);
+        if taken >= Some(time) || state.netns(netns).is_none() {
+            return true;
+        }
+        let interval = if state.follows_all() { WHY_INTERVAL } else { INTERVAL };
+        let is_free = |asked: &Time| taken >= Some(*asked) && state.now.since(*asked) >= interval;
+        if self.asked.get(&netns).is_none_or(is_free) {
+            self.asked.retain(|netns, _| state.netns(*netns).is_some());
+            self.asked.insert(netns, state.now);
+            self.requests.push(netns);
+        }
+        false
     }
 
     pub fn take_requests(&mut self) -> Vec<NetnsId> {

@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use ipnet::IpNet;
+use serde::Serialize;
 
-use super::{ApiPolicy, ObjectName, Protocol, Service, Time};
+use super::{ApiPolicy, Endpoint, ObjectName, Protocol, Service, Time};
 
 /// A finding waits for the API until this long after it was first asked.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -66,6 +67,15 @@ pub struct ApiPod {
     pub identity: Labels,
     /// Those of its containers' ports that have a name.
     pub ports: Vec<ContainerPort>,
+    /// The mesh whose proxy takes its connections.
+    pub mesh: Option<Mesh>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mesh {
+    Istio,
+    Linkerd,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +104,8 @@ pub struct ApiSlice {
     pub endpoints: Vec<ApiEndpoint>,
     /// An unnamed port has an empty name. `None` in a recording from before these were kept.
     pub port_names: Option<Vec<String>>,
+    /// The backends' port for each of those names.
+    pub port_numbers: Vec<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,6 +113,7 @@ pub struct ApiEndpoint {
     pub address: IpAddr,
     pub is_ready: bool,
     pub node: Option<String>,
+    pub zone: Option<String>,
 }
 
 /// Each requirement must hold.
@@ -308,6 +321,21 @@ impl ApiCache {
                 _ => None,
             });
         self.is_listed(Kind::EndpointSlice, &service.namespace).then_some(of_service)
+    }
+
+    /// The ready endpoints of one port of a Service, each with its node.
+    pub fn backends(&self, service: &Service, is_ipv4: bool) -> Vec<(Endpoint, Option<String>)> {
+        let mut backends = BTreeMap::new();
+        for slice in self.slices(&service.name).into_iter().flatten() {
+            let mut ports = slice.port_names.iter().flatten().zip(&slice.port_numbers);
+            let Some((_, &port)) = ports.find(|(name, _)| *name == service.port_name.as_deref().unwrap_or_default())
+            else {
+                continue;
+            };
+            let ready = slice.endpoints.iter().filter(|listed| listed.is_ready && listed.address.is_ipv4() == is_ipv4);
+            backends.extend(ready.map(|listed| (Endpoint { address: listed.address, port }, listed.node.clone())));
+        }
+        backends.into_iter().collect()
     }
 
     pub fn endpoints_changed(&self, service: &ObjectName) -> Option<Time> {

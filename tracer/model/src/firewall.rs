@@ -160,6 +160,9 @@ pub enum Field {
     ConnectionStatus,
     /// iptables' `--ctstate` where it names more than the plain states. It has bits of [`iptables_state`].
     IptablesState,
+    /// The ids of the process that opened the socket. No probe reads them.
+    SocketUser,
+    SocketGroup,
     /// A field that podpath cannot work out for a packet.
     Other(String),
 }

@@ -3,6 +3,7 @@
 mod api_cache;
 mod attempt;
 mod change;
+mod check;
 mod coverage;
 mod encryption;
 mod event;
@@ -15,6 +16,7 @@ mod network_policy;
 mod packet;
 mod reading;
 mod routing;
+mod sample;
 mod service_rules;
 mod snapshot;
 pub mod spec;
@@ -28,6 +30,7 @@ use std::sync::Arc;
 pub use api_cache::*;
 pub use attempt::*;
 pub use change::*;
+pub use check::*;
 pub use coverage::*;
 pub use encryption::*;
 pub use event::*;
@@ -40,6 +43,7 @@ pub use network_policy::*;
 pub use packet::*;
 pub use reading::*;
 pub use routing::*;
+pub use sample::*;
 pub use service_rules::*;
 pub use snapshot::*;
 pub use state::*;
@@ -96,6 +100,8 @@ pub enum Demand {
     Snapshot(NetnsId),
     /// Packets from this address fail, and the kprobes might say why.
     DeepProbes(std::net::IpAddr),
+    /// Another node's `why` has tested a size on a connection to this namespace. The same can be sent back.
+    Echo { netns: NetnsId, handshake: Handshake, payload: u32 },
 }
 
 impl Record {

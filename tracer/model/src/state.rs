@@ -12,8 +12,8 @@ use lru::LruCache;
 
 use super::{
     ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Encapsulation, Endpoint, IfIndex, Kind, Link, LinkKind, Netns,
-    NetnsId, NetnsSnapshot, ObjectName, PacketEvent, Pod, Protocol, Record, Selection, Service, ServiceEntry,
-    StateChange, Time, differences, is_egress_only,
+    NetnsId, NetnsSnapshot, ObjectName, PacketEvent, Pod, ProbeStep, Protocol, Record, Selection, Service,
+    ServiceEntry, StateChange, Time, differences, is_egress_only,
 };
 
 const MAX_DEPARTED_LINKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -202,6 +202,10 @@ impl NodeState {
                 self.last_loss = Some(*time);
             }
             Record::Selection(selection) => self.selection = Some((self.now, selection.clone())),
+            // `why` adds each of its ports to the kernel's filter before it sends.
+            Record::Probe(ProbeStep::Attempt(start)) => {
+                self.selection.iter_mut().for_each(|(_, selection)| selection.ports.push(start.local_port));
+            }
             Record::Tick(time) => self.now = *time,
             Record::Packet(_)
             | Record::HookVerdict(_)
@@ -236,6 +240,11 @@ impl NodeState {
                 self.departed_links.0.put((old.id, link.index), link.clone());
             }
         }
+    }
+
+    /// Whether the records are those of `why`, which sees every packet of its connections.
+    pub fn follows_all(&self) -> bool {
+        self.selection.as_ref().is_some_and(|(_, selection)| selection.follow_all)
     }
 
     pub fn netns(&self, id: NetnsId) -> Option<&Netns> {

@@ -30,6 +30,9 @@ pub struct Options {
     /// Without the TUI, print a line for each healthy flow too
     #[arg(long)]
     pub all: bool,
+    /// The plugin's `why` gives this to the servers' nodes, to test the way back.
+    #[arg(long, hide = true)]
+    echo_size_tests: bool,
     #[command(flatten)]
     filter: FilterOptions,
 }
@@ -59,7 +62,9 @@ impl Options {
                     let remote = plugin.trace(filter, self.duration).await?;
                     (Retester::Cluster(remote.pods()), Box::new(remote) as Box<dyn Source>)
                 }
-                None => (Retester::Node(common.clone().into()), node::trace(&filter, common).await?),
+                None => {
+                    (Retester::Node(common.clone().into()), node::trace(&filter, self.echo_size_tests, common).await?)
+                }
             })
         };
         let (retester, source) = signals.complete(starting).await?;

@@ -1,10 +1,10 @@
 //! Wires podpath-node to the session, and the API server's names to podpath-node.
 
 use anyhow::Result;
-use podpath_analysis::{Cluster, Verdict};
+use podpath_analysis::{Analysis, Cluster};
 use podpath_cluster::api::{Credentials, NodeApi};
 use podpath_model::{
-    ApiChange, Feature, Filter, Header, Record,
+    ApiChange, AttemptId, Endpoint, Feature, Filter, Header, Judgement, NetnsId, Protocol, Record, Survey,
     spec::{FilterSpec, WhyRequest},
 };
 use podpath_node::{
@@ -18,8 +18,8 @@ use super::{
     source::{Collected, Ready, Source},
 };
 
-pub async fn trace(filter: &FilterSpec, common: &Common) -> Result<Box<dyn Source>> {
-    let live = Live::trace(|| Ok(open_with_api(common)?.0), filter).await?;
+pub async fn trace(filter: &FilterSpec, echoes: bool, common: &Common) -> Result<Box<dyn Source>> {
+    let live = Live::trace(|| Ok(open_with_api(common)?.0), filter, echoes).await?;
     Ok(Box::new(LiveSource { live, is_explaining: false }))
 }
 
@@ -127,13 +127,8 @@ impl Source for Probe {
 
     fn serve(&mut self, cluster: &mut Cluster) {
         let analysis = &mut cluster.members[0].analysis;
+        self.consult(&mut OwnAnalysis(analysis));
         Probe::serve(self, analysis.take_demands());
-        if let Some(run) = &analysis.probe_run
-            && !run.is_waiting()
-            && let Some(latest) = run.conclusions.last()
-        {
-            self.conclude(latest.finding.verdict == Verdict::Delivered);
-        }
     }
 
     fn take_notices(&mut self) -> Vec<String> {
@@ -142,5 +137,17 @@ impl Source for Probe {
 
     fn has_ended(&self) -> bool {
         Probe::has_ended(self)
+    }
+}
+
+struct OwnAnalysis<'a>(&'a mut Analysis);
+
+impl probe::Analyst for OwnAnalysis<'_> {
+    fn survey(&mut self, netns: NetnsId, protocol: Protocol, target: Endpoint) -> Option<Survey> {
+        self.0.survey(netns, protocol, target)
+    }
+
+    fn judge(&self, attempt: AttemptId) -> Option<Judgement> {
+        self.0.judge(attempt)
     }
 }

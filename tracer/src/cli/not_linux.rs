@@ -18,7 +18,7 @@ fn unsupported<T>() -> Result<T> {
     )
 }
 
-pub async fn trace(_: &FilterSpec, _: &Common) -> Result<Box<dyn Source>> {
+pub async fn trace(_: &FilterSpec, _: bool, _: &Common) -> Result<Box<dyn Source>> {
     unsupported()
 }
 

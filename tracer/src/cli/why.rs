@@ -1,12 +1,13 @@
 //! `why POD [TARGET]`, on a node and in the plugin.
 
-use std::time::Duration;
+use std::{env, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use podpath_cluster::launch::URL_PATH_VARIABLE;
 use podpath_model::{
     Protocol,
-    spec::{TargetSpec, WhyRequest},
+    spec::{TargetSpec, WebRequest, WhyRequest},
 };
 use podpath_view as view;
 
@@ -24,7 +25,8 @@ pub struct Options {
     /// NAMESPACE/NAME (the start of the name will do), an address or node/NAME. On a node also node,
     /// netns:NAME_OR_PATH or pid:N; in the plugin also deploy/NAME, sts/NAME or ds/NAME
     pod: String,
-    /// ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT, a DNS NAME:PORT or a URL
+    /// ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT, a DNS NAME:PORT, a URL to GET,
+    /// or an ADDRESS to ping
     /// [default: the pod's gateway, DNS and the API server]
     target: Option<String>,
     /// Send a UDP packet in place of a TCP handshake; to port 53, a DNS query
@@ -33,17 +35,41 @@ pub struct Options {
     /// How long to wait for a reply [default: 3s, or 5s while a neighbour is being resolved]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     timeout: Option<Duration>,
+    /// Make the test N times, five a second, and show loss and latency for each hop. Some servers count
+    /// connections without data against their client
+    #[arg(short, long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    count: u16,
+    /// Make one connection to TARGET itself: no other backend, no full-size packet, and no request for a URL
+    #[arg(long)]
+    handshake_only: bool,
+    /// The plugin passes these to the node.
+    #[arg(long, hide = true, value_delimiter = ',')]
+    backends: Vec<SocketAddr>,
+    #[arg(long, hide = true)]
+    expect_echoes: bool,
     #[command(flatten)]
     saving: Saving,
 }
 
 impl Options {
     fn request(&self, common: &Common) -> Result<WhyRequest> {
+        let pod = parse_pod(&self.pod)?;
+        let target = self.target.as_deref().map(parse_target).transpose()?;
+        ensure!(!self.udp || !target.as_ref().is_some_and(TargetSpec::is_ping), "--udp needs a TARGET with a port");
+        let mut web = self.target.as_deref().filter(|_| !self.udp).and_then(WebRequest::of_target);
+        if let Some(web) = &mut web
+            && let Ok(path) = env::var(URL_PATH_VARIABLE)
+        {
+            *web = WebRequest::of_target(&(web.origin() + &path)).context("the URL's path is not valid")?;
+        }
         let request = WhyRequest {
-            pod: parse_pod(&self.pod)?,
-            target: self.target.as_deref().map(parse_target).transpose()?,
-            protocol: if self.udp { Protocol::Udp } else { Protocol::Tcp },
             timeout: self.timeout,
+            web,
+            expects_echoes: self.expect_echoes,
+            count: self.count,
+            is_handshake_only: self.handshake_only,
+            backends: self.backends.iter().copied().map(Into::into).collect(),
+            ..WhyRequest::new(pod, target, if self.udp { Protocol::Udp } else { Protocol::Tcp })
         };
         Ok(request.with_default_namespace(common.default_namespace()))
     }

@@ -64,6 +64,12 @@ fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) 
         "Backends",
         finding.backends.iter().map(|counts| text(&words::backend_counts(counts))).collect(),
     ));
+    for section in words::tried::sections(finding, false) {
+        let row = |cells: &Vec<String>| {
+            text(&cells.iter().filter(|cell| !cell.is_empty()).cloned().collect::<Vec<_>>().join(" "))
+        };
+        blocks.extend(labelled(section.label, section.rows.iter().map(row).collect()));
+    }
     blocks.extend(labelled(
         "Changed",
         finding.changes.iter().map(|change| text(&words::recent_change(change))).collect(),

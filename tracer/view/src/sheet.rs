@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use podpath_analysis::{
-    Finding, HopStep, PlaceKind, Verdict,
+    Finding, Hop, HopStep, PacketKind, PlaceKind, Verdict,
     flow::Direction,
     playback::{Report, Reported},
 };
@@ -25,7 +25,7 @@ impl Tone {
     pub fn of(verdict: Verdict) -> Self {
         match verdict {
             Verdict::Delivered => Self::Good,
-            Verdict::Unknown => Self::Doubtful,
+            Verdict::Unknown | Verdict::Degraded => Self::Doubtful,
             _ => Self::Bad,
         }
     }
@@ -81,6 +81,37 @@ pub fn context(finding: &Finding, width: usize) -> Vec<Line> {
         labelled("Changed", changes.collect()),
     ]
     .concat()
+}
+
+/// What else `why` has tried. `shows_all` lists every backend.
+pub fn tried(finding: &Finding, width: usize, shows_all: bool) -> Vec<Line> {
+    let sections = words::tried::sections(finding, shows_all).into_iter();
+    sections
+        .flat_map(|section| labelled(section.label, table(&section.rows, width.saturating_sub(LABEL_WIDTH))))
+        .collect()
+}
+
+/// Empty columns are left out. A row of one cell is a sentence.
+fn table(rows: &[Vec<String>], width: usize) -> Vec<String> {
+    let mut widths = Vec::new();
+    for row in rows.iter().filter(|row| row.len() > 1) {
+        widths.resize(widths.len().max(row.len()), 0);
+        widths.iter_mut().zip(row).for_each(|(widest, cell)| *widest = display_width(&clean(cell)).max(*widest));
+    }
+    let lines = |row: &Vec<String>| match &row[..] {
+        [sentence] => wrap(sentence, width),
+        cells => {
+            let shown = cells.iter().zip(&widths).filter(|(_, width)| **width > 0);
+            vec![shown.map(|(cell, &width)| pad(cell, width)).collect::<String>().trim_end().to_owned()]
+        }
+    };
+    rows.iter().flat_map(lines).collect()
+}
+
+/// With a gap after it.
+fn pad(text: &str, width: usize) -> String {
+    let text = clean(text);
+    format!("{text}{}", " ".repeat(width + 2 - display_width(&text)))
 }
 
 pub fn advice(finding: &Finding, width: usize) -> Vec<Line> {
@@ -144,19 +175,25 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
 
 /// A row for each hop: where, at what, and what happened.
 pub fn path(finding: &Finding, with_minor: bool) -> Vec<Line> {
-    let hops: Vec<_> = finding.hops.iter().filter(|hop| with_minor || !hop.is_minor).collect();
+    // A lost packet has no drop to mark, so its last hop is marked.
+    let mut lines = hop_rows(&finding.hops, with_minor, finding.verdict == Verdict::Lost && finding.packet.is_some());
+    if let Some((kind, hops)) = finding.tried.as_ref().and_then(|tried| tried.other_path.as_ref()) {
+        let packet = if *kind == PacketKind::Syn { "the SYN" } else { "a later packet" };
+        lines.push(vec![(Tone::Faint, format!("  {packet} took another way"))]);
+        lines.extend(hop_rows(hops, with_minor, false));
+    }
+    lines
+}
+
+fn hop_rows(hops: &[Hop], with_minor: bool, is_lost: bool) -> Vec<Line> {
+    let hops: Vec<_> = hops.iter().filter(|hop| with_minor || !hop.is_minor).collect();
     let described: Vec<_> = hops.iter().map(|hop| words::describe_hop(hop)).collect();
     let widest =
         |texts: &mut dyn Iterator<Item = &str>| texts.map(|text| display_width(&clean(text))).max().unwrap_or(0);
     let name_width = widest(&mut hops.iter().map(|hop| hop.name.as_str()));
     let place_width = widest(&mut hops.iter().map(|hop| place_label(hop.place))).max(4) + 2;
     let label_width = widest(&mut described.iter().map(|(label, _)| label.as_str()));
-    let pad = |text: &str, width: usize| {
-        let text = clean(text);
-        format!("{text}{}", " ".repeat(width + 2 - display_width(&text)))
-    };
-    // A lost packet has no drop to mark, so its last hop is marked.
-    let last_own = if finding.verdict == Verdict::Lost { hops.len().checked_sub(1) } else { None };
+    let last_own = if is_lost { hops.len().checked_sub(1) } else { None };
 
     let mut lines = Vec::new();
     for (index, (hop, (label, mut texts))) in hops.iter().zip(described).enumerate() {

@@ -84,6 +84,7 @@ fn body(finding: &Finding, width: usize, verbose: bool) -> Vec<Vec<Line>> {
         vec![sheet::title(finding)],
         sheet::path(finding, verbose),
         sheet::summary(finding, width),
+        sheet::tried(finding, width, verbose),
         [sheet::cause(finding), sheet::fix(finding, width)].concat(),
         evidence,
     ]

@@ -16,7 +16,7 @@ use podpath_model::{
 pub use self::{
     firewall::{FirewallDrop, MatchedRule},
     listeners::{Listeners, takes},
-    other::{FlowCase, NodeCase, ProbeCase},
+    other::{CheckCase, Checks, FlowCase, NodeCase, ProbeCase},
     remedy::Blocked,
     routing::{RoutingDrop, Unsent},
     service::{AskedService, NoBackend},
@@ -41,6 +41,8 @@ pub struct Case<'a> {
     pub far_node: Option<FarNode<'a>>,
     /// The packet was never sent, so its silence is only supposed.
     pub is_dry_run: bool,
+    /// The size of the largest packet that `why` got through on the same connection.
+    pub largest_passed: Option<u32>,
     /// Several causes ask, and the search of a large ruleset is slow.
     firewall: OnceCell<FirewallDrop<'a>>,
 }
@@ -78,7 +80,17 @@ pub enum Silence {
 impl<'a> Case<'a> {
     pub fn new(state: &'a NodeState, flows: &'a Flows, flow: &'a Flow, failure: &'a Failure) -> Self {
         let hops = hops_with_rules(state, flow, failure.direction, &failure.path);
-        Self { state, flows, flow, failure, hops, far_node: None, is_dry_run: false, firewall: OnceCell::new() }
+        Self {
+            state,
+            flows,
+            flow,
+            failure,
+            hops,
+            far_node: None,
+            is_dry_run: false,
+            largest_passed: None,
+            firewall: OnceCell::new(),
+        }
     }
 
     /// Where the packet was last seen.

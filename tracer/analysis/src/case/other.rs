@@ -2,9 +2,16 @@
 
 use std::net::IpAddr;
 
-use podpath_model::{AttemptStart, Endpoint, Link, Lookup, NetnsSnapshot, NodeState, Pod, SocketOutcome};
+use podpath_model::{
+    AttemptStart, DnsAnswer, Endpoint, Link, Lookup, NetnsSnapshot, NodeState, Pod, SizeCheck, SocketOutcome, WebCheck,
+    WebFailure, WebStage,
+};
 
-use crate::{datapaths::cni, flow::Flow};
+use crate::{
+    ApplicationProblem, Confidence, Culprit, Diagnosis, NamedAddress, Note, Verdict,
+    datapaths::cni,
+    flow::{Flow, Landmarks},
+};
 
 /// A flow that has not failed.
 pub struct FlowCase<'a> {
@@ -62,6 +69,54 @@ pub enum ProbeCase<'a> {
     PodGone,
     /// Only the socket tells what happened.
     Untraced { state: &'a NodeState, attempt: &'a AttemptStart, outcome: &'a SocketOutcome },
-    /// The DNS queries were answered. `replica` is the backend that answered the last one.
-    Lookup { name: &'a str, server: Endpoint, replica: IpAddr, result: &'a Lookup },
+    /// The name did not resolve. `replica` is the backend that got the last query, if the server has backends.
+    Lookup { name: &'a str, server: Endpoint, replica: Option<&'a NamedAddress>, result: &'a Lookup },
+    /// Handshakes between these two keep needing another SYN.
+    RepeatedSyns { from: IpAddr, to: IpAddr, connections: usize },
+}
+
+/// A connection of `why` that has opened, with what was then tried over it.
+pub struct CheckCase<'a> {
+    pub state: &'a NodeState,
+    /// `None` if its packets were not seen.
+    pub flow: Option<&'a Flow>,
+    /// The address that was asked for, and the backend if that is another.
+    pub asked: Endpoint,
+    pub server: NamedAddress,
+    pub checks: &'a Checks,
+    /// The proxy that has answered the handshake.
+    pub proxy: Option<&'a Culprit>,
+}
+
+#[derive(Clone, Default)]
+pub struct Checks {
+    pub repeated_syns: u32,
+    pub size: Option<SizeCheck>,
+    pub web: Option<WebCheck>,
+    pub dns: Option<DnsAnswer>,
+}
+
+impl CheckCase<'_> {
+    pub fn web_failure(&self) -> Option<(WebStage, &WebFailure)> {
+        self.checks.web.as_ref()?.failure.as_ref().map(|(stage, failure)| (*stage, failure))
+    }
+
+    pub fn landmarks(&self) -> Option<&Landmarks> {
+        self.flow?.landmarks.as_deref()
+    }
+
+    /// How many bytes the server has sent beyond those that the client has acknowledged.
+    pub fn missing_bytes(&self) -> Option<u32> {
+        let ahead = self.landmarks()?.server_seq?.wrapping_sub(self.flow?.request.counts.ack?);
+        // A FIN counts as one.
+        (ahead as i32 > 1).then_some(ahead)
+    }
+
+    pub fn blame_server(&self, verdict: Verdict, stage: WebStage, problem: ApplicationProblem) -> Diagnosis {
+        let culprit = Culprit::Application { server: self.server.clone(), stage, problem };
+        // Behind a proxy, the proxy may have done it.
+        let confidence = if self.proxy.is_some() { Confidence::Suspected } else { Confidence::Inferred };
+        let note = if self.proxy.is_some() { Note::ThroughProxy } else { Note::NetworkIsFine };
+        Diagnosis::new(verdict, confidence, culprit).note(note)
+    }
 }

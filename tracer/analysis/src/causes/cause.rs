@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     Diagnosis,
-    case::{Case, FlowCase, NodeCase, ProbeCase},
+    case::{Case, CheckCase, FlowCase, NodeCase, ProbeCase},
     expected::{NodePair, PodLeg, RemoteLeg},
 };
 
@@ -26,6 +26,7 @@ pub struct Cause {
     pub(super) on_failure: Option<fn(&Case) -> Option<Diagnosis>>,
     pub(super) on_flow: Option<fn(&FlowCase) -> Option<Diagnosis>>,
     pub(super) on_probe: Option<fn(&ProbeCase) -> Option<Diagnosis>>,
+    pub(super) on_check: Option<fn(&CheckCase) -> Option<Diagnosis>>,
     /// The conditions of the expected path, which come before every other test.
     pub(super) on_pod_leg: Option<fn(&PodLeg) -> Option<Diagnosis>>,
     pub(super) on_remote_leg: Option<fn(&RemoteLeg) -> Option<Diagnosis>>,
@@ -55,6 +56,7 @@ impl Cause {
             on_failure: None,
             on_flow: None,
             on_probe: None,
+            on_check: None,
             on_pod_leg: None,
             on_remote_leg: None,
             on_node_pair: None,

@@ -4,6 +4,7 @@ use super::{Cause, Class};
 use crate::{
     AppliedBy, Confidence, Culprit, Diagnosis, Effect, Hop, HopStep, NamedRule, Task,
     case::Case,
+    datapaths::mesh,
     expected::{Namespaces, PeerRouting},
     flow::DropKind,
 };
@@ -14,6 +15,10 @@ pub static CAUSE: Cause =
 fn explain(case: &Case) -> Option<Diagnosis> {
     let request = if case.is_request() && !case.has_worked() { &case.hops } else { return None };
     let (place, rule) = request.iter().find_map(|hop| Some((&hop.name, foreign_rule(hop)?)))?;
+    // A mesh's redirect is meant, and removing it would take the pod's protection away.
+    if mesh::servers_proxy(case.state, case.flow).is_some() {
+        return None;
+    }
     let is_spoken_for = is_spoken_for(case);
     // Anybody may forward one of the node's own ports.
     if !is_spoken_for && case.state.node.owns(case.flow.tuple.dst.address) {

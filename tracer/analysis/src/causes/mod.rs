@@ -3,6 +3,9 @@
 mod cause;
 
 mod accept_queue_full;
+mod application_closes;
+mod application_error;
+mod application_hangs;
 mod arp_ignored;
 mod branch_eni_unrouted;
 mod bridge_netfilter_off;
@@ -12,7 +15,10 @@ mod conntrack_full;
 mod conntrack_insert_failed;
 mod conntrack_invalid;
 mod dns_no_such_name;
+mod dns_search_captures;
 mod dns_server_error;
+mod dns_server_silent;
+mod dns_upstream_fails;
 mod duplicate_address;
 mod duplicate_mac;
 mod empty_route_table;
@@ -72,6 +78,8 @@ mod pod_gone;
 mod pod_has_no_address;
 mod proxy_arp_off;
 mod queue_drop;
+mod reply_lost;
+mod reset_on_the_way;
 mod reverse_path_filter;
 mod route_rejects;
 mod routed_to_dummy;
@@ -81,7 +89,7 @@ mod service_has_no_such_port;
 mod service_not_translated;
 mod service_without_endpoints;
 mod service_without_local_endpoints;
-mod sidecar_redirect;
+pub(crate) mod sidecar_redirect;
 mod source_ports_used_up;
 mod stale_conntrack_entry;
 mod stale_fdb_entry;
@@ -89,8 +97,11 @@ mod stale_gateway_mac;
 mod stale_neighbour_entry;
 mod stale_service_rules;
 mod state_unreadable;
+mod syn_retransmitted;
 mod target_port_not_found;
 pub(crate) mod tc_program_drop;
+mod tls_certificate;
+mod tls_declined;
 mod ttl_expired;
 mod tunnel_blocked;
 mod tunnel_checksum;
@@ -105,15 +116,19 @@ mod wireguard_no_peer;
 mod wrong_eni;
 mod wrong_listen_address;
 mod wrong_mac;
+mod wrong_protocol;
 
 use std::cmp::Reverse;
 
 use podpath_model::Pod;
 
-pub use self::cause::{Cause, Class};
+pub use self::{
+    cause::{Cause, Class},
+    none::delivered,
+};
 use crate::{
     Confidence, Diagnosis, Effect, Fact, Note,
-    case::{Case, FlowCase, NodeCase, ProbeCase},
+    case::{Case, CheckCase, FlowCase, NodeCase, ProbeCase},
     expected::{Leg, NodePair},
 };
 
@@ -203,6 +218,18 @@ pub static ALL: &[&Cause] = &[
     &foreign_source_address::CAUSE,
     &dns_no_such_name::CAUSE,
     &dns_server_error::CAUSE,
+    &dns_upstream_fails::CAUSE,
+    &dns_search_captures::CAUSE,
+    &dns_server_silent::CAUSE,
+    &reset_on_the_way::CAUSE,
+    &reply_lost::CAUSE,
+    &tls_certificate::CAUSE,
+    &tls_declined::CAUSE,
+    &wrong_protocol::CAUSE,
+    &application_error::CAUSE,
+    &application_closes::CAUSE,
+    &application_hangs::CAUSE,
+    &syn_retransmitted::CAUSE,
     &pod_gone::CAUSE,
     &own_network_stack::CAUSE,
     &pod_has_no_address::CAUSE,
@@ -225,6 +252,8 @@ pub static ALL: &[&Cause] = &[
     &not_observed::CAUSE,
 ];
 
+pub static NONE: &Cause = &none::CAUSE;
+
 pub type Diagnosed = (&'static Cause, Diagnosis);
 
 pub fn of_failure(case: &Case) -> Diagnosed {
@@ -245,6 +274,11 @@ pub fn of_flow(case: &FlowCase) -> Diagnosed {
 
 pub fn of_probe(case: &ProbeCase) -> Diagnosed {
     strongest(|cause| cause.on_probe?(case))
+}
+
+/// The first that fits. `None` if all that was tried has worked.
+pub fn of_check(case: &CheckCase) -> Option<Diagnosed> {
+    ALL.iter().find_map(|&cause| Some((cause, cause.on_check?(case)?)))
 }
 
 /// The first condition that fails.

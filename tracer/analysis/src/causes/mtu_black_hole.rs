@@ -1,9 +1,16 @@
-//! The packet never reached the next node, and was larger than any that did.
+//! A packet vanished that was larger than any that got through: on its connection, or to the next node.
+
+use podpath_model::WayBack;
 
 use super::{Cause, Class};
-use crate::{Confidence, Culprit, Diagnosis, Fact, Note, PermanentFix, Task, Verdict, case::Case};
+use crate::{
+    Confidence, Culprit, Diagnosis, Fact, Note, PermanentFix, Task, Verdict,
+    case::{Case, CheckCase},
+    names::host_name,
+};
 
-pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("mtu-black-hole", Class::Root) };
+pub static CAUSE: Cause =
+    Cause { on_failure: Some(explain), on_check: Some(of_way_back), ..Cause::new("mtu-black-hole", Class::Root) };
 
 /// Every link carries packets of this length.
 const ALWAYS_FITS: u32 = 576;
@@ -11,6 +18,36 @@ const ALWAYS_FITS: u32 = 576;
 const NEARLY_ALWAYS_FITS: u32 = 1280;
 
 fn explain(case: &Case) -> Option<Diagnosis> {
+    measured(case).or_else(|| between_nodes(case))
+}
+
+/// `why` has searched for the largest size that passes.
+fn measured(case: &Case) -> Option<Diagnosis> {
+    let (fits, device) = (case.largest_passed.filter(|_| case.vanished())?, case.device()?);
+    let packet = &case.last().packet;
+    let (_, far_end) = packet.wire_ends();
+    let (mtu, overhead) =
+        (case.state.link(case.netns(), device.index)?.mtu, packet.wire_length().saturating_sub(packet.length));
+    let largest_passed = fits.saturating_add(overhead);
+    let culprit = Culprit::PathMtu { to: host_name(case.state, far_end), device, mtu };
+    let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Inferred, culprit)
+        .note(Note::Sizes { largest_passed, smallest_lost: largest_passed.saturating_add(1) })
+        .quick_fix(Task::FitPathMtu(fits))
+        .quick_fix(Task::TraceThere(far_end))
+        .permanent_fix(PermanentFix::SameMtuEverywhere);
+    Some(diagnosis)
+}
+
+fn of_way_back(case: &CheckCase) -> Option<Diagnosis> {
+    let (size, WayBack::EchoLost) = case.checks.size?.way_back? else { return None };
+    let reply = case.landmarks()?.reply.as_ref()?.first();
+    let (uplink, (far_end, _)) = (case.state.link(reply.netns?, reply.device?)?, reply.packet.wire_ends());
+    let culprit = Culprit::PathMtu { to: host_name(case.state, far_end), device: uplink.into(), mtu: uplink.mtu };
+    let diagnosis = Diagnosis::new(Verdict::Lost, Confidence::Inferred, culprit).note(Note::EchoLost(size));
+    Some(diagnosis.quick_fix(Task::CheckMtuBack).permanent_fix(PermanentFix::SameMtuEverywhere))
+}
+
+fn between_nodes(case: &Case) -> Option<Diagnosis> {
     let (absence, device) = (case.absence()?, case.device()?);
     let mtu = case.state.link(case.netns(), device.index)?.mtu;
     let smallest_lost = case.last().packet.wire_length().min(mtu);

@@ -1,11 +1,11 @@
 //! A device on the node has too small an MTU for the packets that it gets.
 
-use podpath_model::{Link, LinkKind, NodeState, Packet, Pod, Role};
+use podpath_model::{Link, LinkKind, NodeState, Packet, Pod, Role, Tunnel, WayBack};
 
 use super::{Cause, Class};
 use crate::{
-    AddressFamily, Basis, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
-    case::{Case, NodeCase},
+    AddressFamily, Basis, Confidence, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
+    case::{Case, CheckCase, NodeCase},
     datapaths::tunnel,
     expected::{End, Leg, Namespaces, PeerRouting, RemoteLeg},
     flow::DropKind,
@@ -13,6 +13,7 @@ use crate::{
 
 pub static CAUSE: Cause = Cause {
     on_failure: Some(explain),
+    on_check: Some(of_way_back),
     on_node: Some(check_tunnels),
     on_pod: Some(check_pod),
     on_remote_leg: Some(of_way_in),
@@ -67,6 +68,28 @@ fn of_way_in(leg: &RemoteLeg) -> Option<Diagnosis> {
     (size > uplink.mtu + VETH_SLACK).then(|| {
         diagnose(uplink).so(Effect::PacketTooBig { place: leg.node_name(), size }).note(Note::SmallPacketsPass)
     })
+}
+
+/// The pod has announced an MSS that lets the server send more than the uplink takes.
+fn of_way_back(case: &CheckCase) -> Option<Diagnosis> {
+    let (size, way_back) = case.checks.size?.way_back?;
+    let reply = case.landmarks()?.reply.as_ref()?.first();
+    let uplink = case.state.link(reply.netns?, reply.device?)?;
+    let (verdict, confidence) = match way_back {
+        WayBack::EchoLost if size.saturating_add(reply.packet.tunnel.map_or(0, Tunnel::overhead)) <= uplink.mtu => {
+            return None;
+        }
+        WayBack::Lost | WayBack::EchoLost => (Verdict::Dropped, Confidence::Inferred),
+        // A tunnel's far end may well cut its packets up. A whole response shows that the sizes do no harm.
+        WayBack::Untested
+            if reply.packet.tunnel.is_none() && case.checks.web.as_ref().is_none_or(|web| web.failure.is_some()) =>
+        {
+            (Verdict::Degraded, Confidence::Suspected)
+        }
+        WayBack::Untested | WayBack::Passed => return None,
+    };
+    let note = Note::LargeReplies { size, was_tried: way_back != WayBack::Untested };
+    Some(Diagnosis { verdict, confidence, ..diagnose(uplink).note(note) })
 }
 
 fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {

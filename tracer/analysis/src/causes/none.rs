@@ -29,6 +29,6 @@ fn untraced(case: &ProbeCase) -> Option<Diagnosis> {
     )
 }
 
-fn delivered() -> Diagnosis {
+pub fn delivered() -> Diagnosis {
     Diagnosis::new(Verdict::Delivered, Confidence::Proven, Culprit::None)
 }

@@ -1,21 +1,21 @@
-//! A rule in the client's pod hands the connection to a proxy there, which accepts it whether or not the target exists.
+//! A rule in the client's or the server's pod hands the connection to a proxy, which accepts it whether or not the
+//! application is there.
 
-use podpath_model::{Endpoint, NetnsId, NodeState, Protocol, SocketOutcome};
+use podpath_model::{Protocol, SocketOutcome, WebCheck, WebFailure};
 
 use super::{Cause, Class};
 use crate::{
-    Address, Confidence, Culprit, Diagnosis, Effect, Note, Task, Verdict,
-    case::{Case, FlowCase, ProbeCase},
+    Confidence, Culprit, Diagnosis, Effect, Note, Task, Verdict,
+    case::{Case, CheckCase, FlowCase, ProbeCase},
     datapaths::mesh,
     flow,
-    flow::Flow,
-    names::netns_name,
 };
 
 pub static CAUSE: Cause = Cause {
     on_failure: Some(explain),
     on_flow: Some(describe),
     on_probe: Some(untraced),
+    on_check: Some(of_request),
     ..Cause::new("sidecar-redirect", Class::Root)
 };
 
@@ -24,47 +24,51 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     if !case.is_request() || case.failure.answer.is_none() || !flow::found_no_tcp_socket(case.last()) {
         return None;
     }
-    let (netns, proxy) = redirection(case.state, case.flow)?;
-    let diagnosis = Diagnosis::new(Verdict::Refused, Confidence::Proven, culprit(case.state, netns, Some(proxy)));
-    Some(diagnosis.note(Note::ProxyNotListening).quick_fix(Task::StartProxy))
+    let proxy = mesh::clients_proxy(case.state, case.flow).or_else(|| mesh::servers_proxy(case.state, case.flow))?;
+    Some(
+        Diagnosis::new(Verdict::Refused, Confidence::Proven, proxy)
+            .note(Note::ProxyNotListening)
+            .quick_fix(Task::StartProxy),
+    )
 }
 
+/// Searching the server's rules takes too long for each flow of a live trace.
 fn describe(case: &FlowCase) -> Option<Diagnosis> {
-    let (netns, proxy) = redirection(case.state, case.flow).filter(|_| case.is_answered())?;
-    Some(not_tested(Confidence::Proven, culprit(case.state, netns, Some(proxy))))
+    let (state, flow) = (Some(case.state).filter(|_| case.is_answered())?, case.flow);
+    if let Some(proxy) = mesh::clients_proxy(state, flow) {
+        return Some(not_tested(Confidence::Proven, proxy));
+    }
+    let proxy = case.is_probe.then(|| mesh::servers_proxy(state, flow).or_else(|| mesh::listed_proxy(state, flow)))?;
+    Some(not_tested(Confidence::Inferred, proxy?))
 }
 
 /// With no packet to go by, a redirect anywhere in the pod's rules is reason enough for doubt.
 fn untraced(case: &ProbeCase) -> Option<Diagnosis> {
     let ProbeCase::Untraced { state, attempt, outcome: SocketOutcome::Answered } = case else { return None };
-    let is_from_pod = attempt.protocol == Protocol::Tcp && attempt.netns != state.node.id;
-    let ruleset = state.snapshot(attempt.netns)?.ruleset.value()?;
-    (is_from_pod && mesh::has_redirect(ruleset))
-        .then(|| not_tested(Confidence::Suspected, culprit(state, attempt.netns, None)))
+    (attempt.protocol == Protocol::Tcp && attempt.exemption.is_none() && mesh::has_proxy(state, attempt.netns))
+        .then(|| not_tested(Confidence::Suspected, mesh::culprit(state, attempt.netns, None, false)))
+}
+
+fn of_request(case: &CheckCase) -> Option<Diagnosis> {
+    behind(case.proxy?, Some(case.checks.web.as_ref()?))
+}
+
+/// What is left of a test that the proxy has taken. `None` if the application has had its say.
+pub fn behind(proxy: &Culprit, web: Option<&WebCheck>) -> Option<Diagnosis> {
+    let Some(web) = web else { return Some(not_tested(Confidence::Inferred, proxy.clone())) };
+    let is_ended = matches!(web.failure, Some((_, WebFailure::Reset | WebFailure::Closed))) && web.status.is_none();
+    if !is_ended && !web.is_from_proxy {
+        return None;
+    }
+    let diagnosis = Diagnosis::new(Verdict::Refused, Confidence::Inferred, proxy.clone());
+    let diagnosis = diagnosis.note(Note::ProxyEnded(web.clone())).quick_fix(Task::ReadProxyLog);
+    Some(if matches!(proxy, Culprit::Proxy { is_inbound: true, .. }) && is_ended {
+        diagnosis.quick_fix(Task::JoinMesh)
+    } else {
+        diagnosis
+    })
 }
 
 fn not_tested(confidence: Confidence, culprit: Culprit) -> Diagnosis {
     Diagnosis::new(Verdict::Unknown, confidence, culprit).so(Effect::TargetNotTested).quick_fix(Task::TestThroughProxy)
-}
-
-fn culprit(state: &NodeState, netns: NetnsId, proxy: Option<Endpoint>) -> Culprit {
-    let ruleset = state.snapshot(netns).and_then(|snapshot| snapshot.ruleset.value());
-    Culprit::Proxy {
-        place: netns_name(state, netns),
-        address: proxy.map(|proxy| Address::of(proxy, Protocol::Tcp)),
-        mesh: ruleset.and_then(|ruleset| mesh::recognise(ruleset)),
-    }
-}
-
-/// The client's namespace and the proxy's address, if a TCP connection to elsewhere was turned back into that namespace.
-fn redirection(state: &NodeState, flow: &Flow) -> Option<(NetnsId, Endpoint)> {
-    let proxy = flow.backend.filter(|_| flow.tuple.protocol == Protocol::Tcp)?;
-    let request = flow.request.path.as_ref()?;
-    let netns = state.netns(request.first().netns?)?;
-    // A Service that picks its own caller comes back too, but by way of the node.
-    let never_left = request.events().all(|event| event.netns.is_none_or(|id| id == netns.id));
-    let was_for_elsewhere = netns.owns(flow.tuple.src.address) && !netns.owns(flow.tuple.dst.address);
-    // On the node, any other address of its own is a hostNetwork backend.
-    let is_proxy = proxy.address.is_loopback() || netns.id != state.node.id && netns.owns(proxy.address);
-    (never_left && was_for_elsewhere && is_proxy).then_some((netns.id, proxy))
 }

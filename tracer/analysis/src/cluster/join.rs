@@ -9,7 +9,8 @@ use crate::{
     Basis, Class, Confidence, CoverageGap, Culprit, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
     case::{Absence, Case, FarNode},
     causes,
-    datapaths::encryption,
+    causes::sidecar_redirect,
+    datapaths::{encryption, mesh},
     explain,
     flow::{Direction, End, Failure, FailureKind, Flow},
     hops::hops_with_rules,
@@ -33,9 +34,9 @@ impl Cluster {
             |(flow_ref, flow): (FlowRef, _)| Leg { node: flow_ref.node, member: &self.members[flow_ref.node], flow };
         let legs: Vec<_> = self.chain(flow_ref).into_iter().map(leg).collect();
         let Some(asking) = legs.iter().position(|leg| leg.node == flow_ref.node) else { return own.clone() };
-        // The connection of `why` got through, or could not be started, so other nodes have nothing to add.
-        let is_settled = own.verdict == Verdict::NoPath
-            || own.verdict == Verdict::Delivered && legs[asking].member.analysis.probe_run.is_some();
+        // The packets of `why` got through, or could not be sent, so no other node has a failure to add.
+        let is_settled =
+            own.verdict == Verdict::NoPath || own.tried.is_some() && own.packet.is_none() && !own.culprit.is_off_node();
         let (culprit, failure) = culprit(&legs, asking)
             .filter(|_| !is_settled)
             .map_or((asking, None), |(index, failure)| (index, Some(failure)));
@@ -45,7 +46,7 @@ impl Cluster {
         let case = unanswered.map(|failure| Case::new(&member.analysis.state, &member.analysis.flows, flow, failure));
         let mut finding = match &failure {
             _ if culprit == asking => own.clone(),
-            Some(failure) if flow.failure.is_none() => {
+            Some(failure) if flow.failure.is_none() || flow.is_size_probe(&failure.path.first().packet) => {
                 explain::failure(Case::new(&member.analysis.state, &member.analysis.flows, flow, failure))
             }
             _ => Finding::clone(&member.analysis.describe(flow)),
@@ -71,6 +72,9 @@ impl Cluster {
         if legs.len() > 1 {
             finding.backend = Some(last.flow.server());
             finding.backends = first.member.analysis.flows.backend_counts(first.flow);
+        }
+        if own.tried.is_some() {
+            keep_what_why_knows(&mut finding, own, legs[asking + 1..].last().filter(|_| failure.is_none()));
         }
         finding.lost_events =
             legs.iter().fold(0, |lost, leg| lost.saturating_add(leg.member.analysis.state.lost_events));
@@ -132,6 +136,29 @@ impl Cluster {
     }
 }
 
+/// Only the node that ran `why` knows what else it has tried. `server` is the leg on the server's node, if the packets
+/// have got through.
+fn keep_what_why_knows(finding: &mut Finding, own: &Finding, server: Option<&Leg>) {
+    finding.lookup.clone_from(&own.lookup);
+    finding.tried.clone_from(&own.tried);
+    finding.leg = own.leg;
+    finding.backends.clear();
+    if let Outcome::Sometimes { .. } = own.outcome {
+        (finding.verdict, finding.outcome) = (own.verdict, own.outcome.clone());
+    }
+    let may_be_proxy =
+        matches!(own.culprit, Culprit::None | Culprit::Application { .. } | Culprit::Proxy { address: None, .. });
+    let proxy =
+        server.filter(|_| may_be_proxy).and_then(|leg| mesh::servers_proxy(&leg.member.analysis.state, leg.flow));
+    let web = own.tried.as_ref().and_then(|tried| tried.web.as_ref());
+    if let Some(diagnosis) = proxy.and_then(|proxy| sidecar_redirect::behind(&proxy, web)) {
+        finding.replace_cause(&sidecar_redirect::CAUSE, diagnosis);
+        if web.is_none() {
+            finding.outcome = Outcome::AnsweredByProxy;
+        }
+    }
+}
+
 /// Runs the causes again with what the far node saw. The first finding, made from the state of its own time, stands
 /// unless that gives a stronger one. A culprit that was found on the node stands in any case.
 pub(super) fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node: FarNode<'a>) {
@@ -150,8 +177,18 @@ pub(super) fn reconsider<'a>(finding: &mut Finding, mut case: Case<'a>, far_node
 
 /// Picks the leg whose failure to explain: one that dropped the packet, or else the last one that saw it.
 fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
-    let failure = |index: usize| {
-        if index == asking { legs[index].flow.failure.as_ref() } else { legs[index].flow.active_failure() }
+    let own = legs[asking].flow.failure.as_ref();
+    let size_probe = own
+        .filter(|own| own.direction == Direction::Request)
+        .map(|own| &own.path.first().packet)
+        .filter(|packet| legs[asking].flow.is_size_probe(packet));
+    let failure = |index: usize| match size_probe {
+        _ if index == asking => own.cloned(),
+        // Only `why` knows that it went unanswered.
+        Some(packet) => {
+            Some(Failure::of_silence(Direction::Request, legs[index].flow.size_probe_like(packet)?.clone()))
+        }
+        None => legs[index].flow.active_failure().cloned(),
     };
     let dropped = [asking]
         .into_iter()
@@ -189,12 +226,15 @@ fn culprit(legs: &[Leg], asking: usize) -> Option<(usize, Failure)> {
         .filter(|reply| reply.end == End::Left && reply.last().packet.segment().is_none())
     {
         Some(path) => Some((index + 1, lost_reply(path))),
-        None => Some((index, found.clone())),
+        None => Some((index, found)),
     }
 }
 
 /// Offloads split data differently on each node, so TCP data is matched by its sequence numbers.
 fn has_received(flow: &Flow, direction: Direction, packet: &Packet) -> bool {
+    if direction == Direction::Request && flow.is_size_probe(packet) {
+        return flow.size_probe_like(packet).is_some();
+    }
     let side = flow.side(direction);
     let Some(segment) = packet.segment().filter(|segment| !segment.syn) else { return side.last_packet.is_some() };
     let is_acknowledged =

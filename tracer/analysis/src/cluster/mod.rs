@@ -8,6 +8,7 @@ mod links;
 mod offset;
 mod rings;
 mod summary;
+mod upstream;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -122,7 +123,7 @@ impl Cluster {
                 let partners = self.links.update(&self.members, FlowRef { node, id });
                 self.touch([FlowRef { node, id }].into_iter().chain(partners.into_iter().flatten()));
             }
-            Update::Found(_, finding) if self.members.len() == 1 => self.news.push(finding),
+            Update::Found(_, finding) if self.members.len() == 1 => self.news.push(self.with_upstream(node, finding)),
             Update::Found(id, finding) => self.pending.push_back((self.now + JOIN_WAIT, node, id, finding)),
             Update::Departed(flow, finding) => {
                 let flow_ref = FlowRef { node, id: flow.id };
@@ -151,10 +152,11 @@ impl Cluster {
         while let Some((_, node, id, own)) = self.pending.pop_front_if(|(due, ..)| *due <= time) {
             let Some(flow_ref) = id.map(|id| FlowRef { node, id }).filter(|&flow_ref| self.flow(flow_ref).is_some())
             else {
-                self.news.push(own);
+                self.news.push(self.with_upstream(node, own));
                 continue;
             };
-            let (finding, first) = (Arc::new(self.join(flow_ref, &own)), self.chain(flow_ref)[0].0);
+            let (finding, first) =
+                (self.with_upstream(node, self.join(flow_ref, &own).into()), self.chain(flow_ref)[0].0);
             let known = finding.verdict.is_failure().then(|| self.joined.insert(first, finding.clone())).flatten();
             if known.is_none_or(|known| known.fault_key() != finding.fault_key()) {
                 self.touch([first]);

@@ -2,10 +2,9 @@
 
 use podpath_model::{Kind, NodeState, Protocol, Tuple};
 
-use super::cni;
+use super::{cni, mesh};
 use crate::{
-    Diagnosis, Fact, Mesh, Note, PeerKind, PolicyCheck, PolicySelection, Program, QuickFix, RuleOwner, Task,
-    TrafficSide,
+    Diagnosis, Fact, Note, PeerKind, PolicyCheck, PolicySelection, Program, QuickFix, RuleOwner, Task, TrafficSide,
     case::Case,
     flow::{Flow, Path},
     network_policies::{self, Connection},
@@ -15,9 +14,6 @@ pub const BOTH_SIDES: [TrafficSide; 2] = [TrafficSide::Egress, TrafficSide::Ingr
 
 /// With the culprit's sentence, these make the three of a summary.
 const MAX_NOTES: usize = 2;
-
-/// The ports that a mesh's proxies dial in place of the application's: Linkerd's inbound port, and Istio's HBONE.
-const MESH_PORTS: [(u16, Mesh); 2] = [(4143, Mesh::Linkerd), (15008, Mesh::Istio)];
 
 /// The request as it last was on the node. That is after the node's NAT, and before any redirect in the server's pod.
 fn on_node(state: &NodeState, request: &Path) -> Option<Tuple> {
@@ -147,7 +143,8 @@ pub fn with_mesh_port(case: &Case, diagnosis: Diagnosis) -> Diagnosis {
 
 fn mesh_port(case: &Case) -> Option<Note> {
     let Tuple { protocol, dst, .. } = on_node(case.state, &case.failure.path)?;
-    let (port, mesh) = MESH_PORTS.into_iter().find(|&(port, _)| protocol == Protocol::Tcp && port == dst.port)?;
+    let (port, mesh) =
+        mesh::INBOUND_PORTS.into_iter().find(|&(port, _)| protocol == Protocol::Tcp && port == dst.port)?;
     let api = &case.state.api_cache;
     let server = api.holder(Kind::Pod, dst.address).and_then(|name| api.pod(name));
     let declared = server.and_then(|pod| pod.ports.iter().find(|declared| declared.number == port));

@@ -302,6 +302,20 @@ pub enum Task {
     CheckProcess,
     RestartOrScale,
     TestThroughProxy,
+    ReadProxyLog,
+    /// The server's proxy may insist on mutual TLS.
+    JoinMesh,
+    ReadServerLog,
+    FindWhyItHangs,
+    UseOtherScheme,
+    TryWithOwnClient,
+    RenewCertificate,
+    UseCertifiedName,
+    FindMiddlebox,
+    CheckMtuBack,
+    /// The pods' packets of up to this size get through.
+    FitPathMtu(u32),
+    RepeatTest,
     StartProxy,
 
     AllowInNetwork {
@@ -328,6 +342,8 @@ pub enum Task {
 
     CheckName,
     ReadDnsLog,
+    CheckDnsUpstream,
+    EscapeSearchDomain,
     ReadCniLog,
     ReadAwsCniLog,
     ReadPodEvents,

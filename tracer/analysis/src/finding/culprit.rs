@@ -2,12 +2,13 @@
 
 use std::net::IpAddr;
 
-use podpath_model::{Encapsulation, Mac, ObjectName, Protocol, TableId};
+use podpath_model::{Encapsulation, Mac, ObjectName, Protocol, TableId, WebStage};
 use serde::Serialize;
 
 use super::{
-    Address, AddressFamily, Destination, Device, FailedRead, Mesh, NamedRule, RouteDecision, RouteResult, RoutingRule,
-    RulePurpose, SnatPurpose, TrafficPolicyField, TrafficSide, as_text, as_text_or_null,
+    Address, AddressFamily, ApplicationProblem, Destination, Device, FailedRead, Mesh, NamedAddress, NamedRule,
+    RouteDecision, RouteResult, RoutingRule, RulePurpose, SnatPurpose, TrafficPolicyField, TrafficSide, as_text,
+    as_text_or_null,
 };
 use crate::flow::DropKind;
 
@@ -349,11 +350,25 @@ pub enum Culprit {
         place: String,
         port: Option<u16>,
     },
-    /// A rule in the pod hands its connections to a proxy there.
+    /// A rule in the pod hands connections to a proxy there.
     Proxy {
         place: String,
         address: Option<Address>,
         mesh: Option<Mesh>,
+        /// The pod is the server.
+        is_inbound: bool,
+    },
+    /// The server has taken the connection, and then not done its part.
+    Application {
+        server: NamedAddress,
+        stage: WebStage,
+        problem: ApplicationProblem,
+    },
+    /// Something between the two hosts answers in the server's name.
+    Middlebox {
+        from: IpAddr,
+        to: IpAddr,
+        stage: WebStage,
     },
 
     /// Whatever lies between two hosts. `port` is the server's, or the tunnel's.
@@ -412,7 +427,22 @@ pub enum Culprit {
     },
     DnsServer {
         server: Address,
-        code: String,
+        /// The backend that answered.
+        replica: Option<NamedAddress>,
+        /// `None` if it gave no answer.
+        code: Option<String>,
+    },
+    /// The server that the cluster's DNS asks for other names. `address` is known if that query was traced.
+    DnsUpstream {
+        replica: NamedAddress,
+        address: Option<Address>,
+        code: Option<String>,
+    },
+    /// It has a wildcard, which answers for `name` as `answered_as`.
+    SearchDomain {
+        name: String,
+        answered_as: String,
+        address: IpAddr,
     },
     /// The pod has no address at all.
     PodAddress {

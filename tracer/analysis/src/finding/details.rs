@@ -36,6 +36,20 @@ pub enum Outcome {
     },
     NothingSent,
     NameNotResolved,
+    /// The connection opened, and a packet of this size got no answer.
+    LargePacketLost {
+        size: u32,
+    },
+    LargeRepliesDoNotFit,
+    /// The connection opened, and the finding is about what came after.
+    FailedAfterHandshake,
+    DnsCode(String),
+    HttpStatus(u16),
+    /// Of so many connections, some failed or needed another SYN.
+    Sometimes {
+        affected: u32,
+        of: u32,
+    },
     /// No traffic was needed to find it.
     FromState,
     /// It was found by taking a packet that was never sent through the rules and routes.
@@ -153,6 +167,46 @@ pub enum Note {
     AnsweredUnseen,
     OnlyHandshakeTried,
     PathsNotKept,
+    FullSizePassed {
+        bytes: u32,
+        both_ways: bool,
+    },
+    /// The server's node has sent a small packet and one of this size, and only the small one came.
+    EchoLost(u32),
+    /// Packets of `full` bytes are too large, and an ICMP error says so.
+    MtuDiscovered {
+        full: u32,
+        mtu: u32,
+    },
+    SizeUntested,
+    /// How many more SYNs one connection needed.
+    SynRepeated(u32),
+    PartedWays {
+        first: Device,
+        later: Device,
+    },
+    /// The server's packets can have `size` bytes. `was_tried` says that a ping's reply of that size was lost.
+    LargeReplies {
+        size: u32,
+        was_tried: bool,
+    },
+    /// The server has sent this many bytes that never came.
+    ReplyMissing(u32),
+    /// The TTLs that the SYN-ACK and the reset came with.
+    ResetTtl {
+        server: u8,
+        reset: u8,
+    },
+    NetworkIsFine,
+    ThroughProxy,
+    /// What became of the request that the proxy took.
+    ProxyEnded(podpath_model::WebCheck),
+    /// The network carries a connection that skips the proxy.
+    PassesWithoutProxy,
+    /// Connections straight to the backends failed, where the application's own way works.
+    OnlyIndirectFails,
+    AnswersForCluster,
+    Ndots(u32),
     TooEarly,
     OneWay,
 
@@ -338,6 +392,9 @@ pub enum Fact {
         name: String,
         address: IpAddr,
     },
+    /// The connection went straight to a backend of this address.
+    TriedDirectly(Endpoint),
+    PastProxy(podpath_model::Exemption),
     BalancedAtSocket {
         asked: Address,
         used: NamedAddress,

@@ -9,15 +9,17 @@ mod hop;
 mod parts;
 mod policy;
 mod rule;
+mod tried;
 mod values;
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
 pub use self::{
-    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, parts::*, policy::*, rule::*, values::*,
+    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, parts::*, policy::*, rule::*, tried::*,
+    values::*,
 };
 use crate::{
     Cause,
@@ -42,6 +44,10 @@ pub struct Finding {
     pub outcome: Outcome,
     /// The name that `why` was resolving, if this finding is about one of its DNS queries.
     pub lookup: Option<String>,
+    /// Set if the packets are not those of the application's own connection.
+    pub leg: Option<LegKind>,
+    /// All else that `why` has tried.
+    pub tried: Option<Arc<Tried>>,
     /// The name of the pod or node that sent the request, or else its address.
     pub source: String,
     /// What the source asked for.
@@ -125,6 +131,8 @@ pub struct Conclusion {
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     Delivered,
+    /// Traffic gets through, with loss or delay that an application would feel.
+    Degraded,
     Dropped,
     Refused,
     Lost,

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+pub use podpath_model::Mesh;
 use podpath_model::TableId;
 use serde::Serialize;
 
@@ -76,13 +77,6 @@ pub enum TrafficPolicyField {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mesh {
-    Istio,
-    Linkerd,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
 pub enum AddressFamily {
     Ipv4,
     Ipv6,
@@ -106,4 +100,19 @@ pub enum BranchPart {
     Link,
     Rule,
     Route,
+}
+
+/// How a server has failed a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ApplicationProblem {
+    Hangs,
+    Resets,
+    Closes,
+    ErrorStatus,
+    OtherProtocol,
+    DeclinesTls,
+    WantsClientCertificate,
+    CertificateOutOfDate,
+    CertificateForOthers,
 }

@@ -298,7 +298,7 @@ impl PacketFields {
                 .into(),
             ),
             Field::ConnectionMark => word(self.connection_mark?),
-            Field::Other(_) => return None,
+            Field::SocketUser | Field::SocketGroup | Field::Other(_) => return None,
         };
         let masks = mask.into_iter().flatten().copied().chain(std::iter::repeat(0xff));
         let masked = |(byte, mask): (PartialByte, u8)| (mask & !byte.known_bits == 0).then_some(byte.value & mask);

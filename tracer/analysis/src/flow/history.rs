@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use podpath_model::{Content, Counts, Endpoint, IfIndex, NodeState, PacketEvent, Point, Time, Tuple};
+use podpath_model::{Content, Counts, Demand, Endpoint, IfIndex, NodeState, Packet, PacketEvent, Point, Time, Tuple};
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{Activity, DropKind, End, Parties, Path, drops, losses::DropCount};
+use super::{Activity, DropKind, End, Landmarks, Parties, Path, drops, landmarks, losses::DropCount};
 
 /// A packet that needs a reply has failed if none comes for this long.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -63,6 +63,12 @@ pub struct Failure {
     /// The reset or ICMP error that came back.
     pub answer: Option<Arc<Path>>,
     pub is_over: bool,
+}
+
+impl Failure {
+    pub fn of_silence(direction: Direction, path: Arc<Path>) -> Self {
+        Self { kind: FailureKind::of_silence(&path), direction, path, answer: None, is_over: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +128,7 @@ pub struct Flow {
     pub first_seq: Option<u32>,
     /// The uplink that the SYN left by.
     pub syn_exit: Option<IfIndex>,
+    pub landmarks: Option<Box<Landmarks>>,
     /// The packets that the flow lost to its failure. The node's drop counts include them.
     pub dropped: DropCount,
     /// False while an idle flow has given its paths up to save memory.
@@ -153,6 +160,7 @@ impl Flow {
             handshake: None,
             first_seq: None,
             syn_exit: None,
+            landmarks: None,
             dropped: DropCount::default(),
             has_paths: false,
             keys: SmallVec::new(),
@@ -174,6 +182,22 @@ impl Flow {
     /// Where the request goes in the end.
     pub fn destination(&self) -> Endpoint {
         self.backend.unwrap_or(self.tuple.dst)
+    }
+
+    /// From the first packet of a connection of `why` until its answer was back.
+    pub fn connect_time(&self) -> Option<Duration> {
+        let landmarks = self.landmarks.as_ref()?;
+        Some(landmarks.reply.as_ref()?.last().time.since(landmarks.request.as_ref()?.first().time))
+    }
+
+    pub fn is_size_probe(&self, packet: &Packet) -> bool {
+        landmarks::is_size_probe(packet, self.first_seq)
+            || self.landmarks.as_ref().is_some_and(|known| known.is_echo(packet))
+    }
+
+    /// This node's path of a size probe like that one.
+    pub fn size_probe_like(&self, packet: &Packet) -> Option<&Arc<Path>> {
+        self.landmarks.as_ref()?.size_probe(packet.length).filter(|_| self.is_size_probe(packet))
     }
 
     pub fn active_failure(&self) -> Option<&Failure> {
@@ -217,6 +241,23 @@ impl Flow {
         self.activity.add(time, added);
     }
 
+    /// Only `why` knows whether such a packet got its answer, or what that means for the connection. Returns how to
+    /// echo it, if it has reached its server.
+    pub(super) fn record_size_probe(
+        &mut self,
+        direction: Direction,
+        path: &Arc<Path>,
+        state: &NodeState,
+    ) -> Option<Demand> {
+        let last = path.last();
+        if path.end == End::Dropped && !drops::starts_mtu_discovery(last, state) && !drops::is_doubtful(last) {
+            self.lose(direction, path);
+        }
+        let landmarks = self.landmarks.get_or_insert_default();
+        let has_arrived = landmarks.note_size_probe(direction, path);
+        landmarks.echo_of(path).filter(|_| has_arrived && direction == Direction::Request)
+    }
+
     pub(super) fn record(&mut self, direction: Direction, path: &Arc<Path>, state: &NodeState) {
         let packet = path.first().packet;
         if !matches!(packet.content, Content::IcmpError(_)) {
@@ -224,6 +265,15 @@ impl Flow {
         }
         self.note_backend(direction, path);
         let is_reply = direction == Direction::Reply;
+        if let (Content::IcmpError(error), Some(landmarks)) = (packet.content, &mut self.landmarks)
+            && !is_reply
+            && path.end == End::Arrived
+        {
+            landmarks.server_mtu = error.mtu().or(landmarks.server_mtu);
+        }
+        if state.follows_all() {
+            self.landmarks.get_or_insert_default().note(direction, path);
+        }
         match packet.content {
             // Path MTU discovery at work.
             Content::IcmpError(error) if error.mtu().is_some() => return,
@@ -317,13 +367,6 @@ impl Flow {
 
     pub fn retransmissions(&self) -> u32 {
         self.request.counts.retransmissions.saturating_add(self.reply.counts.retransmissions)
-    }
-
-    /// Stops waiting for an answer to this packet, however little time has passed.
-    pub(super) fn give_up(&mut self, direction: Direction, path: Arc<Path>) {
-        self.failure =
-            Some(Failure { kind: FailureKind::of_silence(&path), direction, path, answer: None, is_over: false });
-        self.revision += 1;
     }
 
     fn fail(&mut self, kind: FailureKind, direction: Direction, path: Arc<Path>, answer: Option<Arc<Path>>) {
@@ -429,8 +472,11 @@ impl Flow {
     pub(super) fn review(&mut self, now: Time) -> Option<Time> {
         self.end_answered_waits();
         let has_recovered = |failure: &Failure| {
-            let is_data = failure.path.last().packet.segment().is_some() && failure.path.last().packet.payload > 0;
-            (failure.kind == FailureKind::Unanswered || is_data) && self.is_answered(failure.direction, &failure.path)
+            let lost = &failure.path.last().packet;
+            let is_data = lost.segment().is_some() && lost.payload > 0;
+            (failure.kind == FailureKind::Unanswered || is_data)
+                && !self.is_size_probe(lost)
+                && self.is_answered(failure.direction, &failure.path)
         };
         if self.active_failure().is_some_and(has_recovered)
             && let Some(failure) = &mut self.failure

@@ -12,11 +12,11 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
-use podpath_model::{ApiChange, Content, DropCounter, FlowCounters, NodeState, Record, Segment, Time, Tuple};
+use podpath_model::{ApiChange, Content, Demand, DropCounter, FlowCounters, NodeState, Record, Segment, Time, Tuple};
 use smallvec::SmallVec;
 
 use super::{
-    BackendCounts, Direction, Flow, FlowId, Path, backends::Backends, losses::Losses, serial::SerialMap,
+    BackendCounts, Direction, Failure, Flow, FlowId, Path, backends::Backends, losses::Losses, serial::SerialMap,
     siblings::Siblings, tracker::Tracker,
 };
 
@@ -31,6 +31,7 @@ const MAX_WITH_PATHS: usize = 5_000;
 const KEEP_PATHS: Duration = Duration::from_secs(2);
 /// A bound on memory that is far above what one tick brings.
 const MAX_COUNTERS: usize = 500_000;
+const MAX_ECHOES: usize = 512;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 type Deadlines = BinaryHeap<Reverse<(Time, FlowId)>>;
@@ -59,6 +60,8 @@ pub struct Flows {
     /// When a reply last came through a tunnel from each peer.
     tunnel_replies: HashMap<IpAddr, Time>,
     last_sweep: Time,
+    /// For the node to send, if it was asked to.
+    pub echoes: Vec<Demand>,
 }
 
 fn expiry(flow: &Flow) -> Time {
@@ -108,9 +111,11 @@ impl Flows {
         self.departed.drain(..)
     }
 
-    pub fn give_up(&mut self, id: FlowId, direction: Direction, path: Arc<Path>) {
+    /// For `why`, which knows from its socket what has failed, and waits only as long as it was asked to.
+    pub fn set_failure(&mut self, id: FlowId, failure: Failure) {
         if let Some(flow) = self.flows.get_mut(&id) {
-            flow.give_up(direction, path);
+            flow.failure = Some(failure);
+            flow.revision += 1;
         }
     }
 
@@ -199,7 +204,12 @@ impl Flows {
         if !std::mem::replace(&mut flow.has_paths, true) {
             self.with_paths.push_back(id);
         }
-        flow.record(direction, &path, state);
+        if flow.is_size_probe(&first.packet) {
+            let echo = flow.record_size_probe(direction, &path, state);
+            self.echoes.extend(echo.filter(|_| self.echoes.len() < MAX_ECHOES));
+        } else {
+            flow.record(direction, &path, state);
+        }
         flow.name_parties(state);
         flow.name_sender(direction, &path, state);
         self.losses.note(flow, &path);

@@ -170,6 +170,19 @@ pub fn lookup_result(new: Lookup) -> Edit {
     })
 }
 
+pub fn web(edit: impl Fn(&mut WebCheck) + 'static) -> Edit {
+    each(move |record| {
+        if let Record::Probe(ProbeStep::Checked(_, Check::Web(web))) = record {
+            edit(web);
+        }
+    })
+}
+
+/// Every GET gets this status, and nothing fails.
+pub fn answered_with(status: u16) -> Edit {
+    web(move |web| *web = WebCheck { status: Some(status), ..WebCheck::default() })
+}
+
 pub fn with_source_port() -> Edit {
     each(|record| {
         if let Record::Probe(ProbeStep::Attempt(start)) = record {

@@ -133,6 +133,32 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("tunnel-rejected", without_packets(is_icmp_error), ""),
         ("dns-no-such-name", lookup_result(Lookup::Error("REFUSED".into())), "dns-server-error"),
         ("dns-server-error", lookup_result(Lookup::NoSuchName(Vec::new())), "dns-no-such-name"),
+        ("dns-upstream-fails", lookup_result(Lookup::Undelivered), "dns-server-silent"),
+        ("dns-search-captures", lookup_result(Lookup::NoSuchName(Vec::new())), "dns-no-such-name"),
+        ("dns-server-silent", events_lost(), "incomplete-trace"),
+        ("application-error", answered_with(499), "none"),
+        ("application-closes", answered_with(200), "none"),
+        ("wrong-protocol", answered_with(400), "none"),
+        ("tls-certificate", answered_with(200), "none"),
+        ("tls-declined", web(|web| web.failure = Some((WebStage::Tls, WebFailure::Closed))), "application-closes"),
+        (
+            "application-hangs",
+            web(|web| web.failure = Some((WebStage::Response, WebFailure::Silence { was_acknowledged: false }))),
+            "",
+        ),
+        ("reset-on-the-way", events(|event| event.packet.ttl = 64), "application-closes"),
+        (
+            "reply-lost",
+            without_packets(|event| {
+                event.packet.payload == 0 && event.time > Time(1_000_000_000) && event.packet.tuple.src.port == 80
+            }),
+            "application-hangs",
+        ),
+        (
+            "syn-retransmitted",
+            without(|record| matches!(record, Record::Probe(ProbeStep::Checked(AttemptId(2..), _)))),
+            "none",
+        ),
         ("no-address-in-family", ipv6_address_added(), "no-route"),
         ("no-route", default_routes_added(), "connect-failed"),
         ("source-ports-used-up", with_source_port(), "connect-failed"),

@@ -15,8 +15,8 @@ use k8s_openapi::{
 };
 use kube::api::DynamicObject;
 use podpath_model::{
-    ApiEndpoint, ApiNode, ApiPod, ApiService, ApiSlice, ContainerPort, Kind, Labels, Object, ObjectName, Protocol,
-    Requirement, Selector, Service, ServiceEntry,
+    ApiEndpoint, ApiNode, ApiPod, ApiService, ApiSlice, ContainerPort, Kind, Labels, Mesh, Object, ObjectName,
+    Protocol, Requirement, Selector, Service, ServiceEntry,
 };
 
 use super::policies;
@@ -50,7 +50,11 @@ pub fn reduce(kind: Kind, mut object: DynamicObject) -> Option<Object> {
                 is_linux: system.as_deref() != Some("windows"),
             })
         }
-        Kind::Pod => Object::Pod(pod(part(object, "/spec")?, part(object, "/status").unwrap_or_default(), labels)?),
+        Kind::Pod => {
+            let spec = part(object, "/spec")?;
+            let mesh = mesh(&spec, object);
+            Object::Pod(ApiPod { mesh, ..pod(spec, part(object, "/status").unwrap_or_default(), labels)? })
+        }
         Kind::Service => {
             let spec = part(object, "/spec")?;
             let status = part(object, "/status").unwrap_or_default();
@@ -62,6 +66,7 @@ pub fn reduce(kind: Kind, mut object: DynamicObject) -> Option<Object> {
             Object::EndpointSlice(ApiSlice {
                 service: labels.remove("kubernetes.io/service-name")?,
                 endpoints: endpoints.into_iter().flatten().filter_map(endpoint).collect(),
+                port_numbers: ports.iter().flatten().map(|port| port.port.unwrap_or_default() as u16).collect(),
                 port_names: Some(ports.into_iter().flatten().map(|port| port.name.unwrap_or_default()).collect()),
             })
         }
@@ -101,6 +106,23 @@ fn pod(spec: PodSpec, status: PodStatus, labels: Labels) -> Option<ApiPod> {
         identity: policies::identity(&labels),
         labels,
         ports: ports.collect(),
+        mesh: None,
+    })
+}
+
+/// By the container that the mesh injects. In Istio's ambient mode there is none, and its CNI plugin annotates the pod.
+fn mesh(spec: &PodSpec, object: &DynamicObject) -> Option<Mesh> {
+    let annotations = object.metadata.annotations.as_ref();
+    if annotations.and_then(|all| all.get("ambient.istio.io/redirection")).is_some_and(|value| value == "enabled") {
+        return Some(Mesh::Istio);
+    }
+    // An Istio gateway is a proxy and nothing else.
+    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+    let has_application = spec.containers.iter().any(|container| container.name != "istio-proxy");
+    containers.filter(|_| has_application).find_map(|container| match container.name.as_str() {
+        "istio-proxy" => Some(Mesh::Istio),
+        "linkerd-proxy" => Some(Mesh::Linkerd),
+        _ => None,
     })
 }
 
@@ -115,6 +137,7 @@ pub fn protocol(name: Option<&str>) -> Option<Protocol> {
 
 fn endpoint(endpoint: Endpoint) -> Option<ApiEndpoint> {
     Some(ApiEndpoint {
+        zone: endpoint.zone,
         address: endpoint.addresses.first()?.parse().ok()?,
         // The API defines a condition that is not given as true.
         is_ready: endpoint.conditions.and_then(|conditions| conditions.ready).unwrap_or(true),
@@ -219,6 +242,19 @@ mod tests {
     }
 
     #[test]
+    fn a_pod_is_in_a_mesh_if_a_proxy_stands_before_its_application() {
+        let mesh = |names: &[&str], annotation: &str| {
+            let containers: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
+            let metadata = json!({"annotations": {"ambient.istio.io/redirection": annotation}});
+            let pod = reduce(Kind::Pod, object(json!({"metadata": metadata, "spec": {"containers": containers}})));
+            if let Some(Object::Pod(pod)) = pod { pod.mesh } else { panic!("it is a pod") }
+        };
+        assert_eq!(mesh(&["linkerd-proxy", "app"], ""), Some(Mesh::Linkerd));
+        assert_eq!([mesh(&["app", "istio-proxy"], ""), mesh(&["app"], "enabled")], [Some(Mesh::Istio); 2]);
+        assert_eq!([mesh(&["istio-proxy"], ""), mesh(&["app"], "disabled")], [None; 2]);
+    }
+
+    #[test]
     fn a_service_has_an_entry_for_each_address_and_node_port() {
         let ports = json!([{"port": 80, "nodePort": 30080, "protocol": "TCP"}, {"port": 9, "protocol": "SCTP"}]);
         let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}, {"hostname": "lb"}]}});
@@ -232,7 +268,12 @@ mod tests {
     #[test]
     fn a_slice_whose_endpoints_are_null_is_an_empty_slice() {
         let json = json!({"metadata": {"labels": {"kubernetes.io/service-name": "orders"}}, "endpoints": null});
-        let expected = ApiSlice { service: "orders".to_owned(), endpoints: Vec::new(), port_names: Some(Vec::new()) };
+        let expected = ApiSlice {
+            service: "orders".to_owned(),
+            endpoints: Vec::new(),
+            port_names: Some(Vec::new()),
+            port_numbers: Vec::new(),
+        };
         assert_eq!(reduce(Kind::EndpointSlice, object(json)), Some(Object::EndpointSlice(expected)));
     }
 }

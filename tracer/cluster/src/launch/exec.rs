@@ -89,9 +89,10 @@ impl Container {
         bail!("a command in the pod failed: {reason}")
     }
 
-    pub async fn start_podpath(&self, arguments: &[String]) -> Result<RemoteProcess> {
+    pub async fn start_podpath(&self, arguments: &[String], url_path: &str) -> Result<RemoteProcess> {
         let mut process = self.exec(manifest::RUN_SCRIPT, arguments).await?;
         let mut stdin = process.stdin().context("exec gave no input")?;
+        stdin.write_all(format!("{url_path}\n").as_bytes()).await.context(CONNECTION_BROKE)?;
         let stdout = Box::new(process.stdout().context("exec gave no output")?);
         let (stop, stop_requested) = oneshot::channel();
         tokio::spawn(async move {

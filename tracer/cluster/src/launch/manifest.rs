@@ -22,8 +22,13 @@ const WATCHDOG_SCRIPT: &str = "trap exit TERM; sleep $0 & wait; while rm /tmp/al
 /// Each line on its input is a heartbeat.
 pub const HEARTBEAT_SCRIPT: &str = "while read -r line; do : > /tmp/alive; done";
 
-/// Its arguments are podpath's. A line on its input, or the end of the input, stops podpath.
-pub const RUN_SCRIPT: &str = r#"exec 3<&0
+/// A URL's path can hold a secret. Arguments would put it in the API server's audit log.
+pub const URL_PATH_VARIABLE: &str = "PODPATH_URL_PATH";
+
+/// Its arguments are podpath's, and the first line on its input is [`URL_PATH_VARIABLE`]. Another line, or the end of
+/// the input, stops podpath.
+pub const RUN_SCRIPT: &str = r#"read -r PODPATH_URL_PATH; export PODPATH_URL_PATH
+exec 3<&0
 /tmp/podpath "$@" & traced=$!
 { read -r line; kill $traced; } <&3 >/dev/null 2>&1 & listener=$!
 wait $traced; status=$?; kill $listener 2>/dev/null; exit $status"#;

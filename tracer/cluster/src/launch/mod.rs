@@ -24,7 +24,7 @@ use tokio::{
 };
 
 pub(crate) use self::exec::RemoteProcess;
-pub use self::manifest::DEFAULT_IMAGE;
+pub use self::manifest::{DEFAULT_IMAGE, URL_PATH_VARIABLE};
 use self::{binary::Binaries, errors::Progress, exec::Container};
 use crate::api::{Connection, explain};
 
@@ -156,8 +156,8 @@ impl AgentPods {
 }
 
 impl AgentPod {
-    pub(crate) async fn start_podpath(&self, arguments: &[String]) -> Result<RemoteProcess> {
-        self.container.start_podpath(arguments).await
+    pub(crate) async fn start_podpath(&self, arguments: &[String], url_path: &str) -> Result<RemoteProcess> {
+        self.container.start_podpath(arguments, url_path).await
     }
 
     /// If this fails, [`AgentPods::delete_all`] tries again.

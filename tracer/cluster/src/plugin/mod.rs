@@ -49,8 +49,17 @@ fn record_arguments(filter: &Filter) -> Vec<String> {
 
 /// Starts recording in every pod that could be launched, all at once. The results keep their order.
 async fn start_recording(pods: Vec<Result<AgentPod>>, filter: &Filter, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {
+    start_all(pods, record_arguments(filter), arrivals).await
+}
+
+/// The same for the servers' nodes of a `why`, which also send its full-size packets back.
+async fn start_echoing(pods: Vec<Result<AgentPod>>, filter: &Filter, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {
+    start_all(pods, [record_arguments(filter), vec!["--echo-size-tests".to_owned()]].concat(), arrivals).await
+}
+
+async fn start_all(pods: Vec<Result<AgentPod>>, arguments: Vec<String>, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {
     let start = |pod: Result<AgentPod>| {
-        let arguments = record_arguments(filter);
+        let arguments = arguments.clone();
         let arrivals = arrivals.clone();
         async move { Feed::start(pod?, arguments, arrivals).await }
     };

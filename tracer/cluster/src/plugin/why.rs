@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::SystemTime};
 
 use anyhow::{Context, Result};
 use podpath_model::{
-    Clock, Filter, Header, Kind, ProbeStep, Protocol, Record, Time, Tuple,
-    spec::{PodSpec, Scope, TargetSpec, WhyRequest},
+    Clock, Endpoint, Filter, Header, Kind, MAX_BACKENDS, ProbeStep, Protocol, Record, Time, Tuple, sample_across_nodes,
+    spec::{PodSpec, Scope, TargetSpec, WebRequest, WhyRequest},
 };
 use podpath_recording::MAX_NODES;
 use tokio::sync::Notify;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::{
     FEW_NODES, PodsNeeded, SHORT_DEADLINE, arguments,
     directory::{Directory, Located, check_form},
-    keep_started, start_recording,
+    keep_started, start_echoing,
 };
 use crate::{
     api::Connection,
@@ -82,9 +82,21 @@ pub async fn plan(connection: &Connection, request: WhyRequest, named_nodes: &[S
         Some(target) => Some(target_for_node(target, &directory, request.protocol, &own_addresses)?),
         None => None,
     };
+    let listed = request
+        .target
+        .as_ref()
+        .map_or(Vec::new(), |target| listed_backends(target, &directory, request.protocol, &own_addresses));
+    let backends = sample_across_nodes(&listed, MAX_BACKENDS);
+    if backends.len() < listed.len() {
+        notices.push(format!(
+            "trying only {} of the {} backends, from as many nodes as possible",
+            backends.len(),
+            listed.len()
+        ));
+    }
     Ok(Planned::Trace(Box::new(Plan {
         pods_needed: PodsNeeded { nodes, namespace: connection.namespace, deadline: SHORT_DEADLINE },
-        request: WhyRequest { pod: source, target, ..request },
+        request: WhyRequest { pod: source, target, backends, ..request },
         filter: filter_for([backend_addresses, own_addresses].concat()),
         api_cache: directory.as_record(),
         notices,
@@ -98,7 +110,7 @@ impl Plan {
         let mut launched = pods.launch_all(nodes).await;
         let own_pod = launched.remove(0).context(nodes[0].clone())?;
         let arrivals = Arc::default();
-        let results = start_recording(launched, &self.filter, &arrivals).await;
+        let results = start_echoing(launched, &self.filter, &arrivals).await;
         let others = keep_started(&nodes[1..], results, &mut self.notices);
         connect(own_pod, &self.request, others, arrivals, &self.api_cache, self.notices).await
     }
@@ -108,7 +120,7 @@ impl Plan {
 pub async fn repeat(tuple: Tuple, own_pod: AgentPod, other_pods: Vec<AgentPod>, api_cache: &Record) -> Result<Remote> {
     let arrivals = Arc::default();
     let other_pods = other_pods.into_iter().take(FEW_NODES).map(Ok).collect();
-    let results = start_recording(other_pods, &filter_for(vec![tuple.src.address]), &arrivals).await;
+    let results = start_echoing(other_pods, &filter_for(vec![tuple.src.address]), &arrivals).await;
     let others = results.into_iter().flatten().collect();
     connect(own_pod, &WhyRequest::repeating(tuple), others, arrivals, api_cache, Vec::new()).await
 }
@@ -124,11 +136,16 @@ async fn connect(
 ) -> Result<Remote> {
     // This tells the other nodes' analyses that their own findings are not the answer.
     feeds.iter_mut().for_each(|feed| feed.insert(Record::Probe(ProbeStep::Done)));
-    feeds.insert(0, Feed::start(own_pod, why_arguments(request), arrivals.clone()).await?);
+    let url_path = request.web.as_ref().map_or("", |web| &web.path);
+    feeds.insert(
+        0,
+        Feed::start_with_url_path(own_pod, why_arguments(request, !feeds.is_empty()), url_path, arrivals.clone())
+            .await?,
+    );
     Ok(Remote::new(feeds, arrivals, api_cache, Purpose::Why, notices))
 }
 
-fn why_arguments(request: &WhyRequest) -> Vec<String> {
+fn why_arguments(request: &WhyRequest, has_other_nodes: bool) -> Vec<String> {
     let mut arguments = arguments("why");
     if request.protocol == Protocol::Udp {
         arguments.push("--udp".to_owned());
@@ -136,8 +153,12 @@ fn why_arguments(request: &WhyRequest) -> Vec<String> {
     if let Some(timeout) = request.timeout {
         arguments.push(format!("--timeout={}ms", timeout.as_millis().max(1)));
     }
+    arguments.extend(has_other_nodes.then(|| "--expect-echoes".to_owned()));
+    arguments.push(format!("--count={}", request.count));
+    arguments.extend(request.is_handshake_only.then(|| "--handshake-only".to_owned()));
+    arguments.extend(request.backends.iter().map(|backend| format!("--backends={backend}")));
     arguments.extend(["--".to_owned(), request.pod.to_string()]);
-    arguments.extend(request.target.as_ref().map(ToString::to_string));
+    arguments.extend(request.web.as_ref().map(WebRequest::origin).or(request.target.as_ref().map(ToString::to_string)));
     arguments
 }
 
@@ -192,6 +213,19 @@ fn target_for_node(
         }
     }
     Err(error.into())
+}
+
+/// The ready endpoints of the Service's port that the target stands for.
+fn listed_backends(
+    target: &TargetSpec,
+    directory: &Directory,
+    protocol: Protocol,
+    source_addresses: &[IpAddr],
+) -> Vec<(Endpoint, Option<String>)> {
+    let state = &directory.state;
+    let Ok(endpoint) = target.resolve(state, Scope::Cluster, protocol, source_addresses) else { return Vec::new() };
+    let service = state.service_at(protocol, endpoint);
+    service.map_or(Vec::new(), |service| state.api_cache.backends(service, endpoint.address.is_ipv4()))
 }
 
 fn filter_for(addresses: Vec<IpAddr>) -> Filter {

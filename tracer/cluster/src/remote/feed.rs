@@ -55,8 +55,18 @@ impl Feed {
     ///
     /// The arguments must make podpath write a recording to stdout.
     pub async fn start(pod: AgentPod, arguments: Vec<String>, arrivals: Arc<Notify>) -> Result<Self> {
+        Self::start_with_url_path(pod, arguments, "", arrivals).await
+    }
+
+    /// The path goes with a URL among the arguments, and takes a way that is not logged.
+    pub async fn start_with_url_path(
+        pod: AgentPod,
+        arguments: Vec<String>,
+        path: &str,
+        arrivals: Arc<Notify>,
+    ) -> Result<Self> {
         let launched = SystemTime::now();
-        let RemoteProcess { stdout, stop, last_message } = pod.start_podpath(&arguments).await?;
+        let RemoteProcess { stdout, stop, last_message } = pod.start_podpath(&arguments, path).await?;
         let (start_sender, start) = oneshot::channel();
         let (sender, mut messages) = mpsc::channel(MAX_WAITING_BATCHES);
         let stdout = SyncIoBridge::new(stdout);

@@ -4,12 +4,14 @@ mod filter;
 mod pattern;
 mod pod;
 mod target;
+mod web;
 mod why;
 
 pub use filter::FilterSpec;
 pub use pattern::NamePattern;
 pub use pod::{PodSpec, WorkloadKind};
 pub use target::TargetSpec;
+pub use web::WebRequest;
 pub use why::WhyRequest;
 
 /// Far more than any name, path or URL needs.

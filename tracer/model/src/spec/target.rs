@@ -15,6 +15,7 @@ const FORMS: &str = "Give ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TargetSpec {
+    /// Port 0 stands for a ping.
     Address(Endpoint),
     /// The port is a number or a name.
     Service {
@@ -43,7 +44,7 @@ impl FromStr for TargetSpec {
             return format!("{host}:{port}").parse();
         }
         if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
-            return Err(needs_port(&if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }));
+            return unicast(Endpoint { address: address.to_canonical(), port: 0 });
         }
         let (host, port) = text.rsplit_once(':').map_or((text, None), |(host, port)| (host.trim(), Some(port.trim())));
         let number = || port_number(port.ok_or_else(|| needs_port(host))?);
@@ -69,6 +70,7 @@ impl FromStr for TargetSpec {
 impl fmt::Display for TargetSpec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
+            Self::Address(Endpoint { address, port: 0 }) => address.fmt(f),
             Self::Address(endpoint) => endpoint.fmt(f),
             Self::Service { name, port: None } => name.fmt(f),
             Self::Service { name, port: Some(port) } => write!(f, "{name}:{port}"),
@@ -98,6 +100,10 @@ fn unicast(endpoint: Endpoint) -> Result<TargetSpec, SpecError> {
 }
 
 impl TargetSpec {
+    pub fn is_ping(&self) -> bool {
+        matches!(self, Self::Address(Endpoint { port: 0, .. }) | Self::Pod { port: 0, .. } | Self::Host { port: 0, .. })
+    }
+
     /// Puts a name that has no namespace into this one.
     pub fn within(self, namespace: &str) -> Self {
         match self {
@@ -255,14 +261,13 @@ mod tests {
             assert_eq!(resolve(text, Protocol::Tcp, "10.0.0.1").as_deref(), Ok("10.96.0.1:80"), "{text}");
         }
         assert_eq!(resolve("shop/orders", Protocol::Tcp, "fd01::5").unwrap(), "[fd00::1]:80");
+        assert_eq!(resolve("[fd00::1:80]", Protocol::Icmp, "fd01::5").unwrap(), "[fd00::1:80]:0");
         assert_eq!(resolve("shop/dns", Protocol::Udp, "10.0.0.1").unwrap(), "10.96.0.2:53");
     }
 
     #[test]
     fn a_bad_target_is_told_what_to_give() {
         let cases = [
-            ("10.0.0.1", "as in 10.0.0.1:80"),
-            ("fd00::1:80", "as in [fd00::1:80]:80"),
             ("10.0.0.1:70000", "from 1 to 65535"),
             ("10.0.0.300:80", "neither an address nor a name"),
             ("224.0.0.1:80", "not one host's address"),

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{PodSpec, TargetSpec};
-use crate::{ProbeStep, Protocol, Tuple};
+use super::{PodSpec, TargetSpec, WebRequest};
+use crate::{Endpoint, ProbeStep, Protocol, Tuple};
 
 #[derive(Clone, Debug)]
 pub struct WhyRequest {
@@ -13,17 +13,40 @@ pub struct WhyRequest {
     pub protocol: Protocol,
     /// How long to wait for a reply, if not the default.
     pub timeout: Option<Duration>,
+    /// Set if the target was an `http` or `https` URL.
+    pub web: Option<WebRequest>,
+    /// How often to make the test.
+    pub count: u16,
+    /// One connection to the target itself, with no full-size packet and no request.
+    pub is_handshake_only: bool,
+    /// The target's backends as the plugin has them from the API, for a node whose rules name none.
+    pub backends: Vec<Endpoint>,
+    /// Other nodes are traced, and echo the full-size test.
+    pub expects_echoes: bool,
 }
 
 impl WhyRequest {
+    /// With the default options.
+    pub fn new(pod: PodSpec, target: Option<TargetSpec>, protocol: Protocol) -> Self {
+        let protocol = if target.as_ref().is_some_and(TargetSpec::is_ping) { Protocol::Icmp } else { protocol };
+        Self {
+            pod,
+            target,
+            protocol,
+            timeout: None,
+            web: None,
+            count: 1,
+            is_handshake_only: false,
+            backends: Vec::new(),
+            expects_echoes: false,
+        }
+    }
+
     /// Repeats a connection that was seen live.
     pub fn repeating(tuple: Tuple) -> Self {
-        Self {
-            pod: PodSpec::Address(tuple.src.address),
-            target: Some(TargetSpec::Address(tuple.dst)),
-            protocol: tuple.protocol,
-            timeout: None,
-        }
+        let port = if tuple.protocol.has_ports() { tuple.dst.port } else { 0 };
+        let target = TargetSpec::Address(Endpoint { port, ..tuple.dst });
+        Self::new(PodSpec::Address(tuple.src.address), Some(target), tuple.protocol)
     }
 
     /// Completes the names that have no namespace: the pod's with `default`, and the target's with the pod's.
@@ -48,7 +71,7 @@ mod tests {
 
     fn namespaces(pod: &str, target: &str, default: Option<&str>) -> String {
         let target = Some(target.parse().unwrap());
-        let request = WhyRequest { pod: pod.parse().unwrap(), target, protocol: Protocol::Tcp, timeout: None };
+        let request = WhyRequest::new(pod.parse().unwrap(), target, Protocol::Tcp);
         let request = request.with_default_namespace(default);
         format!("{} {}", request.pod, request.target.unwrap())
     }

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use podpath_ebpf::{
     headers::Address,
     parse::ParseSettings,
-    settings::{MAX_FILTER_ADDRESSES, MAX_FILTER_PORTS, Settings},
+    settings::{MAX_FILTER_ADDRESSES, Settings},
 };
 use podpath_model::{Encapsulation, Link, LinkKind, NetnsId, Selection};
 
@@ -65,6 +65,7 @@ pub struct Controls {
     settings: Settings,
     settings_map: Array<MapData, Plain<Settings>>,
     pods: Set,
+    ports: Vec<u16>,
     addresses: BTreeSet<IpNet>,
     address_map: LpmTrie<MapData, Plain<Address>, u32>,
 }
@@ -78,6 +79,7 @@ impl Controls {
             settings,
             settings_map: take(programs, "SETTINGS"),
             pods: Set::new(programs, "PODS"),
+            ports: Vec::new(),
             addresses: BTreeSet::new(),
             address_map: take(programs, "ADDRESSES"),
         }
@@ -89,16 +91,18 @@ impl Controls {
     }
 
     pub fn select(&mut self, selection: &Selection) {
-        // With more addresses or ports than fit, the kernel admits all and user space does the filtering.
+        // With more addresses than fit, the kernel admits all and user space does the filtering.
         let by_address = selection.addresses.as_ref().is_some_and(|addresses| self.set_addresses(addresses));
-        let ports = if selection.ports.len() <= MAX_FILTER_PORTS { &selection.ports[..] } else { &[] };
+        let old_ports = std::mem::replace(&mut self.ports, selection.ports.clone());
         self.change(|settings| {
             settings.filter_version += 1;
             settings.by_address = by_address.into();
             settings.follow_all = selection.follow_all.into();
             let numbers = selection.protocols.iter().flat_map(|protocol| protocol.numbers());
             settings.protocols = numbers.fold(0, |bits, number| bits | 1 << number);
-            settings.ports = std::array::from_fn(|index| *ports.get(index).or(ports.first()).unwrap_or(&0));
+            settings.by_port = (!selection.ports.is_empty()).into();
+            old_ports.iter().for_each(|&port| settings.set_port(port, false));
+            selection.ports.iter().for_each(|&port| settings.set_port(port, true));
         });
     }
 

@@ -28,7 +28,7 @@ use nix::{
     unistd::Pid,
 };
 use podpath_ebpf::layout::Layout;
-use podpath_model::{Coverage, KernelProbe, MissingProbe, NodeState, Record, Selection, Time};
+use podpath_model::{Coverage, Endpoint, KernelProbe, MissingProbe, NodeState, Record, Selection, Time};
 
 use self::{
     btf::Btf,
@@ -63,7 +63,7 @@ pub struct Capacity {
 
 impl Capacity {
     pub const WHOLE_NODE: Self = Self { event_bytes: 8 << 20, counters: 1 << 16 };
-    pub const ONE_CONNECTION: Self = Self { event_bytes: 1 << 20, counters: 1 << 12 };
+    pub const FEW_CONNECTIONS: Self = Self { event_bytes: 2 << 20, counters: 1 << 13 };
 }
 
 /// Attaching blocks for tens of milliseconds, so another thread does it.
@@ -144,6 +144,20 @@ impl Capture {
         self.submit(move |probes| {
             probes.untraced_pods = untraced_pods;
             probes.watch(&devices);
+        });
+    }
+
+    /// Adds a port to those of the selection, or takes it out again.
+    pub fn admit_port(&mut self, port: u16, is_admitted: bool) {
+        self.controls.change(|settings| settings.set_port(port, is_admitted));
+    }
+
+    /// Also reports the connections that a proxy or a DNS server starts from this address. The port is the UDP port
+    /// that it serves, or 0.
+    pub fn admit_relay(&mut self, relay: Option<Endpoint>) {
+        self.controls.change(|settings| {
+            settings.relay = relay.map_or(bytemuck::zeroed(), |relay| relay.address.into());
+            settings.relay_port = relay.map_or(0, |relay| relay.port.into());
         });
     }
 

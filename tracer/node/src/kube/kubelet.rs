@@ -42,7 +42,7 @@ pub(super) fn uid_in(cgroup: &str) -> Option<String> {
     })
 }
 
-fn pod_uid(process: &Path) -> Option<String> {
+pub fn pod_uid(process: &Path) -> Option<String> {
     uid_in(&fs::read_to_string(process.join("cgroup")).ok()?)
 }
 

@@ -1,7 +1,6 @@
 //! A pod's DNS settings, as its own programs would read them.
 
 use std::{
-    fs::File,
     io::Read,
     net::IpAddr,
     path::{Path, PathBuf},
@@ -9,44 +8,54 @@ use std::{
 
 use podpath_model::NetnsId;
 
+use super::{Sandbox, kubelet};
 use crate::kernel::{Host, Locator};
 
-/// Where runtimes keep a sandbox's `resolv.conf` and `hosts`: the parts of the path before and after the sandbox's id.
+/// Where runtimes keep a sandbox's `resolv.conf`: the parts of the path before and after the sandbox's id.
 const SANDBOX_FOLDERS: [(&str, &str); 3] = [
     ("/var/lib/containerd/io.containerd.grpc.v1.cri/sandboxes", ""),
     ("/var/lib/rancher/k3s/agent/containerd/io.containerd.grpc.v1.cri/sandboxes", ""),
     ("/run/containers/storage/overlay-containers", "userdata"),
 ];
+/// The kubelet writes each pod's `hosts` here, under the pod's UID. The one in the sandbox's folder is the node's.
+const PODS_FOLDER: &str = "/var/lib/kubelet/pods";
 const MAX_FILE_LENGTH: u64 = 1 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Resolver {
     pub servers: Vec<IpAddr>,
     search: Vec<String>,
-    dots: usize,
+    pub dots: usize,
     hosts: String,
 }
 
 impl Resolver {
-    /// Reads the runtime's files, which outlast a crashing container, or else those of a process in the namespace.
-    pub fn of(host: &Host, netns: NetnsId, sandbox_id: Option<&str>) -> Option<Self> {
-        let from_runtime = |id| {
-            SANDBOX_FOLDERS.iter().find_map(|(before, after)| Self::read(host, &Path::new(before).join(id).join(after)))
+    /// Reads the runtime's and the kubelet's files, which outlast a crashing container, or else those of a process.
+    ///
+    /// `netns` is `None` for a pod on the host network, whose processes only their cgroup tells from the node's.
+    pub fn of_pod(host: &Host, netns: Option<NetnsId>, sandbox: Option<&Sandbox>) -> Option<Self> {
+        let uid = sandbox.and_then(|sandbox| sandbox.pod_uid.as_deref());
+        let is_in_pod = |process: &PathBuf| match netns {
+            Some(netns) => Locator::of_process(process).open(host).is_ok_and(|handle| handle.id == netns),
+            None => uid.is_some() && kubelet::pod_uid(process).as_deref() == uid,
         };
-        let is_inside =
-            |process: &PathBuf| Locator::of_process(process).open(host).is_ok_and(|handle| handle.id == netns);
-        let from_process =
-            |process: PathBuf| Self::read(&Host::open(Some(&process.join("root"))).ok()?, Path::new("/etc"));
-        sandbox_id.and_then(from_runtime).or_else(|| host.processes().filter(is_inside).find_map(from_process))
+        let from_process = |path: &str| {
+            let read_inside = |process: PathBuf| read(&Host::open(Some(&process.join("root"))).ok()?, path.as_ref());
+            host.processes().filter(is_in_pod).find_map(read_inside)
+        };
+        let from_runtime = |id: &str| {
+            let path = |(before, after)| Path::new(before).join(id).join(after).join("resolv.conf");
+            SANDBOX_FOLDERS.into_iter().find_map(|folder| read(host, &path(folder)))
+        };
+        let settings =
+            sandbox.and_then(|sandbox| from_runtime(&sandbox.id)).or_else(|| from_process("/etc/resolv.conf"))?;
+        let from_kubelet = |uid| read(host, &Path::new(PODS_FOLDER).join(uid).join("etc-hosts"));
+        let hosts = uid.and_then(from_kubelet).or_else(|| from_process("/etc/hosts"));
+        Self::parse(&settings, hosts.unwrap_or_default())
     }
 
-    pub fn read(root: &Host, folder: &Path) -> Option<Self> {
-        let text = |file: File| {
-            let mut bytes = Vec::new();
-            file.take(MAX_FILE_LENGTH).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let read = |name| root.file(&folder.join(name)).and_then(text);
-        Self::parse(&read("resolv.conf").ok()?, read("hosts").unwrap_or_default())
+    pub fn of_node(host: &Host) -> Option<Self> {
+        Self::parse(&read(host, "/etc/resolv.conf".as_ref())?, read(host, "/etc/hosts".as_ref()).unwrap_or_default())
     }
 
     fn parse(settings: &str, hosts: String) -> Option<Self> {
@@ -66,6 +75,16 @@ impl Resolver {
         self.hosts.lines().filter_map(entry).collect()
     }
 
+    /// The cluster's domain, if the pod asks the cluster's DNS.
+    pub fn cluster_domain(&self) -> Option<&str> {
+        self.search.iter().find_map(|domain| domain.strip_prefix("svc."))
+    }
+
+    /// Whether the pod asks the cluster's DNS, and that has to ask another server for this name.
+    pub fn is_outside_cluster(&self, whole_name: &str) -> bool {
+        self.cluster_domain().is_some_and(|domain| !whole_name.ends_with(&format!(".{domain}")))
+    }
+
     /// The fully qualified names to query, in order.
     pub fn candidates(&self, name: &str) -> Vec<String> {
         if let Some(whole) = name.strip_suffix('.') {
@@ -75,6 +94,12 @@ impl Resolver {
         names.insert(if name.matches('.').count() >= self.dots { 0 } else { names.len() }, name.to_owned());
         names
     }
+}
+
+fn read(root: &Host, path: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    root.file(path).ok()?.take(MAX_FILE_LENGTH).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 #[cfg(test)]
@@ -91,6 +116,7 @@ mod tests {
         assert_eq!(resolver.candidates("a.b"), ["a.b.shop.svc.local", "a.b.svc.local", "a.b"]);
         assert_eq!(resolver.candidates("a.b.c")[0], "a.b.c");
         assert_eq!(resolver.candidates("a."), ["a"]);
+        assert_eq!(["a.svc.local", "a.nonlocal"].map(|name| resolver.is_outside_cluster(name)), [false, true]);
         assert_eq!((resolver.listed("db.corp"), resolver.listed("old")), (vec![ip("10.1.1.1")], vec![]));
     }
 }

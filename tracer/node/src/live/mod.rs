@@ -21,19 +21,19 @@ use anyhow::Result;
 pub use api::ApiUpdates;
 pub use local::LocalNode;
 pub(crate) use origin::Origin;
-use podpath_model::{
-    Demand, Filter, Header, NetnsId, NodeState, Protocol, Record, SETTLE, Selection, spec::FilterSpec,
-};
+use podpath_model::{Demand, Filter, Header, NetnsId, NodeState, Record, SETTLE, Selection, spec::FilterSpec};
 use tokio::time::{Interval, MissedTickBehavior};
 pub use watcher::NodeWatcher;
 
 use self::{
     deep_probes::{DeepProbes, Step},
+    snapshots::SnapshotReader,
     watch::WatchThread,
 };
 use crate::{
     capture::{self, Capacity, Capture},
     kube::Cgroups,
+    probe::segments::Segments,
 };
 
 /// How often the ring buffer is read. The programs submit events without a wakeup, which would cost an interrupt on
@@ -48,7 +48,7 @@ const LAST_PACKETS: Duration = Duration::from_millis(60);
 pub(crate) enum Interest {
     /// The flows that a filter admits, with some of their packets.
     Flows(Filter),
-    /// Every packet of one connection, with the deep probes attached.
+    /// Every packet of the connections from the ports that are followed, with the deep probes attached.
     Connection(Selection),
 }
 
@@ -56,6 +56,8 @@ pub struct Live {
     header: Header,
     capture: Capture,
     interest: Interest,
+    /// The local ports that podpath's own sockets have had.
+    own_ports: BTreeSet<u16>,
     deep_probes: DeepProbes,
     api: ApiUpdates,
     cgroups: Cgroups,
@@ -64,6 +66,8 @@ pub struct Live {
     backlog: Vec<Record>,
     updates: mpsc::Receiver<Record>,
     snapshot_requests: mpsc::Sender<NetnsId>,
+    /// It opens the namespaces, if other nodes' size tests are to be echoed.
+    echoes_from: Option<SnapshotReader>,
     reads: Interval,
     stopped: Option<Instant>,
     _watch: WatchThread,
@@ -72,13 +76,21 @@ pub struct Live {
 impl Live {
     /// Traces the flows that a filter admits, and returns once every probe is attached.
     ///
-    /// The programs are loaded while `open_node` reads the node's state, since both take a while.
-    pub async fn trace(open_node: impl FnOnce() -> Result<LocalNode>, filter: &FilterSpec) -> Result<Self> {
+    /// The programs are loaded while `open_node` reads the node's state, since both take a while. With `echoes`, the
+    /// packets with which another node's `why` tests a size are sent back. Nothing else is ever sent.
+    pub async fn trace(
+        open_node: impl FnOnce() -> Result<LocalNode>,
+        filter: &FilterSpec,
+        echoes: bool,
+    ) -> Result<Self> {
         let capture = tokio::task::spawn_blocking(|| Capture::start(Capacity::WHOLE_NODE));
         let mut node = open_node()?;
         let filter = node.resolve_filter(filter).await?;
         let header = node.header(filter.clone());
-        Ok(Self::start(header, capture.await??, node, Interest::Flows(filter)))
+        let echoes_from = echoes.then(|| node.watcher.snapshot_reader());
+        let mut live = Self::start(header, capture.await??, node, Interest::Flows(filter));
+        live.echoes_from = echoes_from;
+        Ok(live)
     }
 
     /// Returns once every probe is attached.
@@ -94,6 +106,7 @@ impl Live {
             header,
             capture,
             interest,
+            own_ports: BTreeSet::new(),
             deep_probes: DeepProbes::default(),
             api,
             cgroups: Cgroups::new(watcher.host.clone()),
@@ -101,13 +114,13 @@ impl Live {
             backlog: watcher.take_records(),
             updates,
             snapshot_requests: watcher.snapshot_reader().spawn(sender.clone()),
+            echoes_from: None,
             reads,
             stopped: None,
             _watch: WatchThread::spawn(watcher, sender),
         };
         live.configure();
         if let Interest::Connection(_) = live.interest {
-            live.capture.observe_thread(nix::unistd::gettid());
             live.capture.set_deep(true);
         }
         let coverage = Record::Coverage(live.capture.settle().unwrap_or_default());
@@ -151,9 +164,7 @@ impl Live {
             if let Record::Packet(event) = &mut record {
                 self.deep_probes.note(event);
                 // podpath connects on a pod's behalf, so the cgroup of its own socket does not name the sender.
-                if let Interest::Connection(own) = &self.interest
-                    && own.ports.contains(&event.packet.tuple.src.port)
-                {
+                if self.own_ports.contains(&event.packet.tuple.src.port) {
                     Arc::make_mut(event).sender = None;
                 }
             }
@@ -169,6 +180,13 @@ impl Live {
         for demand in demands {
             match demand {
                 Demand::Snapshot(netns) => self.request_snapshot(netns),
+                Demand::Echo { netns, handshake, payload } => {
+                    let Some(namespaces) = self.echoes_from.as_ref() else { continue };
+                    let sent = namespaces
+                        .open(netns)
+                        .and_then(|netns| netns.enter(|| Segments::new(handshake, None)?.send(payload)));
+                    sent.unwrap_or_else(|error| log::debug!("echoing {payload} bytes: {error}"));
+                }
                 Demand::DeepProbes(sender) => self.deep_probes.request(sender, now),
             }
         }
@@ -191,16 +209,17 @@ impl Live {
         self.stopped.is_some_and(|stopped| stopped.elapsed() >= LAST_PACKETS)
     }
 
-    /// Makes the kernel report the connection from this local port, in place of the one before.
-    pub(crate) fn follow(&mut self, protocol: Protocol, port: u16) {
-        if let Interest::Connection(selection) = &mut self.interest {
-            selection.protocols = vec![protocol];
-            selection.ports = vec![port];
-        }
-        self.configure();
+    /// Makes the kernel report the connection from this local port too.
+    pub(crate) fn follow(&mut self, port: u16) {
+        self.own_ports.insert(port);
+        self.capture.admit_port(port, true);
     }
 
-    pub(crate) fn request_snapshot(&self, netns: NetnsId) {
+    pub(crate) fn capture(&mut self) -> &mut Capture {
+        &mut self.capture
+    }
+
+    fn request_snapshot(&self, netns: NetnsId) {
         self.snapshot_requests.send(netns).expect("the snapshot reader outlives its sender");
     }
 

@@ -15,7 +15,7 @@ use crate::{
     kernel::{Firewall, Host, Locator, NetnsHandle, Revision, Routing},
 };
 
-/// After reading the node, the thread rests this many times as long. Otherwise a steady failure on a large node would
+/// After reading the node again, the thread rests this many times as long. Otherwise a steady failure on a large node would
 /// keep it busy all the time.
 const REST_FACTOR: u32 = 3;
 /// Finding the daemons reads the name of every process, so the list is kept this long.
@@ -42,15 +42,17 @@ impl SnapshotReader {
     pub fn spawn(mut self, records: mpsc::Sender<Record>) -> mpsc::Sender<NetnsId> {
         let (sender, requests) = mpsc::channel();
         thread::spawn(move || {
-            let mut node_rests_until = Instant::now();
+            let mut node_rests_until: Option<Instant> = None;
             requests.into_iter().try_for_each(|id| {
-                if id == self.node {
-                    thread::sleep(node_rests_until.saturating_duration_since(Instant::now()));
+                if let Some(until) = node_rests_until.filter(|_| id == self.node) {
+                    thread::sleep(until.saturating_duration_since(Instant::now()));
                 }
                 let started = Instant::now();
                 let snapshot = self.read(id);
                 if id == self.node {
-                    node_rests_until = Instant::now() + started.elapsed() * REST_FACTOR;
+                    // The first reading has filled the caches, and says little about the cost of the next.
+                    let rest = node_rests_until.map_or(Duration::ZERO, |_| started.elapsed() * REST_FACTOR);
+                    node_rests_until = Some(Instant::now() + rest);
                 }
                 records.send(Record::Snapshot(snapshot.into())).ok()
             })
@@ -65,7 +67,7 @@ impl SnapshotReader {
         snapshot.unwrap_or_else(|error| all_failed(id, time, &format!("cannot enter the network namespace: {error}")))
     }
 
-    fn open(&self, id: NetnsId) -> io::Result<NetnsHandle> {
+    pub fn open(&self, id: NetnsId) -> io::Result<NetnsHandle> {
         if id == self.node {
             return Locator::own().reopen(&self.host, id);
         }

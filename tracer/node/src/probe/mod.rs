@@ -1,24 +1,37 @@
 //! `why` on a node: makes connections from a pod's network namespace, and traces them.
 //!
-//! `plan` decides what to try. `script` tries it step by step, as a task that asks the [`Probe`] for each action.
-//! The probe only carries actions out and gives records, so the loop that reads a live trace also drives `why`.
+//! `plan` decides what to try, and `script` tries it on a thread of its own inside that namespace. The [`Probe`] turns
+//! what the script does into records, and brings it the analysis's answers. So the loop that reads a live trace also
+//! drives `why`.
 
-mod connection;
+mod attempt;
 mod dns;
+mod link;
+mod lookup;
+mod ping;
 mod plan;
 mod script;
+pub(crate) mod segments;
+mod size;
+mod sockets;
+mod tcp_info;
+mod tls;
+mod web;
+
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use podpath_model::{
-    AttemptStart, Demand, Endpoint, Filter, Header, ObjectName, ProbeStep, Protocol, Record, Selection, SocketOutcome,
+    AttemptId, AttemptStart, Demand, Endpoint, Filter, Header, Judgement, NetnsId, ObjectName, ProbeStep, Protocol,
+    Record, Selection, Survey,
     spec::{TargetSpec, WhyRequest},
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use self::{
-    connection::Connection,
+    link::{Message, Question},
     plan::{Plan, ProbeSource},
-    script::{Action, Script},
+    script::Script,
 };
 use crate::{
     capture::{self, Capacity, Capture},
@@ -29,6 +42,13 @@ pub enum Started {
     Probing(Box<Probe>),
     /// The pod cannot send, so these records are all there is.
     NoAddress(Box<Header>, Vec<Record>),
+}
+
+/// What `why` asks the analysis. Each answer is `None` while it is too early to say.
+pub trait Analyst {
+    fn survey(&mut self, netns: NetnsId, protocol: Protocol, target: Endpoint) -> Option<Survey>;
+
+    fn judge(&self, attempt: AttemptId) -> Option<Judgement>;
 }
 
 /// Returns once every probe is attached. `last_warning` looks up why a pod is stuck, in its events.
@@ -43,7 +63,7 @@ pub async fn start(
             let addresses: Vec<_> = own.reachable_addresses().collect();
             let is_loopback = matches!(request.target, Some(TargetSpec::Address(to)) if to.address.is_loopback());
             if !addresses.is_empty() || is_loopback {
-                let probe = Probe::start(node, ProbeSource { label, netns, addresses }, request).await?;
+                let probe = Probe::start(node, ProbeSource { label, pod, netns, addresses }, request).await?;
                 return Ok(Started::Probing(probe.into()));
             }
             (label, pod, true)
@@ -61,26 +81,15 @@ pub async fn start(
     Ok(Started::NoAddress(node.header(Filter::default()).into(), records))
 }
 
-/// It must stay on the thread that started it, since the kernel reports the route lookups of that thread only.
 pub struct Probe {
     live: Live,
-    source: ProbeSource,
-    timeout: Option<std::time::Duration>,
     notices: Vec<String>,
-    actions: mpsc::UnboundedReceiver<Action>,
+    messages: mpsc::UnboundedReceiver<Message>,
+    script: Option<JoinHandle<()>>,
     /// Records that the consumer has yet to see.
     backlog: Vec<Record>,
-    attempt: Option<Attempt>,
-    awaited_snapshot: Option<oneshot::Sender<()>>,
+    questions: Vec<Question>,
     has_ended: bool,
-}
-
-/// The connection that is waiting for its verdict.
-struct Attempt {
-    connection: Connection,
-    /// The last outcome that was given as a record.
-    reported: SocketOutcome,
-    reply: oneshot::Sender<Option<Vec<u8>>>,
 }
 
 impl Probe {
@@ -92,28 +101,19 @@ impl Probe {
         let own = node.state().netns(source.netns.id).context("the pod went away")?;
         let selection = Selection {
             addresses: Some(own.addresses.iter().map(|held| held.address.addr().into()).collect()),
-            // An empty list would admit every port. Port 1 stands in until the first connection has its own.
+            // An empty list would admit every port. Each connection adds its own to this one.
             ports: vec![1],
             protocols: Vec::new(),
             follow_all: true,
         };
         let header = node.header(Filter::default());
-        let capture = Capture::start(Capacity::ONE_CONNECTION)?;
+        let capture = Capture::start(Capacity::FEW_CONNECTIONS)?;
         let mut live = Live::start(header, capture, node, Interest::Connection(selection));
         let mut backlog = Vec::new();
         live.read(|record| backlog.push(record));
 
-        Ok(Self {
-            actions: Script::spawn(plan.test, source.addresses.clone()),
-            live,
-            source,
-            timeout: request.timeout,
-            notices,
-            backlog,
-            attempt: None,
-            awaited_snapshot: None,
-            has_ended: false,
-        })
+        let (messages, script) = Script::spawn(plan.test, source, request.clone());
+        Ok(Self { live, notices, messages, script: Some(script), backlog, questions: Vec::new(), has_ended: false })
     }
 
     pub fn header(&self) -> &Header {
@@ -129,20 +129,32 @@ impl Probe {
         self.has_ended
     }
 
-    /// Carries out the script's next action, or waits until it is time for the next [`Self::read`].
+    /// Acts on the script's messages, or waits until it is time for the next [`Self::read`].
     pub async fn ready(&mut self) -> Result<()> {
-        let action = tokio::select! {
-            action = self.actions.recv() => action.context("the test stopped before it had an answer")?,
+        /// The kernel's events are read after this many messages, so that many backends do not fill its ring.
+        const MAX_MESSAGES: usize = 8;
+        let mut messages = Vec::new();
+        tokio::select! {
+            _ = self.messages.recv_many(&mut messages, MAX_MESSAGES) => {}
             () = self.live.ready() => return Ok(()),
-        };
-        match action {
-            Action::Note(step) => self.backlog.push(Record::Probe(step)),
-            Action::Exchange { protocol, target, datagram, reply } => self.send(protocol, target, &datagram, reply)?,
-            Action::SnapshotNode(done) => {
-                self.live.request_snapshot(self.live.state().node.id);
-                self.awaited_snapshot = Some(done);
+        }
+        anyhow::ensure!(!messages.is_empty(), "the test stopped before it had an answer");
+        messages.into_iter().try_for_each(|message| self.act(message))
+    }
+
+    fn act(&mut self, message: Message) -> Result<()> {
+        match message {
+            Message::RunsOn(thread) => self.live.capture().observe_thread(thread),
+            Message::Step(step) => self.backlog.push(Record::Probe(step)),
+            Message::Begin(start, traced) => {
+                self.live.follow(start.local_port);
+                self.backlog.push(Record::Probe(ProbeStep::Attempt(AttemptStart { started: capture::now(), ..start })));
+                let _ = traced.send(());
             }
-            Action::Finish(result) => {
+            Message::End { local_port } => self.live.capture().admit_port(local_port, false),
+            Message::Relay(relay) => self.live.capture().admit_relay(relay),
+            Message::Ask(question) => self.questions.push(question),
+            Message::Finish(result) => {
                 result?;
                 self.backlog.push(Record::Probe(ProbeStep::Done));
                 self.has_ended = true;
@@ -151,66 +163,29 @@ impl Probe {
         Ok(())
     }
 
-    fn send(
-        &mut self,
-        protocol: Protocol,
-        target: Endpoint,
-        datagram: &[u8],
-        reply: oneshot::Sender<Option<Vec<u8>>>,
-    ) -> Result<()> {
-        let mut connection = Connection::prepare(&self.source.netns, protocol, target)
-            .with_context(|| format!("cannot open a socket in {}", self.source.label))?;
-        let bound_port = connection.local_port;
-        self.live.follow(protocol, bound_port);
-        let started = capture::now();
-        connection.send(datagram);
-        // A socket that could not be bound has its port only now, so its first packet is not traced.
-        if connection.local_port != bound_port {
-            self.live.follow(protocol, connection.local_port);
-        }
-        self.backlog.push(Record::Probe(ProbeStep::Attempt(AttemptStart {
-            source: self.source.label.clone(),
-            netns: self.source.netns.id,
-            protocol,
-            local_port: connection.local_port,
-            target,
-            started,
-            timeout: self.timeout,
-        })));
-        self.attempt = Some(Attempt { connection, reported: SocketOutcome::Waiting, reply });
-        Ok(())
-    }
-
     /// Hands over what has been done and seen since the last call. The last record of all is [`ProbeStep::Done`].
     pub fn read(&mut self, mut sink: impl FnMut(Record)) {
         self.backlog.drain(..).for_each(&mut sink);
-        if self.has_ended {
-            return;
+        if !self.has_ended {
+            self.live.read(sink);
         }
-        if let Some(attempt) = &mut self.attempt
-            && *attempt.connection.outcome() != attempt.reported
-        {
-            attempt.reported = attempt.connection.outcome().clone();
-            sink(Record::Probe(ProbeStep::Outcome(attempt.reported.clone())));
-        }
-        self.live.read(|record| {
-            if matches!(record, Record::Snapshot(_))
-                && let Some(done) = self.awaited_snapshot.take()
-            {
-                let _ = done.send(());
-            }
-            sink(record);
-        });
     }
 
     pub fn serve(&mut self, demands: Vec<Demand>) {
         self.live.serve(demands);
     }
 
-    /// Takes the analysis's verdict on the current attempt, if there is one, and lets the script go on.
-    pub fn conclude(&mut self, was_delivered: bool) {
-        if let Some(attempt) = self.attempt.take() {
-            let _ = attempt.reply.send(was_delivered.then_some(attempt.connection.reply));
-        }
+    /// Lets the script go on wherever the analysis has an answer for it.
+    pub fn consult(&mut self, analyst: &mut impl Analyst) {
+        let questions = std::mem::take(&mut self.questions).into_iter();
+        self.questions = questions.filter_map(|question| question.put_to(analyst)).collect();
+    }
+}
+
+/// The script's sockets and timers must go before the runtime does.
+impl Drop for Probe {
+    fn drop(&mut self) {
+        self.messages.close();
+        let _ = self.script.take().map(JoinHandle::join);
     }
 }

@@ -1,19 +1,23 @@
 //! Decides what `why` tries, from the target and from what the node knows.
 
-use std::{net::IpAddr, path::Path};
+use std::net::IpAddr;
 
 use anyhow::{Result, bail};
 use podpath_model::{
-    Endpoint, Protocol,
+    DnsFault, Endpoint, ObjectName, Protocol,
     spec::{Scope, SpecError, TargetSpec, WhyRequest},
 };
 
-use super::dns;
-use crate::{kernel::NetnsHandle, kube::Resolver, live::LocalNode};
+use super::{
+    attempt::Attempt,
+    dns::{self, Question},
+};
+use crate::{kernel::NetnsHandle, kube, kube::Resolver, live::LocalNode};
 
 /// The pod, or the node, that the connections start from.
 pub struct ProbeSource {
     pub label: String,
+    pub pod: Option<ObjectName>,
     pub netns: NetnsHandle,
     /// The addresses that others can reach it by.
     pub addresses: Vec<IpAddr>,
@@ -28,7 +32,7 @@ pub struct Plan {
 }
 
 pub enum Test {
-    Connect(Protocol, Endpoint),
+    Connect(Attempt),
     ConnectByName(NamedTarget),
     /// No rule names a headless Service, or any Service under IPVS or Cilium, but DNS does.
     UnlistedService {
@@ -39,7 +43,7 @@ pub enum Test {
     /// The gateway is checked from the node's state, since most CNIs' gateways answer nothing.
     Basics {
         pod: String,
-        targets: Vec<(Protocol, Endpoint)>,
+        attempts: Vec<Attempt>,
     },
 }
 
@@ -49,6 +53,16 @@ pub struct NamedTarget {
     pub name: String,
     pub protocol: Protocol,
     pub port: u16,
+}
+
+/// UDP to port 53 gets a DNS query. An error code is a fault only from a server that the pod would ask.
+pub fn attempt(protocol: Protocol, target: Endpoint, resolver: Option<&Resolver>) -> Attempt {
+    let is_pods = resolver.is_some_and(|resolver| resolver.servers.contains(&target.address));
+    let question = Question {
+        blame: is_pods.then_some(DnsFault::Server),
+        ..Question::control(resolver.and_then(Resolver::cluster_domain))
+    };
+    Attempt::new(protocol, target, (protocol == Protocol::Udp && target.port == dns::PORT).then_some(question))
 }
 
 impl Plan {
@@ -85,7 +99,9 @@ impl Plan {
                     TargetSpec::Host { .. } => "; DNS settings not found, so DNS is not asked",
                     _ => "",
                 };
-                plan(format!("{endpoint} ({protocol}{remark})"), Test::Connect(protocol, endpoint))
+                let resolver = if protocol == Protocol::Udp { source.resolver(node) } else { None };
+                let test = Test::Connect(attempt(protocol, endpoint, resolver.as_ref()));
+                plan(format!("{} ({protocol}{remark})", endpoint.label(protocol)), test)
             }
             Err(not_found) => {
                 let Some((name, port)) = target.in_dns(node.state()) else { return Err(not_found.into()) };
@@ -99,28 +115,32 @@ impl Plan {
 
     fn for_basics(node: &LocalNode, source: &ProbeSource) -> Result<Self> {
         let service = |name: &str, protocol| source.resolve(node, &name.parse().ok()?, protocol).ok();
-        let dns_server = match source.resolver(node) {
+        let resolver = source.resolver(node);
+        let dns_server = match &resolver {
             Some(resolver) => Some(Endpoint { address: resolver.servers[0], port: dns::PORT }),
             None => service("kube-system/kube-dns:53", Protocol::Udp),
         };
         let api_server = service("default/kubernetes", Protocol::Tcp);
 
-        let mut targets = Vec::new();
+        let mut attempts = Vec::new();
         let mut skipped = Vec::new();
         let checks = [("DNS", Protocol::Udp, dns_server), ("the API server", Protocol::Tcp, api_server)];
         for (what, protocol, endpoint) in checks {
             match endpoint {
-                Some(endpoint) => targets.push((protocol, endpoint)),
+                Some(endpoint) => attempts.push(attempt(protocol, endpoint, resolver.as_ref())),
                 None => skipped.push(format!("not checked: {what}, whose address this node does not know")),
             }
         }
-        if targets.is_empty() {
+        // Without the pod's settings the server is the cluster's, which must know the name.
+        let questions = attempts.iter_mut().filter_map(|attempt| attempt.question.as_mut());
+        questions.for_each(|question| question.blame = Some(DnsFault::Server));
+        if attempts.is_empty() {
             bail!(
                 "neither the pod's DNS settings nor kube-proxy's rules say where DNS and the API server are. \
                  Give a TARGET"
             );
         }
-        let test = Test::Basics { pod: source.label.clone(), targets };
+        let test = Test::Basics { pod: source.label.clone(), attempts };
         Ok(Self { title: "DNS and the API server".to_owned(), skipped, test })
     }
 }
@@ -131,13 +151,15 @@ impl ProbeSource {
     }
 
     fn resolver(&self, node: &LocalNode) -> Option<Resolver> {
-        let netns = self.netns.id;
-        if netns == node.state().node.id {
-            return Resolver::read(node.host(), Path::new("/etc"));
+        let (host, netns) = (node.host(), self.netns.id);
+        let is_own = |sandbox: &&kube::Sandbox| self.pod.is_some() && sandbox.pod == self.pod;
+        if netns != node.state().node.id {
+            let sandbox = node.watcher.sandboxes().map(|(sandbox, _)| sandbox).find(is_own);
+            return Resolver::of_pod(host, Some(netns), sandbox);
         }
-        let name = node.state().pod_in(netns).and_then(|pod| pod.name.as_ref());
-        let mut sandboxes = node.watcher.sandboxes().map(|(sandbox, _)| sandbox);
-        let sandbox = sandboxes.find(|sandbox| name.is_some() && sandbox.pod.as_ref() == name);
-        Resolver::of(node.host(), netns, sandbox.map(|sandbox| &*sandbox.id))
+        // A pod on the host network can have the cluster's DNS all the same.
+        let logged = kube::logged_pods(host);
+        let of_pod = logged.iter().filter(is_own).find_map(|sandbox| Resolver::of_pod(host, None, Some(sandbox)));
+        of_pod.or_else(|| Resolver::of_node(host))
     }
 }

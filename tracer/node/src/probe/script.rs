@@ -1,144 +1,170 @@
-//! The steps of a test, in order. Each waits for the verdict on the one before.
+//! The steps of a test: which connections are made, and which at the same time.
 
-use std::net::IpAddr;
-
-use anyhow::{Result, bail};
-use podpath_model::{Endpoint, Lookup, ProbeStep, Protocol};
-use tokio::sync::{mpsc, oneshot};
-
-use super::{
-    dns,
-    plan::{NamedTarget, Test},
+use std::{
+    net::IpAddr,
+    pin::pin,
+    thread::{self, JoinHandle},
+    time::Duration,
 };
 
-/// What the script asks the probe to do.
-pub enum Action {
-    /// Tell the analysis what the attempts so far were for.
-    Note(ProbeStep),
-    /// Connect, and over UDP send the datagram. `reply` gets what came back, or `None` if it was not delivered.
-    Exchange {
-        protocol: Protocol,
-        target: Endpoint,
-        datagram: Vec<u8>,
-        reply: oneshot::Sender<Option<Vec<u8>>>,
-    },
-    /// Give the analysis the node's whole state as it is now.
-    SnapshotNode(oneshot::Sender<()>),
-    Finish(Result<()>),
-}
+use anyhow::{Context, Result, bail};
+use futures::future::try_join_all;
+use nix::{sched::CloneFlags, unistd::gettid};
+use podpath_model::{Endpoint, Lookup, MAX_BACKENDS, ProbeStep, Survey, sample_across_nodes, spec::WhyRequest};
+use tokio::{
+    runtime::Handle,
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+
+use super::{
+    attempt::{Attempt, Outcome},
+    link::{Link, Message},
+    plan::{ProbeSource, Test},
+};
+
+const ROUND_INTERVAL: Duration = Duration::from_millis(200);
+/// With a high `--count`, fewer backends are tried, so that there are about this many connections at most.
+const MAX_CONNECTIONS: usize = 5000;
+/// Once the target itself has failed, the other attempts get this long to end.
+const AFTER_FAILURE: Duration = Duration::from_millis(100);
+/// One lost SYN may be chance, so that connection is made this many more times.
+const RETRIES: u16 = 2;
 
 pub struct Script {
-    actions: mpsc::UnboundedSender<Action>,
-    /// The pod's own, which decide the address families to look up.
-    addresses: Vec<IpAddr>,
+    pub(super) link: Link,
+    pub(super) source: ProbeSource,
+    pub(super) request: WhyRequest,
 }
 
 impl Script {
-    /// The task ends when the test does, or when the receiver is dropped.
-    pub fn spawn(test: Test, addresses: Vec<IpAddr>) -> mpsc::UnboundedReceiver<Action> {
-        let (actions, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(async move {
-            let script = Self { actions, addresses };
-            let result = script.run(test).await;
-            script.request(Action::Finish(result));
+    /// The thread ends when the test does, or when the receiver is closed.
+    pub fn spawn(
+        test: Test,
+        source: ProbeSource,
+        request: WhyRequest,
+    ) -> (mpsc::UnboundedReceiver<Message>, JoinHandle<()>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let runtime = Handle::current();
+        let thread = thread::spawn(move || {
+            let script = Self { link: Link::new(sender), source, request };
+            script.link.send(Message::RunsOn(gettid()));
+            runtime.block_on(async {
+                tokio::select! {
+                    result = script.run(test) => script.link.send(Message::Finish(result)),
+                    () = script.link.closed() => {}
+                }
+            });
         });
-        receiver
+        (receiver, thread)
     }
 
     async fn run(&self, test: Test) -> Result<()> {
+        nix::sched::setns(&self.source.netns, CloneFlags::CLONE_NEWNET)
+            .with_context(|| format!("cannot enter the network namespace of {}", self.source.label))?;
         match test {
-            Test::Connect(protocol, target) => self.connect(protocol, target).await?,
+            Test::Connect(attempt) => _ = self.test(attempt, &self.request.backends).await?,
             Test::ConnectByName(target) => _ = self.connect_by_name(&target).await?,
             Test::UnlistedService { target, label, not_found } => {
                 if let Some(Lookup::NoSuchName(_)) = self.connect_by_name(&target).await? {
                     bail!("{not_found} (DNS has no address for {} either)", target.name);
                 }
-                self.request(Action::Note(ProbeStep::Service { label, protocol: target.protocol, port: target.port }));
+                self.link.note(ProbeStep::Service { label, protocol: target.protocol, port: target.port });
             }
-            Test::Basics { pod, targets } => {
-                let (done, snapshot) = oneshot::channel();
-                self.request(Action::SnapshotNode(done));
-                snapshot.await?;
-                for (protocol, target) in targets {
-                    self.connect(protocol, target).await?;
-                }
-                self.request(Action::Note(ProbeStep::Checkup { pod }));
+            Test::Basics { pod, attempts } => {
+                try_join_all(attempts.into_iter().map(|attempt| self.test(attempt, &[]))).await?;
+                self.link.note(ProbeStep::Checkup { pod });
             }
         }
         Ok(())
     }
 
-    /// If the probe is gone, the action is dropped with its reply channel, and waiting on that ends the script.
-    fn request(&self, action: Action) {
-        let _ = self.actions.send(action);
+    pub(super) async fn survey(&self, attempt: &Attempt) -> Result<Survey> {
+        self.link.survey(self.source.netns.id, attempt.protocol, attempt.target).await
     }
 
-    async fn exchange(&self, protocol: Protocol, target: Endpoint, datagram: Vec<u8>) -> Result<Option<Vec<u8>>> {
-        let (reply, received) = oneshot::channel();
-        self.request(Action::Exchange { protocol, target, datagram, reply });
-        Ok(received.await?)
-    }
-
-    async fn connect(&self, protocol: Protocol, target: Endpoint) -> Result<()> {
-        // An empty datagram is the one least likely to mean anything to the listener.
-        let datagram = if target.port == dns::PORT { dns::query(dns::ANY_NAME, false)? } else { Vec::new() };
-        self.exchange(protocol, target, datagram).await.map(drop)
-    }
-
-    /// Resolves the name as the pod's programs would, and connects if it has an address.
+    /// Tries a target and what is behind it, as often as was asked. Returns whether the target itself has failed.
     ///
-    /// Returns what DNS said, or `None` if the pod's hosts file has the name.
-    async fn connect_by_name(&self, target: &NamedTarget) -> Result<Option<Lookup>> {
-        let NamedTarget { resolver, name, protocol, port } = target;
-        if let Some(address) = resolver.listed(name).into_iter().find(|address| self.has_family(address.is_ipv6())) {
-            self.connect(*protocol, Endpoint { address, port: *port }).await?;
-            return Ok(None);
+    /// `known_backends` are for a node whose rules name none.
+    pub(super) async fn test(&self, mut plain: Attempt, known_backends: &[Endpoint]) -> Result<bool> {
+        let mut survey = self.survey(&plain).await?;
+        if survey.backends.is_empty() {
+            survey.backends = known_backends.iter().map(|&backend| (backend, None)).collect();
         }
-        let mut servers = &resolver.servers[..];
-        let result = self.look_up(resolver.candidates(name), &mut servers).await?;
-        let server = Endpoint { address: servers[0], port: dns::PORT };
-        self.request(Action::Note(ProbeStep::Lookup { name: name.clone(), server, result: result.clone() }));
-        if let Lookup::Resolved { address, .. } = result {
-            self.connect(*protocol, Endpoint { address, port: *port }).await?;
-        }
-        Ok(Some(result))
-    }
-
-    fn has_family(&self, is_ipv6: bool) -> bool {
-        self.addresses.iter().any(|own| own.is_ipv6() == is_ipv6)
-    }
-
-    /// Tries each of the names that the search list gives, until one has an address or a query fails.
-    async fn look_up(&self, candidates: Vec<String>, servers: &mut &[IpAddr]) -> Result<Lookup> {
-        for candidate in &candidates {
-            for is_ipv6 in [false, true] {
-                if !self.has_family(is_ipv6) {
-                    continue;
-                }
-                let Some(reply) = self.query(servers, dns::query(candidate, is_ipv6)?).await? else {
-                    return Ok(Lookup::Undelivered);
-                };
-                match dns::addresses(&reply) {
-                    Err(code) => return Ok(Lookup::Error(code)),
-                    Ok(addresses) if addresses.is_empty() => {}
-                    Ok(addresses) => {
-                        return Ok(Lookup::Resolved { whole_name: candidate.clone(), address: addresses[0] });
-                    }
-                }
+        plain.is_redirected = survey.is_redirected;
+        let mut others = self.to_backends(&plain, &survey);
+        if plain.is_redirected && !self.request.is_handshake_only {
+            let past_proxy = |exemption| Attempt { exemption: Some(exemption), is_redirected: false, ..plain.clone() };
+            others.extend(survey.exemption.map(past_proxy));
+            if plain.question.is_none() {
+                let own = self.own_address(plain.target.address.is_ipv6());
+                self.link.send(Message::Relay(own.map(|address| Endpoint { address, port: 0 })));
             }
         }
-        Ok(Lookup::NoSuchName(candidates))
+
+        let with_second_syns_retried = async |attempt: Attempt| {
+            let outcome = self.attempt(attempt.clone()).await?;
+            if outcome.needed_second_syn && !outcome.is_failure {
+                try_join_all((1..=RETRIES).map(|round| self.attempt(Attempt { round, ..attempt.clone() }))).await?;
+            }
+            anyhow::Ok(outcome.is_failure)
+        };
+        if self.request.count == 1 && !self.request.is_handshake_only {
+            let others = try_join_all(others.into_iter().map(&with_second_syns_retried));
+            return with_others(with_second_syns_retried(plain), others).await;
+        }
+        let round = async |round: u16| {
+            sleep(ROUND_INTERVAL * round.into()).await;
+            let all = [&plain].into_iter().chain(&others);
+            let outcomes: Vec<Outcome> =
+                try_join_all(all.map(|attempt| self.attempt(Attempt { round, ..attempt.clone() }))).await?;
+            anyhow::Ok(outcomes[0].is_failure)
+        };
+        Ok(try_join_all((0..self.request.count).map(round)).await?.contains(&true))
     }
 
-    /// Tries the servers in order, and leaves `servers` starting at the one that answered.
-    async fn query(&self, servers: &mut &[IpAddr], query: Vec<u8>) -> Result<Option<Vec<u8>>> {
-        for (index, &address) in servers.iter().enumerate() {
-            let server = Endpoint { address, port: dns::PORT };
-            if let Some(reply) = self.exchange(Protocol::Udp, server, query.clone()).await? {
-                *servers = &servers[index..];
-                return Ok(Some(reply));
-            }
+    /// An attempt for each backend that `plain` might not get to.
+    pub(super) fn to_backends(&self, plain: &Attempt, survey: &Survey) -> Vec<Attempt> {
+        let listed = survey.backends.len();
+        let is_needed = if survey.is_redirected { survey.exemption.is_some() } else { listed > 1 };
+        if !is_needed || self.request.is_handshake_only {
+            return Vec::new();
         }
-        Ok(None)
+        let sample =
+            sample_across_nodes(&survey.backends, MAX_BACKENDS.min(MAX_CONNECTIONS / usize::from(self.request.count)));
+        if sample.len() < listed {
+            self.link.note(ProbeStep::Sampled { target: plain.target, listed: listed as u32 });
+        }
+        let direct = |target| Attempt {
+            target,
+            backend_of: Some(plain.target),
+            exemption: survey.exemption,
+            is_redirected: false,
+            ..plain.clone()
+        };
+        sample.into_iter().filter(|&backend| backend != plain.target).map(direct).collect()
     }
+
+    pub(super) fn own_address(&self, is_ipv6: bool) -> Option<IpAddr> {
+        self.source.addresses.iter().copied().find(|own| own.is_ipv6() == is_ipv6)
+    }
+}
+
+/// Runs both at once, and does not wait long for the others if `main` returns that it has failed.
+pub async fn with_others<T>(
+    main: impl Future<Output = Result<bool>>,
+    others: impl Future<Output = Result<T>>,
+) -> Result<bool> {
+    let (mut main, mut others) = (pin!(main), pin!(others));
+    let has_failed = tokio::select! {
+        biased;
+        has_failed = &mut main => has_failed?,
+        result = &mut others => return result.and(main.await),
+    };
+    if has_failed {
+        timeout(AFTER_FAILURE, others).await.ok().transpose()?;
+    } else {
+        others.await?;
+    }
+    Ok(has_failed)
 }

@@ -14,7 +14,7 @@ use podpath_node::capture::{Capacity, Capture};
 use crate::node::Node;
 
 pub fn too_many_pods(node: Node) -> Result<()> {
-    let mut capture = Capture::start(Capacity::ONE_CONNECTION)?;
+    let mut capture = Capture::start(Capacity::FEW_CONNECTIONS)?;
     let mut note_with = |extra_pods: u32| {
         let mut state = node.watcher.state().clone();
         // No real namespace has so low an inode.
@@ -33,7 +33,7 @@ pub fn too_many_pods(node: Node) -> Result<()> {
 
 pub fn too_many_addresses(node: Node) -> Result<()> {
     let pod = IpAddr::from([10, 0, 0, 2]);
-    let mut capture = Capture::start(Capacity::ONE_CONNECTION)?;
+    let mut capture = Capture::start(Capacity::FEW_CONNECTIONS)?;
     // The other addresses sort before the pod's, so the pod's is the one that a full map would refuse.
     let mut sees_a_packet = |others: std::ops::Range<u32>, selects_pod: bool| -> Result<bool> {
         let others = others.map(|number| IpAddr::from(Ipv4Addr::from_bits(1 << 24 | number)));

@@ -168,12 +168,12 @@ frozen_structs! {
     ApiPod {
         node: Option<Text>, addresses: List<IpAddr>, is_on_host_network: bool, is_ready: bool, waiting: Option<Text>,
         labels: Map<Text>,
-    } with { identity: Default::default(), ports: Vec::new() };
+    } with { identity: Default::default(), ports: Vec::new(), mesh: None };
     ApiService {
         entries: List<Service>, selector: Option<Selector>,
     } with { named_target_ports: Default::default(), is_external_local: false, source_ranges: Vec::new() };
-    ApiSlice { service: Text, endpoints: List<ApiEndpoint> } with { port_names: None };
-    ApiEndpoint { address: IpAddr, is_ready: bool, node: Option<Text> };
+    ApiSlice { service: Text, endpoints: List<ApiEndpoint> } with { port_names: None, port_numbers: Vec::new() };
+    ApiEndpoint { address: IpAddr, is_ready: bool, node: Option<Text> } with { zone: None };
     ApiPolicy { pods: Selector, limits_ingress: bool, limits_egress: bool } with { rules: None };
     Requirement { key: Text, values: Option<List<Text>>, negated: bool };
 }
@@ -198,7 +198,7 @@ frozen_structs! {
     AttemptStart {
         source: Text, netns: NetnsId, protocol: Protocol, local_port: u16, target: Endpoint, started: Time,
         timeout: Option<Duration>,
-    };
+    } with { id: model::AttemptId(0), round: 0, backend_of: None, exemption: None };
     SocketError { was_refused: bool, message: Text };
 }
 frozen_enums! {
@@ -206,7 +206,7 @@ frozen_enums! {
     KernelProbe { Devices, Drops, DropReasons, DropPlaces, RouteTables, RouteRules, Netfilter, Vxlan }
     ProbeStep {
         NoAddress { source: Text, destination: Text, protocol: Protocol, has_namespace: bool, reason: Option<Text> },
-        Attempt(start: AttemptStart), Outcome(outcome: SocketOutcome),
+        Attempt(start: AttemptStart), Outcome(outcome: SocketOutcome; model::AttemptId(0)),
         Lookup { name: Text, server: Endpoint, result: Lookup }, Service { label: Text, protocol: Protocol, port: u16 },
         Checkup { pod: Text }, Examination, Done,
     }

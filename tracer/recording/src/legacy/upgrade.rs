@@ -62,10 +62,11 @@ macro_rules! frozen_structs {
     )*};
 }
 
-/// The same for enums. The values of a tuple variant are given names.
+/// The same for enums. The values of a tuple variant are given names, and one that it has gained since comes after a
+/// semicolon.
 macro_rules! frozen_enums {
     ($($(#[$attribute:meta])* $name:ident {
-        $($variant:ident $(($($item:ident: $item_kind:ty),*))? $({ $($field:ident: $kind:ty),* })?),* $(,)?
+        $($variant:ident $(($($item:ident: $item_kind:ty),* $(; $added:expr)?))? $({ $($field:ident: $kind:ty),* })?),* $(,)?
     })*) => {$(
         #[derive(Deserialize)]
         $(#[$attribute])*
@@ -77,7 +78,7 @@ macro_rules! frozen_enums {
             fn upgrade(self) -> Self::Model {
                 match self {$(
                     Self::$variant $(($($item),*))? $({ $($field),* })? => {
-                        model::$name::$variant $(($($item.upgrade()),*))? $({ $($field: $field.upgrade()),* })?
+                        model::$name::$variant $(($($item.upgrade()),* $(, $added)?))? $({ $($field: $field.upgrade()),* })?
                     }
                 )*}
             }

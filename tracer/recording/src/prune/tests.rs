@@ -89,8 +89,16 @@ fn service(text: &str, cluster_ip: &str, selector: Selector) -> ApiChange {
 }
 
 fn slice(text: &str, service: &str, address: &str) -> ApiChange {
-    let endpoints = vec![ApiEndpoint { address: ip(address), is_ready: true, node: None }];
-    put(text, Object::EndpointSlice(ApiSlice { service: service.into(), endpoints, port_names: None }))
+    let endpoints = vec![ApiEndpoint { address: ip(address), is_ready: true, node: None, zone: None }];
+    put(
+        text,
+        Object::EndpointSlice(ApiSlice {
+            service: service.into(),
+            endpoints,
+            port_names: None,
+            port_numbers: Vec::new(),
+        }),
+    )
 }
 
 fn policy(text: &str, pods: Selector) -> ApiChange {

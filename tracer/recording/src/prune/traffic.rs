@@ -54,6 +54,7 @@ impl RecentTraffic {
             Record::Probe(ProbeStep::Attempt(attempt)) => {
                 self.note_endpoint(attempt.protocol, attempt.target);
                 self.note_server(attempt.protocol, attempt.target);
+                self.note_endpoint(attempt.protocol, attempt.asked());
             }
             _ => {}
         }

@@ -26,21 +26,27 @@ impl Redactor {
             Object::Node(ApiNode { addresses, is_linux }) => {
                 Object::Node(ApiNode { addresses: self.ips(addresses), is_linux })
             }
-            Object::Pod(ApiPod { node, addresses, is_on_host_network, is_ready, waiting, labels, identity, ports }) => {
-                Object::Pod(ApiPod {
-                    node: node.map(|node| self.text(&node)),
-                    addresses: self.ips(addresses),
-                    labels: self.labels(&labels),
-                    identity: self.labels(&identity),
-                    ports: ports
-                        .into_iter()
-                        .map(|port| ContainerPort { name: self.text(&port.name), ..port })
-                        .collect(),
-                    is_on_host_network,
-                    is_ready,
-                    waiting: waiting.map(|reason| self.message(&reason)),
-                })
-            }
+            Object::Pod(ApiPod {
+                node,
+                addresses,
+                is_on_host_network,
+                is_ready,
+                waiting,
+                labels,
+                identity,
+                ports,
+                mesh,
+            }) => Object::Pod(ApiPod {
+                mesh,
+                node: node.map(|node| self.text(&node)),
+                addresses: self.ips(addresses),
+                labels: self.labels(&labels),
+                identity: self.labels(&identity),
+                ports: ports.into_iter().map(|port| ContainerPort { name: self.text(&port.name), ..port }).collect(),
+                is_on_host_network,
+                is_ready,
+                waiting: waiting.map(|reason| self.message(&reason)),
+            }),
             Object::Service(ApiService { entries, selector, named_target_ports, is_external_local, source_ranges }) => {
                 Object::Service(ApiService {
                     entries: entries.into_iter().map(|entry| self.service(entry)).collect(),
@@ -50,13 +56,13 @@ impl Redactor {
                     source_ranges: source_ranges.into_iter().map(|range| self.addresses.range(range)).collect(),
                 })
             }
-            Object::EndpointSlice(ApiSlice { service, mut endpoints, port_names }) => {
-                for ApiEndpoint { address, node, is_ready: _ } in &mut endpoints {
+            Object::EndpointSlice(ApiSlice { service, mut endpoints, port_names, port_numbers }) => {
+                for ApiEndpoint { address, node, zone, is_ready: _ } in &mut endpoints {
                     *address = self.addresses.ip(*address);
-                    *node = node.as_deref().map(|node| self.text(node));
+                    node.iter_mut().chain(zone).for_each(|name| *name = self.text(name));
                 }
                 let port_names = port_names.map(|names| names.iter().map(|name| self.text(name)).collect());
-                Object::EndpointSlice(ApiSlice { service: self.text(&service), endpoints, port_names })
+                Object::EndpointSlice(ApiSlice { service: self.text(&service), endpoints, port_names, port_numbers })
             }
             Object::NetworkPolicy(ApiPolicy { pods, limits_ingress, limits_egress, mut rules }) => {
                 if let Some(PolicyRules { ingress, egress }) = &mut rules {

@@ -36,6 +36,7 @@ fn value_kind(field: &Field, family: TableFamily) -> ValueKind {
         Field::Network { .. } | Field::Transport { .. } | Field::Other(_) => ValueKind::Opaque,
         Field::InName | Field::OutName | Field::InPortName | Field::OutPortName => ValueKind::DeviceName,
         Field::EtherType => ValueKind::Plain(2),
+        Field::SocketUser | Field::SocketGroup => ValueKind::Plain(4),
         _ => ValueKind::Plain(4),
     }
 }

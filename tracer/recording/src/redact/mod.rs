@@ -6,6 +6,7 @@
 mod addresses;
 mod api_cache;
 mod firewall;
+mod probe;
 mod state;
 mod text;
 mod versions;
@@ -162,55 +163,6 @@ impl Redactor {
                 Record::EnaAllowanceRise(EnaAllowanceRise { time, device, counter: self.identifier(&counter), packets })
             }
             Record::HookVerdict(_) | Record::RuleActed { .. } | Record::Lost { .. } | Record::Tick(_) => record,
-        }
-    }
-
-    fn probe_step(&mut self, step: ProbeStep) -> ProbeStep {
-        match step {
-            ProbeStep::NoAddress { source, destination, protocol, has_namespace, reason } => ProbeStep::NoAddress {
-                source: self.text(&source),
-                destination: self.target(&destination),
-                protocol,
-                has_namespace,
-                reason: reason.map(|reason| self.message(&reason)),
-            },
-            ProbeStep::Attempt(AttemptStart { source, netns, protocol, local_port, target, started, timeout }) => {
-                ProbeStep::Attempt(AttemptStart {
-                    source: self.text(&source),
-                    netns,
-                    protocol,
-                    local_port,
-                    target: self.endpoint(target),
-                    started,
-                    timeout,
-                })
-            }
-            ProbeStep::Lookup { name, server, result } => {
-                let result = match result {
-                    Lookup::Resolved { whole_name, address } => {
-                        Lookup::Resolved { whole_name: self.text(&whole_name), address: self.addresses.ip(address) }
-                    }
-                    Lookup::NoSuchName(names) => Lookup::NoSuchName(names.iter().map(|name| self.text(name)).collect()),
-                    Lookup::Error(code) => Lookup::Error(self.message(&code)),
-                    Lookup::Undelivered => result,
-                };
-                ProbeStep::Lookup { name: self.text(&name), server: self.endpoint(server), result }
-            }
-            ProbeStep::Service { label, protocol, port } => {
-                ProbeStep::Service { label: self.target(&label), protocol, port }
-            }
-            ProbeStep::Checkup { pod } => ProbeStep::Checkup { pod: self.text(&pod) },
-            ProbeStep::Outcome(mut outcome) => {
-                match &mut outcome {
-                    SocketOutcome::NotSent(SocketError { message, was_refused: _ })
-                    | SocketOutcome::Failed(SocketError { message, was_refused: _ }) => {
-                        *message = self.message(message)
-                    }
-                    SocketOutcome::Waiting | SocketOutcome::Answered => {}
-                }
-                ProbeStep::Outcome(outcome)
-            }
-            ProbeStep::Examination | ProbeStep::Done => step,
         }
     }
 

@@ -87,7 +87,7 @@ fn api_changes_with(text: &str, service: &Service) -> Vec<ApiChange> {
         ports: vec![PolicyPort { protocol: None, numbers: PortNumbers::Named(owned()) }],
     };
     let rules = Some(PolicyRules { ingress: vec![rule.clone()], egress: vec![rule] });
-    let endpoint = ApiEndpoint { address: ip(POD_ADDRESS), is_ready: true, node: Some(owned()) };
+    let endpoint = ApiEndpoint { address: ip(POD_ADDRESS), is_ready: true, node: Some(owned()), zone: Some(owned()) };
     let objects = [
         Object::Pod(ApiPod {
             node: Some(owned()),
@@ -105,6 +105,7 @@ fn api_changes_with(text: &str, service: &Service) -> Vec<ApiChange> {
             source_ranges: vec![ip(POD_ADDRESS).into()],
         }),
         Object::EndpointSlice(ApiSlice {
+            port_numbers: vec![80],
             service: owned(),
             endpoints: vec![endpoint],
             port_names: Some(vec![owned()]),
@@ -127,6 +128,7 @@ fn probe_steps_with(text: &str) -> Vec<ProbeStep> {
     let lookup = |result| ProbeStep::Lookup { name: owned(), server, result };
     let error = || SocketError { was_refused: false, message: owned() };
     let target = || format!("{text}:80");
+    let id = AttemptId(1);
     vec![
         ProbeStep::NoAddress {
             source: owned(),
@@ -143,9 +145,34 @@ fn probe_steps_with(text: &str) -> Vec<ProbeStep> {
             target: server,
             started: Time::default(),
             timeout: Some(Duration::ZERO),
+            id,
+            round: 1,
+            backend_of: Some(server),
+            exemption: Some(Exemption::User(1337)),
         }),
-        ProbeStep::Outcome(SocketOutcome::NotSent(error())),
-        ProbeStep::Outcome(SocketOutcome::Failed(error())),
+        ProbeStep::Outcome(SocketOutcome::NotSent(error()), id),
+        ProbeStep::Outcome(SocketOutcome::Failed(error()), id),
+        ProbeStep::Sampled { target: server, listed: 200 },
+        ProbeStep::Checked(
+            id,
+            Check::Web(WebCheck {
+                certificate: Some(Certificate { names: vec![owned()], expires: Some(1) }),
+                ..WebCheck::default()
+            }),
+        ),
+        ProbeStep::Checked(
+            id,
+            Check::Dns(DnsAnswer {
+                name: owned(),
+                is_ipv6: false,
+                code: owned(),
+                address: Some(server.address),
+                time: Duration::ZERO,
+                fault: Some(DnsFault::Upstream),
+            }),
+        ),
+        lookup(Lookup::UpstreamFails(Some(owned()))),
+        lookup(Lookup::Captured { whole_name: owned(), address: server.address, ndots: 5 }),
         lookup(Lookup::Resolved { whole_name: owned(), address: server.address }),
         lookup(Lookup::NoSuchName(vec![owned()])),
         lookup(Lookup::Error(owned())),

@@ -62,11 +62,12 @@ const MESSAGES: &str = "\
     buffer busy call can cannot changes cmd code connect connection containercreating context could counter \
     crashloopbackoff create createcontainerconfigerror createcontainererror deadline denied desc descriptor device \
     devices dial directory does down enter errimagepull evicted exists failedcreatepodsandbox failedmount \
-    failedscheduling family file files filters format formaterror found function gives gone hides image \
+    failedscheduling family file files filters format formaterror formerr found function gives gone hides image \
     imagepullbackoff inferred insufficient interrupted interrupting invalid invalidimagename it its kallsyms kept \
     kernel kprobes kptr links listeners listening listenoverflows load loaded long longer many memory message missing \
     module more most mount neighbour neighbours netlink networknotready networkplugin networkpluginnotready nftables \
-    nodes none notimplemented now nsid on open operation os peer pending permission permitted pid place plugin \
+    nodes noerror none notimp notimplemented now nsid nxdomain on open operation os peer pending permission \
+    permitted pid place plugin \
     podinitializing podpath proc pull qdiscs read ready refused requested resource restrict returned routes rpc \
     ruleset runcontainererror running s sandbox server servfail setup sizes so sockets something space status such \
     supported symbols sys sysctls tables tell temporarily than that there they this timed timeout too traces type \

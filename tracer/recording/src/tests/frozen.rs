@@ -228,7 +228,7 @@ fn objects() -> Vec<Record> {
         [ServiceEntry::ClusterIp(addresses[0]), ServiceEntry::External(addresses[0]), ServiceEntry::NodePort]
             .map(|entry| Service { entry, port_name: Some(text("http")), ..service_of(1) });
     let selector = Selector(vec![Requirement { key: text("app"), values: Some(vec![text("cart")]), negated: true }]);
-    let endpoints = vec![ApiEndpoint { address: addresses[0], is_ready: true, node: Some(text("n1")) }];
+    let endpoints = vec![ApiEndpoint { address: addresses[0], is_ready: true, node: Some(text("n1")), zone: None }];
     let objects = [
         Object::Node(ApiNode { addresses: addresses.clone(), is_linux: true }),
         Object::Pod(ApiPod {
@@ -245,7 +245,12 @@ fn objects() -> Vec<Record> {
             selector: Some(selector.clone()),
             ..ApiService::default()
         }),
-        Object::EndpointSlice(ApiSlice { service: text("cart"), endpoints, port_names: None }),
+        Object::EndpointSlice(ApiSlice {
+            service: text("cart"),
+            endpoints,
+            port_names: None,
+            port_numbers: Vec::new(),
+        }),
         Object::NetworkPolicy(ApiPolicy { pods: selector, limits_ingress: true, limits_egress: false, rules: None }),
     ];
     let mut changes = vec![ApiChange::Asked, ApiChange::Listed(Kind::Pod, Some(text("shop"))), ApiChange::Settled];
@@ -294,13 +299,17 @@ fn podpaths_own() -> Vec<Record> {
             target,
             started: Time(3),
             timeout,
+            id: AttemptId(0),
+            round: 0,
+            backend_of: None,
+            exemption: None,
         }),
         ProbeStep::Service { label: text("cart"), protocol, port: 4 },
         ProbeStep::Checkup { pod: text("cart") },
         ProbeStep::Examination,
         ProbeStep::Done,
     ];
-    steps.extend(outcomes.map(ProbeStep::Outcome));
+    steps.extend(outcomes.map(|outcome| ProbeStep::Outcome(outcome, AttemptId(0))));
     steps.extend(lookups.map(|result| ProbeStep::Lookup { name: text("cart"), server: target, result }));
     let mut records = vec![
         Record::Coverage(Coverage { missing, tc_devices: vec![text("eth0")] }),

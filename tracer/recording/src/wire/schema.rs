@@ -16,7 +16,7 @@ use crate::StopReason;
 /// Stands in for a firewall condition that only a newer podpath understands.
 const UNKNOWN_MATCH: &str = "unknown match";
 
-newtypes!(Time, NetnsId, IfIndex, Mac, TableId, BufferId, HookCall, Selector);
+newtypes!(AttemptId, Time, NetnsId, IfIndex, Mac, TableId, BufferId, HookCall, Selector);
 
 // Packets and events.
 structs! {
@@ -131,7 +131,7 @@ enums! {
         0 Network { offset, length }, 1 Transport { offset, length }, 2 Protocol, 3 Family, 4 Mark, 5 InName, 6 OutName,
         7 InIndex, 8 OutIndex, 9 ConnectionState, 10 ConnectionMark, 11 AddressType { of_source }, 12 Other(name),
         13 IngressAddressType, 14 EtherType, 15 InPortName, 16 OutPortName, 17 IsBridged, 18 ConnectionStatus,
-        19 IptablesState,
+        19 IptablesState, 20 SocketUser, 21 SocketGroup,
         _ => Self::Other(UNKNOWN_MATCH.to_owned())
     }
     // A rule without one of its conditions would seem to match more than it does.
@@ -183,11 +183,11 @@ structs! {
     Eni { 0 device_number, 1 table }
     Service { 0 name, 1 port_name, 2 entry, 3 protocol, 4 port }
     ApiNode { 0 addresses, 1 is_linux }
-    ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels, 6 identity, 7 ports }
+    ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels, 6 identity, 7 ports, 8 mesh }
     ContainerPort { 0 name, 1 protocol, 2 number }
     ApiService { 0 entries, 1 selector, 2 named_target_ports, 3 is_external_local, 4 source_ranges }
-    ApiSlice { 0 service, 1 endpoints, 2 port_names }
-    ApiEndpoint { 0 address, 1 is_ready, 2 node }
+    ApiSlice { 0 service, 1 endpoints, 2 port_names, 3 port_numbers }
+    ApiEndpoint { 0 address, 1 is_ready, 2 node, 3 zone }
     ApiPolicy { 0 pods, 1 limits_ingress, 2 limits_egress, 3 rules }
     PolicyRules { 0 ingress, 1 egress }
     PolicyRule { 0 peers, 1 ports }
@@ -214,7 +214,14 @@ structs! {
     Coverage { 0 missing, 1 tc_devices }
     MissingProbe { 0 probe, 1 why }
     Selection { 0 addresses, 1 ports, 2 protocols, 3 follow_all }
-    AttemptStart { 0 source, 1 netns, 2 protocol, 3 local_port, 4 target, 5 started, 6 timeout }
+    AttemptStart {
+        0 source, 1 netns, 2 protocol, 3 local_port, 4 target, 5 started, 6 timeout, 7 id, 8 round, 9 backend_of,
+        10 exemption,
+    }
+    SizeCheck { 0 full, 1 result, 2 way_back }
+    WebCheck { 0 tls_time, 1 certificate, 2 first_byte_time, 3 status, 4 is_from_proxy, 5 failure }
+    Certificate { 0 names, 1 expires }
+    DnsAnswer { 0 name, 1 is_ipv6, 2 code, 3 address, 4 time, 5 fault }
     SocketError { 0 was_refused, 1 message }
 }
 enums! {
@@ -222,11 +229,25 @@ enums! {
         0 Devices, 1 Drops, 2 DropReasons, 3 DropPlaces, 4 RouteTables, 5 RouteRules, 6 Netfilter, 7 Vxlan,
     }
     ProbeStep {
-        0 NoAddress { source, destination, protocol, has_namespace, reason }, 1 Attempt(start), 2 Outcome(outcome),
-        3 Lookup { name, server, result }, 4 Service { label, protocol, port }, 5 Checkup { pod }, 6 Examination,
-        7 Done,
+        0 NoAddress { source, destination, protocol, has_namespace, reason }, 1 Attempt(start),
+        2 Outcome(outcome, attempt), 3 Lookup { name, server, result }, 4 Service { label, protocol, port },
+        5 Checkup { pod }, 6 Examination, 7 Done, 8 Checked(attempt, check), 9 Sampled { target, listed },
     }
-    Lookup { 0 Resolved { whole_name, address }, 1 Undelivered, 2 NoSuchName(names), 3 Error(code) }
+    Lookup {
+        0 Resolved { whole_name, address }, 1 Undelivered, 2 NoSuchName(names), 3 Error(code), 4 UpstreamFails(code),
+        5 Captured { whole_name, address, ndots },
+    }
+    Mesh { 0 Istio, 1 Linkerd }
+    Exemption { 0 User(id), 1 Group(id), 2 Mark(mark) }
+    Check { 0 SynRepeated(count), 1 Size(check), 2 Web(check), 3 Dns(answer) }
+    SizeResult { 0 Passed, 1 Discovered { mtu }, 2 Lost { size, largest_passed }, 3 Untested, 4 Stalled }
+    WayBack { 0 Passed, 1 Lost, 2 Untested, 3 EchoLost }
+    WebStage { 0 Tls, 1 Response, 2 Body }
+    WebFailure {
+        0 Silence { was_acknowledged }, 1 Reset, 2 Closed, 3 OtherProtocol, 4 TlsDeclined { alert, wants_certificate },
+        5 CertificateOutOfDate, 6 CertificateForOthers,
+    }
+    DnsFault { 0 Server, 1 Upstream }
     SocketOutcome { 0 Waiting, 1 Answered, 2 NotSent(error), 3 Failed(error) }
     StopReason { 0 TimeUp, 1 Signal, 2 SizeLimit, 3 Finding, 4 Answer, 5 Saved, 6 Error }
 }

@@ -3,15 +3,16 @@
 use std::net::IpAddr;
 
 use podpath_analysis::{
-    Address, Basis, Cause, Confidence, Culprit, Destination, Device, FailedRead, Finding, Hop, HopStep, NamedAddress,
-    PlaceKind, RouteDecision, Verdict,
-    flow::{BackendCounts, Direction},
-    playback::Reported,
+    Address, Basis, Cause, Confidence, Culprit, Destination, Device, FailedRead, Finding, Hop, HopStep, LegKind,
+    NamedAddress, PlaceKind, RouteDecision, Verdict, flow::Direction, playback::Reported,
 };
 use podpath_model::{Encapsulation, Frame, HookResult, Mac, MissingProbe, Observer, Protocol, Tunnel};
 use serde::Serialize;
 
-use super::policy::PolicyCheckJson;
+use super::{
+    policy::PolicyCheckJson,
+    tried::{self, BackendJson, TriedJson},
+};
 use crate::words;
 
 #[derive(Serialize)]
@@ -23,7 +24,8 @@ pub struct FindingJson<'a> {
     source: &'a str,
     destination: &'a Destination,
     backend: Option<&'a NamedAddress>,
-    backends: &'a [BackendCounts],
+    backends: Vec<BackendJson<'a>>,
+    leg: Option<LegKind>,
     protocol: Protocol,
     node: &'a str,
     time: String,
@@ -39,6 +41,9 @@ pub struct FindingJson<'a> {
     missing_probes: &'a [MissingProbe],
     failed_reads: &'a [FailedRead],
     lost_events: u64,
+    /// Only from `why`.
+    #[serde(flatten)]
+    tried: Option<TriedJson<'a>>,
     /// Only in a report.
     #[serde(skip_serializing_if = "Option::is_none")]
     connections: Option<u64>,
@@ -67,7 +72,8 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
             source: &finding.source,
             destination: &finding.destination,
             backend: finding.backend.as_ref(),
-            backends: &finding.backends,
+            backends: tried::backends(finding),
+            leg: finding.leg,
             protocol: finding.protocol,
             node: &finding.node,
             time: humantime::format_rfc3339_millis(finding.wall_time).to_string(),
@@ -85,6 +91,7 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
             missing_probes: &finding.missing_probes,
             failed_reads: &finding.failed_reads,
             lost_events: finding.lost_events,
+            tried: finding.tried.as_deref().map(Into::into),
             connections: None,
         }
     }
@@ -106,7 +113,7 @@ fn fix(finding: &Finding) -> String {
 }
 
 #[derive(Serialize)]
-struct HopJson<'a> {
+pub struct HopJson<'a> {
     direction: Direction,
     place: PlaceKind,
     name: &'a str,

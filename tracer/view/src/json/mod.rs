@@ -2,6 +2,7 @@
 
 mod finding;
 mod policy;
+mod tried;
 
 use std::io::{self, Read, Write};
 

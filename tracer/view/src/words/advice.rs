@@ -182,10 +182,33 @@ fn task(finding: &Finding, task: &Task) -> String {
         }
         Task::RestartOrScale => "The process is stuck or too slow: restart it, or give it more CPU or replicas.".into(),
         Task::TestThroughProxy => format!(
-            "Send a real request from {} and read the proxy's log. To test the network alone, run `podpath why` from a \
-             pod on {node} that has no sidecar.",
+            "Give `podpath why` a URL, or send a real request from {}, and read the proxy's log.",
             finding.source
         ),
+        Task::ReadProxyLog => "Read the proxy's log, which says why it did not pass the request on.".into(),
+        Task::JoinMesh => format!(
+            "If the server has a sidecar that insists on mutual TLS, add {} to the mesh, or let that port take plain traffic.",
+            finding.source
+        ),
+        Task::ReadServerLog => format!("Read the log of {server}."),
+        Task::FindWhyItHangs => format!(
+            "Read the log of {server}, and check that its process is not stopped, out of workers or waiting for another \
+             server. If it is only slow, raise --timeout."
+        ),
+        Task::UseOtherScheme => "Check the URL's scheme and port, and the Service's targetPort.".into(),
+        Task::TryWithOwnClient => "Repeat the request with the application's own client and certificate.".into(),
+        Task::RenewCertificate => format!("Renew the certificate, and make {server} load it. If it is new, check both clocks."),
+        Task::UseCertifiedName => "Use one of the certificate's names, or add this one to it.".into(),
+        Task::FindMiddlebox => "Look for a firewall, proxy or intrusion filter on the way that judges by the server's name or by content.".into(),
+        Task::CheckMtuBack => format!("Check the MTUs on the way back from {server}, and that ICMP errors can reach it."),
+        Task::FitPathMtu(mtu) => format!("Set the pods' MTU to {mtu} in the CNI's settings, or raise the MTU on the way."),
+        Task::RepeatTest => "Add `--count 50` to see how much is lost, and where.".into(),
+        Task::CheckDnsUpstream => {
+            "Check the servers that it forwards to (its `forward` line, or its node's resolv.conf), and that its pod can reach them.".into()
+        }
+        Task::EscapeSearchDomain => {
+            "End the name with a dot, or set `ndots: 1` in the pod's dnsConfig, or take that domain out of the node's search list.".into()
+        }
         Task::StartProxy => "Check that the sidecar container has started, and read its log.".into(),
 
         Task::AllowInNetwork { from, to, protocol, port } => format!(

@@ -1,14 +1,14 @@
 //! The start of a summary: what is to blame.
 
 use podpath_analysis::{
-    BranchPart, Confidence, Culprit, FailedPacket, Finding, HopStep, Mesh, NamedRule, PacketKind, RulePurpose,
-    SnatPurpose, TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
+    BranchPart, Confidence, Culprit, FailedPacket, Finding, HopStep, NamedRule, PacketKind, RulePurpose, SnatPurpose,
+    TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
 };
 use podpath_model::HookResult;
 
 use super::{
-    command::rule_spec, drop, error_reply, evidence::failed_read, family, firewall, joined, packet, route, rule, side,
-    traffic,
+    application, command::rule_spec, drop, error_reply, evidence::failed_read, family, firewall, joined, packet, route,
+    rule, side, traffic,
 };
 
 /// A sentence without its full stop. `None` if there is neither a culprit nor a packet to speak of.
@@ -237,19 +237,23 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         Culprit::ReceiveBuffer { place, .. } => {
             format!("The receive buffer of the client's UDP socket in {place} is full")
         }
-        Culprit::Proxy { place, address, mesh } => {
-            let proxy = match mesh {
-                Some(Mesh::Istio) => "Istio's sidecar",
-                Some(Mesh::Linkerd) => "Linkerd's sidecar",
-                None => "a local proxy",
-            };
-            match address {
-                Some(address) => format!("A rule in {place} redirects the connection to {proxy} at {address}"),
-                None => format!("A rule in {place} may have redirected the connection to {proxy}"),
-            }
+        Culprit::Proxy { place, address, mesh, is_inbound } => {
+            application::redirect(place, *address, *mesh, *is_inbound)
+        }
+        Culprit::Application { server, stage, problem } => application::problem(finding, server, *stage, *problem),
+        Culprit::Middlebox { from, to, stage } => {
+            format!(
+                "Something in the network between {from} and {to} reset the connection during {}",
+                application::stage(*stage)
+            )
         }
 
         Culprit::Network { from, to, protocol, port: None } if protocol.has_ports() => match finding.packet {
+            None if finding.verdict == Verdict::Degraded => {
+                format!(
+                    "Some SYNs between {from} and {to}, or their answers, get lost, which costs each connection a second"
+                )
+            }
             Some(FailedPacket { kind: PacketKind::Tcp, .. }) | None => format!(
                 "Packets between {from} and {to} stopped getting through in mid-connection, after the same port had answered"
             ),
@@ -297,7 +301,15 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         Culprit::Refusal { by } => format!("The {packet} was answered with {} from {by}", error_reply(finding)),
 
         Culprit::DnsName { name, server } => format!("The DNS server {server} answers, and has no address for {name}"),
-        Culprit::DnsServer { server, code } => format!("The DNS server {server} answers with {code}"),
+        Culprit::DnsServer { server, replica, code } => {
+            application::dns_server(*server, replica.as_ref(), code.as_deref())
+        }
+        Culprit::DnsUpstream { replica, address, code } => {
+            application::dns_upstream(replica, *address, code.as_deref())
+        }
+        Culprit::SearchDomain { name, answered_as, address } => {
+            format!("A wildcard under a search domain captures {name}: {answered_as} answered with {address}")
+        }
         Culprit::PodAddress { pod, has_namespace: true } => format!("{pod} has no interface with an address, only lo"),
         Culprit::PodAddress { pod, .. } => format!("{pod} has no network namespace, and no interface or address"),
         Culprit::AddressFamily { pod, family: missing } => format!("{pod} has no {} address", family(*missing)),

@@ -3,7 +3,7 @@
 use podpath_analysis::{Effect, ErrorReply, Finding, KernelTable, Note, Program, Verdict, flow::QueueFate};
 use podpath_model::{LinkKind, ObjectName};
 
-use super::{counted, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
+use super::{application, counted, error_reply, evidence, firewall, joined, listed, packet, route, rule, server};
 
 /// What follows "so".
 pub fn effect(finding: &Finding, effect: &Effect) -> String {
@@ -93,6 +93,54 @@ pub fn note(finding: &Finding, note: &Note) -> String {
     let fixed = match note {
         Note::AnsweredUnseen => "podpath saw none of the packets.",
         Note::OnlyHandshakeTried => "Only the TCP handshake was tried: no data was sent.",
+        Note::FullSizePassed { bytes, both_ways } => {
+            return format!(
+                "Full-size packets of {bytes} bytes get there{} too.",
+                if *both_ways { " and back" } else { "" }
+            );
+        }
+        Note::EchoLost(bytes) => {
+            return format!("On the way back a packet of {bytes} bytes was lost, and a small one was not.");
+        }
+        Note::MtuDiscovered { full, mtu } => {
+            return format!("The path takes {mtu} bytes and not {full}, and an ICMP error tells the sender so.");
+        }
+        Note::SizeUntested => "Full-size packets could not be tested: the server closed first, or ignores the test.",
+        Note::SynRepeated(1) => "One handshake needed a second SYN.",
+        Note::SynRepeated(more) => return format!("One handshake needed {} SYNs.", more.saturating_add(1)),
+        Note::PartedWays { first, later } if first == later => {
+            return format!("The SYN and later packets left by {first} for different nodes.");
+        }
+        Note::PartedWays { first, later } => return format!("The SYN left by {first}, and later packets by {later}."),
+        Note::LargeReplies { size, was_tried: true } => {
+            return format!(
+                "The MSS that {} announces allows replies of {size} bytes, and one of that size was lost.",
+                finding.source
+            );
+        }
+        Note::LargeReplies { size, .. } => {
+            return format!(
+                "The MSS that {} announces allows replies of {size} bytes, which are lost unless a router tells the server.",
+                finding.source
+            );
+        }
+        Note::ReplyMissing(bytes) => {
+            return format!("The server has sent {bytes} bytes that never came, while its small packets do.");
+        }
+        Note::ResetTtl { server, reset } => {
+            return format!("The reset came with a TTL of {reset}, and the server's own packets with {server}.");
+        }
+        Note::NetworkIsFine => "The network is not at fault.",
+        Note::ThroughProxy => "That came through a sidecar.",
+        Note::ProxyEnded(web) => return application::proxy_ended(web),
+        Note::PassesWithoutProxy => {
+            "Past the proxy the network carries it, and the proxy has made no connection of its own."
+        }
+        Note::OnlyIndirectFails => "The backends cannot be reached directly, so they were not tried one by one.",
+        Note::AnswersForCluster => "It answers for the cluster's own names.",
+        Note::Ndots(ndots) => {
+            return format!("With ndots:{ndots}, the search domains are tried before the name itself.");
+        }
         Note::PathsNotKept => "There are too many flows to keep the paths of idle ones.",
         Note::TooEarly => "It is too early to say whether an answer will come.",
         Note::OneWay => {
@@ -208,7 +256,9 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::ListensOn(ports) => return format!("It listens on {}.", joined(ports, ", ")),
         Note::WaitingConnections(count) => return format!("The queue holds {}.", counted(*count, "connection")),
         Note::UnreadBytes(bytes) => return format!("Its unread packets take up {bytes} bytes."),
-        Note::ProxyNotListening => "Nothing listens there, so the connection was refused before it left the pod.",
+        Note::ProxyNotListening => {
+            "Nothing listens there, so the connection was refused before the application could see it."
+        }
 
         Note::NothingCameBack(device) => {
             return format!("The {packet} left {} by {device}, and nothing came back.", finding.node);

@@ -5,7 +5,7 @@ use podpath_analysis::{
     flow::{BackendCounts, Direction},
 };
 use podpath_model::{
-    Change, HookResult, KernelProbe, LinkChange, MissingProbe, Observer, RouteKind, RoutingEntry, StatePart,
+    Change, Exemption, HookResult, KernelProbe, LinkChange, MissingProbe, Observer, RouteKind, RoutingEntry, StatePart,
 };
 
 use super::{applied_by, culprit, error_reply, joined, listed, route_result, rule, side, table};
@@ -33,6 +33,15 @@ fn fact(finding: &Finding, fact: &Fact) -> String {
             format!("from the state as read: {}", culprit::clause(finding, &finding.culprit).unwrap_or_default())
         }
         Fact::Resolved { server, name, address } => format!("DNS server {server} resolved {name} to {address}"),
+        Fact::TriedDirectly(asked) => format!("podpath connected straight to this backend of {asked}"),
+        Fact::PastProxy(exemption) => {
+            let socket = match exemption {
+                Exemption::User(id) => format!("of user {id}"),
+                Exemption::Group(id) => format!("of group {id}"),
+                Exemption::Mark(mark) => format!("with mark {mark:#x}"),
+            };
+            format!("podpath used a socket {socket}, which the pod's rules do not redirect")
+        }
         Fact::BalancedAtSocket { asked, used } => {
             format!("the socket asked for {asked}, and its packets went to {used}: it is balanced at the socket")
         }

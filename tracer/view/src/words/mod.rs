@@ -1,6 +1,7 @@
 //! Every sentence about a finding. The text returned here may hold outside text, which each format makes inert.
 
 mod advice;
+mod application;
 mod author;
 mod cilium;
 mod command;
@@ -14,18 +15,20 @@ mod manifest;
 mod policy;
 mod route;
 mod rule;
+pub mod tried;
 mod tunnel;
 
 use std::fmt::Display;
 
 use podpath_analysis::{
-    AddressFamily, Confidence, Datapath, ErrorReply, Finding, Mode, Outcome, PacketKind, Program, TrafficSide, Verdict,
-    flow::Direction,
+    AddressFamily, Confidence, Culprit, Datapath, ErrorReply, Finding, LegKind, Mode, Outcome, PacketKind, Program,
+    TrafficSide, Verdict, flow::Direction,
 };
 use podpath_model::{IcmpError, Protocol};
 
 pub use self::{
     advice::{AdviceLine, permanent_fix, quick_fix},
+    application::expiry,
     command::{command, shell_word, site},
     evidence::{
         backend_counts, basis, change, checked, coverage_notes, evidence, facts, failed_read, recent_change, ruled_out,
@@ -43,6 +46,7 @@ const MAX_LISTED: usize = 3;
 pub fn verdict(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Delivered => "DELIVERED",
+        Verdict::Degraded => "DEGRADED",
         Verdict::Dropped => "DROPPED",
         Verdict::Refused => "REFUSED",
         Verdict::Lost => "LOST",
@@ -66,8 +70,11 @@ pub fn cause(finding: &Finding) -> String {
 pub fn headline(finding: &Finding) -> String {
     let noun = finding.packet.map_or("packet", |packet| noun(packet.kind));
     let outcome = match &finding.outcome {
+        Outcome::NameNotResolved if matches!(finding.culprit, Culprit::SearchDomain { .. }) => {
+            return format!("{} resolves to the wrong address", finding.lookup.as_deref().unwrap_or("it"));
+        }
         Outcome::NameNotResolved => return format!("{} does not resolve", finding.lookup.as_deref().unwrap_or("it")),
-        Outcome::Answered { after: Some(time) } => format!("answered in {:.1} ms", time.as_secs_f64() * 1e3),
+        Outcome::Answered { after: Some(time) } => format!("answered in {}", tried::milliseconds(*time)),
         Outcome::Answered { after: None } => "answered".to_owned(),
         Outcome::AnsweredByProxy => "answered by a proxy in the pod".to_owned(),
         Outcome::AckAstray => "SYN answered, but the ACK took another way".to_owned(),
@@ -78,14 +85,25 @@ pub fn headline(finding: &Finding) -> String {
         Outcome::Refused => "refused".to_owned(),
         Outcome::Dropped { place } => format!("{noun} dropped in {place}"),
         Outcome::NeverReached { node } => format!("{noun} never reached {node}"),
+        Outcome::LargePacketLost { size } => format!("connected, but packets of {size} bytes get lost"),
+        Outcome::LargeRepliesDoNotFit => "connected, but full-size replies do not fit".to_owned(),
+        Outcome::FailedAfterHandshake => application::failed_stage(finding),
+        Outcome::DnsCode(code) => format!("answered with {code}"),
+        Outcome::HttpStatus(status) => format!("HTTP {status}"),
+        Outcome::Sometimes { affected, of } => format!("{affected} of {} met loss", counted(*of, "attempt")),
         Outcome::NothingSent => "nothing could be sent".to_owned(),
         Outcome::DryRun => "in a dry run, with no packet sent".to_owned(),
         Outcome::FromState => "from the node's state".to_owned(),
     };
-    match &finding.lookup {
-        Some(name) => format!("looking up {name}: {outcome}"),
-        None => outcome,
-    }
+    let leg = finding.leg.and_then(|leg| match leg {
+        LegKind::ToProxy => None,
+        LegKind::ProxysOwn => Some("the sidecar's own connection".to_owned()),
+        LegKind::PastProxy => Some("past the sidecar".to_owned()),
+        LegKind::Upstream => Some("the DNS server's own query".to_owned()),
+    });
+    let share = finding.tried.as_deref().and_then(tried::share);
+    let lookup = finding.lookup.as_ref().map(|name| format!("looking up {name}"));
+    joined([lookup, share, leg, Some(outcome)].into_iter().flatten(), ": ")
 }
 
 /// The culprit and what it does, and then the notes.
@@ -103,7 +121,7 @@ pub fn summary(finding: &Finding) -> String {
 
 /// "3 SYNs".
 pub fn counted(count: u32, noun: &str) -> String {
-    match (count, noun.strip_suffix('y')) {
+    match (count, noun.strip_suffix('y').filter(|stem| !stem.ends_with('a'))) {
         (1, _) => format!("1 {noun}"),
         (_, Some(stem)) => format!("{count} {stem}ies"),
         (_, None) => format!("{count} {noun}s"),

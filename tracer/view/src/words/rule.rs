@@ -125,6 +125,8 @@ impl Printer<'_> {
             Field::AddressType { of_source: true } => self.either("fib saddr type", "--src-type"),
             Field::AddressType { of_source: false } => self.either("fib daddr type", "--dst-type"),
             Field::IngressAddressType => self.either("fib daddr . iif type", "--limit-iface-in --dst-type"),
+            Field::SocketUser => self.either("meta skuid", "--uid-owner"),
+            Field::SocketGroup => self.either("meta skgid", "--gid-owner"),
             Field::Other(ref name) => name.clone(),
         }
     }
@@ -156,7 +158,7 @@ impl Printer<'_> {
             (Field::Mark | Field::ConnectionMark, _) => {
                 format!("{:#x}{}", word(bytes), mask.map(|mask| format!("/{:#x}", word(mask))).unwrap_or_default())
             }
-            (Field::InIndex | Field::OutIndex, _) => word(bytes).to_string(),
+            (Field::InIndex | Field::OutIndex | Field::SocketUser | Field::SocketGroup, _) => word(bytes).to_string(),
             _ => format!("{}{}", hex(bytes), mask.map(|mask| format!("/{}", hex(mask))).unwrap_or_default()),
         }
     }

@@ -230,6 +230,8 @@ fn field(name: &str, data: Attributes) -> Option<Field> {
             libc::NFT_META_IIFNAME => Field::InName,
             libc::NFT_META_OIFNAME => Field::OutName,
             libc::NFT_META_IIF => Field::InIndex,
+            libc::NFT_META_SKUID => Field::SocketUser,
+            libc::NFT_META_SKGID => Field::SocketGroup,
             libc::NFT_META_OIF => Field::OutIndex,
             _ => return None,
         },

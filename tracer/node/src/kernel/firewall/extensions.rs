@@ -24,6 +24,7 @@ pub fn add_match(rule: &mut FirewallRule, name: &str, data: &[u8]) {
         "state" => state(data),
         "conntrack" => conntrack(data),
         "addrtype" => address_type(data),
+        "owner" => socket_owner(data),
         "physdev" => bridge_ports(data),
         "set" => ipset::pending_match(data).map(|condition| vec![condition]),
         _ => None,
@@ -100,6 +101,24 @@ fn mark(data: &[u8]) -> Option<Vec<Condition>> {
     let value = data.get_u32_ne().to_ne_bytes();
     let mask = data.get_u32_ne().to_ne_bytes();
     Some(vec![Condition::equals(Field::Mark, &value, Some(&mask), data.get_u8() != 0)])
+}
+
+/// `struct xt_owner_match_info`. Only single ids are understood.
+fn socket_owner(data: &[u8]) -> Option<Vec<Condition>> {
+    const USER: u8 = 1;
+    const GROUP: u8 = 2;
+    let mut data = data.get(..18)?;
+    let ranges: [_; 2] = std::array::from_fn(|_| (data.get_u32_ne(), data.get_u32_ne()));
+    let (tested, inversions) = (data.get_u8(), data.get_u8());
+    if tested & !(USER | GROUP) != 0 {
+        return None;
+    }
+    let ids = [(USER, Field::SocketUser), (GROUP, Field::SocketGroup)].into_iter().zip(ranges);
+    ids.filter(|((bit, _), _)| tested & bit != 0)
+        .map(|((bit, field), (first, last))| {
+            (first == last).then(|| Condition::equals(field, &first.to_ne_bytes(), None, inversions & bit != 0))
+        })
+        .collect()
 }
 
 fn in_states(field: Field, states: u32, negated: bool) -> Condition {
