@@ -30,6 +30,7 @@ mod sockets;
 pub mod stress;
 mod terminal;
 mod tunnels;
+mod typing;
 pub mod why;
 
 use anyhow::{Result, ensure};
@@ -139,6 +140,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("plugin-why-way-back", Needs::Host, plugin_runs::why_way_back),
     ("plugin-why-sidecar", Needs::Host, plugin_runs::why_sidecar),
     ("plugin-forms-of-pod", Needs::Host, plugin_runs::forms_of_pod),
+    ("as-typed-on-a-node", Needs::Host, typing::on_a_node),
+    ("as-typed-in-the-plugin", Needs::Host, typing::in_the_plugin),
     ("plugin-record", Needs::Host, plugin_runs::record),
     ("plugin-doctor", Needs::Host, plugin_runs::doctor),
     ("plugin-heartbeats-while-waiting", Needs::Host, plugin_runs::heartbeats_while_waiting),

@@ -24,7 +24,7 @@ use crate::{
     traffic::Traffic,
 };
 
-const LAPTOP: &str = "laptop";
+pub const LAPTOP: &str = "laptop";
 const CART_TO_ORDERS: &str = "cart tcp 10.96.0.20:80";
 
 fn in_shop(mut object: Value) -> Value {
@@ -45,7 +45,7 @@ fn shop_service(name: &str, host: u8, backends: &[(&str, &str)]) -> [Value; 2] {
 }
 
 /// The VXLAN lab, as the API server would list it.
-fn lab_objects() -> Vec<Value> {
+pub fn lab_objects() -> Vec<Value> {
     let selector = json!({"spec": {"selector": {"matchLabels": {"app": "cart"}}}});
     let mut objects = vec![
         node(1),
@@ -58,13 +58,13 @@ fn lab_objects() -> Vec<Value> {
     objects
 }
 
-fn start_on_laptop(objects: Vec<Value>) -> Result<MockApi> {
+pub fn start_on_laptop(objects: Vec<Value>) -> Result<MockApi> {
     Namespace(LAPTOP).create()?;
     Namespace(LAPTOP).shell("ip link set lo up")?;
     MockApi::start(LAPTOP, objects)
 }
 
-fn run(api: &MockApi, arguments: &str) -> Result<Outcome> {
+pub fn run(api: &MockApi, arguments: &str) -> Result<Outcome> {
     let outcome = podpath::run(LAPTOP, &mut plugin(arguments))?;
     ensure!(api.state().pods.is_empty(), "its pods remain: {outcome:#?}");
     Ok(outcome)

@@ -65,7 +65,7 @@ pub struct ApiPod {
     pub labels: Labels,
     /// The labels that say what the pod is, and that its replicas and successors have too.
     pub identity: Labels,
-    /// Those of its containers' ports that have a name.
+    /// The ports that its containers declare.
     pub ports: Vec<ContainerPort>,
     /// The mesh whose proxy takes its connections.
     pub mesh: Option<Mesh>,
@@ -80,6 +80,7 @@ pub enum Mesh {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ContainerPort {
+    /// Empty if it has none.
     pub name: String,
     pub protocol: Protocol,
     pub number: u16,
@@ -117,10 +118,10 @@ pub struct ApiEndpoint {
 }
 
 /// Each requirement must hold.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector(pub Vec<Requirement>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Requirement {
     pub key: String,
     /// `None` matches any value of the key.

@@ -41,13 +41,24 @@ pub struct Filter {
     pub hosts: Vec<IpNet>,
     pub ports: Vec<u16>,
     pub protocols: Vec<Protocol>,
+    pub restrictions: Restrictions,
+}
+
+/// What only an expression can ask for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Restrictions {
+    /// As in `host X and host Y`: the flow must have one of these too, if any is given.
+    pub other_hosts: Vec<IpNet>,
+    pub excluded_hosts: Vec<IpNet>,
+    pub excluded_ports: Vec<u16>,
 }
 
 impl Filter {
     /// Whether it admits all traffic.
     pub fn is_empty(&self) -> bool {
-        let Self { pods, namespaces, services, hosts, ports, protocols } = self;
+        let Self { pods, namespaces, services, hosts, ports, protocols, restrictions } = self;
         pods.len() + namespaces.len() + services.len() + hosts.len() + ports.len() + protocols.len() == 0
+ && *restrictions == Restrictions::default()
     }
 
     pub fn selects_pods(&self) -> bool {
@@ -87,7 +98,7 @@ impl Filter {
     }
 }
 
-/// As the command-line options that make this filter.
+/// As the arguments that make this filter.
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fn texts(values: &[impl ToString]) -> Vec<String> {
@@ -106,7 +117,12 @@ impl fmt::Display for Filter {
             ("proto", texts(&self.protocols)),
         ];
         let given = lists.iter().filter(|(_, values)| !values.is_empty());
-        let options: Vec<_> = given.map(|(name, values)| format!("--{name} {}", values.join(","))).collect();
+        let mut options: Vec<_> = given.map(|(name, values)| format!("--{name} {}", values.join(","))).collect();
+        let Restrictions { other_hosts, excluded_hosts, excluded_ports } = &self.restrictions;
+        let lists = [("net", texts(other_hosts)), ("not net", texts(excluded_hosts)), ("not port", texts(excluded_ports))];
+        let given = lists.iter().filter(|(_, values)| !values.is_empty());
+        let conditions: Vec<_> = given.map(|(start, values)| format!("{start} ({})", values.join(" or "))).collect();
+        options.extend((!conditions.is_empty()).then(|| conditions.join(" and ")));
         if options.is_empty() { f.write_str("all traffic") } else { f.write_str(&options.join(" ")) }
     }
 }

@@ -74,6 +74,12 @@ struct Filter {
     hosts: Vec<IpNet>,
     ports: Vec<u16>,
     protocols: Vec<Protocol>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    other_hosts: Vec<IpNet>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    excluded_hosts: Vec<IpNet>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    excluded_ports: Vec<u16>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -150,7 +156,8 @@ impl Header {
 }
 
 impl Filter {
-    fn from_model(model::Filter { pods, namespaces, services, hosts, ports, protocols }: model::Filter) -> Self {
+    fn from_model(model::Filter { pods, namespaces, services, hosts, ports, protocols, restrictions }: model::Filter) -> Self {
+ let model::Restrictions { other_hosts, excluded_hosts, excluded_ports } = restrictions;
         let selector = |selector| match selector {
             model::PodSelector::Name(pattern) => PodSelector::Name(NamePattern::from_model(pattern)),
             model::PodSelector::Addresses(addresses) => PodSelector::Addresses(addresses),
@@ -172,6 +179,7 @@ impl Filter {
             hosts,
             ports,
             protocols: protocols.into_iter().map(protocol).collect(),
+other_hosts, excluded_hosts, excluded_ports,
         }
     }
 
@@ -198,6 +206,7 @@ impl Filter {
             hosts: self.hosts,
             ports: self.ports,
             protocols: self.protocols.into_iter().filter_map(protocol).collect(),
+restrictions: model::Restrictions { other_hosts: self.other_hosts, excluded_hosts: self.excluded_hosts, excluded_ports: self.excluded_ports },
         };
         *skipped += (written - filter.pods.len() - filter.protocols.len()) as u64;
         filter

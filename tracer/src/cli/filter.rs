@@ -1,13 +1,11 @@
 //! FILTER on the command line.
 
-use std::net::IpAddr;
-
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use ipnet::IpNet;
 use podpath_model::{
-    Protocol,
-    spec::{FilterSpec, NamePattern},
+    Protocol, Selector,
+    spec::{FilterSpec, NamePattern, parse_port, parse_protocol, parse_range},
 };
 
 use super::parse_pod;
@@ -19,6 +17,9 @@ pub struct FilterOptions {
     /// Flows of the pods whose NAMESPACE/NAME starts so; or any other form of POD that `why` takes
     #[arg(long, value_delimiter = ',')]
     pod: Vec<String>,
+    /// Flows of the pods with these labels, as in kubectl. It needs the API server
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with = "pod")]
+    selector: Option<Selector>,
     /// Flows to a Service, as NAMESPACE/NAME
     #[arg(long, value_delimiter = ',')]
     service: Vec<NamePattern>,
@@ -31,40 +32,26 @@ pub struct FilterOptions {
     /// tcp, udp or icmp
     #[arg(long, value_delimiter = ',', value_parser = parse_protocol)]
     proto: Vec<Protocol>,
+    /// A simple filter of tcpdump's, such as: host 10.0.2.7 and not port 22
+    expression: Vec<String>,
 }
 
 impl FilterOptions {
     /// `namespaces` are those of `-n`, which every command takes.
     pub fn parse(&self, namespaces: &[String]) -> Result<FilterSpec> {
-        Ok(FilterSpec {
+        let mut spec = FilterSpec {
+            labels: self.selector.clone(),
             pods: self.pod.iter().map(|pod| parse_pod(pod)).collect::<Result<_>>()?,
             namespaces: namespaces.to_vec(),
             services: self.service.clone(),
             hosts: self.host.clone(),
             ports: self.port.clone(),
             protocols: self.proto.clone(),
-        })
-    }
-}
-
-fn parse_range(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let single = || text.trim_matches(['[', ']']).parse::<IpAddr>().map(|address| address.to_canonical().into());
-    text.parse()
-        .map(|range: IpNet| range.trunc())
-        .or_else(|_| single())
-        .map_err(|_| "give an address, or a range such as 10.0.0.0/16")
-}
-
-fn parse_port(text: &str) -> Result<u16, &'static str> {
-    text.trim().parse().ok().filter(|&port| port != 0).ok_or("give a number from 1 to 65535")
-}
-
-fn parse_protocol(text: &str) -> Result<Protocol, &'static str> {
-    match text.trim().to_lowercase().as_str() {
-        "tcp" => Ok(Protocol::Tcp),
-        "udp" => Ok(Protocol::Udp),
-        "icmp" | "icmp6" | "icmpv6" => Ok(Protocol::Icmp),
-        _ => Err("give tcp, udp or icmp"),
+            restrictions: Default::default(),
+        };
+        if !self.expression.is_empty() {
+            spec.narrow(&self.expression.join(" ")).context("bad filter")?;
+        }
+        Ok(spec)
     }
 }

@@ -1,7 +1,9 @@
 //! The command line. Each command's file only wires the other modules together.
 
 mod answer;
+mod arguments;
 mod doctor;
+mod examples;
 mod files;
 mod filter;
 mod flows;
@@ -41,10 +43,7 @@ use self::plugin::Plugin;
 ///
 /// With no command it shows live flows, failing ones first. When piped, it prints a line for each finding.
 #[derive(Parser)]
-#[command(
-    version,
-    after_help = "Exit status: 0 nothing fails, 1 a failure was found, 2 podpath could not run or could not tell."
-)]
+#[command(version)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -56,7 +55,11 @@ struct Cli {
 
 /// For completions and the man page.
 pub fn command() -> clap::Command {
-    plugin::adapt_help(Cli::command(), false)
+    command_as(false)
+}
+
+fn command_as(is_plugin: bool) -> clap::Command {
+    examples::add(plugin::adapt_help(Cli::command(), is_plugin), is_plugin)
 }
 
 #[derive(Subcommand)]
@@ -76,8 +79,9 @@ enum Command {
 }
 
 #[derive(Args, Clone)]
+#[command(next_help_heading = "General")]
 struct Common {
-    /// The form of the results
+    /// The form of the results. -o takes these words too, as in -o json
     #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text)]
     format: Format,
     /// Where the node's files are [default: /host if it is there, else /]
@@ -86,6 +90,9 @@ struct Common {
     /// The namespace of POD; or show only the flows of the pods and Services in these
     #[arg(short, long, global = true, value_delimiter = ',', value_parser = |text: &str| Ok::<_, String>(text.trim().to_lowercase()))]
     namespace: Vec<String>,
+    /// Look for a name in every namespace, whatever -n or the context says
+    #[arg(short = 'A', long, global = true)]
+    all_namespaces: bool,
     /// Credentials for the API server [default: $KUBECONFIG; on a node, then the pod's own and the node's]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -121,8 +128,21 @@ pub fn main() -> ExitCode {
     let program = PathBuf::from(env::args_os().next().unwrap_or_default());
     // On Windows the name ends in .exe.
     let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-podpath");
-    let matches = plugin::adapt_help(Cli::command(), is_plugin).get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let exit = parse(is_plugin).and_then(|cli| cli.run(is_plugin)).unwrap_or_else(|error| {
+        notice(format_args!("podpath: {error:#}"));
+        Exit::CannotTell
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn parse(is_plugin: bool) -> Result<Cli> {
+    let command = command_as(is_plugin);
+    let arguments = arguments::with_format_option(env::args_os());
+    arguments::check_command(&command, &arguments)?;
+    let mut cli = Cli::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit());
+    if cli.common.all_namespaces {
+        cli.common.namespace.clear();
+    }
     if cli.common.verbose {
         let started = Instant::now();
         env_logger::builder()
@@ -130,11 +150,7 @@ pub fn main() -> ExitCode {
             .format(move |out, line| writeln!(out, "[{:.3}] {}", started.elapsed().as_secs_f64(), line.args()))
             .init();
     }
-    let exit = cli.run(is_plugin).unwrap_or_else(|error| {
-        notice(format_args!("podpath: {error:#}"));
-        Exit::CannotTell
-    });
-    ExitCode::from(exit as u8)
+    Ok(cli)
 }
 
 impl Cli {
@@ -237,6 +253,6 @@ mod tests {
 
     #[test]
     fn the_arguments_are_consistent() {
-        [false, true].into_iter().for_each(|is_plugin| plugin::adapt_help(Cli::command(), is_plugin).debug_assert());
+        [false, true].into_iter().for_each(|is_plugin| command_as(is_plugin).debug_assert());
     }
 }

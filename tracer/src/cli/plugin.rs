@@ -118,8 +118,9 @@ impl<'a> Plugin<'a> {
 
     async fn connect(&self) -> Result<Connection> {
         let common = self.common;
-        Connection::open(common.kubeconfig.as_deref(), common.cluster.context.as_deref(), common.default_namespace())
-            .await
+        let mut connection = Connection::open(common.kubeconfig.as_deref(), common.cluster.context.as_deref(), common.default_namespace()).await?;
+        connection.searches_all_namespaces = common.all_namespaces;
+        Ok(connection)
     }
 
     /// Asks the user first, if many pods are needed.

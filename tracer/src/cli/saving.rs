@@ -14,7 +14,7 @@ pub const ATTACHMENT_BYTES: u64 = 25_000_000;
 
 #[derive(Args)]
 pub struct Saving {
-    /// Write a recording to this file, or to stdout for -
+    /// Write a recording to this file, or to stdout for -. The name of a format, such as json, is that format
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Replace that file if it exists

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use podpath_cluster::launch::URL_PATH_VARIABLE;
 use podpath_model::{
-    Protocol,
-    spec::{TargetSpec, WebRequest, WhyRequest},
+    Protocol, Selector,
+    spec::{PodSpec, TargetSpec, WebRequest, WhyRequest},
 };
 use podpath_view as view;
 
@@ -23,14 +23,18 @@ use super::{
 #[derive(Args)]
 pub struct Options {
     /// NAMESPACE/NAME (the start of the name will do), an address or node/NAME. On a node also node,
-    /// netns:NAME_OR_PATH or pid:N; in the plugin also deploy/NAME, sts/NAME or ds/NAME
-    pod: String,
-    /// ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT, a DNS NAME:PORT, a URL to GET,
-    /// or an ADDRESS to ping
+    /// netns:NAME_OR_PATH or pid:N; in the plugin also deploy/NAME, sts/NAME, ds/NAME, from:apiserver or from:here
+    #[arg(required_unless_present = "selector")]
+    pod: Option<String>,
+    /// [NAMESPACE/]SERVICE[:PORT], ADDRESS:PORT, [V6]:PORT, a DNS NAME:PORT, a URL to GET, or pod/NAME, deploy/NAME or
+    /// node/NAME with a :PORT. An address, a pod or a node with no port is pinged
     /// [default: the pod's gateway, DNS and the API server]
     target: Option<String>,
+    /// In place of POD: one of the pods with these labels
+    #[arg(short = 'l', long, value_name = "LABELS")]
+    selector: Option<Selector>,
     /// Send a UDP packet in place of a TCP handshake; to port 53, a DNS query
-    #[arg(long, requires = "target")]
+    #[arg(long)]
     udp: bool,
     /// How long to wait for a reply [default: 3s, or 5s while a neighbour is being resolved]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
@@ -52,11 +56,21 @@ pub struct Options {
 }
 
 impl Options {
+    /// With `-l`, the first argument is the TARGET. A finding that is about all of a pod's traffic has `any` for one.
+    fn target(&self) -> Option<&str> {
+        let target = if self.selector.is_some() { &self.pod } else { &self.target };
+        target.as_deref().filter(|target| *target != "any")
+    }
+
     fn request(&self, common: &Common) -> Result<WhyRequest> {
-        let pod = parse_pod(&self.pod)?;
-        let target = self.target.as_deref().map(parse_target).transpose()?;
-        ensure!(!self.udp || !target.as_ref().is_some_and(TargetSpec::is_ping), "--udp needs a TARGET with a port");
-        let mut web = self.target.as_deref().filter(|_| !self.udp).and_then(WebRequest::of_target);
+        ensure!(self.selector.is_none() || self.target.is_none(), "give either POD or -l");
+        let pod = match self.selector.clone() {
+            Some(selector) => PodSpec::Labels { namespace: None, selector },
+            None => parse_pod(self.pod.as_deref().unwrap_or_default())?,
+        };
+        let target = self.target().map(parse_target).transpose()?;
+        ensure!(!self.udp || target.as_ref().is_some_and(|target| !target.is_ping()), "--udp needs a TARGET with a port");
+        let mut web = self.target().filter(|_| !self.udp).and_then(WebRequest::of_target);
         if let Some(web) = &mut web
             && let Ok(path) = env::var(URL_PATH_VARIABLE)
         {
@@ -96,7 +110,7 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     let answer = signals.complete(work).await?;
 
     let findings = &answer.findings;
-    let text = if options.target.is_some() {
+    let text = if options.target().is_some() {
         let finding = findings.first().context("the test ended without a finding")?;
         match common.format {
             Format::Json => view::json::finding(finding),

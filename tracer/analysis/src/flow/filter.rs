@@ -1,5 +1,6 @@
 //! A filter holds for a flow as a whole, so NAT and tunnels hide nothing from it.
 
+use ipnet::IpNet;
 use podpath_model::{Filter, PodSelector, Tuple};
 
 use super::Flow;
@@ -15,11 +16,15 @@ impl Flow {
             || [self.tuple, Tuple { dst: self.destination(), ..self.tuple }].into_iter().chain(translated.clone());
         let ends = || tuples().flat_map(|tuple| [tuple.src, tuple.dst]);
         let pods = || self.parties.source.iter().chain(&self.parties.backend);
+        let has_port = |&port: &u16| self.tuple.protocol.has_ports() && ends().any(|end| end.port == port);
+        let has_host = |hosts: &IpNet| ends().any(|end| hosts.contains(&end.address));
+        let more = &filter.restrictions;
         any_or_empty(&filter.protocols, |&protocol| protocol == self.tuple.protocol)
-            && any_or_empty(&filter.ports, |&port| {
-                self.tuple.protocol.has_ports() && ends().any(|end| end.port == port)
-            })
-            && any_or_empty(&filter.hosts, |hosts| ends().any(|end| hosts.contains(&end.address)))
+            && any_or_empty(&filter.ports, has_port)
+            && any_or_empty(&filter.hosts, has_host)
+            && any_or_empty(&more.other_hosts, has_host)
+            && !more.excluded_hosts.iter().any(has_host)
+            && !more.excluded_ports.iter().any(has_port)
             && any_or_empty(&filter.services, |pattern| {
                 self.parties.service.iter().any(|name| pattern.matches_whole(name))
             })

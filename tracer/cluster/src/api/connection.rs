@@ -25,6 +25,8 @@ pub struct Connection {
     pub(crate) client: Client,
     /// The namespace of names that have none.
     pub namespace: String,
+    /// As with `-A`: the name of a pod is looked for everywhere.
+    pub searches_all_namespaces: bool,
 }
 
 impl Connection {
@@ -42,7 +44,12 @@ impl Connection {
         let namespace = namespace.unwrap_or(&config.default_namespace).to_owned();
         let client =
             super::client(config).await.map_err(|error| anyhow!("cannot use the context's credentials: {error}"))?;
-        Ok(Self { client, namespace })
+        Ok(Self { client, namespace, searches_all_namespaces: false })
+    }
+
+    /// Where to look for a pod whose name has no namespace. `None` for everywhere.
+    pub(crate) fn default_namespace(&self) -> Option<&str> {
+        (!self.searches_all_namespaces).then_some(&self.namespace)
     }
 
     /// Watches these namespaces, or all if none is given. If RBAC does not allow all, it watches only its own.

@@ -95,7 +95,7 @@ fn pod(spec: PodSpec, status: PodStatus, labels: Labels) -> Option<ApiPod> {
         spec.containers.into_iter().chain(sidecars).flat_map(|container| container.ports.unwrap_or_default());
     let ports = declared.filter_map(|port| {
         let protocol = protocol(port.protocol.as_deref())?;
-        Some(ContainerPort { name: non_empty(port.name)?, protocol, number: port.container_port.try_into().ok()? })
+        Some(ContainerPort { name: port.name.unwrap_or_default(), protocol, number: port.container_port.try_into().ok()? })
     });
     Some(ApiPod {
         node: non_empty(spec.node_name),

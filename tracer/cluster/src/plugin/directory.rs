@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use podpath_model::{
     ApiCache, ApiChange, ApiPod, Filter, Kind, NodeState, Object, ObjectName, PodSelector, Protocol, Record,
-    spec::{NamePattern, PodSpec, Scope, TargetSpec, WorkloadKind},
+    spec::{NamePattern, ObjectSpec, PodSpec, Scope, Surroundings, TargetSpec, WhyRequest, WorkloadKind, did_you_mean, labelled_pods, likeliest_to_fail, misspelt_namespace, service_in_dns},
 };
 use tokio::time::timeout;
 
@@ -70,9 +70,20 @@ impl Directory {
 
     pub async fn locate(&self, spec: &PodSpec) -> Result<Located<'_>> {
         let cache = self.cache();
+        if let Some(error) = misspelt_namespace(spec.namespace(), &self.state, Scope::Cluster) {
+            return Err(error.into());
+        }
         let name = match spec {
             PodSpec::Name(pattern) => {
-                pattern.pick("pod", cache.pods(None).map(|(name, _)| name).collect(), Scope::Cluster, "")?
+                match pattern.pick("pod", cache.pods(None).map(|(name, _)| name).collect(), Scope::Cluster, "") {
+                    // A finding names a node so.
+                    Err(_) if self.has_node(pattern.name()) => return Ok(Located::Node(pattern.name().to_owned())),
+                    picked => picked?,
+                }
+            }
+            PodSpec::Labels { namespace, selector } => {
+                let pods = labelled_pods(selector, namespace.as_slice(), &self.state, Scope::Cluster)?;
+                likeliest_to_fail(pods.into_iter()).context("no pod has those labels")?
             }
             PodSpec::Address(address) if let Some(node) = cache.holder(Kind::Node, *address) => {
                 return Ok(Located::Node(node.name.to_string()));
@@ -89,14 +100,26 @@ impl Directory {
         Ok(Located::Pod(name, cache.pod(name).context("the pod went away")?))
     }
 
-    /// Prefers a pod that has an address and is not ready, which is the likeliest to show the fault.
     async fn pod_of_workload(&self, kind: WorkloadKind, name: &NamePattern) -> Result<&ObjectName> {
-        let workload = ObjectName::new(name.namespace().unwrap_or(&self.connection.namespace), name.name());
+        // With -A, the names of its pods tell its namespace.
+        let mut named_after = self.cache().pods(None).map(|(pod, _)| pod).filter(|pod| kind.names(pod, name));
+        let namespace = name.namespace().or_else(|| named_after.next().map(|pod| &*pod.namespace));
+        let workload = ObjectName::new(namespace.unwrap_or(&self.connection.namespace), name.name());
         let selector = self.connection.workload_selector(kind, &workload).await?;
         let pods = self.cache().pods(None);
         let own = pods.filter(|(name, pod)| name.namespace == workload.namespace && selector.matches(&pod.labels));
-        let chosen = own.min_by_key(|(_, pod)| (pod.addresses.is_empty(), pod.is_ready));
-        chosen.map(|(name, _)| name).with_context(|| format!("the {} {workload} has no pod", kind.name()))
+        likeliest_to_fail(own).with_context(|| format!("the {} {workload} has no pod", kind.name()))
+    }
+
+    /// Settles the request's target for a client in that namespace, which has these addresses.
+    pub async fn settle(&self, mut request: WhyRequest, namespace: Option<&str>, source: &[IpAddr]) -> Result<WhyRequest> {
+        let around = Surroundings { state: &self.state, scope: Scope::Cluster, namespace, source };
+        if let Some(TargetSpec::Object { object: ObjectSpec::Workload(kind, name), port }) = &request.target {
+            let name = namespace.map_or(name.clone(), |namespace| name.clone().within(namespace));
+            let pod = self.pod_of_workload(*kind, &name).await?;
+            request.target = Some(around.pod_of_workload(pod, port.as_deref(), request.protocol)?);
+        }
+        Ok(request.settled(around)?)
     }
 
     /// What `--pod` selects.
@@ -121,10 +144,8 @@ impl Directory {
     /// The addresses that a connection to the target can end at, each with its node.
     pub fn backends(&self, target: &TargetSpec, protocol: Protocol) -> Vec<(IpAddr, String)> {
         if let TargetSpec::Host { name, .. } = target {
-            let mut labels = name.split('.');
-            let service = labels.next().unwrap_or_default();
-            let namespace = labels.next().unwrap_or(&self.connection.namespace);
-            return self.ready_endpoints(&ObjectName::new(namespace, service));
+            let Some(service) = service_in_dns(name, Some(&self.connection.namespace)) else { return Vec::new() };
+            return self.ready_endpoints(&ObjectName::new(service.namespace().unwrap_or_default(), service.name()));
         }
         let Ok(endpoint) = target.resolve(&self.state, Scope::Cluster, protocol, &[]) else { return Vec::new() };
         match self.state.service_at(protocol, endpoint) {
@@ -151,10 +172,15 @@ impl Directory {
     fn known_node(&self, name: &str) -> Result<String> {
         let name = name.trim().to_lowercase();
         let name = name.trim_start_matches("node/");
-        let is_unknown = self.cache().is_listed(Kind::Node, "")
-            && self.cache().get(Kind::Node, &ObjectName::new("", name)).is_none();
-        ensure!(!is_unknown, "the cluster has no node called {name:.80} (kubectl get nodes)");
+        if self.cache().is_listed(Kind::Node, "") && !self.has_node(name) {
+            let hint = did_you_mean(name, self.cache().all(Kind::Node, None).map(|(node, _)| &*node.name));
+            bail!("the cluster has no node called {name:.80}. {}", hint.as_deref().unwrap_or("See `kubectl get nodes`"));
+        }
         Ok(name.to_owned())
+    }
+
+    fn has_node(&self, name: &str) -> bool {
+        self.cache().get(Kind::Node, &ObjectName::new("", name)).is_some()
     }
 
     /// The checked names, in order and each once.

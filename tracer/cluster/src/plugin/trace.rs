@@ -40,7 +40,8 @@ pub async fn plan(
     let directory = Directory::read(connection, Vec::new()).await?;
     let mut selectors = Vec::new();
     for pod in &spec.pods {
-        selectors.push(directory.selector(&pod.clone().within(&connection.namespace)).await?);
+        let pod = connection.default_namespace().map_or(pod.clone(), |namespace| pod.clone().within(namespace));
+        selectors.push(directory.selector(&pod).await?);
     }
     // Beside --pod, -n only says where that pod is, as in kubectl.
     if !selectors.is_empty() {

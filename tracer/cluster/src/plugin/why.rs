@@ -44,7 +44,7 @@ pub struct Plan {
 /// `named_nodes` are to be traced beside the pod's own. If it is empty, the nodes of the target's backends are.
 pub async fn plan(connection: &Connection, request: WhyRequest, named_nodes: &[String]) -> Result<Planned> {
     check_form(&request.pod)?;
-    let request = request.with_default_namespace(Some(&connection.namespace));
+    let request = request.with_default_namespace(connection.default_namespace());
     let mut connection = connection.clone();
     if let Some(namespace) = request.pod.namespace() {
         namespace.clone_into(&mut connection.namespace);
@@ -63,6 +63,7 @@ pub async fn plan(connection: &Connection, request: WhyRequest, named_nodes: &[S
             }
         },
     };
+    let request = directory.settle(request, source.namespace().or(connection.default_namespace()), &own_addresses).await?;
     let backends = match &request.target {
         Some(target) => directory.backends(target, request.protocol),
         None => directory.backends(&"kube-system/kube-dns:53".parse()?, Protocol::Udp),
@@ -180,8 +181,7 @@ fn namespaces_needed(request: &WhyRequest) -> Vec<String> {
     let Some(own) = request.pod.namespace() else { return Vec::new() };
     let of_target = match &request.target {
         Some(TargetSpec::Address(_)) => return Vec::new(),
-        Some(TargetSpec::Service { name, .. } | TargetSpec::Pod { name, .. }) => name.namespace(),
-        Some(TargetSpec::Host { name, .. }) => name.split('.').nth(1),
+        Some(target) => target.namespace(),
         None => Some("default"),
     };
     let mut others = BTreeSet::from([of_target.unwrap_or(own), "kube-system"]);

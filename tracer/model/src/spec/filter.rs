@@ -2,24 +2,26 @@
 
 use ipnet::IpNet;
 
-use super::{NamePattern, PodSpec, Scope, SpecError};
-use crate::{Filter, NodeState, PodSelector, Protocol};
+use super::{NamePattern, PodSpec, Scope, SpecError, did_you_mean, labels, suggest};
+use crate::{Filter, NodeState, PodSelector, Protocol, Restrictions, Selector};
 
 #[derive(Clone, Debug, Default)]
 pub struct FilterSpec {
     pub pods: Vec<PodSpec>,
+    pub labels: Option<Selector>,
     pub namespaces: Vec<String>,
     pub services: Vec<NamePattern>,
     pub hosts: Vec<IpNet>,
     pub ports: Vec<u16>,
     pub protocols: Vec<Protocol>,
+    pub restrictions: Restrictions,
 }
 
 impl FilterSpec {
     /// `pods` is what the caller has resolved [`Self::pods`] to.
     ///
     /// A name that matches nothing is an error, since an empty screen would look like a quiet node.
-    pub fn resolve(&self, pods: Vec<PodSelector>, state: &NodeState, scope: Scope) -> Result<Filter, SpecError> {
+    pub fn resolve(&self, mut pods: Vec<PodSelector>, state: &NodeState, scope: Scope) -> Result<Filter, SpecError> {
         for service in &self.services {
             let names = state.all_services().map(|service| &service.name).collect();
             service.pick_whole("Service", names, scope, "Filter by its ClusterIP with --host instead")?;
@@ -28,8 +30,16 @@ impl FilterSpec {
             let pod_names = state.all_pods().map(|(name, _)| name);
             let mut names = pod_names.chain(state.all_services().map(|service| &service.name));
             if !names.any(|name| *name.namespace == **namespace) {
-                let advice = scope.advice("Check the name, and that the pod runs on this node");
+                let similar = did_you_mean(namespace, suggest::namespaces(state));
+                let advice = similar.as_deref().unwrap_or(scope.advice("Check the name, and that the pod runs on this node"));
                 return Err(scope.not_found(&format!("pod or Service in a namespace called {namespace}"), advice));
+            }
+        }
+        if let Some(selector) = &self.labels {
+            for (name, pod) in labels::labelled_pods(selector, &self.namespaces, state, scope)? {
+                if !pods.iter().any(|chosen| chosen.names(name)) {
+                    pods.push(labels::with_successors(name, pod, selector, state));
+                }
             }
         }
         Ok(Filter {
@@ -39,6 +49,7 @@ impl FilterSpec {
             hosts: self.hosts.clone(),
             ports: self.ports.clone(),
             protocols: self.protocols.clone(),
+restrictions: self.restrictions.clone(),
         })
     }
 }

@@ -1,15 +1,23 @@
 //! POD, TARGET and FILTER, as people type and paste them. A node and the plugin share this one grammar.
 
+mod expression;
 mod filter;
+mod labels;
+mod object;
 mod pattern;
 mod pod;
+mod suggest;
 mod target;
 mod web;
 mod why;
 
+pub use expression::{parse_port, parse_protocol, parse_range, starts_expression};
 pub use filter::FilterSpec;
+pub use labels::{labelled_pods, likeliest_to_fail};
+pub use object::{ObjectSpec, Surroundings, service_in_dns};
 pub use pattern::NamePattern;
 pub use pod::{PodSpec, WorkloadKind};
+pub use suggest::{did_you_mean, misspelt_namespace};
 pub use target::TargetSpec;
 pub use web::WebRequest;
 pub use why::WhyRequest;

@@ -3,6 +3,7 @@
 use std::{fmt, net::IpAddr, path::PathBuf, str::FromStr};
 
 use super::{NamePattern, SpecError, strip_any_prefix, tidy};
+use crate::{ObjectName, Selector};
 
 const FORMS: &str = "give NAMESPACE/NAME, deploy/NAME, an address, node, node/NAME, netns:NAME or pid:N";
 
@@ -15,6 +16,8 @@ pub enum PodSpec {
     Node(Option<String>),
     /// One of a workload's pods. Only the plugin can find it.
     Workload(WorkloadKind, NamePattern),
+    /// One of the pods with these labels. It is given with `-l`, and needs the API server.
+    Labels { namespace: Option<String>, selector: Selector },
     /// This form and the next mean something only on a node.
     Netns(PathBuf),
     Pid(u32),
@@ -37,6 +40,20 @@ impl WorkloadKind {
         }
     }
 
+/// Whether the pod's name is one that the workload's controller would make up.
+pub fn names(self, pod: &ObjectName, workload: &NamePattern) -> bool {
+    let rest = pod.name.strip_prefix(workload.name()).and_then(|rest| rest.strip_prefix('-'));
+    let Some(rest) = rest.filter(|_| workload.matches(pod)) else { return false };
+    // Kubernetes leaves the vowels out of its random text.
+    let is_random = |part: &str| !part.contains(['a', 'e', 'i', 'o', 'u']);
+    match (self, &rest.split('-').collect::<Vec<_>>()[..]) {
+        (Self::Deployment, [hash, suffix]) => is_random(hash) && is_random(suffix) && suffix.len() == 5,
+        (Self::DaemonSet, [suffix]) => is_random(suffix) && suffix.len() == 5,
+        (Self::StatefulSet, [ordinal]) => ordinal.parse::<u32>().is_ok(),
+        _ => false,
+    }
+}
+
     /// Takes the names that kubectl takes.
     fn from_resource(word: &str) -> Option<Self> {
         match word.strip_suffix(".apps").unwrap_or(word) {
@@ -53,6 +70,7 @@ impl PodSpec {
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Name(name) | Self::Workload(_, name) => name.namespace(),
+            Self::Labels { namespace, .. } => namespace.as_deref(),
             _ => None,
         }
     }
@@ -62,6 +80,7 @@ impl PodSpec {
         match self {
             Self::Name(name) => Self::Name(name.within(namespace)),
             Self::Workload(kind, name) => Self::Workload(kind, name.within(namespace)),
+            Self::Labels { namespace: None, selector } => Self::Labels { namespace: Some(namespace.to_owned()), selector },
             _ => self,
         }
     }
@@ -114,6 +133,7 @@ impl fmt::Display for PodSpec {
             Self::Node(None) => f.write_str("node"),
             Self::Node(Some(name)) => write!(f, "node/{name}"),
             Self::Workload(kind, name) => write!(f, "{}/{name}", kind.name().to_lowercase()),
+            Self::Labels { selector, .. } => write!(f, "-l {selector}"),
             Self::Netns(path) => write!(f, "netns:{}", path.display()),
             Self::Pid(pid) => write!(f, "pid:{pid}"),
         }

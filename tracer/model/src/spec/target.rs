@@ -8,10 +8,10 @@ use std::{
 
 use url::Url;
 
-use super::{NamePattern, Scope, SpecError, strip_any_prefix, tidy};
+use super::{NamePattern, ObjectSpec, PodSpec, Scope, SpecError, Surroundings, did_you_mean, service_in_dns, strip_any_prefix, tidy};
 use crate::{Endpoint, NodeState, Protocol, Service, ServiceEntry};
 
-const FORMS: &str = "Give ADDRESS:PORT, [V6]:PORT, NAMESPACE/SERVICE[:PORT], pod/NAMESPACE/NAME:PORT or a URL";
+const FORMS: &str = "Give ADDRESS:PORT, [V6]:PORT, [NAMESPACE/]SERVICE[:PORT], pod/NAME:PORT, node/NAME or a URL";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TargetSpec {
@@ -30,6 +30,11 @@ pub enum TargetSpec {
         name: String,
         port: u16,
     },
+    /// [`Surroundings::settle`] turns it into one of the others. The port is a number or a name.
+    Object {
+        object: ObjectSpec,
+        port: Option<String>,
+    },
 }
 
 impl FromStr for TargetSpec {
@@ -43,6 +48,8 @@ impl FromStr for TargetSpec {
             let port = url.port_or_known_default().ok_or_else(|| needs_port(&format!("{}://{host}", url.scheme())))?;
             return format!("{host}:{port}").parse();
         }
+        // A finding puts the pod's name in brackets after a backend's address.
+        let text = text.split_once(" (").map_or(text, |(address, _)| address.trim());
         if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
             return unicast(Endpoint { address: address.to_canonical(), port: 0 });
         }
@@ -55,15 +62,28 @@ impl FromStr for TargetSpec {
         let is_name = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '/');
         let looks_numeric = host.chars().all(|c| !c.is_ascii_alphabetic());
         if !host.chars().all(is_name) || looks_numeric {
-            Err(SpecError(format!("it is neither an address nor a name. {FORMS}")))
-        } else if let Some(name) = strip_any_prefix(&host, &["pod/", "pods/"]) {
-            Ok(Self::Pod { name: name.parse()?, port: number()? })
-        } else if host.contains('/') {
-            let name = strip_any_prefix(&host, &["svc/", "service/", "services/"]).unwrap_or(&host).parse()?;
-            Ok(Self::Service { name, port: port.map(str::to_lowercase) })
-        } else {
-            Ok(Self::Host { port: number()?, name: host })
+            return Err(SpecError(format!("it is neither an address nor a name. {FORMS}")));
         }
+        let is_port_name = |port: &&str| port.chars().all(is_name) && port.contains(char::is_alphabetic);
+        let number = port.filter(|port| !is_port_name(port)).map(port_number).transpose()?;
+        let port = port.map(str::to_lowercase);
+        if let Some(name) = strip_any_prefix(&host, &["svc/", "service/", "services/"]) {
+            return Ok(Self::Service { name: name.parse()?, port });
+        }
+        if !host.contains('/') {
+            return Ok(match number {
+                Some(port) => Self::Host { name: host, port },
+                None => Self::Object { object: ObjectSpec::Any(host), port },
+            });
+        }
+        let object = match (host.parse(), strip_any_prefix(&host, &["pod/", "pods/"])) {
+            (Ok(PodSpec::Workload(kind, name)), _) => ObjectSpec::Workload(kind, name),
+            (Ok(PodSpec::Node(Some(name))), _) => ObjectSpec::Node(name),
+            (_, Some(name)) if number.is_none() && port.is_some() => ObjectSpec::Pod(name.parse()?),
+            (_, Some(name)) => return Ok(Self::Pod { name: name.parse()?, port: number.unwrap_or(0) }),
+            (_, None) => return Ok(Self::Service { name: host.parse()?, port }),
+        };
+        Ok(Self::Object { object, port })
     }
 }
 
@@ -74,6 +94,10 @@ impl fmt::Display for TargetSpec {
             Self::Address(endpoint) => endpoint.fmt(f),
             Self::Service { name, port: None } => name.fmt(f),
             Self::Service { name, port: Some(port) } => write!(f, "{name}:{port}"),
+            Self::Object { object, port: None } => object.fmt(f),
+            Self::Object { object, port: Some(port) } => write!(f, "{object}:{port}"),
+            Self::Pod { name, port: 0 } => name.fmt(f),
+            Self::Host { name, port: 0 } => name.fmt(f),
             Self::Pod { name, port } => write!(f, "{name}:{port}"),
             Self::Host { name, port } => write!(f, "{name}:{port}"),
         }
@@ -109,7 +133,33 @@ impl TargetSpec {
         match self {
             Self::Service { name, port } => Self::Service { name: name.within(namespace), port },
             Self::Pod { name, port } => Self::Pod { name: name.within(namespace), port },
-            Self::Address(_) | Self::Host { .. } => self,
+            Self::Object { object: ObjectSpec::Pod(name), port } => Self::Object { object: ObjectSpec::Pod(name.within(namespace)), port },
+            Self::Object { object: ObjectSpec::Workload(kind, name), port } => {
+                Self::Object { object: ObjectSpec::Workload(kind, name.within(namespace)), port }
+            }
+            // It stays open whether the name is a Service's, so the namespace comes from the client.
+            Self::Address(_) | Self::Host { .. } | Self::Object { .. } => self,
+        }
+    }
+
+    /// The namespace that was written, or the part of a DNS name that may be one.
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Service { name, .. }
+            | Self::Pod { name, .. }
+            | Self::Object { object: ObjectSpec::Pod(name) | ObjectSpec::Workload(_, name), .. } => name.namespace(),
+            Self::Host { name, .. } | Self::Object { object: ObjectSpec::Any(name), .. } => name.split('.').nth(1),
+            Self::Address(_) | Self::Object { object: ObjectSpec::Node(_), .. } => None,
+        }
+    }
+
+    /// For when DNS is not asked: spells a name of one label out, as the search domain of that namespace would.
+    pub fn spelt_out(&self, namespace: Option<&str>) -> Self {
+        match (self, namespace) {
+            (Self::Host { name, port }, Some(namespace)) if !name.contains('.') && name != "localhost" => {
+                Self::Host { name: format!("{name}.{namespace}.svc"), port: *port }
+            }
+            _ => self.clone(),
         }
     }
 
@@ -137,7 +187,11 @@ impl TargetSpec {
                 inbound.map(|address| Endpoint { address, port: *port }).collect()
             }
             Self::Host { name, port } => {
-                service_endpoints(state, scope, &service_named_by(name)?, Some(&port.to_string()), protocol)?
+                service_endpoints(state, scope, &service_named_by(name, state)?, Some(&port.to_string()), protocol)?
+            }
+            Self::Object { .. } => {
+                let settled = Surroundings { state, scope, namespace: None, source }.settle(self, protocol)?;
+                return settled.resolve(state, scope, protocol, source);
             }
         };
         let reachable = |endpoint: &&Endpoint| source.iter().any(|own| own.is_ipv4() == endpoint.address.is_ipv4());
@@ -158,10 +212,11 @@ impl TargetSpec {
     }
 }
 
-/// The Service in `NAME.NAMESPACE.svc`, with or without the cluster's domain.
-fn service_named_by(host: &str) -> Result<NamePattern, SpecError> {
-    match host.split('.').collect::<Vec<_>>()[..] {
-        [name, namespace, "svc", ..] => format!("{namespace}/{name}").parse(),
+/// The Service in `NAME.NAMESPACE.svc`, with or without the cluster's domain, or a known one in `NAME.NAMESPACE`.
+fn service_named_by(host: &str, state: &NodeState) -> Result<NamePattern, SpecError> {
+    let is_known = |name: &NamePattern| state.all_services().any(|service| name.matches_whole(&service.name));
+    match service_in_dns(host, None) {
+        Some(name) if host.split('.').nth(2) == Some("svc") || name.namespace().is_some() && is_known(&name) => Ok(name),
         _ => Err(SpecError(format!(
             "the pod's DNS settings were not found, so {host} cannot be looked up. Give its address, or a Service as NAMESPACE/NAME:PORT"
         ))),
@@ -206,7 +261,9 @@ fn service_endpoints(
         None => format!("has no {protocol} port"),
         Some(port) => format!("has no {protocol} port {port}"),
     };
-    Err(SpecError(format!("Service {name} {problem}. Choose from: {}", ports.join(", "))))
+    let port_names = all.iter().filter_map(|(service, _)| service.port_name.as_deref());
+    let hint = port.and_then(|port| did_you_mean(port, port_names)).map_or(String::new(), |hint| hint + " ");
+    Err(SpecError(format!("Service {name} {problem}. {hint}Choose from: {}", ports.join(", "))))
 }
 
 fn describe_port(service: &Service) -> String {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{PodSpec, TargetSpec, WebRequest};
+use super::{PodSpec, SpecError, Surroundings, TargetSpec, WebRequest};
 use crate::{Endpoint, ProbeStep, Protocol, Tuple};
 
 #[derive(Clone, Debug)]
@@ -47,6 +47,20 @@ impl WhyRequest {
         let port = if tuple.protocol.has_ports() { tuple.dst.port } else { 0 };
         let target = TargetSpec::Address(Endpoint { port, ..tuple.dst });
         Self::new(PodSpec::Address(tuple.src.address), Some(target), tuple.protocol)
+    }
+
+    /// Settles the target, which may turn out to be a ping.
+    pub fn settled(mut self, around: Surroundings) -> Result<Self, SpecError> {
+        let Some(typed) = &self.target else { return Ok(self) };
+        let target = around.settle(typed, self.protocol)?;
+        if target.is_ping() {
+            if self.protocol == Protocol::Udp {
+                return Err(SpecError("--udp needs a TARGET with a port".to_owned()));
+            }
+            self.protocol = Protocol::Icmp;
+        }
+        self.target = Some(target);
+        Ok(self)
     }
 
     /// Completes the names that have no namespace: the pod's with `default`, and the target's with the pod's.

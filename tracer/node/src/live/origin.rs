@@ -1,11 +1,11 @@
 //! Finds the network namespace that a POD argument means.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use anyhow::{Context, Result, anyhow, bail};
 use podpath_model::{
     NetnsId, ObjectName,
-    spec::{NamePattern, PodSpec, Scope},
+    spec::{NamePattern, PodSpec, Scope, Surroundings, WhyRequest, labelled_pods, likeliest_to_fail},
 };
 
 use super::{LocalNode, NodeWatcher};
@@ -29,12 +29,23 @@ impl LocalNode {
             PodSpec::Name(pattern) => pick_pod(pattern, &local_pod_names(&self.watcher)).is_err(),
             // The node's Kubernetes name need not be its host name.
             PodSpec::Node(Some(name)) => !name.eq_ignore_ascii_case(&self.state().name),
+            PodSpec::Labels { .. } => true,
             _ => false,
         };
         if needs_api {
             self.await_api().await;
         }
         locate(&mut self.watcher, spec)
+    }
+
+    /// Settles the request's target for a client with these addresses. `pod` is that client, if it is one.
+    pub(crate) async fn settle(&mut self, request: &WhyRequest, pod: Option<&ObjectName>, source: &[IpAddr]) -> Result<WhyRequest> {
+        let namespace = pod.map(|pod| &*pod.namespace);
+        let so_far = Surroundings { state: self.state(), scope: Scope::Node, namespace, source };
+        if request.target.as_ref().is_some_and(|target| so_far.needs_api(target)) {
+            self.await_api().await;
+        }
+        Ok(request.clone().settled(Surroundings { state: self.state(), scope: Scope::Node, namespace, source })?)
     }
 }
 
@@ -50,6 +61,14 @@ fn locate(watcher: &mut NodeWatcher, spec: &PodSpec) -> Result<Origin> {
             kind.name()
         ),
         PodSpec::Name(pattern) => by_name(watcher, pattern),
+        PodSpec::Labels { namespace, selector } => {
+            let state = watcher.state();
+            let pods = labelled_pods(selector, namespace.as_slice(), state, Scope::Node)?;
+            let here = pods.iter().copied().filter(|(_, pod)| pod.node.as_ref() == Some(&state.name));
+            // For a pod of another node, the error says which.
+            let pattern = likeliest_to_fail(here).unwrap_or(pods[0].0).into();
+            by_name(watcher, &pattern)
+        }
         PodSpec::Address(address) if watcher.state().node.owns(*address) => node(watcher),
         PodSpec::Address(address) => {
             if let Some(pod) = watcher.state().pod_at(*address) {
@@ -98,6 +117,10 @@ fn by_name(watcher: &mut NodeWatcher, pattern: &NamePattern) -> Result<Origin> {
         return named(watcher, name);
     }
     let state = watcher.state();
+    // A finding names the node so.
+    if pattern.name().eq_ignore_ascii_case(&state.name) {
+        return node(watcher);
+    }
     let (here, elsewhere): (Vec<_>, Vec<_>) =
         state.api_cache.pods(None).partition(|(_, pod)| pod.node.as_ref().is_none_or(|node| *node == state.name));
     names.extend(here.into_iter().map(|(name, _)| name.clone()));

@@ -63,6 +63,7 @@ pub async fn start(
             let addresses: Vec<_> = own.reachable_addresses().collect();
             let is_loopback = matches!(request.target, Some(TargetSpec::Address(to)) if to.address.is_loopback());
             if !addresses.is_empty() || is_loopback {
+                let request = &node.settle(request, pod.as_ref(), &addresses).await?;
                 let probe = Probe::start(node, ProbeSource { label, pod, netns, addresses }, request).await?;
                 return Ok(Started::Probing(probe.into()));
             }

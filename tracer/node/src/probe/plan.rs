@@ -147,6 +147,7 @@ impl Plan {
 
 impl ProbeSource {
     fn resolve(&self, node: &LocalNode, target: &TargetSpec, protocol: Protocol) -> Result<Endpoint, SpecError> {
+        let target = target.spelt_out(self.pod.as_ref().map(|pod| &*pod.namespace));
         target.resolve(node.state(), Scope::Node, protocol, &self.addresses)
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Traffic involves pods, nodes and Services. A pod brings the NetworkPolicies that select it. A Service brings its
 //! EndpointSlices and the pods that its selector matches. A policy brings what it takes to evaluate it for that traffic:
-//! the labels that its rules ask of the involved pods and of their namespaces, and those pods' named ports.
+//! the labels that its rules ask of the involved pods and of their namespaces, and those pods' ports.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

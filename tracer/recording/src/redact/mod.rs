@@ -72,7 +72,9 @@ impl Redactor {
         }
     }
 
-    fn filter(&mut self, Filter { pods, namespaces, services, hosts, ports, protocols }: Filter) -> Filter {
+    fn filter(&mut self, Filter { pods, namespaces, services, hosts, ports, protocols, mut restrictions }: Filter) -> Filter {
+        let Restrictions { other_hosts, excluded_hosts, excluded_ports: _ } = &mut restrictions;
+        other_hosts.iter_mut().chain(excluded_hosts).for_each(|range| *range = self.addresses.range(*range));
         Filter {
             pods: pods.into_iter().flat_map(|selector| self.pod_selectors(selector)).collect(),
             namespaces: namespaces.iter().map(|namespace| self.text(namespace)).collect(),
@@ -80,6 +82,7 @@ impl Redactor {
             hosts: hosts.into_iter().map(|range| self.addresses.range(range)).collect(),
             ports,
             protocols,
+            restrictions,
         }
     }
 
