@@ -24,6 +24,11 @@ metadata:
   name: podpath-workloads
 rules:
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get]}
+  # For `why from:apiserver`.
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -11,6 +11,7 @@ mod files;
 mod harm;
 mod host_network;
 mod identity;
+mod inbound;
 mod limits;
 mod messages;
 mod networks;
@@ -142,6 +143,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("plugin-forms-of-pod", Needs::Host, plugin_runs::forms_of_pod),
     ("as-typed-on-a-node", Needs::Host, typing::on_a_node),
     ("as-typed-in-the-plugin", Needs::Host, typing::in_the_plugin),
+    ("plugin-inbound", Needs::Kubernetes, inbound::from_beyond_the_nodes),
     ("plugin-record", Needs::Host, plugin_runs::record),
     ("plugin-doctor", Needs::Host, plugin_runs::doctor),
     ("plugin-heartbeats-while-waiting", Needs::Host, plugin_runs::heartbeats_while_waiting),
@@ -181,6 +183,7 @@ pub const WITH_FIXTURES: &[&str] = &[
     "kube-proxy-nftables",
     "api-names-and-findings",
     "api-target-port",
+    "plugin-inbound",
     "socket-balancer-without-backends",
     "saved-rules-iptables-nft",
     "saved-rules-nftables",

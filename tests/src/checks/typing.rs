@@ -23,7 +23,10 @@ pub fn on_a_node() -> Result<()> {
     }
     expect(&run("why cart blog/front:8080 -ojson")?.finding()?, delivered("blog/front:8080", "tcp"))?;
     expect(&run("why cart node/n1 -o json")?.finding()?, delivered("192.168.50.1", "icmp"))?;
-    expect(&run("why n1 pod/web -o json")?.finding()?, json!({"verdict": "delivered", "source": "n1", "protocol": "icmp"}))?;
+    expect(
+        &run("why n1 pod/web -o json")?.finding()?,
+        json!({"verdict": "delivered", "source": "n1", "protocol": "icmp"}),
+    )?;
     run("wyh cart web")?.must_complain(&["Did you mean why?"])?;
     run("-n shpo")?.must_complain(&["Did you mean shop?"])?;
     run("why cart orders:htpp")?.must_complain(&["Did you mean http?"])?;
@@ -31,17 +34,26 @@ pub fn on_a_node() -> Result<()> {
     run("-l app=cart")?.must_complain(&["only the API server knows labels"])?;
     run("why from:apiserver web")?.must_complain(&["kubectl podpath"])?;
 
-    only_shows("host 10.244.1.5 and host 10.244.1.6 and not port 5353", &["cart tcp 10.244.1.8:8080", "blog tcp 10.244.1.6:8080", "cart udp 10.244.1.6:5353"])?;
+    only_shows(
+        "host 10.244.1.5 and host 10.244.1.6 and not port 5353",
+        &["cart tcp 10.244.1.8:8080", "blog tcp 10.244.1.6:8080", "cart udp 10.244.1.6:5353"],
+    )?;
     let _api = MockApi::start("n1", plugin_runs::lab_objects())?;
     let with_api = format!("--kubeconfig {}", mock_api::KUBECONFIG);
     only_shows(&format!("{with_api} -A -l app=cart"), &["blog tcp 10.244.1.6:8080"])?;
-    expect(&run(&format!("{with_api} why -l app=cart shop/orders-7d9f:8080 -o json"))?.finding()?, delivered("shop/orders-7d9f:8080", "tcp"))
+    expect(
+        &run(&format!("{with_api} why -l app=cart shop/orders-7d9f:8080 -o json"))?.finding()?,
+        delivered("shop/orders-7d9f:8080", "tcp"),
+    )
 }
 
 /// Checks that the filter shows shop/cart's connection to shop/web, and none of the others.
 fn only_shows(filter: &str, others: &[&str]) -> Result<()> {
     let mut tracer = Tracer::start("n1", &format!("--all {filter}"))?;
-    others.iter().chain(&["cart tcp 10.244.1.6:8080"]).try_for_each(|traffic| traffic.parse::<Traffic>()?.must_work())?;
+    others
+        .iter()
+        .chain(&["cart tcp 10.244.1.6:8080"])
+        .try_for_each(|traffic| traffic.parse::<Traffic>()?.must_work())?;
     tracer.await_finding(&delivered("shop/web:8080", "tcp"))?;
     let findings = tracer.finish()?;
     ensure!(findings.len() == 1, "{filter} shows {findings:#?}");

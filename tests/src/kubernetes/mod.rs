@@ -19,6 +19,7 @@ use crate::{namespace::Namespace, podpath::eventually, process::Process, setting
 pub const WORK: &str = "/run/kubernetes";
 /// The path of the administrator's kubeconfig.
 pub const KUBECONFIG: &str = "/run/kubernetes/config";
+pub const PLAIN_PROXY: (&str, u16) = ("127.0.0.1", 8001);
 /// Each token is followed by its user, a number and its group.
 const TOKENS: &str =
     "lab,lab,1,system:masters\nn1,system:node:n1,2,system:nodes\nuser,user,3,podpath-users\nguest,guest,4,guests\n";
@@ -94,6 +95,13 @@ pub fn start_control_plane() -> Result<[Process; 2]> {
     let server = start("kube-apiserver", options, "")?;
     eventually("the API server", || Ok(kubectl("get --raw /readyz", "").is_ok()))?;
     Ok([etcd, server])
+}
+
+/// Serves the API at [`PLAIN_PROXY`] on n1, as the administrator and without TLS.
+pub fn start_plain_proxy() -> Result<Process> {
+    let proxy = start("kubectl", &format!("proxy --kubeconfig {KUBECONFIG} --port {}", PLAIN_PROXY.1), "")?;
+    eventually("kubectl proxy", || Namespace("n1").enter(|| Ok(std::net::TcpStream::connect(PLAIN_PROXY).is_ok())))?;
+    Ok(proxy)
 }
 
 /// `kubectl podpath`, as an administrator on n1.

@@ -54,3 +54,11 @@ pub fn hold_open(mut stream: TcpStream) -> Result<()> {
     io::copy(&mut stream, &mut io::sink())?;
     Ok(())
 }
+
+/// Has another server answer a GET.
+pub fn pass_on(mut stream: TcpStream, request: &Request, mut server: TcpStream) -> Result<()> {
+    let path = &request.url[url::Position::BeforePath..];
+    write!(server, "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
+    io::copy(&mut server, &mut stream)?;
+    Ok(())
+}

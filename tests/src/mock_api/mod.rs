@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use socket2::SockRef;
 
 use self::http::Request;
-use crate::{namespace::Namespace, settings};
+use crate::{kubernetes::PLAIN_PROXY, namespace::Namespace, settings};
 
 const FOLDER: &str = "/run/mock-api";
 pub const KUBECONFIG: &str = "/run/mock-api/config";
@@ -38,6 +38,8 @@ pub struct State {
     pub stalled_nodes: BTreeSet<String>,
     /// How many lists have been asked for.
     pub lists: usize,
+    /// It only plays the kubelets, and passes what is not about its own pods on to the real API server.
+    pub has_real_server: bool,
 }
 
 #[derive(Clone)]
@@ -126,6 +128,10 @@ fn serve(stream: TcpStream, shared: &Shared) -> Result<()> {
         ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => (None, rest),
         _ => (None, &[][..]),
     };
+    let is_own_pod = matches!(rest, ["pods", name, ..] if name.starts_with("podpath-"));
+    if request.method == "GET" && !is_own_pod && shared.lock().has_real_server {
+        return http::pass_on(stream, &request, Namespace("n1").enter(|| Ok(TcpStream::connect(PLAIN_PROXY)?))?);
+    }
     let found = match (&*request.method, rest) {
         ("GET", ["pods", name, "exec"]) => return exec::serve(stream, &request, name, shared),
         ("GET", [_]) if request.parameter("watch").next().is_some() => return http::hold_open(stream),

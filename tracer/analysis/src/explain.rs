@@ -10,7 +10,7 @@ use crate::{
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
     changes,
-    datapaths::{encryption, mesh, policy_checks},
+    datapaths::{encryption, mesh, outside, policy_checks},
     expected,
     flow::{Direction, DropKind, FailureKind, Flow, Path},
     hops::{hops, hops_with_rules},
@@ -161,6 +161,9 @@ pub fn working_flow(state: &NodeState, flow: &Flow, is_probe: bool) -> Finding {
     let opens = |path: &Arc<Path>| PacketKind::of(&path.first().packet) == PacketKind::Syn;
     if diagnosis.verdict == Verdict::Delivered && (is_probe || flow.request.path.as_ref().is_some_and(opens)) {
         diagnosis = policy_checks::weigh_delivery(&policy_checks, diagnosis);
+    }
+    if is_probe && diagnosis.verdict == Verdict::Delivered {
+        diagnosis = outside::warn(state, flow, diagnosis);
     }
     let outcome = match diagnosis.verdict {
         _ if !case.is_answered() => Outcome::NoReplyYet,

@@ -97,6 +97,8 @@ pub struct ApiService {
     pub is_external_local: bool,
     /// Its `loadBalancerSourceRanges`. Empty if any client may use the load balancer.
     pub source_ranges: Vec<IpNet>,
+    /// The DNS name of a load balancer that has no fixed address.
+    pub balancer_name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

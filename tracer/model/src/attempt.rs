@@ -43,6 +43,8 @@ pub enum ProbeStep {
     },
     /// `doctor`: the faults in the node's state are the answer.
     Examination,
+    /// The plugin has had a connection made from beyond the nodes. It can have come to any of them.
+    Inbound(std::sync::Arc<super::InboundAttempt>),
     Done,
 }
 

@@ -58,7 +58,7 @@ impl Filter {
     pub fn is_empty(&self) -> bool {
         let Self { pods, namespaces, services, hosts, ports, protocols, restrictions } = self;
         pods.len() + namespaces.len() + services.len() + hosts.len() + ports.len() + protocols.len() == 0
- && *restrictions == Restrictions::default()
+            && *restrictions == Restrictions::default()
     }
 
     pub fn selects_pods(&self) -> bool {
@@ -119,7 +119,8 @@ impl fmt::Display for Filter {
         let given = lists.iter().filter(|(_, values)| !values.is_empty());
         let mut options: Vec<_> = given.map(|(name, values)| format!("--{name} {}", values.join(","))).collect();
         let Restrictions { other_hosts, excluded_hosts, excluded_ports } = &self.restrictions;
-        let lists = [("net", texts(other_hosts)), ("not net", texts(excluded_hosts)), ("not port", texts(excluded_ports))];
+        let lists =
+            [("net", texts(other_hosts)), ("not net", texts(excluded_hosts)), ("not port", texts(excluded_ports))];
         let given = lists.iter().filter(|(_, values)| !values.is_empty());
         let conditions: Vec<_> = given.map(|(start, values)| format!("{start} ({})", values.join(" or "))).collect();
         options.extend((!conditions.is_empty()).then(|| conditions.join(" and ")));

@@ -156,8 +156,10 @@ impl Header {
 }
 
 impl Filter {
-    fn from_model(model::Filter { pods, namespaces, services, hosts, ports, protocols, restrictions }: model::Filter) -> Self {
- let model::Restrictions { other_hosts, excluded_hosts, excluded_ports } = restrictions;
+    fn from_model(
+        model::Filter { pods, namespaces, services, hosts, ports, protocols, restrictions }: model::Filter,
+    ) -> Self {
+        let model::Restrictions { other_hosts, excluded_hosts, excluded_ports } = restrictions;
         let selector = |selector| match selector {
             model::PodSelector::Name(pattern) => PodSelector::Name(NamePattern::from_model(pattern)),
             model::PodSelector::Addresses(addresses) => PodSelector::Addresses(addresses),
@@ -179,7 +181,9 @@ impl Filter {
             hosts,
             ports,
             protocols: protocols.into_iter().map(protocol).collect(),
-other_hosts, excluded_hosts, excluded_ports,
+            other_hosts,
+            excluded_hosts,
+            excluded_ports,
         }
     }
 
@@ -206,7 +210,11 @@ other_hosts, excluded_hosts, excluded_ports,
             hosts: self.hosts,
             ports: self.ports,
             protocols: self.protocols.into_iter().filter_map(protocol).collect(),
-restrictions: model::Restrictions { other_hosts: self.other_hosts, excluded_hosts: self.excluded_hosts, excluded_ports: self.excluded_ports },
+            restrictions: model::Restrictions {
+                other_hosts: self.other_hosts,
+                excluded_hosts: self.excluded_hosts,
+                excluded_ports: self.excluded_ports,
+            },
         };
         *skipped += (written - filter.pods.len() - filter.protocols.len()) as u64;
         filter

@@ -2,7 +2,8 @@
 
 use clap::Command;
 
-const EXIT_STATUS: &str = "Exit status: 0 nothing fails, 1 a failure was found, 2 podpath could not run or could not tell.";
+const EXIT_STATUS: &str =
+    "Exit status: 0 nothing fails, 1 a failure was found, 2 podpath could not run or could not tell.";
 
 /// The command whose help has it, its arguments, and what it does. Those with `from:` are the plugin's.
 const EXAMPLES: [(&str, &str, &str); 19] = [
@@ -30,9 +31,11 @@ const EXAMPLES: [(&str, &str, &str); 19] = [
 pub fn add(command: Command, is_plugin: bool) -> Command {
     let program = if is_plugin { "kubectl podpath" } else { "podpath" };
     let text = |name: &str| {
-        let own = || EXAMPLES.iter().filter(|(of, arguments, _)| *of == name && (is_plugin || !arguments.contains("from:")));
+        let own =
+            || EXAMPLES.iter().filter(|(of, arguments, _)| *of == name && (is_plugin || !arguments.contains("from:")));
         let width = own().map(|(_, arguments, _)| arguments.len()).max()?;
-        let lines: String = own().map(|(_, arguments, about)| format!("  {program} {arguments:width$}  # {about}\n")).collect();
+        let lines: String =
+            own().map(|(_, arguments, about)| format!("  {program} {arguments:width$}  # {about}\n")).collect();
         Some(format!("Examples:\n{lines}"))
     };
     let with_own = |command: Command| match text(command.get_name()) {

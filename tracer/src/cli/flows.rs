@@ -110,5 +110,8 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     let mut lines = Lines::new(cluster, Some(common.format));
     signals.run(options.duration, session.run(&mut lines, |_, lines| lines.is_stdout_closed)).await?;
     lines.finish(&mut session, &mut signals).await?;
+    if let Some(finding) = lines.tell_if_nothing_matched() {
+        lines.print_line(&finding)?;
+    }
     Ok(Exit::Healthy)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use podpath_analysis::Cluster;
+use podpath_analysis::{Cluster, Finding};
 use podpath_view::{self as view, Repeats};
 
 use super::{
@@ -57,14 +57,27 @@ impl Lines {
                 continue;
             }
             self.failures += u64::from(finding.verdict.is_failure());
-            let line = match self.format {
-                Some(Format::Json) => view::json::finding_line(&finding),
-                Some(_) => view::text::line(&finding),
-                None => continue,
-            };
-            self.is_stdout_closed |= !print(&line)?;
+            self.print_line(&finding)?;
         }
         Ok(())
+    }
+
+    pub fn print_line(&mut self, finding: &Finding) -> Result<()> {
+        let line = match self.format {
+            Some(Format::Json) => view::json::finding_line(finding),
+            Some(_) => view::text::line(finding),
+            None => return Ok(()),
+        };
+        self.is_stdout_closed |= !print(&line)?;
+        Ok(())
+    }
+
+    /// If the filter has matched no packet, says so with what to do, and returns it as a finding.
+    pub fn tell_if_nothing_matched(&self) -> Option<Finding> {
+        let finding = self.cluster.nothing_matched().filter(|_| self.format.is_some())?;
+        let advice = view::words::quick_fix(&finding);
+        notice(format_args!("no packet has matched. {}", advice.first().map_or("", |line| line.text())));
+        Some(finding)
     }
 
     /// Stops the trace, and prints the findings that were still to come. Another signal cuts the wait short.

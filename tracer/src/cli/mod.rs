@@ -14,6 +14,7 @@ mod node;
 mod plugin;
 mod record;
 mod redact;
+mod relay;
 mod replay;
 mod report;
 mod runtime;
@@ -76,6 +77,9 @@ enum Command {
     Replay(files::Files),
     /// Copy recordings with their addresses, MACs and names replaced
     Redact(redact::Options),
+    /// The plugin runs this on a node.
+    #[command(hide = true)]
+    Relay { server: std::net::SocketAddr },
 }
 
 #[derive(Args, Clone)]
@@ -183,6 +187,7 @@ impl Cli {
         match self.command {
             Some(Command::Report(files)) => report::run(files, common),
             Some(Command::Redact(options)) => redact::run(&options),
+            Some(Command::Relay { server }) => relay::run(server),
             Some(Command::Replay(files)) => on_runtime(common, false, async |_| replay::run(files).await),
             Some(Command::Why(options)) => {
                 on_runtime(common, is_plugin, async |plugin| why::run(&options, common, plugin).await)

@@ -12,12 +12,12 @@ use podpath_analysis::Cluster;
 use podpath_cluster::{
     api::Connection,
     launch::{AgentPods, DEFAULT_IMAGE, LaunchOptions},
-    plugin::{FEW_NODES, PodsNeeded, doctor, trace, why},
+    plugin::{FEW_NODES, PodsNeeded, doctor, inbound, trace, why},
     remote::Remote,
 };
 use podpath_model::{
     Header, Record,
-    spec::{FilterSpec, WhyRequest},
+    spec::{FilterSpec, PodSpec, WhyRequest},
 };
 use podpath_view::words::shell_word;
 use tokio::runtime::Runtime;
@@ -88,8 +88,20 @@ impl<'a> Plugin<'a> {
         Self { common, runtime, pods: None }
     }
 
-    pub async fn why(&mut self, request: WhyRequest) -> Result<Box<dyn Source>> {
+    pub async fn why(&mut self, mut request: WhyRequest) -> Result<Box<dyn Source>> {
         let connection = self.connect().await?;
+        if let PodSpec::Inbound(client) = request.pod {
+            match inbound::plan(&connection, client, request, &self.common.cluster.node).await? {
+                inbound::Planned::Trace(plan) => {
+                    let pods = self.allow_pods(&connection, &plan.pods_needed).await?;
+                    return Ok(Box::new(plan.start(&pods).await?));
+                }
+                inbound::Planned::AskInstead(other, reason) => {
+                    notice(reason);
+                    request = *other;
+                }
+            }
+        }
         match why::plan(&connection, request, &self.common.cluster.node).await? {
             why::Planned::NoAddress(header, records) => Ok(Box::new(Collected::new(vec![(*header, records)]))),
             why::Planned::Trace(plan) => {
@@ -118,7 +130,12 @@ impl<'a> Plugin<'a> {
 
     async fn connect(&self) -> Result<Connection> {
         let common = self.common;
-        let mut connection = Connection::open(common.kubeconfig.as_deref(), common.cluster.context.as_deref(), common.default_namespace()).await?;
+        let mut connection = Connection::open(
+            common.kubeconfig.as_deref(),
+            common.cluster.context.as_deref(),
+            common.default_namespace(),
+        )
+        .await?;
         connection.searches_all_namespaces = common.all_namespaces;
         Ok(connection)
     }

@@ -92,6 +92,8 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     let finished = recorder.finish(if recorded.is_ok() { reason } else { StopReason::Error });
     recorded.and(finished).context(STOPPED)?;
 
+    // It is printed as no finding, since the recording would not give it.
+    lines.tell_if_nothing_matched();
     if recorder.is_full {
         let limit = ByteSize(options.max_size).display().si();
         notice(format_args!(

@@ -69,7 +69,10 @@ impl Options {
             None => parse_pod(self.pod.as_deref().unwrap_or_default())?,
         };
         let target = self.target().map(parse_target).transpose()?;
-        ensure!(!self.udp || target.as_ref().is_some_and(|target| !target.is_ping()), "--udp needs a TARGET with a port");
+        ensure!(
+            !self.udp || target.as_ref().is_some_and(|target| !target.is_ping()),
+            "--udp needs a TARGET with a port"
+        );
         let mut web = self.target().filter(|_| !self.udp).and_then(WebRequest::of_target);
         if let Some(web) = &mut web
             && let Ok(path) = env::var(URL_PATH_VARIABLE)

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use podpath_model::{
-    AttemptStart, DnsAnswer, Endpoint, Link, Lookup, NetnsSnapshot, NodeState, Pod, SizeCheck, SocketOutcome, WebCheck,
-    WebFailure, WebStage,
+    AttemptStart, DnsAnswer, Endpoint, Filter, InboundAttempt, Link, Lookup, NetnsSnapshot, NodeState, ObjectName, Pod,
+    SizeCheck, SocketOutcome, WebCheck, WebFailure, WebStage, WebhookCheck,
 };
 
 use crate::{
@@ -64,15 +64,49 @@ impl<'a> NodeCase<'a> {
 /// An attempt of `why` that has no flow to explain it.
 pub enum ProbeCase<'a> {
     /// `event` is the latest warning among the pod's Kubernetes events.
-    NoAddress { state: &'a NodeState, pod: &'a str, has_namespace: bool, event: Option<&'a str> },
+    NoAddress {
+        state: &'a NodeState,
+        pod: &'a str,
+        has_namespace: bool,
+        event: Option<&'a str>,
+    },
+    /// None of these nodes saw the connection. They saw that many `others` to its target, and may have missed packets.
+    NotArrived {
+        attempt: &'a InboundAttempt,
+        nodes: &'a [String],
+        others: usize,
+        has_gaps: bool,
+    },
+    NothingMatched {
+        filter: &'a Filter,
+        nodes: &'a [String],
+    },
+    /// The API server has reached the Service of a webhook.
+    Webhook {
+        service: &'a ObjectName,
+        check: &'a WebhookCheck,
+    },
     /// The pod or its veth went away before an answer came.
     PodGone,
     /// Only the socket tells what happened.
-    Untraced { state: &'a NodeState, attempt: &'a AttemptStart, outcome: &'a SocketOutcome },
+    Untraced {
+        state: &'a NodeState,
+        attempt: &'a AttemptStart,
+        outcome: &'a SocketOutcome,
+    },
     /// The name did not resolve. `replica` is the backend that got the last query, if the server has backends.
-    Lookup { name: &'a str, server: Endpoint, replica: Option<&'a NamedAddress>, result: &'a Lookup },
+    Lookup {
+        name: &'a str,
+        server: Endpoint,
+        replica: Option<&'a NamedAddress>,
+        result: &'a Lookup,
+    },
     /// Handshakes between these two keep needing another SYN.
-    RepeatedSyns { from: IpAddr, to: IpAddr, connections: usize },
+    RepeatedSyns {
+        from: IpAddr,
+        to: IpAddr,
+        connections: usize,
+    },
 }
 
 /// A connection of `why` that has opened, with what was then tried over it.

@@ -69,6 +69,7 @@ mod node_has_no_route;
 mod none;
 mod not_decrypted;
 mod not_observed;
+mod nothing_arrived;
 mod nothing_listens;
 mod notrack_rule;
 mod off_bridge;
@@ -112,6 +113,7 @@ mod udp_buffer_full;
 mod udp_silence;
 mod unallocated_cluster_ip;
 mod unknown_device;
+mod webhook_certificate;
 mod wireguard_no_peer;
 mod wrong_eni;
 mod wrong_listen_address;
@@ -230,6 +232,8 @@ pub static ALL: &[&Cause] = &[
     &application_closes::CAUSE,
     &application_hangs::CAUSE,
     &syn_retransmitted::CAUSE,
+    &nothing_arrived::CAUSE,
+    &webhook_certificate::CAUSE,
     &pod_gone::CAUSE,
     &own_network_stack::CAUSE,
     &pod_has_no_address::CAUSE,

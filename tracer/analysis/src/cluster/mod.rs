@@ -3,6 +3,7 @@
 mod arrivals;
 mod consult;
 mod encrypted;
+mod inbound;
 mod join;
 mod links;
 mod offset;
@@ -107,6 +108,9 @@ impl Cluster {
             self.take_updates(node);
         }
         self.join_until(Time(u64::MAX));
+        let runs = self.members.iter_mut().filter_map(|member| member.analysis.probe_run.as_mut());
+        let inbound: Vec<_> = runs.flat_map(|run| std::mem::take(&mut run.inbound)).collect();
+        self.news.extend(self.conclude_inbound(&inbound).map(Arc::new));
         if !std::mem::replace(&mut self.has_found_failure, true) {
             self.news.extend(self.unseen_faults().into_iter().map(Arc::new));
         }

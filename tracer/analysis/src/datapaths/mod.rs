@@ -16,6 +16,7 @@ pub mod kube_proxy;
 pub mod kube_router;
 pub mod mesh;
 pub mod node_local_dns;
+pub mod outside;
 pub mod ovn;
 pub mod policy;
 pub mod policy_checks;

@@ -11,6 +11,7 @@ use std::{
 use podpath_model::{Action, NodeState, Pod, Protocol};
 use serde::Serialize;
 
+pub use self::trials::outside;
 use crate::{
     AddressFamily, Culprit, Datapath, Destination, Finding, Outcome,
     case::NodeCase,

@@ -38,6 +38,11 @@ pub struct Trial {
     pub is_thorough: bool,
 }
 
+/// Such an address, of the family of this one.
+pub fn outside(like: IpAddr) -> IpAddr {
+    if like.is_ipv4() { OUTSIDE.0.into() } else { OUTSIDE.1.into() }
+}
+
 pub fn is_outside(address: IpAddr) -> bool {
     address == OUTSIDE.0 || address == OUTSIDE.1
 }

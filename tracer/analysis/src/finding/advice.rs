@@ -373,6 +373,7 @@ pub enum Task {
     },
     /// The usual remedy for such a drop.
     ForDrop(DropKind),
+    Inbound(super::InboundTask),
 }
 
 /// What AWS limits for an instance.

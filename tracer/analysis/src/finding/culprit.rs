@@ -238,6 +238,20 @@ pub enum Culprit {
         place: String,
         rules: Vec<NamedRule>,
     },
+    /// Whatever lies before these nodes, none of which saw the traffic. An empty list stands for any value.
+    WayIn {
+        from: Vec<IpAddr>,
+        to: Vec<ipnet::IpNet>,
+        protocol: Option<Protocol>,
+        ports: Vec<u16>,
+        nodes: Vec<String>,
+    },
+    WebhookCertificate {
+        configuration: String,
+        dns_name: String,
+        #[serde(serialize_with = "super::flaw_id")]
+        flaw: podpath_model::CertificateFlaw,
+    },
     /// `policies` are those that the packet was tried against.
     NetworkPolicy {
         pod: String,

@@ -34,6 +34,9 @@ pub enum Outcome {
     NeverReached {
         node: String,
     },
+    NothingArrived,
+    /// The connection opens, and the API server would refuse the certificate.
+    NotTrusted,
     NothingSent,
     NameNotResolved,
     /// The connection opened, and a packet of this size got no answer.
@@ -373,6 +376,7 @@ pub enum Note {
     MayBeLocal,
     NestedMss,
     HasAddressAndRoute,
+    Inbound(super::InboundNote),
 }
 
 #[derive(Clone, Debug)]

@@ -6,6 +6,7 @@ mod culprit;
 mod datapath;
 mod details;
 mod hop;
+mod inbound;
 mod parts;
 mod policy;
 mod rule;
@@ -18,8 +19,8 @@ use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
 pub use self::{
-    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, parts::*, policy::*, rule::*, tried::*,
-    values::*,
+    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, inbound::*, parts::*, policy::*, rule::*,
+    tried::*, values::*,
 };
 use crate::{
     Cause,

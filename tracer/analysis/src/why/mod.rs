@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 
 use podpath_model::{AttemptId, Endpoint, Judgement, NetnsId, NodeState, ProbeStep, Protocol, Survey, Time};
 
+pub(crate) use self::target::severity;
 use self::{attempt::Attempt, lookup::NameLookup};
 use crate::{
     Analysis, Conclusion, Destination, Outcome, Verdict,
@@ -42,6 +43,8 @@ pub struct ProbeRun {
     pub conclusions: Vec<Conclusion>,
     /// The steps are those of `doctor`.
     pub is_examination: bool,
+    /// Only all the nodes together can explain these.
+    pub(crate) inbound: Vec<podpath_model::InboundAttempt>,
 }
 
 impl ProbeRun {
@@ -77,6 +80,7 @@ impl ProbeRun {
                 let checks = self.answers(analysis);
                 self.conclusions = ranking::with_faults(&pod, checks, doctor::faults_of_state(&analysis.state));
             }
+            ProbeStep::Inbound(attempt) => self.inbound.push(std::sync::Arc::unwrap_or_clone(attempt)),
             ProbeStep::Examination => {
                 self.is_examination = true;
                 let faults = doctor::examine(&analysis.state).into_iter();

@@ -178,6 +178,14 @@ pub fn web(edit: impl Fn(&mut WebCheck) + 'static) -> Edit {
     })
 }
 
+pub fn inbound(edit: fn(&mut InboundAttempt)) -> Edit {
+    each(move |record| {
+        if let Record::Probe(ProbeStep::Inbound(attempt)) = record {
+            edit(Arc::make_mut(attempt));
+        }
+    })
+}
+
 /// Every GET gets this status, and nothing fails.
 pub fn answered_with(status: u16) -> Edit {
     web(move |web| *web = WebCheck { status: Some(status), ..WebCheck::default() })

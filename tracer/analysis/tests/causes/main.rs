@@ -159,6 +159,16 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
             without(|record| matches!(record, Record::Probe(ProbeStep::Checked(AttemptId(2..), _)))),
             "none",
         ),
+        (
+            "nothing-arrived",
+            inbound(|attempt| (attempt.client, attempt.outcome) = (InboundClient::ApiServer, SocketOutcome::Answered)),
+            "none",
+        ),
+        (
+            "webhook-certificate",
+            inbound(|attempt| attempt.webhook.iter_mut().for_each(|check| check.flaw = None)),
+            "none",
+        ),
         ("no-address-in-family", ipv6_address_added(), "no-route"),
         ("no-route", default_routes_added(), "connect-failed"),
         ("source-ports-used-up", with_source_port(), "connect-failed"),
@@ -379,4 +389,19 @@ fn the_permanent_fix_is_about_the_daemon_that_runs() {
         let found = replay(&folder, &snapshots(move |snapshot| snapshot.daemons = vec![daemon]));
         assert_eq!(found[0].advice.permanent, Some(PermanentFix::Restrain(author)), "{name}");
     }
+}
+
+#[test]
+fn that_nothing_arrived_is_only_suspected_where_a_packet_may_have_been_missed_or_translated() {
+    let confidence = |cause, edit| {
+        let found = replay(&fixture_of(cause, 1, false), &edit).remove(0);
+        (found.cause.id, found.confidence)
+    };
+    assert_eq!(confidence("nothing-arrived", nothing()), ("nothing-arrived", Confidence::Inferred));
+    assert_eq!(confidence("nothing-arrived", events_lost()), ("nothing-arrived", Confidence::Suspected));
+    // The connection that was answered is now somebody else's.
+    let unanswered = inbound(|attempt| {
+        (attempt.client, attempt.local_port, attempt.outcome) = (InboundClient::Here, Some(1), SocketOutcome::Waiting);
+    });
+    assert_eq!(confidence("webhook-certificate", unanswered), ("nothing-arrived", Confidence::Suspected));
 }

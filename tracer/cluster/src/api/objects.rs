@@ -95,7 +95,11 @@ fn pod(spec: PodSpec, status: PodStatus, labels: Labels) -> Option<ApiPod> {
         spec.containers.into_iter().chain(sidecars).flat_map(|container| container.ports.unwrap_or_default());
     let ports = declared.filter_map(|port| {
         let protocol = protocol(port.protocol.as_deref())?;
-        Some(ContainerPort { name: port.name.unwrap_or_default(), protocol, number: port.container_port.try_into().ok()? })
+        Some(ContainerPort {
+            name: port.name.unwrap_or_default(),
+            protocol,
+            number: port.container_port.try_into().ok()?,
+        })
     });
     Some(ApiPod {
         node: non_empty(spec.node_name),
@@ -148,6 +152,7 @@ fn endpoint(endpoint: Endpoint) -> Option<ApiEndpoint> {
 fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiService {
     let parse = |text: String| text.parse::<IpAddr>().ok();
     let balancers = status.load_balancer.and_then(|balancer| balancer.ingress).unwrap_or_default();
+    let balancer_name = balancers.iter().find_map(|one| non_empty(one.hostname.clone()));
     let external = spec.external_ips.into_iter().flatten().chain(balancers.into_iter().filter_map(|one| one.ip));
     let cluster_ips = spec.cluster_ips.into_iter().flatten().filter_map(parse).map(ServiceEntry::ClusterIp);
     let addresses: Vec<_> = cluster_ips.chain(external.filter_map(parse).map(ServiceEntry::External)).collect();
@@ -171,6 +176,7 @@ fn service(name: &ObjectName, spec: ServiceSpec, status: ServiceStatus) -> ApiSe
         entries,
         selector: spec.selector.filter(|labels| !labels.is_empty()).as_ref().map(Selector::of),
         named_target_ports,
+        balancer_name,
         is_external_local: spec.external_traffic_policy.as_deref() == Some("Local"),
         source_ranges: spec
             .load_balancer_source_ranges

@@ -8,8 +8,9 @@ use kube::{
     Api,
     api::{AttachParams, AttachedProcess},
 };
+use podpath_model::Endpoint;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::oneshot,
     task::JoinHandle,
     time::{sleep, timeout},
@@ -106,6 +107,17 @@ impl Container {
             stderr.lines().last().unwrap_or(CONNECTION_BROKE).trim_start_matches("podpath: ").to_owned()
         });
         Ok(RemoteProcess { stdout, stop, last_message })
+    }
+
+    /// A TCP connection from the node. The process that relays it must be kept for as long as it is used.
+    pub async fn connect(
+        &self,
+        server: Endpoint,
+    ) -> Result<(impl AsyncRead + AsyncWrite + Unpin + use<>, AttachedProcess)> {
+        let mut process = self.exec(manifest::RELAY_SCRIPT, &["relay".to_owned(), server.to_string()]).await?;
+        let stdout = process.stdout().context("exec gave no output")?;
+        let stdin = process.stdin().context("exec gave no input")?;
+        Ok((tokio::io::join(stdout, stdin), process))
     }
 
     /// Keeps the container's watchdog from ending it, for as long as this future is polled.

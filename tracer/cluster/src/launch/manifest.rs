@@ -19,6 +19,9 @@ pub const LABEL_VALUE: &str = "kubectl-podpath";
 /// The container ends by itself about a minute after the last heartbeat. `$0` is the time until the first check.
 const WATCHDOG_SCRIPT: &str = "trap exit TERM; sleep $0 & wait; while rm /tmp/alive; do sleep 30 & wait; done";
 
+/// Its arguments are podpath's, and so are its input and output.
+pub const RELAY_SCRIPT: &str = r#"exec /tmp/podpath "$@""#;
+
 /// Each line on its input is a heartbeat.
 pub const HEARTBEAT_SCRIPT: &str = "while read -r line; do : > /tmp/alive; done";
 

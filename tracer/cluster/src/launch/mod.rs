@@ -55,7 +55,7 @@ pub struct AgentPods {
 /// A running pod that has the binary. It gets heartbeats until its last clone is dropped.
 #[derive(Clone)]
 pub struct AgentPod {
-    container: Container,
+    pub(crate) container: Container,
     _heartbeats: Arc<JoinSet<()>>,
 }
 

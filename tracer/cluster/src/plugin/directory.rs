@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use podpath_model::{
     ApiCache, ApiChange, ApiPod, Filter, Kind, NodeState, Object, ObjectName, PodSelector, Protocol, Record,
-    spec::{NamePattern, ObjectSpec, PodSpec, Scope, Surroundings, TargetSpec, WhyRequest, WorkloadKind, did_you_mean, labelled_pods, likeliest_to_fail, misspelt_namespace, service_in_dns},
+    spec::{
+        NamePattern, ObjectSpec, PodSpec, Scope, Surroundings, TargetSpec, WhyRequest, WorkloadKind, did_you_mean,
+        labelled_pods, likeliest_to_fail, misspelt_namespace, service_in_dns,
+    },
 };
 use tokio::time::timeout;
 
@@ -35,6 +38,7 @@ pub fn check_form(spec: &PodSpec) -> Result<()> {
         PodSpec::Netns(_) | PodSpec::Pid(_) => {
             bail!("{spec} means something only on one node. Run podpath on that node, or name a pod")
         }
+        PodSpec::Inbound(client) => bail!("only `why` takes {client}"),
         _ => Ok(()),
     }
 }
@@ -93,8 +97,8 @@ impl Directory {
                 .with_context(|| format!("no pod or node has the address {address}"))?,
             PodSpec::Node(Some(name)) => return Ok(Located::Node(self.known_node(name)?)),
             PodSpec::Workload(kind, name) => self.pod_of_workload(*kind, name).await?,
-            PodSpec::Node(None) | PodSpec::Netns(_) | PodSpec::Pid(_) => {
-                return Err(check_form(spec).expect_err("only a node can resolve these"));
+            PodSpec::Node(None) | PodSpec::Netns(_) | PodSpec::Pid(_) | PodSpec::Inbound(_) => {
+                return Err(check_form(spec).expect_err("it refuses these forms"));
             }
         };
         Ok(Located::Pod(name, cache.pod(name).context("the pod went away")?))
@@ -112,7 +116,12 @@ impl Directory {
     }
 
     /// Settles the request's target for a client in that namespace, which has these addresses.
-    pub async fn settle(&self, mut request: WhyRequest, namespace: Option<&str>, source: &[IpAddr]) -> Result<WhyRequest> {
+    pub async fn settle(
+        &self,
+        mut request: WhyRequest,
+        namespace: Option<&str>,
+        source: &[IpAddr],
+    ) -> Result<WhyRequest> {
         let around = Surroundings { state: &self.state, scope: Scope::Cluster, namespace, source };
         if let Some(TargetSpec::Object { object: ObjectSpec::Workload(kind, name), port }) = &request.target {
             let name = namespace.map_or(name.clone(), |namespace| name.clone().within(namespace));
@@ -161,7 +170,7 @@ impl Directory {
     }
 
     /// The node that has the address, itself or in one of its pods.
-    fn node_of(&self, address: IpAddr) -> Option<String> {
+    pub fn node_of(&self, address: IpAddr) -> Option<String> {
         match self.cache().holder(Kind::Pod, address) {
             Some(pod) => self.cache().pod(pod)?.node.clone(),
             None => Some(self.cache().holder(Kind::Node, address)?.name.to_string()),
@@ -174,7 +183,10 @@ impl Directory {
         let name = name.trim_start_matches("node/");
         if self.cache().is_listed(Kind::Node, "") && !self.has_node(name) {
             let hint = did_you_mean(name, self.cache().all(Kind::Node, None).map(|(node, _)| &*node.name));
-            bail!("the cluster has no node called {name:.80}. {}", hint.as_deref().unwrap_or("See `kubectl get nodes`"));
+            bail!(
+                "the cluster has no node called {name:.80}. {}",
+                hint.as_deref().unwrap_or("See `kubectl get nodes`")
+            );
         }
         Ok(name.to_owned())
     }

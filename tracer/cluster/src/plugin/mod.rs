@@ -4,6 +4,7 @@
 
 mod directory;
 pub mod doctor;
+pub mod inbound;
 pub mod trace;
 pub mod why;
 

@@ -63,7 +63,8 @@ pub async fn plan(connection: &Connection, request: WhyRequest, named_nodes: &[S
             }
         },
     };
-    let request = directory.settle(request, source.namespace().or(connection.default_namespace()), &own_addresses).await?;
+    let request =
+        directory.settle(request, source.namespace().or(connection.default_namespace()), &own_addresses).await?;
     let backends = match &request.target {
         Some(target) => directory.backends(target, request.protocol),
         None => directory.backends(&"kube-system/kube-dns:53".parse()?, Protocol::Udp),

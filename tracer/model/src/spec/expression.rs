@@ -162,7 +162,9 @@ impl FilterSpec {
                 Condition::Protocols(protocols) if self.protocols.is_empty() => self.protocols = protocols,
                 Condition::NotHosts(hosts) => more.excluded_hosts.extend(hosts),
                 Condition::NotPorts(ports) => more.excluded_ports.extend(ports),
-                _ => return Err(SpecError("`and` joins at most two hosts, one port and one protocol. Try `or`".into())),
+                _ => {
+                    return Err(SpecError("`and` joins at most two hosts, one port and one protocol. Try `or`".into()));
+                }
             }
         }
         Ok(())

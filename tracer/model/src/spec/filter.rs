@@ -31,7 +31,8 @@ impl FilterSpec {
             let mut names = pod_names.chain(state.all_services().map(|service| &service.name));
             if !names.any(|name| *name.namespace == **namespace) {
                 let similar = did_you_mean(namespace, suggest::namespaces(state));
-                let advice = similar.as_deref().unwrap_or(scope.advice("Check the name, and that the pod runs on this node"));
+                let advice =
+                    similar.as_deref().unwrap_or(scope.advice("Check the name, and that the pod runs on this node"));
                 return Err(scope.not_found(&format!("pod or Service in a namespace called {namespace}"), advice));
             }
         }
@@ -49,7 +50,7 @@ impl FilterSpec {
             hosts: self.hosts.clone(),
             ports: self.ports.clone(),
             protocols: self.protocols.clone(),
-restrictions: self.restrictions.clone(),
+            restrictions: self.restrictions.clone(),
         })
     }
 }

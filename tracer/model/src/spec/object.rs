@@ -2,9 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
-use super::{
-    NamePattern, Scope, SpecError, TargetSpec, WorkloadKind, did_you_mean, misspelt_namespace, parse_port,
-};
+use super::{NamePattern, Scope, SpecError, TargetSpec, WorkloadKind, did_you_mean, misspelt_namespace, parse_port};
 use crate::{Endpoint, Kind, NodeState, Object, ObjectName, Protocol, ServiceEntry};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,7 +120,12 @@ impl Surroundings<'_> {
     }
 
     /// With no port given, a workload is tried on its only one. If it has several or none, it is pinged.
-    pub fn pod_of_workload(&self, pod: &ObjectName, port: Option<&str>, protocol: Protocol) -> Result<TargetSpec, SpecError> {
+    pub fn pod_of_workload(
+        &self,
+        pod: &ObjectName,
+        port: Option<&str>,
+        protocol: Protocol,
+    ) -> Result<TargetSpec, SpecError> {
         let declared = self.state.api_cache.pod(pod).map_or(&[][..], |pod| &pod.ports);
         match declared.iter().filter(|declared| declared.protocol == protocol).collect::<Vec<_>>()[..] {
             [only] if port.is_none() => Ok(TargetSpec::Pod { name: pod.into(), port: only.number }),
@@ -150,7 +153,8 @@ impl Surroundings<'_> {
     fn node_port(&self, name: &NamePattern, port: Option<&str>, protocol: Protocol) -> Option<TargetSpec> {
         let port = port?.parse().ok()?;
         let entries = self.state.all_services().filter(|service| name.matches_whole(&service.name));
-        let with_port: Vec<_> = entries.filter(|service| (service.protocol, service.port) == (protocol, port)).collect();
+        let with_port: Vec<_> =
+            entries.filter(|service| (service.protocol, service.port) == (protocol, port)).collect();
         if with_port.is_empty() || with_port.iter().any(|service| service.entry != ServiceEntry::NodePort) {
             return None;
         }
@@ -189,7 +193,8 @@ impl Surroundings<'_> {
         let addresses = match self.state.api_cache.get(Kind::Node, &ObjectName::new("", name)) {
             Some(Object::Node(node)) => node.addresses.clone(),
             _ if name.eq_ignore_ascii_case(&self.state.name) => {
-                let ways_out = || own.routes.iter().filter(|route| route.is_default()).flat_map(|route| &route.next_hops);
+                let ways_out =
+                    || own.routes.iter().filter(|route| route.is_default()).flat_map(|route| &route.next_hops);
                 let is_on_uplink = |&address: &IpAddr| ways_out().any(|hop| own.holder_of(address) == Some(hop.device));
                 own.reachable_addresses().filter(is_on_uplink).collect()
             }
@@ -211,7 +216,8 @@ mod tests {
 
     fn cluster() -> NodeState {
         let pod = |address, ports: &[(&str, u16)]| {
-            let port = |&(name, number): &(&str, u16)| ContainerPort { name: name.into(), protocol: Protocol::Tcp, number };
+            let port =
+                |&(name, number): &(&str, u16)| ContainerPort { name: name.into(), protocol: Protocol::Tcp, number };
             let ports = ports.iter().map(port).collect();
             Object::Pod(ApiPod { node: Some("n2".into()), addresses: vec![ip(address)], ports, ..ApiPod::default() })
         };

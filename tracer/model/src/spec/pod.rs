@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr, path::PathBuf, str::FromStr};
 
 use super::{NamePattern, SpecError, strip_any_prefix, tidy};
-use crate::{ObjectName, Selector};
+use crate::{InboundClient, ObjectName, Selector};
 
 const FORMS: &str = "give NAMESPACE/NAME, deploy/NAME, an address, node, node/NAME, netns:NAME or pid:N";
 
@@ -17,7 +17,12 @@ pub enum PodSpec {
     /// One of a workload's pods. Only the plugin can find it.
     Workload(WorkloadKind, NamePattern),
     /// One of the pods with these labels. It is given with `-l`, and needs the API server.
-    Labels { namespace: Option<String>, selector: Selector },
+    Labels {
+        namespace: Option<String>,
+        selector: Selector,
+    },
+    /// A client beyond the nodes. Only the plugin can have it dial.
+    Inbound(InboundClient),
     /// This form and the next mean something only on a node.
     Netns(PathBuf),
     Pid(u32),
@@ -40,19 +45,19 @@ impl WorkloadKind {
         }
     }
 
-/// Whether the pod's name is one that the workload's controller would make up.
-pub fn names(self, pod: &ObjectName, workload: &NamePattern) -> bool {
-    let rest = pod.name.strip_prefix(workload.name()).and_then(|rest| rest.strip_prefix('-'));
-    let Some(rest) = rest.filter(|_| workload.matches(pod)) else { return false };
-    // Kubernetes leaves the vowels out of its random text.
-    let is_random = |part: &str| !part.contains(['a', 'e', 'i', 'o', 'u']);
-    match (self, &rest.split('-').collect::<Vec<_>>()[..]) {
-        (Self::Deployment, [hash, suffix]) => is_random(hash) && is_random(suffix) && suffix.len() == 5,
-        (Self::DaemonSet, [suffix]) => is_random(suffix) && suffix.len() == 5,
-        (Self::StatefulSet, [ordinal]) => ordinal.parse::<u32>().is_ok(),
-        _ => false,
+    /// Whether the pod's name is one that the workload's controller would make up.
+    pub fn names(self, pod: &ObjectName, workload: &NamePattern) -> bool {
+        let rest = pod.name.strip_prefix(workload.name()).and_then(|rest| rest.strip_prefix('-'));
+        let Some(rest) = rest.filter(|_| workload.matches(pod)) else { return false };
+        // Kubernetes leaves the vowels out of its random text.
+        let is_random = |part: &str| !part.contains(['a', 'e', 'i', 'o', 'u']);
+        match (self, &rest.split('-').collect::<Vec<_>>()[..]) {
+            (Self::Deployment, [hash, suffix]) => is_random(hash) && is_random(suffix) && suffix.len() == 5,
+            (Self::DaemonSet, [suffix]) => is_random(suffix) && suffix.len() == 5,
+            (Self::StatefulSet, [ordinal]) => ordinal.parse::<u32>().is_ok(),
+            _ => false,
+        }
     }
-}
 
     /// Takes the names that kubectl takes.
     fn from_resource(word: &str) -> Option<Self> {
@@ -80,7 +85,9 @@ impl PodSpec {
         match self {
             Self::Name(name) => Self::Name(name.within(namespace)),
             Self::Workload(kind, name) => Self::Workload(kind, name.within(namespace)),
-            Self::Labels { namespace: None, selector } => Self::Labels { namespace: Some(namespace.to_owned()), selector },
+            Self::Labels { namespace: None, selector } => {
+                Self::Labels { namespace: Some(namespace.to_owned()), selector }
+            }
             _ => self,
         }
     }
@@ -115,6 +122,13 @@ impl FromStr for PodSpec {
         if let Some(path) = strip_any_prefix(text, &["netns:"]).map(str::trim).filter(|path| !path.is_empty()) {
             return Ok(Self::Netns(path.into()));
         }
+        if let Some(client) = strip_any_prefix(text, &["from:"]) {
+            return match &*client.trim().to_lowercase() {
+                "apiserver" | "api-server" | "kube-apiserver" => Ok(Self::Inbound(InboundClient::ApiServer)),
+                "here" => Ok(Self::Inbound(InboundClient::Here)),
+                _ => Err(SpecError("give from:apiserver or from:here".to_owned())),
+            };
+        }
         if let Some(pid) = strip_any_prefix(text, &["pid:"]) {
             let pid = pid.trim().parse();
             return pid.map(Self::Pid).map_err(|_| SpecError("pid: takes a process number, as in pid:4321".to_owned()));
@@ -134,6 +148,7 @@ impl fmt::Display for PodSpec {
             Self::Node(Some(name)) => write!(f, "node/{name}"),
             Self::Workload(kind, name) => write!(f, "{}/{name}", kind.name().to_lowercase()),
             Self::Labels { selector, .. } => write!(f, "-l {selector}"),
+            Self::Inbound(client) => client.fmt(f),
             Self::Netns(path) => write!(f, "netns:{}", path.display()),
             Self::Pid(pid) => write!(f, "pid:{pid}"),
         }
@@ -165,6 +180,7 @@ mod tests {
             ("[fd00::5]", PodSpec::Address(ip("fd00::5"))),
             ("::ffff:10.0.0.1", PodSpec::Address(ip("10.0.0.1"))),
             ("netns:/run/netns/Blue", PodSpec::Netns("/run/netns/Blue".into())),
+            ("From:APIServer", PodSpec::Inbound(InboundClient::ApiServer)),
             ("PID:42\r", PodSpec::Pid(42)),
         ];
         for (text, expected) in cases {

@@ -8,7 +8,10 @@ use std::{
 
 use url::Url;
 
-use super::{NamePattern, ObjectSpec, PodSpec, Scope, SpecError, Surroundings, did_you_mean, service_in_dns, strip_any_prefix, tidy};
+use super::{
+    NamePattern, ObjectSpec, PodSpec, Scope, SpecError, Surroundings, did_you_mean, service_in_dns, strip_any_prefix,
+    tidy,
+};
 use crate::{Endpoint, NodeState, Protocol, Service, ServiceEntry};
 
 const FORMS: &str = "Give ADDRESS:PORT, [V6]:PORT, [NAMESPACE/]SERVICE[:PORT], pod/NAME:PORT, node/NAME or a URL";
@@ -133,7 +136,9 @@ impl TargetSpec {
         match self {
             Self::Service { name, port } => Self::Service { name: name.within(namespace), port },
             Self::Pod { name, port } => Self::Pod { name: name.within(namespace), port },
-            Self::Object { object: ObjectSpec::Pod(name), port } => Self::Object { object: ObjectSpec::Pod(name.within(namespace)), port },
+            Self::Object { object: ObjectSpec::Pod(name), port } => {
+                Self::Object { object: ObjectSpec::Pod(name.within(namespace)), port }
+            }
             Self::Object { object: ObjectSpec::Workload(kind, name), port } => {
                 Self::Object { object: ObjectSpec::Workload(kind, name.within(namespace)), port }
             }
@@ -216,7 +221,9 @@ impl TargetSpec {
 fn service_named_by(host: &str, state: &NodeState) -> Result<NamePattern, SpecError> {
     let is_known = |name: &NamePattern| state.all_services().any(|service| name.matches_whole(&service.name));
     match service_in_dns(host, None) {
-        Some(name) if host.split('.').nth(2) == Some("svc") || name.namespace().is_some() && is_known(&name) => Ok(name),
+        Some(name) if host.split('.').nth(2) == Some("svc") || name.namespace().is_some() && is_known(&name) => {
+            Ok(name)
+        }
         _ => Err(SpecError(format!(
             "the pod's DNS settings were not found, so {host} cannot be looked up. Give its address, or a Service as NAMESPACE/NAME:PORT"
         ))),

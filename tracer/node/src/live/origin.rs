@@ -39,7 +39,12 @@ impl LocalNode {
     }
 
     /// Settles the request's target for a client with these addresses. `pod` is that client, if it is one.
-    pub(crate) async fn settle(&mut self, request: &WhyRequest, pod: Option<&ObjectName>, source: &[IpAddr]) -> Result<WhyRequest> {
+    pub(crate) async fn settle(
+        &mut self,
+        request: &WhyRequest,
+        pod: Option<&ObjectName>,
+        source: &[IpAddr],
+    ) -> Result<WhyRequest> {
         let namespace = pod.map(|pod| &*pod.namespace);
         let so_far = Surroundings { state: self.state(), scope: Scope::Node, namespace, source };
         if request.target.as_ref().is_some_and(|target| so_far.needs_api(target)) {
@@ -60,6 +65,9 @@ fn locate(watcher: &mut NodeWatcher, spec: &PodSpec) -> Result<Origin> {
              {name:.80}-, or pod/NAMESPACE/NAME",
             kind.name()
         ),
+        PodSpec::Inbound(client) => {
+            bail!("only `kubectl podpath why` takes {client}. On a node, filter by the port while the client tries")
+        }
         PodSpec::Name(pattern) => by_name(watcher, pattern),
         PodSpec::Labels { namespace, selector } => {
             let state = watcher.state();

@@ -171,7 +171,7 @@ frozen_structs! {
     } with { identity: Default::default(), ports: Vec::new(), mesh: None };
     ApiService {
         entries: List<Service>, selector: Option<Selector>,
-    } with { named_target_ports: Default::default(), is_external_local: false, source_ranges: Vec::new() };
+    } with { named_target_ports: Default::default(), is_external_local: false, source_ranges: Vec::new(), balancer_name: None };
     ApiSlice { service: Text, endpoints: List<ApiEndpoint> } with { port_names: None, port_numbers: Vec::new() };
     ApiEndpoint { address: IpAddr, is_ready: bool, node: Option<Text> } with { zone: None };
     ApiPolicy { pods: Selector, limits_ingress: bool, limits_egress: bool } with { rules: None };

@@ -47,15 +47,21 @@ impl Redactor {
                 is_ready,
                 waiting: waiting.map(|reason| self.message(&reason)),
             }),
-            Object::Service(ApiService { entries, selector, named_target_ports, is_external_local, source_ranges }) => {
-                Object::Service(ApiService {
-                    entries: entries.into_iter().map(|entry| self.service(entry)).collect(),
-                    selector: selector.map(|selector| self.selector(selector)),
-                    named_target_ports: self.labels(&named_target_ports),
-                    is_external_local,
-                    source_ranges: source_ranges.into_iter().map(|range| self.addresses.range(range)).collect(),
-                })
-            }
+            Object::Service(ApiService {
+                entries,
+                selector,
+                named_target_ports,
+                is_external_local,
+                source_ranges,
+                balancer_name,
+            }) => Object::Service(ApiService {
+                entries: entries.into_iter().map(|entry| self.service(entry)).collect(),
+                selector: selector.map(|selector| self.selector(selector)),
+                named_target_ports: self.labels(&named_target_ports),
+                is_external_local,
+                balancer_name: balancer_name.map(|name| self.text(&name)),
+                source_ranges: source_ranges.into_iter().map(|range| self.addresses.range(range)).collect(),
+            }),
             Object::EndpointSlice(ApiSlice { service, mut endpoints, port_names, port_numbers }) => {
                 for ApiEndpoint { address, node, zone, is_ready: _ } in &mut endpoints {
                     *address = self.addresses.ip(*address);

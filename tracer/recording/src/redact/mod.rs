@@ -72,7 +72,10 @@ impl Redactor {
         }
     }
 
-    fn filter(&mut self, Filter { pods, namespaces, services, hosts, ports, protocols, mut restrictions }: Filter) -> Filter {
+    fn filter(
+        &mut self,
+        Filter { pods, namespaces, services, hosts, ports, protocols, mut restrictions }: Filter,
+    ) -> Filter {
         let Restrictions { other_hosts, excluded_hosts, excluded_ports: _ } = &mut restrictions;
         other_hosts.iter_mut().chain(excluded_hosts).for_each(|range| *range = self.addresses.range(*range));
         Filter {

@@ -41,12 +41,38 @@ impl Redactor {
                 self.lookup(result);
             }
             ProbeStep::Service { label, protocol: _, port: _ } => *label = self.target(label),
+            ProbeStep::Inbound(attempt) => self.inbound(std::sync::Arc::make_mut(attempt)),
             ProbeStep::Checkup { pod } => *pod = self.text(pod),
             ProbeStep::Outcome(SocketOutcome::Waiting | SocketOutcome::Answered, _)
             | ProbeStep::Examination
             | ProbeStep::Done => {}
         }
         step
+    }
+
+    fn inbound(&mut self, attempt: &mut InboundAttempt) {
+        let InboundAttempt {
+            from,
+            asked,
+            name,
+            dialled,
+            backends,
+            outcome,
+            webhook,
+            client: _,
+            local_port: _,
+            node_port: _,
+            status: _,
+        } = attempt;
+        from.iter_mut().for_each(|address| *address = self.addresses.ip(*address));
+        backends.iter_mut().chain([asked, dialled]).for_each(|endpoint| *endpoint = self.endpoint(*endpoint));
+        name.iter_mut().for_each(|name| *name = self.name(name));
+        if let SocketOutcome::NotSent(error) | SocketOutcome::Failed(error) = outcome {
+            error.message = self.message(&error.message);
+        }
+        if let Some(WebhookCheck { configuration, flaw: _ }) = webhook {
+            *configuration = self.text(configuration);
+        }
     }
 
     fn lookup(&mut self, result: &mut Lookup) {

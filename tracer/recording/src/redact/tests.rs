@@ -102,6 +102,7 @@ fn api_changes_with(text: &str, service: &Service) -> Vec<ApiChange> {
             selector: Some(selector.clone()),
             named_target_ports: labels(),
             is_external_local: true,
+            balancer_name: Some(owned()),
             source_ranges: vec![ip(POD_ADDRESS).into()],
         }),
         Object::EndpointSlice(ApiSlice {
@@ -178,6 +179,19 @@ fn probe_steps_with(text: &str) -> Vec<ProbeStep> {
         lookup(Lookup::Error(owned())),
         ProbeStep::Service { label: target(), protocol, port: 80 },
         ProbeStep::Checkup { pod: owned() },
+        ProbeStep::Inbound(Arc::new(InboundAttempt {
+            client: InboundClient::ApiServer,
+            from: vec![server.address],
+            local_port: Some(1),
+            asked: server,
+            name: Some(ObjectName { namespace: text.into(), name: text.into() }),
+            dialled: server,
+            node_port: Some(30080),
+            backends: vec![server],
+            outcome: SocketOutcome::Failed(error()),
+            status: Some(404),
+            webhook: Some(WebhookCheck { configuration: owned(), flaw: Some(CertificateFlaw::Expired) }),
+        })),
     ]
 }
 

@@ -27,7 +27,7 @@ const NAMES: &str = "\
     nodeport nodeports nw of or output packet packets passed pod pods policies policy port portals ports postrouting \
     profile profiles proxy redirect reject return rule rules run service services snat source start svc system systemd \
     tcp the through tier to traffic tw udp ufw unnamed v4 v6 veth vlan vxlan with \
-    metadata pri pro allowed feeder hosts interface non originating router unknown workloads";
+    konnectivity metadata pri pro allowed feeder hosts interface non originating router unknown workloads";
 
 const FIREWALLS: &str = "\
     after before canary check closed connections connmark consul container ctstate dispatch divert dnat ext failsafe \

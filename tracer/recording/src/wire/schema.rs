@@ -185,7 +185,7 @@ structs! {
     ApiNode { 0 addresses, 1 is_linux }
     ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels, 6 identity, 7 ports, 8 mesh }
     ContainerPort { 0 name, 1 protocol, 2 number }
-    ApiService { 0 entries, 1 selector, 2 named_target_ports, 3 is_external_local, 4 source_ranges }
+    ApiService { 0 entries, 1 selector, 2 named_target_ports, 3 is_external_local, 4 source_ranges, 5 balancer_name }
     ApiSlice { 0 service, 1 endpoints, 2 port_names, 3 port_numbers }
     ApiEndpoint { 0 address, 1 is_ready, 2 node, 3 zone }
     ApiPolicy { 0 pods, 1 limits_ingress, 2 limits_egress, 3 rules }
@@ -222,6 +222,11 @@ structs! {
     WebCheck { 0 tls_time, 1 certificate, 2 first_byte_time, 3 status, 4 is_from_proxy, 5 failure }
     Certificate { 0 names, 1 expires }
     DnsAnswer { 0 name, 1 is_ipv6, 2 code, 3 address, 4 time, 5 fault }
+    InboundAttempt {
+        0 client, 1 from, 2 local_port, 3 asked, 4 name, 5 dialled, 6 node_port, 7 backends, 8 outcome, 9 status,
+        10 webhook,
+    }
+    WebhookCheck { 0 configuration, 1 flaw }
     SocketError { 0 was_refused, 1 message }
 }
 enums! {
@@ -232,6 +237,7 @@ enums! {
         0 NoAddress { source, destination, protocol, has_namespace, reason }, 1 Attempt(start),
         2 Outcome(outcome, attempt), 3 Lookup { name, server, result }, 4 Service { label, protocol, port },
         5 Checkup { pod }, 6 Examination, 7 Done, 8 Checked(attempt, check), 9 Sampled { target, listed },
+        10 Inbound(attempt),
     }
     Lookup {
         0 Resolved { whole_name, address }, 1 Undelivered, 2 NoSuchName(names), 3 Error(code), 4 UpstreamFails(code),
@@ -248,6 +254,8 @@ enums! {
         5 CertificateOutOfDate, 6 CertificateForOthers,
     }
     DnsFault { 0 Server, 1 Upstream }
+    InboundClient { 0 ApiServer, 1 Here }
+    CertificateFlaw { 0 Expired, 1 NotYetValid, 2 WrongName, 3 UnknownIssuer, 4 IssuerExpired, 5 NoCaBundle, 6 NoTls }
     SocketOutcome { 0 Waiting, 1 Answered, 2 NotSent(error), 3 Failed(error) }
     StopReason { 0 TimeUp, 1 Signal, 2 SizeLimit, 3 Finding, 4 Answer, 5 Saved, 6 Error }
 }

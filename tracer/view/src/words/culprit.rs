@@ -157,6 +157,12 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
             let rules = joined(rules.iter().map(name), ", or by ");
             format!("{place} dropped the {packet} by {rules}; they have matches that podpath cannot evaluate")
         }
+        Culprit::WayIn { to, protocol, ports, nodes, .. } => {
+            super::inbound::nothing_arrived(finding, to, *protocol, ports, nodes)
+        }
+        Culprit::WebhookCertificate { configuration, dns_name, flaw } => {
+            super::inbound::certificate(configuration, dns_name, *flaw)
+        }
         Culprit::NetworkPolicy { pod, side: at, source, policies, denied_by } => {
             let from = if *at == TrafficSide::Ingress { format!(" from {source}") } else { String::new() };
             let traffic = format!("this {} traffic of {pod}", side(*at));

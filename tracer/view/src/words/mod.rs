@@ -11,6 +11,7 @@ mod drop;
 mod evidence;
 mod firewall;
 mod hop;
+mod inbound;
 mod manifest;
 mod policy;
 mod route;
@@ -91,6 +92,8 @@ pub fn headline(finding: &Finding) -> String {
         Outcome::DnsCode(code) => format!("answered with {code}"),
         Outcome::HttpStatus(status) => format!("HTTP {status}"),
         Outcome::Sometimes { affected, of } => format!("{affected} of {} met loss", counted(*of, "attempt")),
+        Outcome::NothingArrived => "nothing arrived".to_owned(),
+        Outcome::NotTrusted => "connected, but TLS would fail".to_owned(),
         Outcome::NothingSent => "nothing could be sent".to_owned(),
         Outcome::DryRun => "in a dry run, with no packet sent".to_owned(),
         Outcome::FromState => "from the node's state".to_owned(),
