@@ -45,7 +45,8 @@ fn why(arguments: &str, expected: Value) -> Result<Value> {
         finding = podpath::why("n1", &format!("{arguments} --timeout 1"))?;
         let checks = recordings::list(&finding, "network_policies");
         Ok(checks.len() == 2 && checks.iter().all(|check| check["verdict"] != "unknown"))
-    })?;
+    })
+    .with_context(|| finding.to_string())?;
     expect(&finding, expected).map(|()| finding)
 }
 
@@ -161,5 +162,13 @@ pub fn in_cilium() -> Result<()> {
         "shop",
         [policy("by-range", "web", json!({"ingress": [{"from": [{"ipBlock": {"cidr": "10.244.0.0/16"}}]}]}))],
     )?;
-    why(ask, json!({"summary": ["only by an ipBlock"], "fix": ["podSelector"]})).map(drop)
+    why(ask, json!({"summary": ["only by an ipBlock"], "fix": ["podSelector"]}))?;
+
+    // The program drops this with the Service's address still on it, as the AWS agent does.
+    let ports = json!({"ports": [{"name": "http", "port": 5432}]});
+    create("shop", kubernetes::service("store", 40, ports, &[("10.244.1.6", "n1")]))?;
+    create("shop", [policy("cart-stays-in", "cart", json!({"policyTypes": ["Egress"]}))])?;
+    let ask = "shop/cart 10.96.0.40:5432";
+    create_advised(&why(ask, json!({"summary": ["cart-stays-in"], "fix": ["cart-to-web-tcp-8080"]}))?)?;
+    why(ask, json!({"summary": ["datapath disagrees"]})).map(drop)
 }

@@ -429,6 +429,14 @@ impl NodeState {
             find(None).filter(|service| service.entry == ServiceEntry::NodePort && self.node.owns(endpoint.address))
         })
     }
+
+    /// The first few backends that the API lists for the Service here. They stand for all, where none has been picked.
+    pub fn sample_backends(&self, protocol: Protocol, endpoint: Endpoint) -> Vec<Endpoint> {
+        const SAMPLE: usize = 8;
+        let Some(service) = self.service_at(protocol, endpoint) else { return Vec::new() };
+        let backends = self.api_cache.backends(service, endpoint.address.is_ipv4());
+        backends.into_iter().map(|(backend, _)| backend).take(SAMPLE).collect()
+    }
 }
 
 #[cfg(test)]

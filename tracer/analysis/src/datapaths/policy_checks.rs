@@ -1,6 +1,6 @@
 //! Compares what became of a connection with what the API's NetworkPolicies say of it.
 
-use podpath_model::{Kind, NodeState, Protocol, Tuple};
+use podpath_model::{Kind, NodeState, Point, Protocol, Tuple};
 
 use super::{cni, mesh};
 use crate::{
@@ -23,12 +23,12 @@ fn on_node(state: &NodeState, request: &Path) -> Option<Tuple> {
 /// The client's egress and then the server's ingress, as far as they can be evaluated.
 fn of_request(state: &NodeState, flow: &Flow, request: &Path) -> Vec<PolicyCheck> {
     let Some(Tuple { protocol, src, dst }) = on_node(state, request) else { return Vec::new() };
-    // Policies are about the backend, and none has been picked.
+    let client = flow.tuple.src.address;
     if state.service_at(protocol, dst).is_some() {
-        return Vec::new();
+        let is_dropped = matches!(request.last().point, Point::Drop(_));
+        return if is_dropped { of_backends(state, Connection { protocol, client, server: dst }) } else { Vec::new() };
     }
     let mut checks = Vec::new();
-    let client = flow.tuple.src.address;
     // If the client's node has not translated the destination, it has judged another than this.
     if state.hosts(client) || dst == flow.tuple.dst {
         checks.extend(network_policies::check(
@@ -40,6 +40,21 @@ fn of_request(state: &NodeState, flow: &Flow, request: &Path) -> Vec<PolicyCheck
     let arriving = Connection { protocol, client: src.address, server: dst };
     checks.extend(network_policies::check(state, arriving, TrafficSide::Ingress));
     checks
+}
+
+/// Policies are about a Service's backend, but a program on the pod's link judges before one is picked. So there is a
+/// verdict only if it is the same whichever is picked.
+fn of_backends(state: &NodeState, to_service: Connection) -> Vec<PolicyCheck> {
+    let of_backend = |server| -> Vec<_> {
+        let check = |side| network_policies::check(state, Connection { server, ..to_service }, side);
+        BOTH_SIDES.into_iter().filter_map(check).collect()
+    };
+    let verdicts = |checks: &[PolicyCheck]| -> Vec<_> {
+        checks.iter().map(|check| (check.side, check.is_allowed(), check.is_denied())).collect()
+    };
+    let mut each = state.sample_backends(to_service.protocol, to_service.server).into_iter().map(of_backend);
+    let first = each.next().unwrap_or_default();
+    if each.all(|other| verdicts(&other) == verdicts(&first)) { first } else { Vec::new() }
 }
 
 pub fn of_flow(state: &NodeState, flow: &Flow) -> Vec<PolicyCheck> {

@@ -240,7 +240,7 @@ impl ApiObjects {
     }
 }
 
-fn service_of(slice_name: &ObjectName, slice: &ApiSlice) -> ObjectName {
+pub fn service_of(slice_name: &ObjectName, slice: &ApiSlice) -> ObjectName {
     ObjectName::new(slice_name.namespace.clone(), &*slice.service)
 }
 

@@ -104,6 +104,12 @@ impl Pruner {
             Seen::NodePort(protocol, port) => {
                 self.state.service_at(protocol, Endpoint { address: Ipv4Addr::LOCALHOST.into(), port })
             }
+            Seen::Dropped(protocol, endpoint) => {
+                for backend in self.state.sample_backends(protocol, endpoint) {
+                    self.traffic.insert(Seen::Address(backend.address));
+                }
+                return;
+            }
         };
         if let Some(name) = service.map(|service| service.name.clone()) {
             self.involve_service(&name);
@@ -128,13 +134,27 @@ impl Pruner {
     fn take_api_changes(&mut self, changes: &[ApiChange]) {
         for change in changes {
             self.objects.follow(change, &self.state.api_cache);
-            let ApiChange::Put(_, object) = change else { continue };
-            if let Object::Service(service) = &**object {
-                self.involve_if_recent(service.entries.iter().map(Seen::from));
+            let ApiChange::Put(name, object) = change else { continue };
+            match &**object {
+                Object::Service(service) => {
+                    self.involve_if_recent(service.entries.iter().map(Seen::from));
+                    self.involve_backends_if_dropped(name);
+                }
+                Object::EndpointSlice(slice) => self.involve_backends_if_dropped(&api_objects::service_of(name, slice)),
+                _ => {}
             }
             self.involve_if_recent(object.own_addresses().iter().copied().map(Seen::Address));
         }
         self.involve_own_node();
+    }
+
+    fn involve_backends_if_dropped(&mut self, name: &ObjectName) {
+        let Some(Object::Service(service)) = self.state.api_cache.get(Kind::Service, name) else { return };
+        let dropped = |entry: &Service| {
+            Some(Seen::Dropped(entry.protocol, Endpoint { address: entry.entry.address()?, port: entry.port }))
+        };
+        let candidates: Vec<_> = service.entries.iter().filter_map(dropped).collect();
+        self.involve_if_recent(candidates.into_iter());
     }
 
     fn take_rule_services(&mut self, services: &[Service]) {

@@ -3,7 +3,9 @@
 use std::{net::IpAddr, time::Duration};
 
 use foldhash::HashSet;
-use podpath_model::{Conntrack, Endpoint, Netns, PacketEvent, ProbeStep, Protocol, Record, Service, Time, Tuple};
+use podpath_model::{
+    Conntrack, Endpoint, Netns, PacketEvent, Point, ProbeStep, Protocol, Record, Service, Time, Tuple,
+};
 
 /// Traffic is remembered for one to two of these, which covers the time from a packet to its finding.
 const PERIOD: Duration = Duration::from_secs(10);
@@ -17,6 +19,8 @@ pub enum Seen {
     Endpoint(Protocol, Endpoint),
     /// A server's port on one of the node's own addresses.
     NodePort(Protocol, u16),
+    /// The destination of a dropped packet. If it is a Service, its backends decide what policies say of the drop.
+    Dropped(Protocol, Endpoint),
 }
 
 impl From<&Service> for Seen {
@@ -93,6 +97,9 @@ impl RecentTraffic {
         if packet.segment().is_some_and(|segment| segment.opens()) {
             self.note_server(tuple.protocol, tuple.dst);
         }
+        if matches!(event.point, Point::Drop(_)) {
+            self.insert(Seen::Dropped(tuple.protocol, tuple.dst));
+        }
         if self.last_tuples == Some((tuple, event.conntrack)) {
             return;
         }
@@ -128,7 +135,7 @@ impl RecentTraffic {
     }
 
     /// Returns whether it is new in this period.
-    fn insert(&mut self, seen: Seen) -> bool {
+    pub fn insert(&mut self, seen: Seen) -> bool {
         let is_new = self.this_period.insert(seen);
         if is_new {
             self.new.push(seen);

@@ -49,6 +49,11 @@ fn explain(screen: &Screen) -> (String, &'static str) {
             format!("{no_packet} in the recording's last minute."),
             "Press Space to play it from the start. `podpath report` lists its findings.",
         ),
+        None if screen.status.is_filtered => (
+            format!("{no_packet} in the last minute."),
+            "A crashing pod may try only every few minutes, and a security group or firewall may stop a client before \
+             the nodes. `podpath why POD TARGET` tries a connection now.",
+        ),
         None => (
             format!("{no_packet} in the last minute."),
             "A crashing pod may try only every few minutes. `podpath why POD TARGET` tries a connection from it now.",
