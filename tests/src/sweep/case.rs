@@ -51,12 +51,6 @@ pub struct Case {
     pub repair: Repair,
 }
 
-impl Case {
-    pub fn is_about_size(&self) -> bool {
-        self.asked.contains(&Health::NoFullSizeData.to_string())
-    }
-}
-
 /// A case with the findings that the binary under test makes of its recordings.
 pub struct Answers {
     pub folder: PathBuf,
@@ -130,27 +124,31 @@ impl Trial<'_> {
         Ok(Some(answers))
     }
 
-    /// Uses `why` where a handshake from a pod shows the flow's fate, and otherwise records the flow itself.
+    /// Uses `why` for a pod's flow, and records one from outside. Two nodes work together as the plugin has them do.
     fn record(&self, flow: &Flow, health: Health, changed_node: &str, folder: &Path) -> Result<Vec<String>> {
         let client_node = self.plan.node_of(&flow.from);
         // Flows from outside come in by the first node.
         let near_node = client_node.unwrap_or(NODES[0]);
-        let why_node = client_node.filter(|_| matches!(health, Health::NoHandshake | Health::Works));
         let needs_both = changed_node != near_node || health != Health::Works && self.change.piece.needs_both_nodes();
         let mut files = Vec::new();
         let mut tracers = Vec::new();
         for node in NODES {
-            if Some(node) != why_node && (node == near_node || needs_both) {
+            if Some(node) != client_node && (node == near_node || needs_both) {
                 let file = format!("record-{node}.gz");
-                let mut command = podpath::command(node, "record --force --format json -o");
+                let mut command = podpath::command(node, "record --echo-size-tests --force --format json -o");
                 tracers.push(Tracer::spawn(node, command.arg(folder.join(&file)))?);
                 files.push(file);
             }
         }
         thread::sleep(MARGIN);
-        if let Some(node) = why_node {
+        if let Some(node) = client_node {
             let file = format!("why-{node}.gz");
-            run_into(node, &format!("why {} {}", self.plan.place_of(&flow.from), flow.target), &folder.join(&file))?;
+            let echoes = if tracers.is_empty() { "" } else { "--expect-echoes" };
+            run_into(
+                node,
+                &format!("why {} {} {echoes}", self.plan.place_of(&flow.from), flow.target),
+                &folder.join(&file),
+            )?;
             files.insert(0, file);
         } else {
             flow.send(RECORDED_TIMEOUT)?;

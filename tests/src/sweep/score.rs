@@ -139,8 +139,6 @@ pub struct Score {
     by_kind: BTreeMap<String, Counts>,
     /// Cases that could not be run or read.
     pub errors: usize,
-    /// Faults that only full-size data shows. `why` sends none, so they have no goals yet.
-    of_size: Counts,
 }
 
 struct Goal {
@@ -152,9 +150,6 @@ struct Goal {
 
 impl Score {
     pub fn add(&mut self, answers: &Answers) {
-        if answers.case.is_about_size() {
-            return self.of_size.add(answers);
-        }
         self.total.add(answers);
         self.by_lab.entry(answers.case.lab.clone()).or_default().add(answers);
         self.by_kind.entry(answers.case.change.piece.kind().to_owned()).or_default().add(answers);
@@ -206,11 +201,6 @@ impl fmt::Display for Score {
         for Goal { name, result, goal, is_met } in self.goals() {
             writeln!(f, "{name:34}{result:20}goal: {goal:13}{}", if is_met { "met" } else { "MISSED" })?;
         }
-        let Counts { broken, right, wrong, doctor_right, .. } = self.of_size;
-        writeln!(
-            f,
-            "Of {broken} more that only full-size data shows, {right} are right and {wrong} wrong. doctor names {doctor_right}."
-        )?;
         write!(f, "The commands of {} more findings were not tried.", self.total.untried_commands)
     }
 }

@@ -53,7 +53,7 @@ mod missing_routing_rule;
 mod missing_snat;
 mod missing_source_rule;
 mod mtu_black_hole;
-mod mtu_too_small;
+pub(crate) mod mtu_too_small;
 mod neighbour_does_not_answer;
 mod neighbour_table_full;
 mod network_policy;

@@ -1,6 +1,8 @@
 //! A device on the node has too small an MTU for the packets that it gets.
 
-use podpath_model::{Link, LinkKind, NodeState, Packet, Pod, Role, Tunnel, WayBack};
+use std::net::IpAddr;
+
+use podpath_model::{IfIndex, Link, LinkKind, NodeState, Packet, Pod, Role, Tunnel, WayBack};
 
 use super::{Cause, Class};
 use crate::{
@@ -90,6 +92,13 @@ fn of_way_back(case: &CheckCase) -> Option<Diagnosis> {
     };
     let note = Note::LargeReplies { size, was_tried: way_back != WayBack::Untested };
     Some(Diagnosis { verdict, confidence, ..diagnose(uplink).note(note) })
+}
+
+/// Data from outside has gone missing before the node saw it, and the server's MSS allows more than the uplink takes.
+pub fn behind_missed_data(state: &NodeState, uplink: IfIndex, server: IpAddr) -> Option<Diagnosis> {
+    let (uplink, pod) = (state.node.link(uplink)?, state.pod_at(server)?);
+    let own = state.far_end(state.node.id, *pod.devices.first()?).filter(|own| own.mtu > uplink.mtu + VETH_SLACK)?;
+    Some(diagnose(uplink).note(Note::AsksForTooMuch { pod: pod.label(), mtu: own.mtu }))
 }
 
 fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {

@@ -6,9 +6,9 @@ use podpath_model::NodeState;
 
 use super::{Cluster, Member};
 use crate::{
-    Confidence, Culprit, Diagnosis, Finding,
+    Analysis, Confidence, Culprit, Diagnosis, Finding,
     case::Case,
-    causes::Diagnosed,
+    causes::{Diagnosed, mtu_too_small},
     doctor,
     expected::{self, End},
     flow::{Failure, Flow},
@@ -79,6 +79,7 @@ impl Cluster {
         };
         let states: Vec<_> = self.members.iter().filter(sees_everything).map(|member| &member.analysis.state).collect();
         let mut findings: Vec<_> = states.iter().filter_map(|state| doctor::closed_way_in(state)).collect();
+        findings.extend(self.members.iter().filter_map(|member| narrow_way_in(&member.analysis)));
         if !findings.is_empty() {
             return findings;
         }
@@ -95,6 +96,13 @@ impl Cluster {
         }
         findings
     }
+}
+
+/// A NIC discards a frame that is too long for it before any probe sees that frame.
+fn narrow_way_in(Analysis { state, flows, .. }: &Analysis) -> Option<Finding> {
+    let (uplink, server) = flows.missed_data?;
+    let diagnosis = mtu_too_small::behind_missed_data(state, uplink, server)?;
+    Some(doctor::finding(state, state.name.clone(), (&mtu_too_small::CAUSE, diagnosis)))
 }
 
 /// A packet has left `own` with that node's address, and `other` knows the node by one that it no longer has. The rest

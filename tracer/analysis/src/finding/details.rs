@@ -193,6 +193,11 @@ pub enum Note {
         size: u32,
         was_tried: bool,
     },
+    /// A client's data never came, and the pod's MTU lets clients send more than the uplink takes.
+    AsksForTooMuch {
+        pod: String,
+        mtu: u32,
+    },
     /// The server has sent this many bytes that never came.
     ReplyMissing(u32),
     /// The TTLs that the SYN-ACK and the reset came with.

@@ -190,6 +190,12 @@ impl Flow {
         Some(landmarks.reply.as_ref()?.last().time.since(landmarks.request.as_ref()?.first().time))
     }
 
+    /// Whether this request's sequence number shows that the client has sent more than all that has come from it.
+    pub(super) fn has_missed_data(&self, request: &Packet) -> bool {
+        let Some((segment, first_seq)) = request.segment().zip(self.first_seq) else { return false };
+        i64::from(segment.seq.wrapping_sub(first_seq) as i32) > self.request.counts.bytes.try_into().unwrap_or(i64::MAX)
+    }
+
     pub fn is_size_probe(&self, packet: &Packet) -> bool {
         landmarks::is_size_probe(packet, self.first_seq)
             || self.landmarks.as_ref().is_some_and(|known| known.is_echo(packet))

@@ -12,7 +12,9 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
-use podpath_model::{ApiChange, Content, Demand, DropCounter, FlowCounters, NodeState, Record, Segment, Time, Tuple};
+use podpath_model::{
+    ApiChange, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, Record, Segment, Time, Tuple,
+};
 use smallvec::SmallVec;
 
 use super::{
@@ -60,6 +62,8 @@ pub struct Flows {
     /// When a reply last came through a tunnel from each peer.
     tunnel_replies: HashMap<IpAddr, Time>,
     last_sweep: Time,
+    /// The uplink and the server of the latest connection that lost data before the node could see it.
+    pub missed_data: Option<(IfIndex, IpAddr)>,
     /// For the node to send, if it was asked to.
     pub echoes: Vec<Demand>,
 }
@@ -209,6 +213,9 @@ impl Flows {
             self.echoes.extend(echo.filter(|_| self.echoes.len() < MAX_ECHOES));
         } else {
             flow.record(direction, &path, state);
+        }
+        if direction == Direction::Request && state.is_at_uplink(first) && flow.has_missed_data(&first.packet) {
+            self.missed_data = first.device.map(|uplink| (uplink, flow.destination().address));
         }
         flow.name_parties(state);
         flow.name_sender(direction, &path, state);

@@ -124,6 +124,11 @@ pub fn note(finding: &Finding, note: &Note) -> String {
                 finding.source
             );
         }
+        Note::AsksForTooMuch { pod, mtu } => {
+            return format!(
+                "{pod} has MTU {mtu}, so its clients send packets that the NIC discards, and data from one never came."
+            );
+        }
         Note::ReplyMissing(bytes) => {
             return format!("The server has sent {bytes} bytes that never came, while its small packets do.");
         }
