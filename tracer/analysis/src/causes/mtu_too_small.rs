@@ -32,9 +32,12 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let size = Packet { tunnel: None, ..last.packet }.wire_length();
     let veth_peer = || state.far_end(netns, last.device?).filter(|peer| size > peer.mtu + VETH_SLACK);
     let way_out = || state.link(netns, last.routed_to?).filter(|link| size > link.mtu);
+    // A bridge gives the packet to its port before it looks at the size.
+    let bridge_port = || state.link(netns, last.device?).filter(|port| port.master.is_some() && size > port.mtu);
     let narrow = match case.drop_kind()? {
         DropKind::VethPeer => veth_peer()?,
-        DropKind::TooBig => way_out().or_else(veth_peer)?,
+        DropKind::TooBig => way_out().or_else(veth_peer).or_else(bridge_port)?,
+        DropKind::Other if case.drop_basis() != Basis::Observed && bridge_port().is_some() => bridge_port()?,
         _ if case.drop_basis() == Basis::Observed => return None,
         DropKind::Forwarding if last.packet.ttl <= 1 => return None,
         DropKind::Forwarding => way_out()?,
@@ -96,9 +99,13 @@ fn of_way_back(case: &CheckCase) -> Option<Diagnosis> {
 
 /// Data from outside has gone missing before the node saw it, and the server's MSS allows more than the uplink takes.
 pub fn behind_missed_data(state: &NodeState, uplink: IfIndex, server: IpAddr) -> Option<Diagnosis> {
-    let (uplink, pod) = (state.node.link(uplink)?, state.pod_at(server)?);
+    // A NodePort's backend can be on another node, whose pods have the same MTU as these.
+    let pod = state
+        .pod_at(server)
+        .or_else(|| state.pods.iter().find(|pod| !pod.devices.is_empty() && !state.hosts(server)))?;
+    let uplink = state.node.link(uplink)?;
     let own = state.far_end(state.node.id, *pod.devices.first()?).filter(|own| own.mtu > uplink.mtu + VETH_SLACK)?;
-    Some(diagnose(uplink).note(Note::AsksForTooMuch { pod: pod.label(), mtu: own.mtu }))
+    Some(diagnose(uplink).note(Note::AsksForTooMuch { mtu: own.mtu }))
 }
 
 fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {

@@ -25,5 +25,13 @@ fn check(leg: &PodLeg) -> Option<Diagnosis> {
         return None;
     }
     let culprit = Culprit::BridgePort { place: leg.node_name(), device: leg.veth.into(), bridge: bridge.into() };
-    Some(leg.blame(culprit).quick_fix(leg.on_node(Edit::SetMaster { device: leg.veth.into(), bridge: bridge.into() })))
+    let attach = Edit::SetMaster { device: leg.veth.into(), bridge: bridge.into() };
+    let diagnosis = leg.blame(culprit).quick_fix(leg.on_node(attach));
+    // A port's settings go when it leaves its bridge.
+    let needs_hairpin = leg.node().links.iter().any(|port| port.master == Some(bridge.index) && port.hairpin);
+    Some(if needs_hairpin {
+        diagnosis.quick_fix(leg.on_node(Edit::EnableHairpin { device: leg.veth.into() }))
+    } else {
+        diagnosis
+    })
 }

@@ -195,7 +195,6 @@ pub enum Note {
     },
     /// A client's data never came, and the pod's MTU lets clients send more than the uplink takes.
     AsksForTooMuch {
-        pod: String,
         mtu: u32,
     },
     /// The server has sent this many bytes that never came.

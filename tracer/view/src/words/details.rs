@@ -124,9 +124,9 @@ pub fn note(finding: &Finding, note: &Note) -> String {
                 finding.source
             );
         }
-        Note::AsksForTooMuch { pod, mtu } => {
+        Note::AsksForTooMuch { mtu } => {
             return format!(
-                "{pod} has MTU {mtu}, so its clients send packets that the NIC discards, and data from one never came."
+                "The pods have MTU {mtu}, so their clients send packets that the NIC discards, and data from one never came."
             );
         }
         Note::ReplyMissing(bytes) => {
