@@ -64,6 +64,12 @@ fn check(mode: Mode, client: &str) -> Result<()> {
         why("10.96.0.20:81", json!({"cause": "service-has-no-such-port", "summary": ["It has TCP 80."]}))?;
     }
     expect(&podpath::why("n1", "shop/web 10.96.0.21:80")?, json!({"cause": "hairpin-off"}))?;
+    // Whichever backend the rules pick, the dead one is found.
+    let tried = json!([{"address": "10.244.1.99:8080"}, {"address": "10.244.2.7:8080"}]);
+    why(
+        "10.96.0.24:80",
+        json!({"cause": "neighbour-does-not-answer", "backend": "10.244.1.99:8080", "backends": tried}),
+    )?;
 
     let mut tracer = Tracer::record("n1", called("--service default/flaky", "--host 10.96.0.24"))?;
     let traffic: Traffic = "cart tcp 10.96.0.24:80".parse()?;
