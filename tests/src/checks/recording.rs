@@ -112,7 +112,10 @@ pub fn keeps_to_its_limits() -> Result<()> {
     const LIMIT: u64 = 60_000;
     let _lab = Scenario::load("eni-stale-mac")?.stage()?;
     let plain = Tracer::start("n1", "record -o /run/plain --max-size 60kB")?;
-    let by_size = Tracer::start("n1", "record -o /run/by-size --max-size 60kB --ring 10m --until-finding")?;
+    let by_size = Tracer::start("n1", "record -o /run/by-size --max-size 60kB --until-finding")?;
+    Namespace("n1").shell("mkfifo /run/pipe")?;
+    let streamed = thread::spawn(|| fs::write("/run/streamed", fs::read("/run/pipe")?));
+    let to_pipe = Tracer::start("n1", "record -o /run/pipe --max-size 60kB --until-finding")?;
     let by_time = Tracer::start("n1", "record -o /run/by-time --ring 8s --until-finding")?;
     for _ in 0..120 {
         send_datagrams(35, b"x")?;
@@ -120,8 +123,11 @@ pub fn keeps_to_its_limits() -> Result<()> {
     }
     must_contain(&plain.await_end()?.1, &["stopped at the size limit"])?;
     BROKEN.parse::<Traffic>()?.must_fail()?;
-    for (ring, path) in [(by_size, "/run/by-size"), (by_time, "/run/by-time")] {
-        ensure!(ring.await_end()?.0 == Some(0), "{path} did not end well");
+    for waiting in [by_size, by_time, to_pipe] {
+        ensure!(waiting.await_end()?.0 == Some(0), "it did not end well");
+    }
+    streamed.join().expect("it does not panic")?;
+    for path in ["/run/by-size", "/run/by-time", "/run/streamed"] {
         let report = report(&[Path::new(path)])?;
         // The node's state was read before the part that the ring has kept, and must still be in the file.
         expect(
@@ -131,7 +137,7 @@ pub fn keeps_to_its_limits() -> Result<()> {
         ensure!(list(&report, "flows").len() < 3500, "{path} has not dropped its oldest flows");
     }
     expect(&report(&[Path::new("/run/plain")])?, json!({"recordings": [{"ending": "whole"}]}))?;
-    ["/run/plain", "/run/by-size"].into_iter().try_for_each(|path| {
+    ["/run/plain", "/run/by-size", "/run/streamed"].into_iter().try_for_each(|path| {
         ensure!(fs::metadata(path)?.len() <= LIMIT, "{path} is too large");
         Ok(())
     })

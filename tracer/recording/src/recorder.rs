@@ -17,6 +17,17 @@ pub struct Limits {
     pub window: Option<Duration>,
 }
 
+impl Limits {
+    /// The window of a ring that makes room only when it is full.
+    pub const ENDLESS: Duration = Duration::MAX;
+
+    /// How much of a file the rings may fill. They are in memory, and an endless one has no time to keep it small.
+    fn ring_bytes(self) -> u64 {
+        const MAX_ENDLESS_BYTES: u64 = 50_000_000;
+        if self.window == Some(Self::ENDLESS) { self.bytes.min(MAX_ENDLESS_BYTES) } else { self.bytes }
+    }
+}
+
 /// One node's share of the recorder.
 struct Part {
     header: Header,
@@ -35,6 +46,8 @@ pub struct Recorder {
     output: Option<Output>,
     /// Without the room for the end mark.
     limits: Limits,
+    /// A stream cannot be rewritten, so it gets the rings only at the end.
+    is_held_back: bool,
     has_records: bool,
     has_failed: bool,
     pub events: u64,
@@ -45,10 +58,11 @@ impl Recorder {
     pub fn new(headers: &[Header], mut output: Option<Output>, limits: Limits) -> Result<Self> {
         /// An end mark with any reason fits into this.
         const END_MARK_BYTES: u64 = 80;
-        if let Some(output) = &mut output {
+        let is_held_back = limits.window.is_some() && output.as_ref().is_some_and(|output| output.is_stream);
+        if let Some(output) = output.as_mut().filter(|_| !is_held_back) {
             output.append(&preamble(headers))?;
         }
-        let share = limits.bytes / headers.len() as u64;
+        let share = limits.ring_bytes() / headers.len() as u64;
         let size = match output {
             // The file grows beyond the ring until it is rewritten.
             Some(_) => RingSize { blocks: share / 2, history: share / 8, kept_flows: share / 8 },
@@ -67,6 +81,7 @@ impl Recorder {
             unwritten: Vec::new(),
             output,
             limits: Limits { bytes: limits.bytes.saturating_sub(END_MARK_BYTES), ..limits },
+            is_held_back,
             has_records: false,
             has_failed: false,
             events: 0,
@@ -123,7 +138,8 @@ impl Recorder {
 
     fn write_blocks(&mut self) -> Result<()> {
         let blocks = std::mem::take(&mut self.unwritten);
-        let Some(output) = self.output.as_mut().filter(|_| !self.is_full && !blocks.is_empty()) else { return Ok(()) };
+        let is_due = !(self.is_full || self.is_held_back || blocks.is_empty());
+        let Some(output) = self.output.as_mut().filter(|_| is_due) else { return Ok(()) };
         if let Some(window) = self.limits.window {
             let length: u64 = blocks.iter().map(|sealed| sealed.len() as u64).sum();
             let is_stale = self.parts.iter().any(|part| part.now.since(part.last_rewritten) > window);
@@ -166,7 +182,8 @@ impl Recorder {
         }
         self.parts.iter_mut().for_each(|part| part.last_rewritten = part.now);
         self.has_records = true;
-        self.output.iter_mut().try_for_each(|output| output.replace(|new| new.write_all(&file)))
+        let Some(output) = &mut self.output else { return Ok(()) };
+        if output.is_stream { output.append(&file) } else { output.replace(|new| new.write_all(&file)) }
     }
 
     /// Without an end mark.
@@ -193,6 +210,9 @@ impl Recorder {
     /// Ends the output. If it is full, that is the reason that it gives.
     pub fn finish(&mut self, reason: StopReason) -> Result<()> {
         self.flush()?;
+        if self.is_held_back {
+            self.rewrite()?;
+        }
         let reason = if self.is_full { StopReason::SizeLimit } else { reason };
         self.output.iter_mut().try_for_each(|output| output.append(&end_mark(Some(reason))))
     }

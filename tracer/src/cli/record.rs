@@ -37,7 +37,7 @@ const STOPPED: &str = "the recording has stopped, and holds all but its last sec
 pub struct Options {
     #[command(flatten)]
     saving: Saving,
-    /// Stop at this size, or with --ring drop the oldest records
+    /// Stop at this size, or with --ring or --until-finding drop the oldest records
     #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "25MB")]
     max_size: u64,
     /// Keep only about this much of the past, and go on for ever
@@ -57,11 +57,15 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
 
 pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<'_>>) -> Result<Exit> {
     let output = options.saving.prepare()?.context("give -o FILE")?;
-    ensure!(options.ring.is_none() || !output.is_stream, "--ring rewrites its file, so -o must name one");
+    let never_ends = options.ring.is_some() && !options.until_finding;
+    ensure!(!(never_ends && output.is_stream), "--ring rewrites its file, so -o must name one");
     let format = (!output.is_stdout()).then_some(common.format);
     // The plugin applies the other filters only after it has recorded.
     let useful_filters = if plugin.is_some() { "--host, --port" } else { "A filter" };
-    let window = options.ring.map(|ring| if options.until_finding { ring.max(MIN_RING_UNTIL_FINDING) } else { ring });
+    let window = match (options.ring, options.until_finding) {
+        (ring, false) => ring,
+        (ring, true) => Some(ring.map_or(Limits::ENDLESS, |ring| ring.max(MIN_RING_UNTIL_FINDING))),
+    };
     let recording = Recording { output: Some(output), limits: Limits { bytes: options.max_size, window } };
     let Trace { mut session, cluster, mut signals, .. } =
         options.flows.start(common, plugin, Some(recording), options.flows.all).await?;
