@@ -104,9 +104,30 @@ fn read(root: &Host, path: &Path) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use podpath_model::testing::ip;
 
     use super::*;
+
+    #[test]
+    fn a_pod_on_the_host_network_has_the_files_of_the_process_in_its_cgroup() {
+        let root = tempfile::tempdir().unwrap();
+        for (pid, cgroup, server) in [(1, "init.scope", "10.0.0.2"), (7, "kubepods/pod12ab/main", "10.96.0.10")] {
+            let process = root.path().join(format!("proc/{pid}"));
+            fs::create_dir_all(process.join("root/etc")).unwrap();
+            fs::write(process.join("cgroup"), format!("0::/{cgroup}\n")).unwrap();
+            fs::write(process.join("root/etc/resolv.conf"), format!("nameserver {server}\n")).unwrap();
+            fs::write(process.join("root/etc/hosts"), format!("10.1.1.{pid} db\n")).unwrap();
+        }
+        let host = Host::open(Some(root.path())).unwrap();
+        let of = |uid: &str| {
+            Resolver::of_pod(&host, None, Some(&Sandbox { pod_uid: Some(uid.to_owned()), ..Sandbox::default() }))
+        };
+        let resolver = of("12ab").unwrap();
+        assert_eq!((resolver.listed("db"), resolver.servers), (vec![ip("10.1.1.7")], vec![ip("10.96.0.10")]));
+        assert_eq!(of("34cd"), None);
+    }
 
     #[test]
     fn names_are_tried_in_the_resolvers_order() {
