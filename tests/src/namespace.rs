@@ -41,6 +41,8 @@ impl Namespace<'_> {
             ("ipv4/conf/all/rp_filter", 0),
             ("ipv4/conf/default/rp_filter", 0),
             ("ipv4/ip_forward", 0),
+            // A handshake that one case has left half open must not show up in a later one.
+            ("ipv4/tcp_synack_retries", 2),
         ];
         defaults.into_iter().try_for_each(|(name, value)| self.set_sysctl(name, value))
     }
