@@ -1,6 +1,7 @@
 //! Loads the stand-in eBPF CNI of `tests/datapath` on a node.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     net::{IpAddr, Ipv4Addr},
     os::fd::{AsFd, AsRawFd},
@@ -36,6 +37,9 @@ pub struct Datapath {
     /// Packets go into pods by `bpf_redirect_peer`, and out of the NIC by `bpf_redirect_neigh`.
     #[serde(default)]
     has_host_routing: bool,
+    /// The backend of each ClusterIP. The ports are 80 and 8080.
+    #[serde(default)]
+    services: BTreeMap<Ipv4Addr, Ipv4Addr>,
 }
 
 impl Datapath {
@@ -59,6 +63,11 @@ impl Datapath {
             let macs = [Namespace(netns).enter(|| mac_of("eth0"))?, mac_of(&pod.veth)?];
             let entry: [u8; 16] = [&index, macs.as_flattened()].concat()[..].try_into()?;
             endpoints.insert(address.to_bits(), entry, 0)?;
+        }
+
+        let mut backends: HashMap<_, u32, u32> = programs.map_mut("BACKENDS").context("no map")?.try_into()?;
+        for (service, backend) in &self.services {
+            backends.insert(service.to_bits(), backend.to_bits(), 0)?;
         }
 
         let from_pod = load(&mut programs, "cil_from_container")?;

@@ -1,18 +1,9 @@
 //! `cargo xtask fixtures`: records the lab's tests into `tests/fixtures`, on this kernel and on one that has kprobes.
 
-use std::fs;
-
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-use crate::{
-    Binaries,
-    debian::Architecture,
-    initramfs,
-    kernel::Series,
-    setup,
-    vm::{self, Machine},
-};
+use crate::{Binaries, initramfs, setup, vm};
 
 const FOLDER: &str = "tests/fixtures";
 
@@ -35,17 +26,7 @@ pub fn record(shell: &Shell, binaries: &Binaries, options: &Options) -> Result<(
         outcome?;
     }
 
-    setup::packages(shell, setup::VM_PACKAGES)?;
-    let kernel = Series::V6_12.fetch(shell, Architecture::X86_64)?;
-    let scratch = shell.create_temp_dir()?;
     let tests = initramfs::tests(options.filter.as_deref().unwrap_or_default());
     let arguments = format!("--fixtures={}\n{tests}", initramfs::EXPORTED_FOLDER);
-    let files = initramfs::build(shell, binaries, &arguments, scratch.path())?;
-    fs::write(&files, [fs::read(&files)?, fs::read(&kernel.modules)?].concat())?;
-    let log = shell.create_dir(binaries.target_dir.join("vm"))?.join("fixtures.log");
-    let archive = scratch.path().join("fixtures.tar");
-    let passed = vm::boot("6.12", &Machine::Exporting(archive.clone()), &kernel.image, &files, &log)?;
-    cmd!(shell, "tar --extract --no-same-owner --file {archive} --directory {folder}").quiet().run()?;
-    anyhow::ensure!(passed, "some tests failed in the VM (kernel log: {})", log.display());
-    Ok(())
+    vm::run_and_export(shell, binaries, "fixtures", &arguments, &folder)
 }

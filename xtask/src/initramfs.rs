@@ -34,7 +34,10 @@ const TOOLS: [&str; 13] = [
 ];
 const ALIASES: [(&str, &[&str]); 3] = [
     ("dash", &["sh"]),
-    ("xtables-nft-multi", &["iptables-nft", "iptables-nft-restore", "ip6tables-nft", "ip6tables-nft-restore"]),
+    (
+        "xtables-nft-multi",
+        &["iptables-nft", "iptables-nft-restore", "iptables-nft-save", "ip6tables-nft", "ip6tables-nft-restore"],
+    ),
     ("xtables-legacy-multi", &["iptables-legacy", "iptables-legacy-restore", "ip6tables-legacy"]),
 ];
 /// What iptables and nft open as they run.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 use crate::{
     Binaries,
@@ -57,6 +57,21 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         failed.extend(results.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten());
     }
     ensure!(failed.is_empty(), "the lab failed on {}", failed.join(", "));
+    Ok(())
+}
+
+/// Runs the lab on 6.12 with `arguments`, one on each line, and copies what it leaves in the exported folder to `folder`.
+pub fn run_and_export(shell: &Shell, binaries: &Binaries, name: &str, arguments: &str, folder: &Path) -> Result<()> {
+    setup::packages(shell, setup::VM_PACKAGES)?;
+    let kernel = Series::V6_12.fetch(shell, Architecture::X86_64)?;
+    let scratch = shell.create_temp_dir()?;
+    let files = initramfs::build(shell, binaries, arguments, scratch.path())?;
+    fs::write(&files, [fs::read(&files)?, fs::read(&kernel.modules)?].concat())?;
+    let log = shell.create_dir(binaries.target_dir.join("vm"))?.join(format!("{name}.log"));
+    let archive = scratch.path().join("exported.tar");
+    let passed = boot("6.12", &Machine::Exporting(archive.clone()), &kernel.image, &files, &log)?;
+    cmd!(shell, "tar --extract --no-same-owner --file {archive} --directory {folder}").quiet().run()?;
+    ensure!(passed, "the lab failed in the VM (kernel log: {})", log.display());
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use super::{
     firewall, insertions,
     piece::{Piece, parse_prefix},
     plan::{CHANGED_PODS, NODES, Plan},
+    tunnels,
 };
 use crate::namespace::Namespace;
 
@@ -44,6 +45,8 @@ pub struct Changes<'a> {
 pub struct Link {
     pub ifname: String,
     mtu: u32,
+    link_type: String,
+    address: Option<String>,
     pub master: Option<String>,
     addr_info: Vec<Address>,
 }
@@ -102,6 +105,9 @@ pub fn list(plan: &Plan, seed: u64) -> Result<Vec<Change>> {
         firewall::delete_each(&mut changes)?;
         insertions::insert_each(&mut changes, plan, &links, &rules);
     }
+    for node in NODES {
+        tunnels::change_each(&mut Changes { namespace: Namespace(node), random: &mut random, all: &mut all })?;
+    }
     Ok(all)
 }
 
@@ -118,6 +124,13 @@ impl Changes<'_> {
 
     pub fn read<T: DeserializeOwned>(&self, command: &str) -> Result<T> {
         serde_json::from_str(&self.namespace.shell(command)?).with_context(|| command.to_owned())
+    }
+
+    /// The commands, each after a semicolon, that give a device its permanent neighbours again.
+    pub fn restoring_neighbours(&self, device: &str) -> Result<String> {
+        let entries = self.namespace.shell(&format!("ip -4 neighbour show dev {device} nud permanent"))?;
+        let entries = entries.replace("PERMANENT", "nud permanent");
+        Ok(entries.lines().map(|entry| format!("; ip neighbour replace dev {device} {}", entry.trim())).collect())
     }
 
     fn random_mac(&mut self) -> String {
@@ -145,13 +158,11 @@ impl Changes<'_> {
             let mac = self.random_mac();
             let piece = Piece::MacChanged { device: device(), addresses: link.addresses().collect() };
             // Changing a MAC also deletes the device's permanent neighbours. They are put back, so that one piece changes.
-            let entries = self.namespace.shell(&format!("ip -4 neighbour show dev {name} nud permanent"))?;
-            let mut command = format!("ip link set {name} address {mac}");
-            for entry in entries.lines() {
-                let entry = entry.replace("PERMANENT", "nud permanent");
-                command += &format!("; ip neighbour replace dev {name} {}", entry.trim());
+            let command = format!("ip link set {name} address {mac}{}", self.restoring_neighbours(name)?);
+            // IPIP and WireGuard devices have no MAC, and a netkit device takes none.
+            if link.link_type == "ether" && link.address.as_deref() != Some("00:00:00:00:00:00") {
+                self.add(piece, command);
             }
-            self.add(piece, command);
             if link.master.is_some() {
                 self.add(Piece::LinkDetached { device: device() }, format!("ip link set {name} nomaster"));
                 self.add(Piece::HairpinOff { device: device() }, format!("bridge link set dev {name} hairpin off"));

@@ -9,6 +9,7 @@ mod piece;
 pub mod plan;
 mod repair;
 mod score;
+mod tunnels;
 
 use std::{
     fs, iter,
@@ -29,20 +30,23 @@ use self::{
     plan::Plan,
     score::Score,
 };
-use crate::lab;
+use crate::{lab, settings};
 
-const LABS: [&str; 5] = ["eni", "vxlan", "calico-bgp", "calico-vxlan", "kube-router"];
+const LABS: [&str; 6] = ["eni", "vxlan", "calico-bgp", "calico-vxlan", "kube-router", "cilium"];
+/// These need modules that a machine may lack, and that the lab must not load into it.
+const VM_LABS: [&str; 4] = ["ipsec", "calico-ipip", "calico-wireguard", "cilium-geneve"];
 
 /// The sample that the lab's tests run.
 const SAMPLE: [&str; 3] = ["sweep", "--seed=1", "--sample=12"];
 
 #[derive(Parser)]
+#[command(args_override_self = true)]
 pub struct Options {
     /// Picks the names, the addresses, what is inserted, and the flow that podpath is asked about
     #[arg(long, default_value = "1")]
     seed: u64,
-    /// Only these labs
-    #[arg(long, value_delimiter = ',', value_parser = LABS, default_values = LABS)]
+    /// Only these labs [default: all, but in a VM only those that need one]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(LABS.iter().chain(&VM_LABS)))]
     lab: Vec<String>,
     /// Only these kinds of change
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Piece::VARIANTS))]
@@ -50,6 +54,9 @@ pub struct Options {
     /// Only the cases whose folders' names contain one of these, such as eni/042
     #[arg(long, value_delimiter = ',')]
     case: Vec<String>,
+    /// Only the changes whose commands contain one of these, such as tunl0
+    #[arg(long, value_delimiter = ',', value_name = "TEXT")]
+    command: Vec<String>,
     /// Only this many changes of each lab
     #[arg(long, value_name = "COUNT")]
     sample: Option<usize>,
@@ -63,7 +70,7 @@ pub struct Options {
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
     /// Build no lab, and score the cases that were kept in this folder
-    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["keep", "seed", "sample", "harmless_one_in"])]
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["keep", "seed", "command", "sample", "harmless_one_in"])]
     rescore: Option<PathBuf>,
     /// Also print a line for each fault that doctor does not name
     #[arg(long)]
@@ -92,10 +99,13 @@ pub fn check_sample() -> Result<()> {
 
 fn sweep(options: &Options) -> Result<Score> {
     let seed = options.seed;
-    let plans = options.lab.iter().map(|lab| Plan::load(lab, seed)).collect::<Result<Vec<_>>>()?;
+    let (labs, skipped): (Vec<_>, Vec<_>) =
+        options.labs().into_iter().partition(|lab| settings().in_vm || !VM_LABS.contains(lab));
+    ensure!(!labs.is_empty(), "these labs need a VM: use `cargo xtask sweep --vm`");
+    let plans = labs.iter().map(|lab| Plan::load(lab, seed)).collect::<Result<Vec<_>>>()?;
     let mut random = Rng::with_seed(seed);
     let mut trials = Vec::new();
-    for (lab, plan) in options.lab.iter().zip(&plans) {
+    for (lab, plan) in labs.iter().zip(&plans) {
         let changes = lab::isolated(|| {
             let _lab = plan.build()?;
             case::must_be_healthy(plan)?;
@@ -108,22 +118,24 @@ fn sweep(options: &Options) -> Result<Score> {
             of_lab.push(Trial { lab, seed, plan, change, number, asks_if_harmless });
         }
         random.shuffle(&mut of_lab);
-        of_lab.retain(|trial| options.selects(&trial.name()));
+        of_lab.retain(|trial| options.selects(&trial.name()) && is_wanted(&options.command, &trial.change.command));
         of_lab.truncate(options.sample.unwrap_or(usize::MAX));
         eprintln!("{lab}: {} changes", of_lab.len());
         trials.extend(of_lab);
     }
     // A lab's /run is its own, and ends with it.
     let root = options.keep.as_deref().unwrap_or(Path::new("/run/sweep"));
-    score_each(options, &trials, |trial| {
+    let mut score = score_each(options, &trials, |trial| {
         lab::isolated(|| trial.run(&root.join(trial.name()))).with_context(|| trial.name())
-    })
+    })?;
+    score.skipped_labs = skipped.into_iter().map(str::to_owned).collect();
+    Ok(score)
 }
 
 fn rescore(options: &Options, root: &Path) -> Result<Score> {
     ensure!(root.is_dir(), "{} is not a folder", root.display());
     let mut folders = Vec::new();
-    for lab in options.lab.iter().map(|lab| root.join(lab)).filter(|lab| lab.is_dir()) {
+    for lab in options.labs().into_iter().map(|lab| root.join(lab)).filter(|lab| lab.is_dir()) {
         for entry in fs::read_dir(lab)? {
             folders.push(entry?.path());
         }
@@ -169,9 +181,24 @@ fn score_each<T: Sync>(
 }
 
 impl Options {
+    fn labs(&self) -> Vec<&str> {
+        if !self.lab.is_empty() {
+            self.lab.iter().map(String::as_str).collect()
+        } else if settings().in_vm {
+            VM_LABS.to_vec()
+        } else {
+            [&LABS[..], &VM_LABS].concat()
+        }
+    }
+
     /// A case's name is `LAB/NUMBER-NAMESPACE-KIND`.
     fn selects(&self, name: &str) -> bool {
         let has_kind = self.kind.is_empty() || self.kind.iter().any(|kind| name.ends_with(&format!("-{kind}")));
-        has_kind && (self.case.is_empty() || self.case.iter().any(|part| name.contains(part)))
+        has_kind && is_wanted(&self.case, name)
     }
+}
+
+/// Whether the text has one of the parts, if there are any.
+fn is_wanted(parts: &[String], text: &str) -> bool {
+    parts.is_empty() || parts.iter().any(|part| text.contains(part))
 }

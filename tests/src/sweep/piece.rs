@@ -105,6 +105,30 @@ pub enum Piece {
         chain: String,
         priority: Option<u32>,
     },
+    /// A setting of a tunnel's device. `local` is its new source address, if that was the one.
+    TunnelChanged {
+        local: Option<IpAddr>,
+    },
+    /// The peer is gone, or has another endpoint or fewer AllowedIPs.
+    WireguardPeerChanged {
+        device: String,
+    },
+    /// One of WireGuard or IPsec.
+    KeyChanged,
+    IpsecStateDeleted {
+        from: IpAddr,
+        to: IpAddr,
+    },
+    /// It has another SPI or request id.
+    IpsecStateChanged {
+        from: IpAddr,
+        to: IpAddr,
+    },
+    IpsecPolicyDeleted {
+        direction: String,
+    },
+    /// It blocks its packets, or wants them in the clear.
+    IpsecPolicyChanged,
 }
 
 /// What a firewall rule or a set's member leads to.
@@ -130,6 +154,12 @@ impl Piece {
                 | Self::AddressChanged { .. }
                 | Self::NeighbourChanged { .. }
                 | Self::FdbChanged { .. }
+                | Self::TunnelChanged { .. }
+                | Self::WireguardPeerChanged { .. }
+                | Self::KeyChanged
+                | Self::IpsecStateChanged { .. }
+                | Self::IpsecPolicyDeleted { .. }
+                | Self::IpsecPolicyChanged
         )
     }
 
@@ -147,6 +177,12 @@ impl Piece {
                 return true;
             }
         }
+        // Where two nodes must have the same setting, nothing says which of them has the right one.
+        let is_disagreement = match self {
+            Self::TunnelChanged { .. } => is("tunnel-settings", json!({})),
+            Self::KeyChanged | Self::IpsecStateChanged { .. } => is("decryption", json!({})),
+            _ => false,
+        };
         let is_here = match culprit["place"].as_str().or(culprit["pod"].as_str()) {
             Some(named) => named == place,
             None => finding["node"] == node,
@@ -209,8 +245,16 @@ impl Piece {
             Self::MarkInserted { table, chain, priority } => {
                 is_first_rule(table, chain) || priority.is_some_and(|priority| is("route", json!({"rule": priority})))
             }
+            Self::TunnelChanged { local } => local.is_some() && is("missing-address", json!({"address": local})),
+            Self::WireguardPeerChanged { device } => is("wireguard-peer", json!({"device": device})),
+            Self::KeyChanged => false,
+            Self::IpsecStateDeleted { from, to } | Self::IpsecStateChanged { from, to } => {
+                is("ipsec-state", json!({"from": from, "to": to}))
+            }
+            Self::IpsecPolicyDeleted { direction } => is("missing-ipsec-policy", json!({"direction": direction})),
+            Self::IpsecPolicyChanged => is("ipsec-policy", json!({})) || is("missing-ipsec-policy", json!({})),
         };
-        is_here && is_piece
+        is_disagreement || is_here && is_piece
     }
 }
 

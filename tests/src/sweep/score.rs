@@ -139,6 +139,8 @@ pub struct Score {
     by_kind: BTreeMap<String, Counts>,
     /// Cases that could not be run or read.
     pub errors: usize,
+    /// They need a VM.
+    pub skipped_labs: Vec<String>,
 }
 
 struct Goal {
@@ -196,6 +198,9 @@ impl fmt::Display for Score {
                     "{name:22}{broken:8}{right:8}{unnamed:8}{wrong:8}{doctor_right:8}{restored:9}{harmless:9}"
                 )?;
             }
+        }
+        for lab in &self.skipped_labs {
+            writeln!(f, "{lab:22}  skipped: it needs a VM")?;
         }
         writeln!(f)?;
         for Goal { name, result, goal, is_met } in self.goals() {
