@@ -5,6 +5,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
@@ -12,12 +13,14 @@ use nix::{
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
 };
+use socket2::Socket;
 
 use crate::{
     namespace::{self, Namespace, feed, on_own_thread},
     pods::Pod,
     process::Process,
     servers::Servers,
+    stand_ins::StandIn,
     topology::{self, Topology},
 };
 
@@ -48,6 +51,7 @@ pub struct Lab {
     servers: BTreeMap<String, Servers>,
     datapaths: Vec<aya::Ebpf>,
     programs: Vec<Process>,
+    stand_ins: Vec<Arc<Socket>>,
 }
 
 impl Lab {
@@ -62,7 +66,8 @@ impl Lab {
 
     pub fn from_topology(topology: &Topology) -> Result<Self> {
         let Topology { cables, hosts, pods } = topology;
-        let mut lab = Self { servers: BTreeMap::new(), datapaths: Vec::new(), programs: Vec::new() };
+        let mut lab =
+            Self { servers: BTreeMap::new(), datapaths: Vec::new(), programs: Vec::new(), stand_ins: Vec::new() };
         for name in hosts.keys() {
             Namespace(name).create()?;
             fs::create_dir_all(root_of(name))?;
@@ -125,6 +130,11 @@ impl Lab {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec {command}")]).stdin(Stdio::null()).stderr(Stdio::null());
         self.programs.push(Process::start(netns, &mut shell)?);
+        Ok(())
+    }
+
+    pub fn start(&mut self, netns: &str, stand_in: StandIn) -> Result<()> {
+        self.stand_ins.push(Namespace(netns).enter(|| stand_in.start())?);
         Ok(())
     }
 

@@ -17,6 +17,7 @@ mod process;
 mod recordings;
 mod scenario;
 mod servers;
+mod stand_ins;
 mod sweep;
 mod tmux;
 mod topology;

@@ -24,6 +24,7 @@ use crate::{
     pods,
     pods::Pod,
     settings,
+    stand_ins::StandIn,
     sweep::plan::{self, Plan},
     topology,
     traffic::{self, Traffic},
@@ -49,6 +50,9 @@ pub struct Scenario {
     topology: String,
     #[serde(default)]
     pods: BTreeMap<String, Pod>,
+    /// What runs in place of a daemon, by namespace.
+    #[serde(default)]
+    stand_ins: BTreeMap<String, StandIn>,
     /// Changes to the topology that break nothing.
     #[serde(default)]
     setup: Scripts,
@@ -210,6 +214,7 @@ impl Scenario {
             None => Lab::build(&self.topology)?,
         };
         self.pods.iter().try_for_each(|(netns, pod)| lab.add_pod(netns, pod))?;
+        self.stand_ins.iter().try_for_each(|(netns, &stand_in)| lab.start(netns, stand_in))?;
         apply(&self.setup)?;
         for (netns, commands) in &self.programs {
             commands.iter().try_for_each(|command| lab.run_program(netns, command))?;

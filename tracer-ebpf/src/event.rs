@@ -78,7 +78,7 @@ pub struct SkbEvent {
     pub segment_size: u32,
     /// The frame's destination and source MAC, then the device's own MAC.
     pub macs: [[u8; 6]; 3],
-    /// The low bits of the skb's conntrack field: its `ip_conntrack_info`.
+    /// The low bits of the skb's conntrack field: its `ip_conntrack_info`. [`HAS_CONNTRACK_ENTRY`] is added to them.
     pub conntrack_info: u16,
 }
 
@@ -123,3 +123,5 @@ pub struct RouteEvent {
     pub error: i32,
     pub device: u32,
 }
+
+pub const HAS_CONNTRACK_ENTRY: u16 = 8;

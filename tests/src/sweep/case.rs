@@ -76,7 +76,7 @@ impl Trial<'_> {
         format!("{}/{:03}-{}-{}", self.lab, self.number, self.change.namespace, self.change.piece.kind())
     }
 
-    /// Returns `None` if nothing broke and podpath was not asked.
+    /// Returns `None` if nothing broke and podpath was not asked, or if the fault has healed by itself.
     pub fn run(&self, folder: &Path) -> Result<Option<Answers>> {
         let Self { plan, change, .. } = self;
         let _lab = plan.build()?;
@@ -101,6 +101,11 @@ impl Trial<'_> {
         fs::create_dir_all(folder)?;
         let recordings = self.record(flow, flow_health, node, folder)?;
         run_into(node, "doctor", &folder.join(DOCTOR))?;
+        // A WireGuard peer learns its endpoint again from the next packet that comes in.
+        if self.change.piece.may_heal() && flow_health != Health::Works && flow.send(RECORDED_TIMEOUT)? == Health::Works
+        {
+            return Ok(None);
+        }
 
         let describe = |(flow, health): (&Flow, Health)| format!("{flow} ({health})");
         let case = Case {

@@ -145,6 +145,10 @@ impl Piece {
         self.into()
     }
 
+    pub fn may_heal(&self) -> bool {
+        matches!(self, Self::WireguardPeerChanged { .. } | Self::TunnelChanged { .. })
+    }
+
     /// One node's state cannot show that such a piece disagrees with the other node.
     pub fn needs_both_nodes(&self) -> bool {
         matches!(

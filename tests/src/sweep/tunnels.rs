@@ -80,7 +80,6 @@ fn of_ipip(changes: &mut Changes, device: &str) -> Result<()> {
     let routes: serde_json::Value = changes.read("ip -j route show default")?;
     let other = changes.unused_near(routes[0]["gateway"].as_str().context("the node has no gateway")?.parse()?);
     changes.add(Piece::TunnelChanged { local: Some(other) }, format!("ip link set {device} type ipip local {other}"));
-    changes.add(Piece::TunnelChanged { local: None }, format!("ip link set {device} type ipip remote {other}"));
     Ok(())
 }
 

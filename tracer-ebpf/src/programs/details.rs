@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use podpath_ebpf::{
-    event::{SkbEvent, flag, hook},
+    event::{HAS_CONNTRACK_ENTRY, SkbEvent, flag, hook},
     headers::{Address, Tuple, protocol},
     layout::ABSENT,
 };
@@ -73,17 +73,18 @@ impl SkbCopy {
     #[inline(always)]
     pub fn read_conntrack(&self, event: &mut SkbEvent) {
         event.conntrack_info = 0;
-        // An encapsulated packet's conntrack entry is the tunnel's, not the inner flow's.
-        if layout!(skb_nfct) == ABSENT.into()
-            || layout!(conntrack_original) == ABSENT.into()
-            || event.headers.outer.protocol != 0
-        {
+        if layout!(skb_nfct) == ABSENT.into() || layout!(conntrack_original) == ABSENT.into() {
             return;
         }
         let tagged: u64 = self.field(layout!(skb_nfct));
         let entry = tagged & !7;
         event.conntrack_info = tagged as u16 & 7;
-        if entry != 0 {
+        if entry == 0 {
+            return;
+        }
+        event.conntrack_info |= HAS_CONNTRACK_ENTRY;
+        // An encapsulated packet's entry is the tunnel's, and its addresses say nothing of the inner flow's NAT.
+        if event.headers.outer.protocol == 0 {
             read_conntrack_tuple(entry + layout!(conntrack_original), &mut event.original);
             read_conntrack_tuple(entry + layout!(conntrack_reply), &mut event.reply);
         }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use podpath_model::{NetnsId, NodeState, Protocol};
 
 use crate::{
-    Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop, LegKind, Outcome,
-    PacketKind, RuledOut, Verdict,
+    AddressFamily, Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop,
+    LegKind, Outcome, PacketKind, RuledOut, Verdict,
     case::{Case, FlowCase},
     causes::{self, Diagnosed},
     changes,
-    datapaths::{encryption, mesh, outside, policy_checks},
+    datapaths::{cilium, encryption, mesh, outside, policy_checks, tunnel},
     expected,
     flow::{Direction, DropKind, FailureKind, Flow, Path},
     hops::{hops, hops_with_rules},
@@ -100,6 +100,10 @@ fn diagnose(case: &Case) -> Diagnosed {
     if source != ends[0].address && case.state.node.owns(source) && case.vanished() {
         ends.push(expected::End::between(ends[1].address, source));
     }
+    // The tunnel found no route to a peer that only a program knows.
+    if tunnel::lacked_route(case) {
+        ends.push(expected::End::anywhere(AddressFamily::of(source).anywhere()));
+    }
     let server = case.flow.destination().address;
     // A node that also has a pod's address answers in its place.
     let is_from_server = |answer: &Arc<Path>| {
@@ -113,6 +117,9 @@ fn diagnose(case: &Case) -> Diagnosed {
         _ if case.verdict() == Verdict::Refused && case.failure.answer.as_ref().is_some_and(is_from_server) => &[],
         // A filter that came after the route lookup may have dropped it only because it was routed wrongly.
         Some(DropKind::Netfilter) if case.ended_in_node() && case.route().is_some() => &ends[..],
+        // A device without a carrier has a queue that drops everything.
+        Some(DropKind::Qdisc) if case.link().is_some_and(|link| !link.has_carrier) => &ends[..],
+        Some(_) if cilium::knows_no_such_pod(case) => &ends[..],
         // Any other filter acted before anything ahead could, but it may have checked the way back to the sender.
         Some(DropKind::Netfilter | DropKind::TcIngress | DropKind::TcEgress | DropKind::Qdisc) => &ends[..1],
         _ => &ends[..],

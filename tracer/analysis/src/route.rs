@@ -210,10 +210,16 @@ pub fn failed_reverse_path(
     let way_back = way_back(netns, RouteKey { mark: if uses_mark { key.mark } else { 0 }, ..key }, tuple);
     let fails = match value {
         STRICT_REVERSE_PATH => !way_back.leaves_by(key.ingress),
+        LOOSE_REVERSE_PATH if !can_be_loose(netns, key.ingress) => !way_back.leaves_by(key.ingress),
         LOOSE_REVERSE_PATH => way_back.device.is_none(),
         _ => false,
     };
     fails.then_some(FailedReversePath { path, value, way_back })
+}
+
+/// On a device without an IPv4 address, the kernel's loose filter is as strict as the strict one.
+pub fn can_be_loose(netns: &Netns, device: IfIndex) -> bool {
+    netns.addresses.iter().any(|held| held.device == device && held.address.addr().is_ipv4())
 }
 
 /// The lookup for an answer to a packet with this key.

@@ -29,11 +29,14 @@ impl Netns {
     }
 }
 
-/// A namespace's xfrm policies for outgoing packets, and its states.
+/// A namespace's xfrm policies and states.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ipsec {
+    /// Those for outgoing packets.
     pub policies: Vec<IpsecPolicy>,
     pub states: Vec<IpsecState>,
+    /// Those that an incoming packet must meet to be forwarded. `None` in recordings that lack them.
+    pub forward_policies: Option<Vec<IpsecPolicy>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +55,7 @@ pub struct IpsecPolicy {
     pub priority: u32,
     /// The state that it needs. `None` if it blocks packets, or lets them pass in the clear.
     pub template: Option<IpsecState>,
+    pub blocks: bool,
 }
 
 impl IpsecPolicy {

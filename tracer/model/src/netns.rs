@@ -57,6 +57,11 @@ impl Netns {
         self.addresses.iter().find(|held| held.address.addr() == address).map(|held| held.device)
     }
 
+    /// Of a veth pair that has both ends in this namespace.
+    pub fn other_end(&self, link: &Link) -> Option<&Link> {
+        self.link(link.peer.filter(|peer| peer.nsid.is_none())?.index)
+    }
+
     /// The bridge that the device is a port of.
     pub fn bridge_of(&self, port: IfIndex) -> Option<&Link> {
         self.link(self.link(port)?.master?).filter(|master| master.kind == LinkKind::Bridge)

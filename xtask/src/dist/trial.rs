@@ -8,6 +8,7 @@ use super::{VERSION, archive_name, compile, image, image_name};
 use crate::{Binaries, debian::Architecture, guest, initramfs, setup, vm::Machine};
 
 const CLUSTER_TOOLS: [&str; 7] = ["containerd", "runc", "openssl", "mount", "tmux", "ncurses-base", "libc-bin"];
+const ARM_TOOLS: [&str; 3] = ["ipset", "ipvsadm", "wireguard-tools"];
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Way {
@@ -93,7 +94,7 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
                     &*unpack(Architecture::Aarch64)?,
                     &compile(shell, "podpath-lab", &[Architecture::Aarch64])?(Architecture::Aarch64),
                 ];
-                let root = guest::root(shell, here, "lab", Architecture::Aarch64, &[], programs)?;
+                let root = guest::root(shell, here, "lab-and-tunnels", Architecture::Aarch64, &ARM_TOOLS, programs)?;
                 guest::boot(
                     shell,
                     &binaries,

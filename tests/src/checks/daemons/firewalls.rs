@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{NODE, add_users, diagnose_and_mend, start};
@@ -10,7 +10,7 @@ use crate::{
     checks::expect,
     lab::Lab,
     namespace::Namespace,
-    podpath::{self, eventually},
+    podpath::{self, Tracer, eventually},
     recordings::list,
     scenario::mend,
     servers::Servers,
@@ -18,6 +18,7 @@ use crate::{
 };
 
 const TO_POD: &str = "cart tcp 10.244.2.7:8080";
+const TO_THIS_NODE: &str = "n2 ping 10.244.1.1";
 const TO_SERVICE: &str = "cart tcp 10.96.0.20:80";
 
 pub fn firewalld() -> Result<()> {
@@ -42,6 +43,8 @@ pub fn firewalld() -> Result<()> {
         }
     }
     Namespace(NODE).shell("firewall-cmd --reload")?;
+    only_the_pods_get_through()?;
+    other_tunnels_are_opened("firewalld", ["protocol value=4", "protocol value=esp"])?;
     only_the_pods_get_through()
 }
 
@@ -64,7 +67,39 @@ pub fn ufw() -> Result<()> {
     diagnose_and_mend(TO_SERVICE, "shop/cart shop/orders", blames("ufw", "port 8472"))?;
 
     Namespace(NODE).shell("ufw reload")?;
+    only_the_pods_get_through()?;
+    other_tunnels_are_opened("ufw", ["-p 4 -j ACCEPT", "ufw allow proto esp"])?;
     only_the_pods_get_through()
+}
+
+/// Moves the pods' traffic to IPIP and then to ESP. Only n2 sends, since the node takes the answers to its own packets.
+fn other_tunnels_are_opened(owner: &str, [for_ipip, for_esp]: [&str; 2]) -> Result<()> {
+    const KEY: &str = "aead 'rfc4106(gcm(aes))' 0x706f64706174682d6573702d6b65792d6f662d31 128";
+    let on_both = |script: &str| {
+        [(NODE, "1", "2"), ("n2", "2", "1")].into_iter().try_for_each(|(node, own, peer)| {
+            Namespace(node).shell(&script.replace("<N>", own).replace("<PEER>", peer)).map(drop)
+        })
+    };
+    let mend_next = |in_command| {
+        let tracer = Tracer::start(NODE, "")?;
+        let traffic: Traffic = TO_THIS_NODE.parse()?;
+        traffic.must_fail()?;
+        let findings = tracer.finish()?;
+        let finding = findings.first().context("nothing was found")?;
+        expect(finding, blames(owner, in_command))?;
+        mend(finding)?;
+        traffic.must_work()
+    };
+    on_both(
+        "ip link add tunl0 up type ipip; ip route replace 10.244.<PEER>.0/24 via 192.168.50.<PEER> dev tunl0 onlink",
+    )?;
+    mend_next(for_ipip)?;
+    let (out, back) = ("src 192.168.50.<N> dst 192.168.50.<PEER>", "src 192.168.50.<PEER> dst 192.168.50.<N>");
+    on_both(&format!(
+        "ip xfrm state add {out} proto esp spi 0x10<N> {KEY}; ip xfrm state add {back} proto esp spi 0x10<PEER> {KEY}
+         ip xfrm policy add {out} proto 4 dir out tmpl proto esp"
+    ))?;
+    mend_next(for_esp)
 }
 
 fn build_lab() -> Result<Lab> {

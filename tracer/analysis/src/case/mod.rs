@@ -10,7 +10,7 @@ mod service;
 use std::{cell::OnceCell, net::IpAddr};
 
 use podpath_model::{
-    Endpoint, KernelProbe, Kind, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent, Point, Protocol, Tunnel,
+    Endpoint, KernelProbe, Kind, Link, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent, Point, Protocol, Tunnel,
 };
 
 pub use self::{
@@ -23,6 +23,7 @@ pub use self::{
 };
 use crate::{
     Basis, Command, Confidence, Culprit, Device, Edit, Effect, Hop, HopStep, Note, RouteDecision, Site, Task, Verdict,
+    datapaths::tunnel,
     expected,
     flow::{Direction, DropKind, End, Failure, FailureKind, Flow, Flows},
     hops::hops_with_rules,
@@ -203,6 +204,10 @@ impl<'a> Case<'a> {
         Some(Device::of(self.state, self.last().netns?, self.last().device?))
     }
 
+    pub fn link(&self) -> Option<&'a Link> {
+        self.state.link(self.last().netns?, self.last().device?)
+    }
+
     /// The node's decision for the packet itself, not for a tunnel's outer packet.
     pub fn route(&self) -> Option<&RouteDecision> {
         self.hops.iter().filter(|hop| !hop.is_minor && hop.netns == self.state.node.id).find_map(Hop::route)
@@ -226,7 +231,8 @@ impl<'a> Case<'a> {
                 receiver.address = to.address.ip;
             }
         }
-        let end = |own: Endpoint, other: Endpoint, mark| expected::End {
+        let end = |own: Endpoint, other: Endpoint, mark, nodes| expected::End {
+            nodes,
             address: own.address,
             other: other.address,
             lost_size: 0,
@@ -236,7 +242,8 @@ impl<'a> Case<'a> {
             ports: (other.port, own.port),
         };
         let mark = self.route().map_or(self.last().mark, |route| route.mark);
-        [end(sender, receiver, 0), end(receiver, sender, mark)]
+        let nodes = tunnel::chosen_by_program(self).map(|outer| (outer.src.address, outer.dst.address));
+        [end(sender, receiver, 0, nodes), end(receiver, sender, mark, nodes.map(|(from, to)| (to, from)))]
     }
 
     /// Whether packets of this connection have got there and back, or since then those of another between the same ends.

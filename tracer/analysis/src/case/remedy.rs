@@ -4,13 +4,14 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use podpath_model::{
-    Action, Condition, Field, FirewallBackend, FirewallRule, NetfilterHook, NodeState, Role, Route, Ruleset, TableId,
+    Action, Condition, Field, FirewallBackend, FirewallRule, NetfilterHook, NodeState, Protocol, Role, Route, Ruleset,
+    TableId,
 };
 
 use super::{Case, MatchedRule};
 use crate::{
     Diagnosis, Edit, NamedRule, Note, PermanentFix, RuleOwner, Task, Traffic,
-    datapaths::{firewalld, ufw},
+    datapaths::{encryption, firewalld, ufw},
     dry_run::{self, Connection},
     firewall::{self, CandidateRule, PacketFields, trial},
     flow::Direction,
@@ -34,6 +35,11 @@ impl Blocked {
         Self { hook, fields, traffic, pod_range: pod_range(case.state, traffic.from) }
     }
 
+    /// Whether it goes to a port, or is a tunnel's protocol. A host firewall lets replies in by their connection.
+    pub fn can_be_opened(&self) -> bool {
+        !self.traffic.is_reply && self.traffic.protocol != Protocol::Icmp
+    }
+
     /// Whom to open a host firewall to.
     pub fn source(&self) -> IpNet {
         self.pod_range.unwrap_or(self.traffic.from.into())
@@ -47,7 +53,7 @@ pub fn advise(case: &Case, matched: &MatchedRule, mut diagnosis: Diagnosis) -> D
         Ok(edits) => (edits, None),
         Err(obstacle) => (Vec::new(), obstacle),
     };
-    if let Some(fix) = permanent_fix(&named, !edits.is_empty()) {
+    if let Some(fix) = permanent_fix(&named, &edits) {
         diagnosis = diagnosis.permanent_fix(fix);
     }
     if edits.is_empty() {
@@ -64,9 +70,11 @@ pub fn advise(case: &Case, matched: &MatchedRule, mut diagnosis: Diagnosis) -> D
     edits.into_iter().fold(diagnosis, |diagnosis, edit| diagnosis.quick_fix(case.here(edit)))
 }
 
-fn permanent_fix(named: &NamedRule, has_commands: bool) -> Option<PermanentFix> {
+fn permanent_fix(named: &NamedRule, edits: &[Edit]) -> Option<PermanentFix> {
+    let has_commands = !edits.is_empty();
     match named.owner {
         Some(RuleOwner::Firewalld) => has_commands.then_some(PermanentFix::KeepInFirewalld),
+        Some(RuleOwner::Ufw) if matches!(edits, [Edit::AcceptAhead { .. }]) => Some(PermanentFix::KeepInUfwFile),
         Some(RuleOwner::Ufw) => has_commands.then_some(PermanentFix::KeepInUfw),
         Some(RuleOwner::Docker) if named.rule.is_none() => Some(PermanentFix::AcceptPodsBesideDocker),
         Some(_) => None,
@@ -83,7 +91,7 @@ fn plan(case: &Case, matched: &MatchedRule) -> Result<Vec<Edit>, Option<Box<Name
         return Err(None);
     }
     // A tunnel's outer packets are requests in both directions.
-    let is_outer = case.last().packet.tunnel.is_some();
+    let is_outer = case.last().packet.tunnel.is_some() || encryption::is_outer_flow(case.state, case.flow);
     let dropped = Blocked::new(case, hook, fields.clone(), !case.is_request() && !is_outer);
     let has_reply = case.is_request() && !is_outer;
     let reply = has_reply.then(|| Blocked::new(case, hook_of_reply(hook), fields.of_reply(), true));
@@ -132,6 +140,9 @@ fn get_past(
     let accepting = trial::with_accept(rules, &named, &blocked.traffic);
     let through_owner = match named.owner {
         Some(RuleOwner::Firewalld) => firewalld::open(blocked, candidate),
+        Some(RuleOwner::Ufw) if ufw::needs_own_rule(blocked, candidate) => {
+            return by_hand(rules, accepting, blocked, named);
+        }
         Some(RuleOwner::Ufw) => ufw::open(blocked, candidate),
         // Docker sets the policy, and leaves the rest of that chain to others.
         Some(RuleOwner::Docker) if named.rule.is_none() => return by_hand(rules, accepting, blocked, named),

@@ -4,7 +4,7 @@ use super::{Cause, Class};
 use crate::{
     AppliedBy, Confidence, Culprit, Diagnosis, Effect, Hop, HopStep, NamedRule, Task,
     case::Case,
-    datapaths::mesh,
+    datapaths::{cilium, mesh},
     expected::{Namespaces, PeerRouting},
     flow::DropKind,
 };
@@ -32,7 +32,9 @@ fn explain(case: &Case) -> Option<Diagnosis> {
             return None;
         }
         // A rule for an outside address is likely meant, and then a filter or route in its way is what to change.
-        Some(_) if is_spoken_for || super::no_such_pod::explain(case).is_some() => Confidence::Inferred,
+        Some(_) if is_spoken_for || super::no_such_pod::explain(case).is_some() || cilium::knows_no_such_pod(case) => {
+            Confidence::Inferred
+        }
         Some(_) => return None,
         None if case.failure.answer.is_some() => Confidence::Inferred,
         None if !case.vanished() => return None,

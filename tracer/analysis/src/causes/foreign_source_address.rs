@@ -22,7 +22,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     }
     let diagnosis =
         Diagnosis::new(Verdict::Lost, Confidence::Suspected, Culprit::SourceCheck { source, device: device.clone() })
-            .note(Note::OrSecurityGroup)
+            .note(Note::OrSourceCheck)
             .note(Note::NeverReached { node: absence.node.to_owned(), device })
             .quick_fix(case.network_task())
             .quick_fix(Task::DisableSourceCheck)

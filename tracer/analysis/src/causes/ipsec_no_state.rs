@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use podpath_model::{Ipsec, IpsecState, LinkKind};
 
 use super::{Cause, Class};
-use crate::{Basis, Culprit, Diagnosis, Note, Task, Verdict, case::Case, flow::DropKind};
+use crate::{Basis, Culprit, Diagnosis, Note, Task, Verdict, case::Case, datapaths::ipsec, flow::DropKind};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("ipsec-no-state", Class::Root) };
 
@@ -13,10 +13,10 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let ipsec = case.snapshot()?.ipsec.value()?;
     let diagnosis = match case.drop_kind()? {
         DropKind::IpsecReceive => to_decrypt(case, ipsec)?,
-        DropKind::IpsecPolicy => to_encrypt(case, ipsec)?,
+        DropKind::IpsecPolicy => for_policy(case, ipsec)?,
         // Without drop reasons, only the function is known.
         DropKind::Forwarding | DropKind::RejectingRoute if case.drop_basis() == Basis::Inferred => {
-            to_encrypt(case, ipsec)?
+            for_policy(case, ipsec)?
         }
         _ => return None,
     };
@@ -28,16 +28,12 @@ fn to_decrypt(case: &Case, ipsec: &Ipsec) -> Option<Diagnosis> {
     (!ipsec.states.iter().any(|state| connects(state, from, to))).then(|| blame(case, from, to))
 }
 
-fn to_encrypt(case: &Case, ipsec: &Ipsec) -> Option<Diagnosis> {
+fn for_policy(case: &Case, ipsec: &Ipsec) -> Option<Diagnosis> {
     let last = case.last();
     let tuple = last.packet.tunnel.map_or(last.packet.tuple, |outer| outer.tuple());
-    let link = last.device.and_then(|device| case.state.link(case.netns(), device));
-    let is_in_interface = link.is_some_and(|link| link.kind == LinkKind::Xfrm);
-    let selecting = ipsec
-        .policies
-        .iter()
-        .filter(|policy| policy.is_for_interface == is_in_interface && policy.selects(tuple, last.mark));
-    let policy = selecting.min_by_key(|policy| policy.priority)?;
+    let is_in_interface = case.link().is_some_and(|link| link.kind == LinkKind::Xfrm);
+    let deciding = |policies| ipsec::deciding(policies, tuple, last.mark, is_in_interface);
+    let policy = deciding(&ipsec.policies).or_else(|| deciding(ipsec.forward_policies.as_ref()?))?;
     let template = policy.template?;
     let or_own = |address: IpAddr, own| if address.is_unspecified() { own } else { address };
     let (from, to) = (or_own(template.src, tuple.src.address), or_own(template.dst, tuple.dst.address));

@@ -6,7 +6,7 @@ use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, Note, RouteDecision, RouteResult, author,
     case::Case,
-    datapaths::cni,
+    datapaths::{cilium, cni},
     expected::{Detour, Namespaces, PeerRouting, PodLeg, RemoteLeg},
     flow::DropKind,
 };
@@ -35,7 +35,7 @@ fn without_gateway(case: &Case) -> Option<Diagnosis> {
     let (namespaces, [_, receiver]) = (Namespaces::of(case.state), case.ends());
     let leg = RemoteLeg::of(&namespaces, receiver)?;
     let device = case.device().filter(|device| leg.route.leaves_by(device.index))?;
-    if namespaces.subnets(device.index, receiver.address).any(|subnet| subnet.contains(&receiver.address)) {
+    if namespaces.subnets(device.index, leg.end.address).any(|subnet| subnet.contains(&leg.end.address)) {
         return None;
     }
     let detour = Detour::find(leg.node(), leg.query, &leg.route, |route| route.next_hop().is_some())?;
@@ -52,9 +52,13 @@ pub fn pod_detour(leg: &PodLeg) -> Option<Diagnosis> {
 }
 
 fn inward_detour(leg: &PodLeg) -> Option<Diagnosis> {
-    let entry = leg.routed_by()?;
+    let entry = leg.way_in()?;
     let inward = leg.inward_route();
-    let leads_to_pod = |route: &RouteDecision| route.leaves_by(entry.index) && route.next_hop().is_none();
+    let leads_to_pod = |route: &RouteDecision| {
+        route.leaves_by(entry.index) && route.next_hop().is_none()
+            || cilium::is_own_veth(leg.node(), leg.veth) && route.leaves_by(leg.veth.index)
+            || cilium::takes_over(leg.node(), route)
+    };
     let detour = Detour::find(leg.node(), leg.inward_query(), &inward, leads_to_pod)?;
     let diagnosis = leg.blame(Culprit::route(leg.node_name(), &inward));
     Some(diagnosis.note(Note::Otherwise(detour.otherwise)).quick_fix(leg.on_node(detour.edit)))
@@ -105,7 +109,12 @@ fn into_dead_end(leg: &RemoteLeg) -> Option<(RouteDecision, Detour)> {
     };
     let tunnel = PeerRouting::of(leg.namespaces, leg.end.address).and_then(|peers| peers.tunnel);
     let is_open = |route: &RouteDecision| {
-        let Some(device) = &route.device else { return false };
+        let Some(device) = &route.device else { return cilium::takes_over(leg.node(), route) };
+        // What goes out by the other end of `cilium_host` only comes back to the node.
+        let cilium_net = cilium::host_device(leg.node()).and_then(|host| leg.node().other_end(host));
+        if cilium_net.is_some_and(|link| link.index == device.index) {
+            return false;
+        }
         let mut ports = leg.node().links.iter().filter(|link| link.master == Some(device.index)).peekable();
         let is_on_link =
             leg.namespaces.subnets(device.index, leg.end.address).any(|subnet| subnet.contains(&leg.end.address));
@@ -131,6 +140,9 @@ fn off_the_way_to_peer(leg: &RemoteLeg) -> Option<(RouteDecision, Detour)> {
             other.dst.prefix_len() == block.prefix_len()
                 && other.next_hops.iter().any(|hop| route.leaves_by(hop.device) && hop.gateway == route.next_hop())
         };
+        if cilium::takes_over(node, route) {
+            return true;
+        }
         // Calico's routes into WireGuard have no gateway, and come before those into its other tunnel.
         let exit = route.device.as_ref().and_then(|device| node.link(device.index));
         if exit.is_some_and(|link| link.kind == LinkKind::WireGuard) {

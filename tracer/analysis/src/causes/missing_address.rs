@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use podpath_model::{Action, Link, LinkKind};
+use podpath_model::{Action, Link, LinkKind, NodeState};
 
 use super::{Cause, Class};
 use crate::{
-    Confidence, Culprit, Diagnosis, Edit, Note, Program, Task,
-    datapaths::{aws, cni},
-    expected::{NodePair, PeerRouting, PodLeg, RemoteLeg, is_same_family},
+    Confidence, Culprit, Diagnosis, Edit, Effect, Note, Program, Task,
+    datapaths::{aws, calico, cilium, cni},
+    expected::{End, Namespaces, NodePair, PeerRouting, PodLeg, RemoteLeg, is_same_family},
 };
 
 pub static CAUSE: Cause = Cause {
@@ -20,7 +20,16 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
-    own_address(leg).or_else(|| gateway_address(leg))
+    own_address(leg)
+        .or_else(|| gateway_address(leg))
+        .or_else(|| of_cilium(leg.namespaces, |culprit| leg.blame(culprit)))
+}
+
+fn of_cilium(namespaces: &Namespaces, blame: impl Fn(Culprit) -> Diagnosis) -> Option<Diagnosis> {
+    let (device, gateway) = cilium::lost_gateway(namespaces)?;
+    let place = namespaces.state.name.clone();
+    let culprit = Culprit::MissingAddress { place, device: device.into(), address: Some(gateway) };
+    Some(blame(culprit).quick_fix(Task::RestartCniAgent(Some(Program::Cilium))))
 }
 
 fn own_address(leg: &PodLeg) -> Option<Diagnosis> {
@@ -80,6 +89,9 @@ fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
     if let Some(diagnosis) = lost_node_address(leg) {
         return Some(diagnosis);
     }
+    if let Some(diagnosis) = of_cilium(namespaces, |culprit| leg.blame(culprit)).filter(|_| leg.lacks_peer_route()) {
+        return Some(diagnosis);
+    }
     if let Some(tunnel) = tunnel.filter(|tunnel| leg.lacks_peer_route() && is_bare(tunnel, leg.end.address)) {
         return blame(tunnel, None, Task::RestartCniAgent(cni::recognise(namespaces.state)));
     }
@@ -102,7 +114,10 @@ fn lost_node_address(leg: &RemoteLeg) -> Option<Diagnosis> {
     let (namespaces, node) = (leg.namespaces, leg.node());
     let of_tunnel = || {
         let tunnel = PeerRouting::of(namespaces, leg.end.address)?.tunnel?;
-        Some((tunnel.local.filter(|local| !local.is_unspecified())?, node.link(tunnel.parent?)?))
+        let local = tunnel.local.filter(|local| !local.is_unspecified())?;
+        let has_subnet = |link: &&Link| namespaces.subnets(link.index, local).any(|subnet| subnet.contains(&local));
+        let parent = tunnel.parent.and_then(|parent| node.link(parent));
+        Some((local, parent.or_else(|| namespaces.uplinks().find(has_subnet))?))
     };
     let of_snat = || {
         let ruleset = namespaces.state.snapshot(node.id)?.ruleset.value()?;
@@ -126,8 +141,24 @@ fn lost_node_address(leg: &RemoteLeg) -> Option<Diagnosis> {
     Some(if is_spared { Diagnosis { confidence: Confidence::Suspected, ..diagnosis } } else { diagnosis })
 }
 
-/// The near node knows the far one by an address that it no longer has.
 fn of_pair(pair: &NodePair) -> Option<Diagnosis> {
+    former_address(pair)
+        .or_else(|| unannounced_address(pair.far, pair.end.address, pair.near))
+        .or_else(|| unannounced_address(pair.near, pair.end.other, pair.far))
+}
+
+/// The holder's tunnel has an address that is not from its blocks, and so the other node has no route to it.
+fn unannounced_address(holder: &NodeState, address: IpAddr, other: &NodeState) -> Option<Diagnosis> {
+    let tunnel = calico::tunnel_outside_blocks(holder, address)?;
+    let namespaces = Namespaces::of(other);
+    let leg = RemoteLeg::of(&namespaces, End::anywhere(address)).filter(RemoteLeg::lacks_peer_route)?;
+    let culprit = Culprit::WrongAddress { place: holder.name.clone(), device: tunnel.into(), address };
+    let effect = Effect::UnknownTo { node: other.name.clone() };
+    Some(leg.blame(culprit).so(effect).quick_fix(Task::RestartCniAgent(Some(Program::Calico))))
+}
+
+/// The near node knows the far one by an address that it no longer has.
+fn former_address(pair: &NodePair) -> Option<Diagnosis> {
     let (device, address) = former_tunnel_address(pair).or_else(|| former_uplink_address(pair))?;
     let culprit =
         Culprit::MissingAddress { place: pair.far.name.clone(), device: device.into(), address: Some(address) };
@@ -147,8 +178,15 @@ fn former_tunnel_address<'a>(pair: &NodePair<'a>) -> Option<(&'a Link, IpAddr)> 
 
 fn former_uplink_address<'a>(pair: &NodePair<'a>) -> Option<(&'a Link, IpAddr)> {
     let (leg, far) = (pair.leg.as_ref()?, &pair.far.node);
-    let block = leg.peer_routing.filter(|peers| peers.tunnel.is_none())?.block_of(leg.end.address);
-    let gateway = leg.route.next_hop().filter(|&gateway| !far.owns(gateway) && leg.route.prefix() == Some(block))?;
+    // Calico keeps this route behind the one into WireGuard, whose peers follow a node to its new address.
+    let by_route = || {
+        let block = leg.peer_routing?.block_of(leg.end.address);
+        let mut routes = leg.node().routes.iter().filter(|route| route.dst == block);
+        routes.find_map(|route| route.next_hops.first()?.gateway)
+    };
+    let known_as = pair.end.nodes.map(|(far, _)| far).or_else(by_route).or_else(|| Some(leg.outer_query()?.key.dst));
+    // With VXLAN, it may be the FDB entry that is out of date.
+    let gateway = known_as.filter(|&gateway| !far.owns(gateway) && leg.tunnel_hop().is_none())?;
     // A router is the next hop for more than one node's pods, and it answers ARP.
     let routes =
         leg.node().routes.iter().filter(|route| route.next_hops.iter().any(|hop| hop.gateway == Some(gateway)));

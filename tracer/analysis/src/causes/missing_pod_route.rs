@@ -5,7 +5,7 @@ use podpath_model::{Route, TableId};
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Edit, Effect, Verdict, author,
-    datapaths::aws,
+    datapaths::{aws, cilium},
     expected::{PodLeg, lacks_local_route},
 };
 
@@ -26,7 +26,10 @@ fn in_pod(leg: &PodLeg) -> Option<Diagnosis> {
 }
 
 fn on_node(leg: &PodLeg) -> Option<Diagnosis> {
-    let (entry, address, node) = (leg.routed_by()?, leg.end.address, leg.node());
+    let (entry, address, node) = (leg.way_in()?, leg.end.address, leg.node());
+    if cilium::takes_over(node, &leg.inward_route()) {
+        return None;
+    }
     // A route to an address that the CNI did not give the pod could take it from its owner.
     if !leg.pod.assigned.is_empty() && leg.assigned().is_none() {
         return None;

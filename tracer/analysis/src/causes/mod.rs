@@ -46,6 +46,7 @@ mod misrouted;
 mod missing_address;
 mod missing_fdb_entry;
 mod missing_firewall_rule;
+pub(crate) mod missing_ipsec_policy;
 mod missing_neighbour;
 mod missing_peer_route;
 mod missing_pod_route;
@@ -96,6 +97,7 @@ mod stale_conntrack_entry;
 mod stale_fdb_entry;
 mod stale_gateway_mac;
 mod stale_neighbour_entry;
+mod stale_pod_subnet;
 mod stale_service_rules;
 mod state_unreadable;
 mod syn_retransmitted;
@@ -142,6 +144,7 @@ pub static ALL: &[&Cause] = &[
     &link_down::CAUSE,
     &off_bridge::CAUSE,
     &missing_address::CAUSE,
+    &stale_pod_subnet::CAUSE,
     &duplicate_address::CAUSE,
     &missing_routing_rule::CAUSE,
     &no_route::CAUSE,
@@ -189,6 +192,7 @@ pub static ALL: &[&Cause] = &[
     &queue_drop::CAUSE,
     &ipsec_no_state::CAUSE,
     &ipsec_policy::CAUSE,
+    &missing_ipsec_policy::CAUSE,
     &local_source_address::CAUSE,
     &arp_ignored::CAUSE,
     &neighbour_does_not_answer::CAUSE,

@@ -8,7 +8,7 @@ use super::{Cluster, Member};
 use crate::{
     Analysis, Confidence, Culprit, Diagnosis, Finding,
     case::Case,
-    causes::{Diagnosed, mtu_too_small},
+    causes::{Diagnosed, missing_ipsec_policy, mtu_too_small},
     doctor,
     expected::{self, End},
     flow::{Failure, Flow},
@@ -21,20 +21,23 @@ const START_LAG: Duration = Duration::from_secs(10);
 
 impl Cluster {
     /// Before the network or another host is blamed, the expected path must hold on the node at the other end too. A
-    /// wrong MAC or a missing route may also follow from what the other node has.
+    /// wrong MAC, a missing route or an IPsec policy's drop may also follow from what the other node has.
     pub(super) fn consult_other_nodes(&self, node: usize, flow: &Flow, failure: &Failure, finding: &mut Finding) {
         let refused_mac = if let Culprit::WrongMac { sent_to, .. } = finding.culprit { Some(sent_to) } else { None };
         let is_off_node = finding.culprit.is_off_node();
-        if !is_off_node && refused_mac.is_none() && !matches!(finding.culprit, Culprit::MissingRoute { .. }) {
+        let wants_encryption = matches!(finding.culprit, Culprit::IpsecPolicy { .. });
+        let may_follow = wants_encryption || matches!(finding.culprit, Culprit::MissingRoute { .. });
+        if !is_off_node && refused_mac.is_none() && !may_follow {
             return;
         }
         let from = &self.members[node];
         let (own, packet) = (&from.analysis.state, &failure.path.last().packet);
-        let [sender, receiver] = Case::new(own, &from.analysis.flows, flow, failure).ends();
+        let case = Case::new(own, &from.analysis.flows, flow, failure);
+        let [sender, receiver] = case.ends();
         let sent_by = failure.path.last().device.and_then(|device| own.node.link(device));
         let lost_size = packet.wire_length().min(sent_by.map_or(0, |link| link.mtu));
         let ends = [End { mark: 0, ..receiver }, End { lost_size, ..sender }];
-        let on_wire = End::between(packet.tuple.dst.address, packet.sender());
+        let on_wire = End { nodes: receiver.nodes, ..End::between(packet.tuple.dst.address, packet.sender()) };
 
         let when = from.offset.common(failure.path.first().time);
         // A recording from another time says nothing of this one.
@@ -50,6 +53,8 @@ impl Cluster {
             let own_fault = || Some((state, expected::first_fault(state, &ends)?));
             let found = match refused_mac {
                 Some(_) if has(state, on_wire.other) => expected::first_disagreement(state, own, on_wire, refused_mac),
+                None if wants_encryption && has(state, sender.address) => missing_ipsec_policy::on_sender(&case, state)
+                    .map(|fault| (state, (&missing_ipsec_policy::CAUSE, fault))),
                 None if has_receiver => is_off_node
                     .then(own_fault)
                     .flatten()

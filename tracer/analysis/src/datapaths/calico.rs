@@ -1,6 +1,10 @@
 //! Calico: its policies, the rules by which it protects a node apart from them, and those that pod traffic needs.
 
-use podpath_model::{Action, Chain, Condition, Field, FirewallRule, FirewallTable, NodeState};
+use std::net::IpAddr;
+
+use podpath_model::{
+    Action, Chain, Condition, Field, FirewallRule, FirewallTable, Link, Netns, NodeState, Rejection, RouteKind,
+};
 
 use super::{
     Gap,
@@ -9,8 +13,12 @@ use super::{
 use crate::{
     CalicoGuard, Datapath, Mode, Program, RuleOwner, RulePurpose, TrafficSide,
     case::{Case, MatchedRule},
+    expected::is_same_family,
     firewall::{self, owner},
 };
+
+/// The end of the comment on the rule that drops IPIP from strangers.
+const IPIP_GUARD: &str = "from non-Calico hosts";
 
 pub fn recognise(state: &NodeState) -> Option<Datapath> {
     let links = || state.node.links.iter();
@@ -24,6 +32,32 @@ pub fn recognise(state: &NodeState) -> Option<Datapath> {
     let is_guest = super::aws::is_in_use(state) || super::flannel::recognise(state).is_some();
     let mode = super::mode_of(tunnels).unwrap_or(if is_guest { Mode::PolicyOnly } else { Mode::Routed });
     Some(Datapath { program: Program::Calico, mode: Some(mode) })
+}
+
+/// Whether it is Calico's VXLAN device for that address family.
+pub fn is_own_tunnel(device: &Link, family_of: IpAddr) -> bool {
+    device.name == if family_of.is_ipv4() { "vxlan.calico" } else { "vxlan-v6.calico" }
+}
+
+/// Whether it is Calico's WireGuard device, and has a peer for the address.
+pub fn encrypts_for(node: &Netns, device: &Link, address: IpAddr) -> bool {
+    device.name.ends_with(".cali") && node.wireguard_peer(device.index, address).is_some()
+}
+
+/// Whether Felix is set to use IPIP. `tunl0` says nothing of that, since every namespace has one.
+pub fn uses_ipip(state: &NodeState) -> bool {
+    let tables = super::node_rules(state).into_iter().flat_map(|ruleset| &ruleset.tables);
+    let mut rules = tables.filter_map(|table| table.chain("cali-INPUT")).flat_map(|chain| &chain.rules);
+    rules.any(|rule| rule.comment.as_deref().is_some_and(|comment| comment.ends_with(IPIP_GUARD)))
+}
+
+/// The node's tunnel that has this address, if the address is in none of the blocks that the node announces.
+pub fn tunnel_outside_blocks(state: &NodeState, address: IpAddr) -> Option<&Link> {
+    recognise(state).filter(|found| found.mode != Some(Mode::PolicyOnly))?;
+    let tunnel = state.node.link(state.node.holder_of(address)?).filter(|link| link.kind.encapsulation().is_some())?;
+    let blackholes = state.node.routes.iter().filter(|route| route.kind == RouteKind::Reject(Rejection::Blackhole));
+    let mut blocks = blackholes.filter(|route| is_same_family(route.dst.addr(), address)).peekable();
+    (blocks.peek().is_some() && blocks.all(|route| !route.dst.contains(&address))).then_some(tunnel)
 }
 
 pub fn denial<'a>(matched: &MatchedRule<'a>) -> Option<Denial<'a>> {
@@ -48,7 +82,7 @@ pub fn guard(case: &Case, matched: &MatchedRule) -> Option<CalicoGuard> {
     let comment = rule.comment.as_deref().unwrap_or_default();
     let (state, last) = (case.state, case.last());
     let (source, _) = last.packet.wire_ends();
-    if comment.ends_with("from non-allowed hosts") || comment.ends_with("from non-Calico hosts") {
+    if comment.ends_with("from non-allowed hosts") || comment.ends_with(IPIP_GUARD) {
         return Some(CalicoGuard::UnknownHost { source });
     }
     if comment.ends_with("originating in workloads") {

@@ -1,12 +1,19 @@
-//! Cilium, whose tc programs leave the reason for a drop in the packet's control block.
+//! Cilium. Its tc programs carry packets between pods, and leave the reason for a drop in the packet's control block.
+//!
+//! The node's routing still has what the node itself sends, masquerades or translates. It reaches pods through
+//! `cilium_host`, which has the pods' gateway address, or with endpoint routes through each pod's own device.
 
-use std::ops::RangeInclusive;
+use std::{net::IpAddr, ops::RangeInclusive};
 
-use podpath_model::{Content, NodeState, PacketEvent, Point};
+use ipnet::IpNet;
+use podpath_model::{Content, Link, Netns, NextHop, NodeState, PacketEvent, Point, TableId};
 
 use crate::{
-    Confidence, Culprit, Datapath, Diagnosis, Effect, Fact, Mode, Program, Verdict, case::Case,
-    causes::tc_program_drop, flow::End,
+    Confidence, Culprit, Datapath, Diagnosis, Effect, Fact, Mode, Program, RouteDecision, Verdict,
+    case::Case,
+    causes::tc_program_drop,
+    expected::{Namespaces, is_same_family},
+    flow::End,
 };
 
 const DROP_REASONS: RangeInclusive<u8> = 130..=220;
@@ -14,12 +21,88 @@ pub const DENY_RULE: u8 = 181;
 /// No policy allows the packet, or one denies it.
 const POLICY_REASONS: [u8; 2] = [133, DENY_RULE];
 const NO_BACKEND: u8 = 158;
+/// The address is in the node's block, and no pod has it.
+const UNROUTABLE: u8 = 151;
 const HOST_DEVICE: &str = "cilium_host";
+/// By marks, these take packets to its proxies and to IPsec.
+const OWN_TABLES: [TableId; 3] = [TableId(200), TableId(2004), TableId(2005)];
+/// The default length of a node's IPv4 block.
+const BLOCK_LENGTH: u8 = 24;
 
 pub fn recognise(state: &NodeState) -> Option<Datapath> {
     let devices = || super::devices_named(state, "cilium_");
     devices().next()?;
     Some(Datapath { program: Program::Cilium, mode: super::mode_of(devices()).or(Some(Mode::Routed)) })
+}
+
+pub fn host_device(node: &Netns) -> Option<&Link> {
+    node.links.iter().find(|link| link.name == HOST_DEVICE)
+}
+
+/// Whether Cilium has wired the pod. Behind another CNI it only attaches programs.
+pub fn is_own_veth(node: &Netns, veth: &Link) -> bool {
+    veth.name.starts_with("lxc") && veth.master.is_none() && host_device(node).is_some()
+}
+
+/// Its VXLAN or Geneve device. `None` with native routing.
+pub fn tunnel(node: &Netns) -> Option<&Link> {
+    node.links.iter().find(|link| link.name.starts_with("cilium_") && link.kind.port_and_vni().is_some())
+}
+
+/// The device that the node's route to the pod behind this veth should have.
+pub fn way_to_pod<'a>(node: &'a Netns, veth: &'a Link) -> Option<&'a Link> {
+    let host = host_device(node).filter(|_| is_own_veth(node, veth))?;
+    let is_to_pod = |hop: &NextHop| node.link(hop.device).is_some_and(|link| is_own_veth(node, link));
+    let mut endpoint_routes =
+        node.routes.iter().filter(|route| route.dst.addr().is_ipv4() && route.next_hops.iter().any(is_to_pod));
+    let needs_them = endpoint_routes.any(|route| routed_blocks(node).all(|block| !block.contains(&route.dst)));
+    Some(if needs_them { veth } else { host })
+}
+
+/// Whether the node hands the packet to Cilium, which then finds the pod by itself.
+pub fn takes_over(node: &Netns, route: &RouteDecision) -> bool {
+    let is_by_own_table =
+        route.winner().and_then(|winner| winner.table).is_some_and(|table| OWN_TABLES.contains(&table));
+    host_device(node).is_some_and(|host| is_by_own_table || route.leaves_by(host.index))
+}
+
+/// The blocks of pod addresses that the node routes to Cilium: its own, and with a tunnel those of the other nodes.
+pub fn routed_blocks(node: &Netns) -> impl Iterator<Item = IpNet> {
+    let host = host_device(node).map(|host| host.index);
+    let routes = node.routes.iter().filter(|route| route.table == TableId::MAIN);
+    let to_cilium = routes.filter(move |route| route.next_hops.iter().any(|hop| Some(hop.device) == host));
+    to_cilium
+        .map(|route| route.dst)
+        .filter(|block| block.prefix_len() < block.max_prefix_len() && block.prefix_len() > 0)
+}
+
+/// The block that these addresses of the node's pods are from. With a tunnel there is one, even if its route is gone.
+pub fn own_block(node: &Netns, pod_addresses: &[IpAddr]) -> Option<IpNet> {
+    let by_route = routed_blocks(node).find(|block| pod_addresses.iter().any(|address| block.contains(address)));
+    by_route.or_else(|| {
+        let &address = pod_addresses.first().filter(|address| address.is_ipv4() && tunnel(node).is_some())?;
+        let other = routed_blocks(node).find(|block| is_same_family(block.addr(), address));
+        Some(IpNet::new(address, other.map_or(BLOCK_LENGTH, |block| block.prefix_len())).ok()?.trunc())
+    })
+}
+
+/// The pods' gateway, if `cilium_host` has lost that address and with it its routes. A pod's gateway alone proves nothing,
+/// since Cilium answers ARP for any address.
+pub fn lost_gateway<'a>(namespaces: &'a Namespaces) -> Option<(&'a Link, IpAddr)> {
+    let node = namespaces.node();
+    let host = host_device(node).filter(|host| host.up && routed_blocks(node).all(|block| block.addr().is_ipv6()))?;
+    let is_behind_host = |veth| way_to_pod(node, veth).is_some_and(|device| device.index == host.index);
+    let mut pods = namespaces.state.pods.iter();
+    let pod = pods.find(|pod| pod.devices.iter().filter_map(|&veth| node.link(veth)).any(is_behind_host))?;
+    let defaults = namespaces.get(pod.netns?)?.routes.iter().filter(|route| route.is_default());
+    let gateway = defaults.filter_map(|route| route.next_hops.first()?.gateway).find(IpAddr::is_ipv4)?;
+    (!node.owns(gateway)).then_some((host, gateway))
+}
+
+/// Whether a program dropped the packet because it knows no pod with that address.
+pub fn knows_no_such_pod(case: &Case) -> bool {
+    let drop = tc_program_drop::diagnose(case);
+    drop.is_some_and(|drop| matches!(drop.culprit, Culprit::TcProgram { cilium_reason: Some(UNROUTABLE), .. }))
 }
 
 /// The byte means nothing unless one of the programs is Cilium's.
@@ -49,7 +132,7 @@ pub fn may_redirect(state: &NodeState, sent: &PacketEvent) -> bool {
     match state.snapshot(state.node.id) {
         Some(_) => has_programs(state),
         // A node on which nothing failed may have no snapshot.
-        None => state.node.links.iter().any(|link| link.name == HOST_DEVICE),
+        None => host_device(&state.node).is_some(),
     }
 }
 

@@ -23,11 +23,11 @@ pub fn open(blocked: &Blocked, candidate: &CandidateRule) -> Option<Edit> {
         (NetfilterHook::FORWARD, Some(range)) if !zone.as_ref().is_some_and(|zone| zone.is_by_source) => {
             Some(Edit::FirewalldTrust { source: range })
         }
-        (NetfilterHook::INPUT, _) if !blocked.traffic.is_reply => Some(Edit::FirewalldOpenPort {
+        (NetfilterHook::INPUT, _) if blocked.can_be_opened() => Some(Edit::FirewalldOpenPort {
             zone: zone?.name.to_owned(),
             source: blocked.source(),
             protocol: blocked.traffic.protocol,
-            port: blocked.traffic.port?,
+            port: blocked.traffic.port,
         }),
         _ => None,
     }

@@ -12,6 +12,7 @@ pub mod cni;
 pub mod encryption;
 pub mod firewalld;
 pub mod flannel;
+pub mod ipsec;
 pub mod kube_proxy;
 pub mod kube_router;
 pub mod mesh;

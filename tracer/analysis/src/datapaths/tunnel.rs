@@ -1,6 +1,6 @@
 //! Tunnels between nodes that do not encrypt: VXLAN, Geneve and IPIP.
 
-use podpath_model::{Encapsulation, Link, LinkKind, NodeState, Protocol, Tunnel};
+use podpath_model::{Encapsulation, Link, LinkKind, NodeState, Point, Protocol, Tunnel};
 
 use crate::{Basis, case::Case, flow::DropKind};
 
@@ -24,6 +24,21 @@ pub fn listens_for(device: &Link, outer: Tunnel) -> bool {
 pub fn takes(device: &Link, outer: Tunnel) -> bool {
     let own_vni = device.kind.port_and_vni().and_then(|(_, vni)| vni);
     listens_for(device, outer) && (own_vni.is_none() || own_vni == outer.vni)
+}
+
+/// The outer headers that the packet last had, if a BPF program or Open vSwitch gives that tunnel its peers.
+pub fn chosen_by_program(case: &Case) -> Option<Tunnel> {
+    let outer = case.failure.path.events().rev().find_map(|event| event.packet.tunnel)?;
+    let has_no_vni = |device: &Link| device.kind.port_and_vni().is_some_and(|(_, vni)| vni.is_none());
+    devices(case.state).any(|device| listens_for(device, outer) && has_no_vni(device)).then_some(outer)
+}
+
+/// Whether one of these devices may have had no route for the outer packet. Geneve then frees it without a trace.
+pub fn lacked_route(case: &Case) -> bool {
+    let last = case.last();
+    let is_at_tunnel = case.ended_in_node() && devices(case.state).any(|device| Some(device.index) == last.device);
+    let is_unsent = matches!(last.point, Point::Transmit(_)) && last.packet.tunnel.is_none();
+    is_at_tunnel && (is_unsent || matches!(case.drop_kind(), Some(DropKind::NoRoute | DropKind::NoTransmitTarget)))
 }
 
 /// The least that the device adds to a packet.

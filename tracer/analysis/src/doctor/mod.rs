@@ -73,7 +73,7 @@ pub fn faults_of_state(state: &NodeState) -> Vec<Finding> {
     // A fault of the node that cuts its pods off is listed once.
     let mut listed: HashSet<_> = of_node.iter().map(|(_, fault)| fault.culprit.clone()).collect();
     of_pods.retain(|(_, (_, fault))| {
-        !matches!(fault.culprit, Culprit::Sysctl { .. } | Culprit::DuplicateAddress { .. })
+        !matches!(fault.culprit, Culprit::Sysctl { .. } | Culprit::DuplicateAddress { .. } | Culprit::PodSubnet { .. })
             || listed.insert(fault.culprit.clone())
     });
     let of_node = of_node.into_iter().map(|fault| (state.name.clone(), fault));
@@ -140,7 +140,9 @@ fn peer_ends(state: &NodeState) -> Vec<End> {
         for &address in of_family.filter(|&address| !peers.own_block.contains(address)) {
             let block = peers.block_of(address);
             if !by_block.contains_key(&block) && peers.covers(&namespaces, address) {
-                by_block.insert(block, End::between(address, sender));
+                let from =
+                    if peers.is_only_for_node(&state.node) { AddressFamily::of(sender).anywhere() } else { sender };
+                by_block.insert(block, End::between(address, from));
             }
         }
     }

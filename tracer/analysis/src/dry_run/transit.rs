@@ -10,6 +10,7 @@ use podpath_model::{
 use super::{FirewallDrop, Trip};
 use crate::{
     RouteDecision, RouteResult,
+    datapaths::cilium,
     expected::{self, Namespaces, is_same_family},
     firewall::{self, Fate, PacketFields, Passage},
     flow::{Direction, End, Path},
@@ -90,13 +91,14 @@ impl<'a> Transit<'a> {
         let sent = self.cross(&state.node, packet, ingress)?;
         let (exit, destination) = (sent.device.ok_or(Stop::InDoubt)?, sent.packet.tuple.dst.address);
         let is_behind_exit = |pod: &&Pod| {
-            pod.devices
-                .iter()
-                .filter_map(|&veth| state.node.link(veth))
-                .any(|veth| veth.master.unwrap_or(veth.index) == exit)
+            pod.devices.iter().filter_map(|&veth| state.node.link(veth)).any(|veth| {
+                cilium::way_to_pod(&state.node, veth).map(|link| link.index).or(veth.master).unwrap_or(veth.index)
+                    == exit
+            })
         };
         let Some(pod) = state.pod_at(destination).filter(is_behind_exit) else {
-            let leads_to_pods = state.pods.iter().any(|pod| is_behind_exit(&pod));
+            let is_ciliums = cilium::host_device(&state.node).is_some_and(|host| host.index == exit);
+            let leads_to_pods = !is_ciliums && state.pods.iter().any(|pod| is_behind_exit(&pod));
             return if leads_to_pods { Err(self.drop(sent, NO_NEIGHBOUR)) } else { Ok(()) };
         };
         let (inside, interface, veth) = self.wiring(pod, destination)?;
@@ -110,7 +112,10 @@ impl<'a> Transit<'a> {
     fn wiring(&self, pod: &Pod, address: IpAddr) -> Result<(&'a Netns, IfIndex, IfIndex), Stop> {
         let namespaces = Namespaces::of(self.state);
         let leg = expected::PodLeg::of(&namespaces, pod, expected::End::anywhere(address));
-        let leg = leg.filter(|leg| leg.routed_by().is_some()).ok_or(Stop::InDoubt)?;
+        // To try a command, it does no harm to suppose that a program leaves the packet to the node.
+        let is_routed =
+            |leg: &expected::PodLeg| leg.routed_by().is_some() || self.edited.is_some() && leg.way_in().is_some();
+        let leg = leg.filter(is_routed).ok_or(Stop::InDoubt)?;
         Ok((self.state.netns(leg.inside.id).ok_or(Stop::InDoubt)?, leg.interface.index, leg.veth.index))
     }
 

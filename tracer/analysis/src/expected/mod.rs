@@ -47,12 +47,24 @@ pub struct End {
     pub protocol: Protocol,
     /// The port of `other` and the port of `address`.
     pub ports: (u16, u16),
+    /// The outer addresses on the side of `address` and of `other`, if a program has chosen a tunnel's peer for the packet.
+    /// No route tells those.
+    pub nodes: Option<(IpAddr, IpAddr)>,
 }
 
 impl End {
     /// For `doctor`, which has no packet to go by.
     pub fn between(address: IpAddr, other: IpAddr) -> Self {
-        Self { address, other, dialled: other, lost_size: 0, mark: 0, protocol: Protocol::Tcp, ports: (0, 0) }
+        Self {
+            address,
+            other,
+            dialled: other,
+            lost_size: 0,
+            mark: 0,
+            protocol: Protocol::Tcp,
+            ports: (0, 0),
+            nodes: None,
+        }
     }
 
     /// Traffic between this address and wherever only a default route leads.

@@ -32,6 +32,10 @@ pub fn first_disagreement<'a>(
     let far_tunnel = PeerRouting::of(&far_namespaces, end.address).and_then(|peers| peers.tunnel);
     let pair = NodePair { near, end, leg: RemoteLeg::of(&near_namespaces, end), far, far_tunnel, refused_mac };
     let (cause, diagnosis) = causes::of_pair(&pair)?;
-    let node = if matches!(diagnosis.culprit, Culprit::MissingAddress { .. }) { far } else { near };
+    let node = match &diagnosis.culprit {
+        Culprit::MissingAddress { .. } => far,
+        Culprit::WrongAddress { place, .. } if *place == far.name => far,
+        _ => near,
+    };
     Some((node, (cause, diagnosis)))
 }

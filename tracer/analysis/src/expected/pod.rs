@@ -9,7 +9,7 @@ use podpath_model::{
 use super::{End, Namespaces, is_same_family, look_up};
 use crate::{
     Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict,
-    datapaths::{branch_eni::BranchEni, cni},
+    datapaths::{branch_eni::BranchEni, cilium, cni, ovn},
     dry_run,
     firewall::{self, CandidateRule, PacketFields},
     route::Query,
@@ -93,12 +93,17 @@ impl<'a> PodLeg<'a> {
     /// carry them: a tc program may redirect them, or the pod may hang on a switch that reaches another router.
     pub fn routed_by(&self) -> Option<&'a Link> {
         let state = self.namespaces.state;
-        if !cni::is_left_to_routing(state, self.pod, self.veth) {
+        if !cni::is_left_to_routing(state, self.pod, self.veth) || ovn::lost_port(self).is_some() {
             return None;
         }
         let Some(bridge) = self.bridge() else { return self.veth.master.is_none().then_some(self.veth) };
         let mut ports = self.node().links.iter().filter(|link| link.master == Some(bridge.index));
         ports.all(|port| state.pod_behind(port.index).is_some()).then_some(bridge)
+    }
+
+    /// The device that the node's routing sends the pod's packets by, even if a program takes them from there.
+    pub fn way_in(&self) -> Option<&'a Link> {
+        self.routed_by().or_else(|| cilium::way_to_pod(self.node(), self.veth))
     }
 
     /// The lookup that the pod makes for the other end.

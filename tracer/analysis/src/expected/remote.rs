@@ -11,7 +11,7 @@ use podpath_model::{
 use super::{End, Namespaces, is_same_family, look_up};
 use crate::{
     Command, Culprit, Diagnosis, Edit, Effect, RouteDecision, Site, Verdict,
-    datapaths::{encryption, kube_router},
+    datapaths::{calico, cilium, encryption, flannel, ipsec, kube_router},
     route::Query,
 };
 
@@ -31,7 +31,8 @@ pub struct RemoteLeg<'a> {
 pub struct PeerRouting<'a> {
     /// This node's block. The others are taken to be of the same size.
     pub own_block: IpNet,
-    /// The VXLAN, IPIP or WireGuard device that those routes lead into. `None` if they lead straight to the nodes.
+    /// The device that those routes lead into: a tunnel, or `cilium_host` in front of one. `None` if they lead straight
+    /// to the nodes.
     pub tunnel: Option<&'a Link>,
 }
 
@@ -52,9 +53,17 @@ impl<'a> RemoteLeg<'a> {
         {
             return None;
         }
+        // The packet has got into the tunnel, so the way that matters is the outer packet's.
+        if let Some((far, own)) = end.nodes {
+            let outer = End { protocol: Protocol::Udp, lost_size: end.lost_size, ..End::between(far, own) };
+            return Self::of(namespaces, outer).map(|leg| Self { peer_routing: None, ..leg });
+        }
         let pod = namespaces.pod_with(end.other);
         let ingress = match pod {
-            Some(pod) => super::PodLeg::of(namespaces, pod, End::between(end.other, end.address))?.routed_by()?.index,
+            Some(pod) => {
+                let leg = super::PodLeg::of(namespaces, pod, End::between(end.other, end.address))?;
+                leg.routed_by().or(leg.way_in().and(Some(leg.veth)))?.index
+            }
             None => IfIndex::LOOPBACK,
         };
         let peer_routing = PeerRouting::of(namespaces, end.address);
@@ -64,6 +73,9 @@ impl<'a> RemoteLeg<'a> {
         }
         let query = end.towards(ingress);
         let peer_routing = peer_routing.filter(|peers| peers.covers(namespaces, end.address));
+        if pod.is_some() && peer_routing.is_some_and(|peers| peers.is_only_for_node(node)) {
+            return None;
+        }
         Some(Self { namespaces, end, pod, query, route: look_up(node, query), peer_routing })
     }
 
@@ -82,7 +94,9 @@ impl<'a> RemoteLeg<'a> {
 
     /// Whether the address is a pod's on another node, and no route but a default one leads there.
     pub fn lacks_peer_route(&self) -> bool {
-        self.peer_routing.is_some() && self.route.prefix().is_none_or(|prefix| prefix.prefix_len() == 0)
+        let is_by_default = self.route.prefix().is_none_or(|prefix| prefix.prefix_len() == 0);
+        // An IPsec policy takes a packet from any route.
+        self.peer_routing.is_some() && is_by_default && ipsec::outer_query(self).is_none()
     }
 
     /// `None` unless the route leads into a VXLAN device whose neighbour and FDB entries a CNI has to write.
@@ -125,7 +139,7 @@ impl<'a> RemoteLeg<'a> {
             LinkKind::WireGuard => {
                 return encryption::query_for(self.node().wireguard_peer(device.index, self.end.address)?);
             }
-            _ => return None,
+            _ => return ipsec::outer_query(self),
         };
         let src = device.local.unwrap_or(crate::AddressFamily::of(dst).anywhere());
         let key = RouteKey { src, dst, mark: self.end.mark, ingress: IfIndex::LOOPBACK };
@@ -157,9 +171,9 @@ impl<'a> PeerRouting<'a> {
     pub fn of(namespaces: &'a Namespaces<'a>, family_of: IpAddr) -> Option<Self> {
         let (state, node) = (namespaces.state, namespaces.node());
         let routed_pods = state.pods.iter().filter(|pod| pod.eni.is_none());
-        let pod_addresses: Vec<_> =
-            routed_pods.flat_map(|pod| &pod.addresses).filter(|&&own| is_same_family(own, family_of)).collect();
-        let has_a_pod = |block: &IpNet| pod_addresses.iter().any(|&address| block.contains(address));
+        let addresses = routed_pods.flat_map(|pod| &pod.addresses).copied();
+        let pod_addresses: Vec<_> = addresses.filter(|&own| is_same_family(own, family_of)).collect();
+        let has_a_pod = |block: &IpNet| pod_addresses.iter().any(|address| block.contains(address));
 
         // Calico discards packets for the unused addresses of its node's block. A bridge has its block as its subnet.
         let is_blackhole =
@@ -167,7 +181,12 @@ impl<'a> PeerRouting<'a> {
         let is_block = |block: &IpNet| has_a_pod(block) && block.prefix_len() < block.max_prefix_len();
         let by_blackhole = node.routes.iter().filter(is_blackhole).map(|route| route.dst).find(is_block);
         let on_bridges = node.addresses.iter().filter(|held| state.role(node.id, held.device) == Some(Role::Bridge));
-        let own_block = by_blackhole.or_else(|| on_bridges.map(|held| held.address.trunc()).find(is_block))?;
+        let by_cilium = cilium::own_block(node, &pod_addresses);
+        if let Some((own_block, _)) = by_cilium.zip(cilium::tunnel(node)) {
+            return Some(Self { own_block, tunnel: cilium::host_device(node) });
+        }
+        let by_bridge = || on_bridges.map(|held| held.address.trunc()).find(is_block);
+        let own_block = by_blackhole.or_else(by_bridge).or(by_cilium)?;
 
         let range = cluster_range(own_block);
         let is_peer_route = |route: &&Route| {
@@ -185,8 +204,14 @@ impl<'a> PeerRouting<'a> {
                 namespaces.subnets(link.index, family_of).any(|subnet| range.contains(&subnet.addr()));
             let has_entries =
                 node.neighbours.iter().any(|entry| entry.device == link.index && range.contains(&entry.address));
-            let is_a_cnis = CNI_TUNNELS.contains(&(link.name.trim_end_matches(char::is_numeric), family_of.is_ipv4()));
-            has_pod_address || has_entries || is_a_cnis || peer_routes().any(|hop| hop.device == link.index)
+            // A device that is down has lost every other sign of what it is for.
+            let is_a_cnis = flannel::is_own_tunnel(link, family_of) || calico::is_own_tunnel(link, family_of);
+            let is_calicos_ipip = || link.name == "tunl0" && family_of.is_ipv4() && calico::uses_ipip(state);
+            is_calicos_ipip()
+                || has_pod_address
+                || has_entries
+                || is_a_cnis
+                || peer_routes().any(|hop| hop.device == link.index)
         };
         // A device without a VNI of its own takes its destinations from a BPF program or from Open vSwitch.
         let of_kind = |is_it: fn(LinkKind) -> bool| node.links.iter().filter(|link| is_it(link.kind)).find(is_for_pods);
@@ -208,7 +233,25 @@ impl<'a> PeerRouting<'a> {
         if api.holder(Kind::Pod, address).is_some() {
             return true;
         }
-        cluster_range(self.own_block).contains(&address) && api.holder(Kind::Node, address).is_none() && !is_on_uplink()
+        self.may_be_in_a_block(namespaces.node(), address)
+            && api.holder(Kind::Node, address).is_none()
+            && !is_on_uplink()
+    }
+
+    fn may_be_in_a_block(self, node: &Netns, address: IpAddr) -> bool {
+        if cilium::host_device(node).is_none() {
+            return cluster_range(self.own_block).contains(&address);
+        }
+        // Cilium's default pool is all of 10.0.0.0/8, which other hosts are in too. It hands the blocks out in order.
+        let is_near = |block: IpNet| {
+            IpNet::new_assert(block.addr(), block.prefix_len().saturating_sub(NEARBY_BITS)).contains(&address)
+        };
+        cilium::routed_blocks(node).chain([self.own_block]).any(is_near)
+    }
+
+    /// Whether the pods' own packets get into the tunnel without those routes.
+    pub fn is_only_for_node(self, node: &Netns) -> bool {
+        self.tunnel.is_some() && cilium::tunnel(node).is_some()
     }
 
     pub fn block_of(self, address: IpAddr) -> IpNet {
@@ -216,10 +259,8 @@ impl<'a> PeerRouting<'a> {
     }
 }
 
-/// The names of flannel's and Calico's tunnels without a VNI at the end, each with whether it carries IPv4. A device
-/// that is down has lost every other sign of what it is for.
-const CNI_TUNNELS: [(&str, bool); 4] =
-    [("flannel.", true), ("flannel-v6.", false), ("vxlan.calico", true), ("vxlan-v6.calico", false)];
+/// Blocks count as near each other if they differ only in this many last bits.
+const NEARBY_BITS: u8 = 2;
 
 /// No node knows the cluster's pod range. These are the usual sizes.
 fn cluster_range(own_block: IpNet) -> IpNet {

@@ -158,7 +158,8 @@ pub enum Edit {
         zone: String,
         source: IpNet,
         protocol: Protocol,
-        port: u16,
+        /// `None` for a tunnel's protocol that has no ports.
+        port: Option<u16>,
     },
     UfwRouteFrom {
         source: IpNet,
@@ -168,7 +169,8 @@ pub enum Edit {
         source: IpNet,
         to: IpAddr,
         protocol: Protocol,
-        port: u16,
+        /// `None` for ESP and protocol 41.
+        port: Option<u16>,
     },
     DeleteUdpConntrackEntries {
         service: IpAddr,
@@ -338,6 +340,8 @@ pub enum Task {
     SetWireGuardPeer(Option<Program>),
     CompareKeys(Encapsulation),
     RestoreIpsecState,
+    RebuildBridge(Device),
+    RestoreOvsPort,
     RelieveAllowance(Allowance),
 
     CheckName,
@@ -404,6 +408,8 @@ pub enum PermanentFix {
     FindRuleAuthor,
     KeepInFirewalld,
     KeepInUfw,
+    /// For IPIP, which its commands cannot name.
+    KeepInUfwFile,
     AcceptPodsBesideDocker,
     UpgradeKubeProxy,
     SymmetricPath,

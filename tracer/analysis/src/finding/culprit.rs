@@ -46,6 +46,12 @@ pub enum Culprit {
         device: Device,
         address: Option<IpAddr>,
     },
+    /// The tunnel's address is in none of the blocks that the other nodes route to `place`.
+    WrongAddress {
+        place: String,
+        device: Device,
+        address: IpAddr,
+    },
     MissingNeighbour {
         place: String,
         device: Device,
@@ -501,6 +507,20 @@ pub enum Culprit {
         place: String,
         from: IpAddr,
         to: IpAddr,
+    },
+    /// The policy for the opposite direction, or the peer's, calls for this one.
+    MissingIpsecPolicy {
+        place: String,
+        direction: super::IpsecDirection,
+        from: ipnet::IpNet,
+        to: ipnet::IpNet,
+    },
+    /// The bridge and its pods have `subnet`, and the other nodes route `leased` to this node.
+    PodSubnet {
+        place: String,
+        device: Device,
+        subnet: ipnet::IpNet,
+        leased: ipnet::IpNet,
     },
     /// The packet came in by `device` with an address of `place` itself as its source.
     LocalSource {

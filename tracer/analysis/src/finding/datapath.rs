@@ -37,3 +37,11 @@ pub enum Mode {
     Nftables,
     Ipvs,
 }
+
+/// As `ip xfrm policy` spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IpsecDirection {
+    Out,
+    Fwd,
+}

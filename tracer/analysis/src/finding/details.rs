@@ -100,6 +100,9 @@ pub enum Effect {
         block: ipnet::IpNet,
     },
     SentElsewhere,
+    UnknownTo {
+        node: String,
+    },
     LeftWithForeignSource {
         source: IpAddr,
     },
@@ -327,6 +330,8 @@ pub enum Note {
     /// The next suspect after the network.
     OrFarHost(IpAddr),
     OrSecurityGroup,
+    OrSourceCheck,
+    CameInTheClear,
     /// An AWS NIC counted packets that it queued or dropped.
     AllowanceRose {
         device: Device,

@@ -38,7 +38,7 @@ pub struct PacketFields {
     packet: Packet,
     /// The addresses and ports before NAT.
     untranslated: Tuple,
-    /// The conntrack state, if it is known. The probes do not read that of a tunnel's outer packet.
+    /// The conntrack state, if it is known.
     state: Option<u32>,
     /// The connection's bits of [`connection_status`], if they are known.
     status: Option<u32>,
@@ -84,7 +84,9 @@ impl PacketFields {
             was_dropped,
             packet,
             untranslated: event.conntrack.map_or(packet.tuple, |entry| entry.untranslated()),
-            state: packet.tunnel.is_none().then_some(event.connection_state),
+            // Older recordings have this state for every outer packet.
+            state: Some(event.connection_state)
+                .filter(|&state| packet.tunnel.is_none() || state != connection_state::INVALID),
             status: packet.tunnel.is_none().then(|| event.conntrack.map_or(0, status)),
             in_device,
             out_device,
@@ -276,6 +278,10 @@ impl PacketFields {
             Field::Mark => partly(self.mark.value, !self.mark.in_doubt),
             Field::ConnectionState => word(self.state?),
             Field::ConnectionStatus => partly(self.status?, connection_status::SNAT | connection_status::DNAT),
+            // An outer packet's NAT is not known.
+            Field::IptablesState if self.status.is_none() && !self.is_untracked() => {
+                partly(self.state?, !(iptables_state::SNAT | iptables_state::DNAT))
+            }
             Field::IptablesState => word(self.iptables_state()?),
             Field::EtherType => known(if self.is_ipv6() { &[0x86, 0xdd] } else { &[0x08, 0x00] }),
             Field::InIndex => word(self.in_device.index()?.0),

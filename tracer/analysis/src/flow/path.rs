@@ -156,6 +156,9 @@ fn is_stray(event: &PacketEvent, state: &NodeState) -> bool {
         || netns.id == state.node.id
             && match role_at(event, state) {
                 Some(Role::PodLink) => true,
+                Some(Role::Internal) => {
+                    link_at(event, state).and_then(|end| netns.other_end(end)).is_some_and(|end| end.master.is_none())
+                }
                 Some(Role::Bridge) => false,
                 _ => state.pod_at(dst).is_some(),
             };

@@ -1,6 +1,7 @@
 //! Each cause has a hit and a near miss, without a kernel. The hit is a recording of the lab, and the near miss is the
 //! same recording with one piece of evidence changed.
 
+mod datapaths;
 mod edits;
 
 use std::{fs, path::Path, sync::Arc};
@@ -181,6 +182,15 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
         ("routed-to-dummy", links(|link| link.is_dummy = false), "unknown-device"),
         ("wireguard-no-peer", netns(|netns| netns.wireguard_peers = failed()), "kernel-drop"),
         ("ipsec-no-state", snapshots(|snapshot| snapshot.ipsec = failed()), "ipsec-policy"),
+        // An older recording has only the outgoing policies.
+        (
+            "missing-ipsec-policy",
+            snapshots(|snapshot| {
+                snapshot.ipsec.value_mut().into_iter().for_each(|ipsec| ipsec.forward_policies = None)
+            }),
+            "ipsec-policy",
+        ),
+        ("stale-pod-subnet", links(|link| link.name = link.name.replace("cni0", "other0")), ""),
         ("no-reply", events_lost(), "incomplete-trace"),
         ("no-answer", events_lost(), "incomplete-trace"),
         ("udp-silence", events_lost(), "incomplete-trace"),

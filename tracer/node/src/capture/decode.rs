@@ -8,7 +8,7 @@ use lru::LruCache;
 use nix::libc;
 use podpath_ebpf::{
     counter::Counter,
-    event::{FirewallRuleEvent, RouteEvent, SkbEvent, VerdictEvent, flag, hook, kind},
+    event::{FirewallRuleEvent, HAS_CONNTRACK_ENTRY, RouteEvent, SkbEvent, VerdictEvent, flag, hook, kind},
     headers::{self, Headers, content, encapsulation, tcp},
 };
 use podpath_model::*;
@@ -144,15 +144,9 @@ impl Decoder {
             conntrack: tuple(&event.original).zip(tuple(&event.reply)).map(|(original, reply)| Conntrack {
                 original,
                 reply,
-                is_reply: event.conntrack_info >= IP_CT_ESTABLISHED_REPLY,
+                is_reply: event.conntrack_info & !HAS_CONNTRACK_ENTRY >= IP_CT_ESTABLISHED_REPLY,
             }),
-            connection_state: match (event.original.protocol, event.conntrack_info) {
-                (0, IP_CT_UNTRACKED) => connection_state::UNTRACKED,
-                (0, _) => connection_state::INVALID,
-                (_, IP_CT_ESTABLISHED | IP_CT_ESTABLISHED_REPLY) => connection_state::ESTABLISHED,
-                (_, IP_CT_NEW) => connection_state::NEW,
-                _ => connection_state::RELATED,
-            },
+            connection_state: state_of_connection(event.conntrack_info),
             ingress: IfIndex::new(event.ingress).filter(|_| !is_own_ciphertext),
             routed_to: IfIndex::new(event.routed_to),
             mark: event.mark,
@@ -224,6 +218,17 @@ fn around_decryption(raw: &SkbEvent, event: PacketEvent) -> [PacketEvent; 2] {
         ..event
     };
     [arrival, plaintext]
+}
+
+fn state_of_connection(info: u16) -> u32 {
+    if info & HAS_CONNTRACK_ENTRY == 0 {
+        return if info == IP_CT_UNTRACKED { connection_state::UNTRACKED } else { connection_state::INVALID };
+    }
+    match info & !HAS_CONNTRACK_ENTRY {
+        IP_CT_ESTABLISHED | IP_CT_ESTABLISHED_REPLY => connection_state::ESTABLISHED,
+        IP_CT_NEW => connection_state::NEW,
+        _ => connection_state::RELATED,
+    }
 }
 
 fn netns(inode: u32) -> Option<NetnsId> {

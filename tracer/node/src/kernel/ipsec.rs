@@ -19,6 +19,7 @@ const XFRMA_TMPL: u16 = 5;
 const XFRMA_MARK: u16 = 21;
 const XFRMA_IF_ID: u16 = 31;
 const XFRM_POLICY_OUT: u8 = 1;
+const XFRM_POLICY_FWD: u8 = 2;
 const XFRM_POLICY_ALLOW: u8 = 0;
 
 /// Offsets in `struct xfrm_userpolicy_info`, which begins with its selector.
@@ -63,15 +64,17 @@ fn read() -> io::Result<Ipsec> {
         return Ok(Ipsec::default());
     }
     let netlink = Netlink::open_for_secrets(NETLINK_XFRM)?;
+    let policies = |direction| netlink.dump(XFRM_MSG_GETPOLICY, &[], |payload| policy_for(direction, payload));
     Ok(Ipsec {
-        policies: netlink.dump(XFRM_MSG_GETPOLICY, &[], outgoing_policy)?,
+        policies: policies(XFRM_POLICY_OUT)?,
+        forward_policies: Some(policies(XFRM_POLICY_FWD)?),
         states: netlink.dump(XFRM_MSG_GETSA, &[], usable_state)?,
     })
 }
 
-fn outgoing_policy(payload: &[u8]) -> Option<IpsecPolicy> {
+fn policy_for(direction: u8, payload: &[u8]) -> Option<IpsecPolicy> {
     let (info, attributes) = payload.split_at_checked(policy::LENGTH)?;
-    if info[policy::DIRECTION] != XFRM_POLICY_OUT {
+    if info[policy::DIRECTION] != direction {
         return None;
     }
     let attributes = Attributes(attributes);
@@ -83,7 +86,8 @@ fn outgoing_policy(payload: &[u8]) -> Option<IpsecPolicy> {
     };
     let mark = attributes.bytes(XFRMA_MARK).unwrap_or_default();
     let is_needed = |template: &&[u8]| template.get(TEMPLATE_IS_OPTIONAL) == Some(&0);
-    let template = attributes.bytes(XFRMA_TMPL).filter(is_needed).filter(|_| info[policy::ACTION] == XFRM_POLICY_ALLOW);
+    let blocks = info[policy::ACTION] != XFRM_POLICY_ALLOW;
+    let template = attributes.bytes(XFRMA_TMPL).filter(is_needed).filter(|_| !blocks);
     Some(IpsecPolicy {
         src: prefix(policy::SRC, policy::SRC_PREFIX)?,
         dst: prefix(policy::DST, policy::DST_PREFIX)?,
@@ -94,6 +98,7 @@ fn outgoing_policy(payload: &[u8]) -> Option<IpsecPolicy> {
         is_for_interface: attributes.bytes(XFRMA_IF_ID).is_some(),
         priority: word(info, policy::PRIORITY)?,
         template: template.and_then(|template| state(template, &TEMPLATE)),
+        blocks,
     })
 }
 
@@ -151,7 +156,7 @@ mod tests {
             let mut message = vec![0; 2 * policy::LENGTH];
             message[policy::FAMILY..][..2].copy_from_slice(&(libc::AF_INET6 as u16).to_ne_bytes());
             message[policy::DIRECTION] = XFRM_POLICY_OUT;
-            prop_assert_eq!(outgoing_policy(&message[..length]).is_some(), length >= policy::LENGTH);
+            prop_assert_eq!(policy_for(XFRM_POLICY_OUT, &message[..length]).is_some(), length >= policy::LENGTH);
         }
     }
 }

@@ -167,8 +167,9 @@ impl Redactor {
         snapshot
     }
 
-    fn ipsec(&mut self, Ipsec { policies, states }: &mut Ipsec) {
-        for policy in policies.iter_mut() {
+    fn ipsec(&mut self, Ipsec { policies, states, forward_policies }: &mut Ipsec) {
+        let mut policies: Vec<_> = policies.iter_mut().chain(forward_policies.iter_mut().flatten()).collect();
+        for policy in &mut policies {
             policy.src = self.addresses.range(policy.src);
             policy.dst = self.addresses.range(policy.dst);
         }

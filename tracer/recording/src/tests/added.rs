@@ -44,8 +44,10 @@ fn records() -> Vec<Record> {
         is_for_interface: true,
         priority: 5,
         template: Some(state),
+        blocks: true,
     };
-    let ipsec = Reading::Value(Ipsec { policies: vec![policy], states: vec![state] });
+    let ipsec =
+        Reading::Value(Ipsec { policies: vec![policy], states: vec![state], forward_policies: Some(vec![policy]) });
     vec![
         Record::Snapshot(NetnsSnapshot { ipsec, ..NetnsSnapshot::default() }.into()),
         Record::Snapshot(NetnsSnapshot { netns: NODE, daemons, ..NetnsSnapshot::default() }.into()),

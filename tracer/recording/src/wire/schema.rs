@@ -93,12 +93,12 @@ changing_structs! {
         0 netns, 1 time, 2 sysctls, 3 listeners, 4 listen_overflows, 5 neighbour_tables, 6 ruleset, 7 tc_programs,
         8 queues, 9 virtual_services, 10 daemons, 11 ipsec,
     }
-    Ipsec { 0 policies, 1 states }
+    Ipsec { 0 policies, 1 states, 2 forward_policies }
 }
 structs! {
     Listener { 0 protocol, 1 endpoint, 2 queued }
     IpsecPolicy {
-        0 src, 1 dst, 2 protocol, 3 src_port, 4 dst_port, 5 mark, 6 is_for_interface, 7 priority, 8 template,
+        0 src, 1 dst, 2 protocol, 3 src_port, 4 dst_port, 5 mark, 6 is_for_interface, 7 priority, 8 template, 9 blocks,
     }
     IpsecState { 0 src, 1 dst, 2 reqid }
     TableUse { 0 entries, 1 limit }

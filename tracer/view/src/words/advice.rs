@@ -223,8 +223,8 @@ fn task(finding: &Finding, task: &Task) -> String {
             outer.dst.address
         ),
         Task::DisableSourceCheck => format!(
-            "Turn the source/destination check off for {node} and the other nodes, and allow the pod range in their \
-             security groups."
+            "If the security groups already allow the pod range, turn the source/destination check off for {node} and the \
+             other nodes."
         ),
         Task::TraceThere(address) => format!("Run podpath on the node that has {address}, to see whether the packet arrives."),
         Task::CheckRefusingHost => {
@@ -252,7 +252,15 @@ fn task(finding: &Finding, task: &Task) -> String {
             "Compare `ip xfrm state` and `ip xfrm policy` on both nodes, and see which counter in /proc/net/xfrm_stat rises.".into()
         }
         Task::RestoreIpsecState => {
-            "Read the log of the IKE daemon or CNI agent that sets the states, on both nodes. IKE needs UDP ports 500 and 4500.".into()
+            "Read the log of the IKE daemon or CNI agent that sets the states and policies, on both nodes. IKE needs UDP ports 500 and 4500.".into()
+        }
+        Task::RebuildBridge(bridge) => format!(
+            "Drain {node}, delete {bridge}, and recreate the pods that are left there. The next pod makes the bridge again, \
+             with the leased subnet."
+        ),
+        Task::RestoreOvsPort => {
+            "Recreate the pod, so that the CNI adds its port with the id that OVN binds. If other pods lack theirs too, Open \
+             vSwitch has lost its database or is not running (`ovs-vsctl show`).".into()
         }
         Task::CheckPeersTunnelName => "That takes the tunnel to have the same name there as here.".into(),
         Task::RelieveAllowance(Allowance::LinkLocal) => {
@@ -372,11 +380,15 @@ pub fn permanent_fix(finding: &Finding) -> Option<String> {
         }
         PermanentFix::KeepInFirewalld => {
             "Run it again with --permanent. On every node, firewalld has to trust the cluster's pod range, and to take \
-             the CNI's tunnel port from the other nodes."
+             the CNI's tunnel from the other nodes."
         }
         PermanentFix::KeepInUfw => {
             "ufw saves the rule. On every node, it has to route the cluster's pod range, and to take the CNI's tunnel \
-             port from the other nodes."
+             from the other nodes."
+        }
+        PermanentFix::KeepInUfwFile => {
+            "ufw's commands cannot name IPIP, and it does not save this rule. On every node, add `-A ufw-before-input -p 4 \
+             -s NODES -j ACCEPT` to /etc/ufw/before.rules, with the nodes' subnet for NODES."
         }
         PermanentFix::AcceptPodsBesideDocker => {
             "Docker sets that policy when it starts. Have the CNI or a boot script accept the cluster's pod range at the \

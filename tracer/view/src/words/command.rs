@@ -3,7 +3,7 @@
 use std::{borrow::Cow, net::IpAddr};
 
 use podpath_analysis::{AddressFamily, Edit, NextCheck, RoutingRule, RuleSelector, Site, UfwDirection};
-use podpath_model::{RouteKind, Rule, RuleAction, TableId};
+use podpath_model::{Protocol, RouteKind, Rule, RuleAction, TableId};
 
 use super::{firewall, prefix};
 
@@ -54,13 +54,16 @@ pub fn command(edit: &Edit) -> String {
         Edit::DeleteFirewallRule(rule) => firewall::delete(rule),
         Edit::AcceptAhead { rule, traffic } => firewall::accept_ahead(rule, traffic),
         Edit::FirewalldTrust { source } => format!("firewall-cmd --zone=trusted --add-source={source}"),
-        Edit::FirewalldOpenPort { zone, source, protocol, port } => format!(
-            "firewall-cmd --zone={} --add-rich-rule='rule family={} source address={source} port port={port} \
-             protocol={} accept'",
-            shell_word(zone),
-            if source.addr().is_ipv4() { "ipv4" } else { "ipv6" },
-            firewall::keyword(*protocol)
-        ),
+        Edit::FirewalldOpenPort { zone, source, protocol, port } => {
+            let (family, protocol) =
+                (if source.addr().is_ipv4() { "ipv4" } else { "ipv6" }, firewall::keyword(*protocol));
+            let traffic = match port {
+                Some(port) => format!("port port={port} protocol={protocol}"),
+                None => format!("protocol value={protocol}"),
+            };
+            let rule = format!("rule family={family} source address={source} {traffic} accept");
+            format!("firewall-cmd --zone={} --add-rich-rule='{rule}'", shell_word(zone))
+        }
         Edit::UfwRouteFrom { source } => format!("ufw route allow from {source}"),
         Edit::UfwAllow { direction, source, to, protocol, port } => {
             let allow = match direction {
@@ -68,7 +71,9 @@ pub fn command(edit: &Edit) -> String {
                 UfwDirection::Out => "allow out",
                 UfwDirection::Routed => "route allow",
             };
-            format!("ufw {allow} proto {} from {source} to {to} port {port}", firewall::keyword(*protocol))
+            let protocol = if *protocol == Protocol::Ipv6InIp { "ipv6" } else { firewall::keyword(*protocol) };
+            let port = port.map(|port| format!(" port {port}")).unwrap_or_default();
+            format!("ufw {allow} proto {protocol} from {source} to {to}{port}")
         }
         Edit::DeleteUdpConntrackEntries { service, backend } => {
             format!("conntrack -D -p udp --orig-dst {service} --reply-src {backend}")

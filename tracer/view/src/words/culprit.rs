@@ -1,8 +1,8 @@
 //! The start of a summary: what is to blame.
 
 use podpath_analysis::{
-    BranchPart, Confidence, Culprit, FailedPacket, Finding, HopStep, NamedRule, PacketKind, RulePurpose, SnatPurpose,
-    TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
+    BranchPart, Confidence, Culprit, FailedPacket, Finding, HopStep, IpsecDirection, NamedRule, PacketKind,
+    RulePurpose, SnatPurpose, TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
 };
 use podpath_model::HookResult;
 
@@ -284,8 +284,8 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
              way carries less and sends no ICMP error"
         ),
         Culprit::SourceCheck { source, device } => format!(
-            "The first suspect is the cloud's source/destination check: the packet was not encapsulated, and its source \
-             {source} is in no subnet of {device}"
+            "The first suspect is a security group or firewall that does not allow pod addresses: the packet was not \
+             encapsulated, and its source {source} is in no subnet of {device}"
         ),
         Culprit::EnaAllowance { device, counter } => format!(
             "The first suspect is a network allowance of the AWS instance: {counter} of {device} was rising while the \
@@ -329,11 +329,23 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
             format!("The WireGuard peer for {address} on {device} in {place} has no endpoint")
         }
         Culprit::Decryption { place, peer, encapsulation } => format!(
-            "The {encapsulation} packets from {peer} reach {place}, and nothing comes out of them. The first suspect is a \
+            "The {encapsulation} packets from {peer} reach {place}, and are not decrypted there. The first suspect is a \
              key that the two nodes do not agree on"
         ),
         Culprit::IpsecPolicy { place, from, to } => {
             format!("An IPsec policy in {place} blocks packets from {from} to {to}, or wants them encrypted")
+        }
+        Culprit::MissingIpsecPolicy { place, direction: IpsecDirection::Out, from, to } => {
+            format!("{place} has no IPsec policy (dir out) to encrypt packets from {from} to {to}")
+        }
+        Culprit::MissingIpsecPolicy { place, direction: IpsecDirection::Fwd, from, to } => {
+            format!("{place} has no IPsec policy (dir fwd) to let in the packets from {from} to {to} that it decrypts")
+        }
+        Culprit::WrongAddress { place, device, address } => {
+            format!("{device} on {place} has the address {address}, which is in none of that node's blocks")
+        }
+        Culprit::PodSubnet { place, device, subnet, leased } => {
+            format!("{device} on {place} has the pod subnet {subnet}, but flannel has given that node {leased}")
         }
         Culprit::LocalSource { place, source, device } => {
             format!("The packet came in by {device} from {source}, which is an address of {place} itself")

@@ -35,6 +35,7 @@ pub fn effect(finding: &Finding, effect: &Effect) -> String {
         Effect::CannotReach { address } if address.is_unspecified() => "pod traffic cannot leave the node".to_owned(),
         Effect::CannotReach { address } => format!("packets cannot get to {address}"),
         Effect::NoWayToPeer { block } => format!("the pods in {block} on another node are unreachable"),
+        Effect::UnknownTo { node } => format!("{node} has no route to it"),
         Effect::SentElsewhere => {
             format!("the connection to {} went to {} and failed there", finding.destination, server(finding))
         }
@@ -284,6 +285,8 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         }
         Note::OrFarHost(address) => return format!("The next suspect is {address} itself."),
         Note::OrSecurityGroup => "The next suspect is a security group.",
+        Note::CameInTheClear => "It came in the clear, and a policy there takes only encrypted packets.",
+        Note::OrSourceCheck => "The next suspect is the cloud's source/destination check.",
         Note::AllowanceRose { device, counter, packets } => {
             return format!(
                 "Meanwhile {counter} of {device} rose by {packets}, which also counts packets that were only delayed."

@@ -1,0 +1,49 @@
+//! IPsec has a policy for one direction of a pod's traffic, and none for the other.
+
+use podpath_model::NodeState;
+
+use super::{Cause, Class};
+use crate::{
+    Culprit, Diagnosis, HopStep, IpsecDirection, Note, Task, Verdict,
+    case::Case,
+    datapaths::{ipsec, ipsec::Policies},
+    expected::RemoteLeg,
+};
+
+pub static CAUSE: Cause = Cause { on_remote_leg: Some(check), ..Cause::new("missing-ipsec-policy", Class::Root) };
+
+/// Without the outgoing policy, the peer gets plaintext that it does not accept. Without the other, the kernel forwards
+/// nothing that it has decrypted.
+fn check(leg: &RemoteLeg) -> Option<Diagnosis> {
+    let Policies { outgoing, incoming } = Policies::of(leg)?;
+    if [outgoing, incoming].into_iter().flatten().any(|policy| policy.blocks) {
+        return None;
+    }
+    let [encrypting, decrypting] = [outgoing, incoming].map(|policy| policy.filter(|policy| policy.template.is_some()));
+    let (direction, mirror) = match (encrypting, decrypting) {
+        (None, Some(mirror)) => (IpsecDirection::Out, mirror),
+        // A policy whose template is optional lets the packets in too.
+        (Some(mirror), None) if incoming.is_none() => (IpsecDirection::Fwd, mirror),
+        _ => return None,
+    };
+    let culprit = Culprit::MissingIpsecPolicy { place: leg.node_name(), direction, from: mirror.dst, to: mirror.src };
+    Some(leg.blame(culprit).quick_fix(Task::RestoreIpsecState))
+}
+
+/// For a packet that an IPsec policy has dropped, and that `sender` has sent: whether it came in the clear against that policy.
+pub fn on_sender(case: &Case, sender: &NodeState) -> Option<Diagnosis> {
+    let (last, policies) = (case.last(), case.snapshot()?.ipsec.value()?.forward_policies.as_ref()?);
+    let policy = ipsec::deciding(policies, last.packet.tuple, last.mark, false)?;
+    let is_from_peer = sender.node.owns(policy.template?.src);
+    if !is_from_peer || case.hops.iter().any(|hop| matches!(hop.step, HopStep::Decapsulate { .. })) {
+        return None;
+    }
+    let culprit = Culprit::MissingIpsecPolicy {
+        place: sender.name.clone(),
+        direction: IpsecDirection::Out,
+        from: policy.src,
+        to: policy.dst,
+    };
+    let diagnosis = Diagnosis::from_state(Verdict::Dropped, culprit).so(case.dropped());
+    Some(diagnosis.note(Note::CameInTheClear).quick_fix(Task::RestoreIpsecState))
+}
