@@ -6,7 +6,7 @@ use super::{Cause, Class};
 use crate::{
     Basis, Culprit, Diagnosis, Edit, Effect, Task, Verdict,
     case::{Case, NodeCase, ProbeCase, on_node},
-    datapaths::{aws, calico, cilium, ovn},
+    datapaths::{aws, calico, cilium, ovn, tunnel},
     expected::{PodLeg, RemoteLeg, SecondInterface},
     flow::DropKind,
 };
@@ -22,10 +22,8 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    where_dropped(case)
-        .or_else(|| behind_switch(case))
-        .or_else(|| behind_closed_port(case))
-        .or_else(|| of_second_network(case))
+    let each = [where_dropped, behind_switch, receiving_tunnel, behind_closed_port, of_second_network];
+    each.into_iter().find_map(|test| test(case))
 }
 
 /// No route leads into a device that is down, but a program can still send a packet there.
@@ -43,6 +41,12 @@ fn behind_switch(case: &Case) -> Option<Diagnosis> {
     (!case.state.hosts(receiver.address)).then(|| set_up(case.state, tunnel).so(case.dropped()))
 }
 
+fn receiving_tunnel(case: &Case) -> Option<Diagnosis> {
+    let (receiver, outer) = tunnel::undelivered(case)?;
+    let down = driven_tunnel(receiver).filter(|device| !device.up && tunnel::takes(device, outer))?;
+    Some(set_up(receiver, down).so(Effect::Dropped { place: receiver.name.clone() }))
+}
+
 /// A WireGuard device has its socket only while it is up.
 fn behind_closed_port(case: &Case) -> Option<Diagnosis> {
     let (node, to) = (&case.state.node, case.flow.tuple.dst);
@@ -52,9 +56,13 @@ fn behind_closed_port(case: &Case) -> Option<Diagnosis> {
     Some(set_up(case.state, device).so(case.dropped()))
 }
 
-/// No route leads into these tunnels, so no leg has them.
+/// No route leads into Cilium's or OVN's tunnel, so no leg has it.
+fn driven_tunnel(state: &NodeState) -> Option<&Link> {
+    cilium::tunnel(&state.node).or(ovn::tunnel(state))
+}
+
 fn check_tunnel(node: NodeCase) -> Vec<Diagnosis> {
-    let down = cilium::tunnel(&node.state.node).or(ovn::tunnel(node.state)).filter(|tunnel| !tunnel.up);
+    let down = driven_tunnel(node.state).filter(|tunnel| !tunnel.up);
     down.map(|tunnel| set_up(node.state, tunnel).so(Effect::DropsForwardedTraffic)).into_iter().collect()
 }
 

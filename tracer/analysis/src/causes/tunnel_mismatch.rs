@@ -1,23 +1,14 @@
 //! An encapsulated packet came in, and no tunnel of the node has its kind, port and VNI.
 
 use super::{Cause, Class};
-use crate::{
-    Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
-    case::{Case, FarNode},
-    datapaths::tunnel,
-    flow::DropKind,
-};
+use crate::{Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict, case::Case, datapaths::tunnel};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("tunnel-mismatch", Class::Root) };
 
 const MAX_TUNNELS_LISTED: usize = 3;
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    let (receiver, outer) = match case.far_node {
-        Some(FarNode::GotOuterPacket(receiver)) => (receiver, case.last().packet.tunnel?),
-        _ if case.drop_kind()? == DropKind::UdpChecksum => return None,
-        _ => (case.state, tunnel::turned_away(case)?),
-    };
+    let (receiver, outer) = tunnel::undelivered(case)?;
     if outer.encapsulation.is_encrypted() || tunnel::devices(receiver).any(|device| tunnel::takes(device, outer)) {
         return None;
     }

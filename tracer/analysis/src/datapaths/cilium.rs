@@ -53,8 +53,8 @@ pub fn tunnel(node: &Netns) -> Option<&Link> {
 pub fn way_to_pod<'a>(node: &'a Netns, veth: &'a Link) -> Option<&'a Link> {
     let host = host_device(node).filter(|_| is_own_veth(node, veth))?;
     let is_to_pod = |hop: &NextHop| node.link(hop.device).is_some_and(|link| is_own_veth(node, link));
-    let mut endpoint_routes =
-        node.routes.iter().filter(|route| route.dst.addr().is_ipv4() && route.next_hops.iter().any(is_to_pod));
+    let host_routes = node.routes.iter().filter(|route| route.table == TableId::MAIN && route.dst.prefix_len() == 32);
+    let mut endpoint_routes = host_routes.filter(|route| route.next_hops.iter().any(is_to_pod));
     let needs_them = endpoint_routes.any(|route| routed_blocks(node).all(|block| !block.contains(&route.dst)));
     Some(if needs_them { veth } else { host })
 }

@@ -2,7 +2,11 @@
 
 use podpath_model::{Encapsulation, Link, LinkKind, NodeState, Point, Protocol, Tunnel};
 
-use crate::{Basis, case::Case, flow::DropKind};
+use crate::{
+    Basis,
+    case::{Case, FarNode},
+    flow::DropKind,
+};
 
 /// The node's devices that are up.
 pub fn devices(state: &NodeState) -> impl Iterator<Item = &Link> {
@@ -52,6 +56,15 @@ pub fn routed_devices(state: &NodeState) -> impl Iterator<Item = &Link> {
         let mut next_hops = state.node.routes.iter().flat_map(|route| &route.next_hops);
         next_hops.any(|hop| hop.device == link.index && hop.gateway.is_some())
     })
+}
+
+/// The node that got the outer packet and did not decapsulate it, and that packet's headers.
+pub fn undelivered<'a>(case: &Case<'a>) -> Option<(&'a NodeState, Tunnel)> {
+    match case.far_node {
+        Some(FarNode::GotOuterPacket(receiver)) => Some((receiver, case.last().packet.tunnel?)),
+        _ if case.drop_kind()? == DropKind::UdpChecksum => None,
+        _ => Some((case.state, turned_away(case)?)),
+    }
 }
 
 /// The outer headers of a packet that got as far as this node's handler for its protocol, and was dropped there.

@@ -54,7 +54,7 @@ impl<'a> RemoteLeg<'a> {
             return None;
         }
         // The packet has got into the tunnel, so the way that matters is the outer packet's.
-        if let Some((far, own)) = end.nodes {
+        if let Some((far, own)) = end.nodes.filter(|&(far, _)| !node.owns(far)) {
             let outer = End { protocol: Protocol::Udp, lost_size: end.lost_size, ..End::between(far, own) };
             return Self::of(namespaces, outer).map(|leg| Self { peer_routing: None, ..leg });
         }
