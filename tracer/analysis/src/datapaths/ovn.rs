@@ -17,7 +17,8 @@ pub fn recognise(state: &NodeState) -> Option<Datapath> {
 
 /// Open vSwitch makes one device for all peers, and only while it has some.
 pub fn tunnel(state: &NodeState) -> Option<&Link> {
-    super::devices_named(state, "genev_sys").chain(super::devices_named(state, "vxlan_sys")).next()
+    let is_switch = |index| state.node.link(index).is_some_and(|master| master.kind == LinkKind::OpenVswitch);
+    state.node.links.iter().find(|link| link.kind.port_and_vni().is_some() && link.master.is_some_and(is_switch))
 }
 
 /// `br-int`, if the pod's veth is on no switch and the node does not route to it either.
