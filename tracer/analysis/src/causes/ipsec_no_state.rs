@@ -32,8 +32,9 @@ fn for_policy(case: &Case, ipsec: &Ipsec) -> Option<Diagnosis> {
     let last = case.last();
     let tuple = last.packet.tunnel.map_or(last.packet.tuple, |outer| outer.tuple());
     let is_in_interface = case.link().is_some_and(|link| link.kind == LinkKind::Xfrm);
-    let deciding = |policies| ipsec::deciding(policies, tuple, last.mark, is_in_interface);
-    let policy = deciding(&ipsec.policies).or_else(|| deciding(ipsec.forward_policies.as_ref()?))?;
+    // Plaintext is turned away by the policy itself, whatever states there are.
+    let incoming = || ipsec::met_on_way_in(case).filter(|&(_, was_decrypted)| was_decrypted).map(|(policy, _)| policy);
+    let policy = ipsec::deciding(&ipsec.policies, tuple, last.mark, is_in_interface).or_else(incoming)?;
     let template = policy.template?;
     let or_own = |address: IpAddr, own| if address.is_unspecified() { own } else { address };
     let (from, to) = (or_own(template.src, tuple.src.address), or_own(template.dst, tuple.dst.address));

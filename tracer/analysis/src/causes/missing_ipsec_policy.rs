@@ -4,7 +4,7 @@ use podpath_model::NodeState;
 
 use super::{Cause, Class};
 use crate::{
-    Culprit, Diagnosis, HopStep, IpsecDirection, Note, Task, Verdict,
+    Culprit, Diagnosis, IpsecDirection, Note, Task, Verdict,
     case::Case,
     datapaths::{ipsec, ipsec::Policies},
     expected::RemoteLeg,
@@ -32,10 +32,8 @@ fn check(leg: &RemoteLeg) -> Option<Diagnosis> {
 
 /// For a packet that an IPsec policy has dropped, and that `sender` has sent: whether it came in the clear against that policy.
 pub fn on_sender(case: &Case, sender: &NodeState) -> Option<Diagnosis> {
-    let (last, policies) = (case.last(), case.snapshot()?.ipsec.value()?.forward_policies.as_ref()?);
-    let policy = ipsec::deciding(policies, last.packet.tuple, last.mark, false)?;
-    let is_from_peer = sender.node.owns(policy.template?.src);
-    if !is_from_peer || case.hops.iter().any(|hop| matches!(hop.step, HopStep::Decapsulate { .. })) {
+    let (policy, was_decrypted) = ipsec::met_on_way_in(case)?;
+    if was_decrypted || !sender.node.owns(policy.template?.src) {
         return None;
     }
     let culprit = Culprit::MissingIpsecPolicy {

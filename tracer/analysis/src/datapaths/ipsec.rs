@@ -2,7 +2,7 @@
 
 use podpath_model::{Endpoint, IfIndex, IpsecPolicy, Protocol, RouteKey, Tuple};
 
-use crate::{expected::RemoteLeg, route::Query};
+use crate::{HopStep, case::Case, expected::RemoteLeg, route::Query};
 
 /// The policies that decide on a pod's traffic with an address elsewhere.
 pub struct Policies<'a> {
@@ -39,4 +39,11 @@ pub fn outer_query(leg: &RemoteLeg) -> Option<Query> {
     let template = Policies::of(leg)?.outgoing?.template.filter(|template| !template.dst.is_unspecified())?;
     let key = RouteKey { src: template.src, dst: template.dst, mark: 0, ingress: IfIndex::LOOPBACK };
     Some(Query { key, protocol: Protocol::Esp, ports: (0, 0) })
+}
+
+/// The forward policy that the failed packet met, and whether that packet had been decrypted.
+pub fn met_on_way_in<'a>(case: &Case<'a>) -> Option<(&'a IpsecPolicy, bool)> {
+    let (last, policies) = (case.last(), case.snapshot()?.ipsec.value()?.forward_policies.as_ref()?);
+    let was_decrypted = case.hops.iter().any(|hop| matches!(hop.step, HopStep::Decapsulate { .. }));
+    Some((deciding(policies, last.packet.tuple, last.mark, false)?, was_decrypted))
 }

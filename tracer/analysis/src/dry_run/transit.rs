@@ -92,8 +92,8 @@ impl<'a> Transit<'a> {
         let (exit, destination) = (sent.device.ok_or(Stop::InDoubt)?, sent.packet.tuple.dst.address);
         let is_behind_exit = |pod: &&Pod| {
             pod.devices.iter().filter_map(|&veth| state.node.link(veth)).any(|veth| {
-                cilium::way_to_pod(&state.node, veth).map(|link| link.index).or(veth.master).unwrap_or(veth.index)
-                    == exit
+                let way_in = cilium::way_to_pod(&state.node, veth).unwrap_or(veth);
+                way_in.master.unwrap_or(way_in.index) == exit
             })
         };
         let Some(pod) = state.pod_at(destination).filter(is_behind_exit) else {

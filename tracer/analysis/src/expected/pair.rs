@@ -33,7 +33,7 @@ pub fn first_disagreement<'a>(
     let pair = NodePair { near, end, leg: RemoteLeg::of(&near_namespaces, end), far, far_tunnel, refused_mac };
     let (cause, diagnosis) = causes::of_pair(&pair)?;
     let node = match &diagnosis.culprit {
-        Culprit::MissingAddress { .. } => far,
+        Culprit::MissingAddress { .. } | Culprit::TunnelSettings { .. } => far,
         Culprit::WrongAddress { place, .. } if *place == far.name => far,
         _ => near,
     };
