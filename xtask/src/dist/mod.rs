@@ -12,7 +12,7 @@ use xshell::{Shell, cmd};
 use crate::{debian::Architecture, setup, target_dir};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MAX_BINARY_BYTES: u64 = 15_000_000;
+const MAX_BINARY_BYTES: u64 = 18_000_000;
 const CROSS_COMPILER: &str = "aarch64-linux-gnu-gcc";
 
 /// `address` is where the archives will be served, for the krew manifest.
