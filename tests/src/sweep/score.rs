@@ -11,7 +11,7 @@ const DOCTOR_PERCENT: usize = 75;
 /// These culprits put the fault between the nodes, where the sweep changes nothing.
 const NETWORK_KINDS: [&str; 4] = ["network", "path-mtu", "source-check", "ena-allowance"];
 /// These say where the packet ended, and blame no piece.
-const UNNAMED_KINDS: [&str; 4] = ["unknown", "drop-site", "socket-error", "failed-read"];
+const UNNAMED_KINDS: [&str; 5] = ["unknown", "dnat-elsewhere", "drop-site", "socket-error", "failed-read"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Grade {

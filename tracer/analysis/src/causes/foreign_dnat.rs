@@ -1,8 +1,10 @@
 //! A DNAT rule that is not kube-proxy's took a connection somewhere else, where it failed.
 
+use podpath_model::Point;
+
 use super::{Cause, Class};
 use crate::{
-    AppliedBy, Confidence, Culprit, Diagnosis, Effect, Hop, HopStep, NamedRule, Task,
+    AppliedBy, Confidence, Culprit, Diagnosis, Effect, Hop, HopStep, NamedRule, Task, Verdict,
     case::Case,
     datapaths::{cilium, mesh},
     expected::{Namespaces, PeerRouting},
@@ -14,7 +16,7 @@ pub static CAUSE: Cause =
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let request = if case.is_request() && !case.has_worked() { &case.hops } else { return None };
-    let (place, rule) = request.iter().find_map(|hop| Some((&hop.name, foreign_rule(hop)?)))?;
+    let Some(named) = first_rule(request) else { return on_another_host(case) };
     // A mesh's redirect is meant, and removing it would take the pod's protection away.
     if mesh::servers_proxy(case.state, case.flow).is_some() {
         return None;
@@ -41,12 +43,38 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         None if is_spoken_for && !case.is_dry_run => Confidence::Inferred,
         None => Confidence::Suspected,
     };
-    let culprit = Culprit::RewritingRule { place: place.clone(), rule: rule.clone().into() };
-    Some(
-        Diagnosis::new(case.verdict(), confidence, culprit)
+    Some(blame(named, case.verdict(), confidence))
+}
+
+/// The first such rule on a request's way, and its place.
+pub fn first_rule(request: &[Hop]) -> Option<(&str, &NamedRule)> {
+    request.iter().find_map(|hop| Some((&*hop.name, foreign_rule(hop)?)))
+}
+
+pub fn blame((place, rule): (&str, &NamedRule), verdict: Verdict, confidence: Confidence) -> Diagnosis {
+    let culprit = Culprit::RewritingRule { place: place.to_owned(), rule: rule.clone().into() };
+    Diagnosis::new(verdict, confidence, culprit)
+        .so(Effect::SentElsewhere)
+        .quick_fix(Task::ReviewRule(rule.clone().into()))
+}
+
+/// A request for a pod has left the node, and come back with another destination. A load balancer does that to its own
+/// address by design, but nothing should to a pod's.
+fn on_another_host(case: &Case) -> Option<Diagnosis> {
+    let (state, asked) = (case.state, case.flow.tuple.dst.address);
+    let mut events = case.failure.path.events().filter(|event| event.netns == Some(state.node.id));
+    events.find(|event| {
+        matches!(event.point, Point::Transmit(_))
+            && state.is_at_uplink(event)
+            && event.packet.tuple.dst.address == asked
+    })?;
+    let back = events.find(|event| matches!(event.point, Point::Receive(_)) && state.is_at_uplink(event))?;
+    let is_for_pod = case.flow.parties.service.is_none() && is_spoken_for(case);
+    (is_for_pod && back.packet.tuple.dst.address != asked).then(|| {
+        Diagnosis::new(case.verdict(), Confidence::Inferred, Culprit::DnatElsewhere { address: asked })
             .so(Effect::SentElsewhere)
-            .quick_fix(Task::ReviewRule(rule.clone().into())),
-    )
+            .quick_fix(Task::TraceThere(asked))
+    })
 }
 
 /// The rule that changed the destination here, unless it is kube-proxy's, a proxy's, or publishes a container's port.

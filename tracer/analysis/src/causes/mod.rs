@@ -26,7 +26,7 @@ mod ena_allowance_exceeded;
 mod endpoints_not_ready;
 mod firewall_policy;
 mod firewall_rule;
-mod foreign_dnat;
+pub(crate) mod foreign_dnat;
 mod foreign_snat;
 mod foreign_source_address;
 mod forwarding_off;

@@ -27,7 +27,12 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     }
     let route = case.route()?;
     let effect = Effect::LeftByWrongEni { source, used, owner: Some(owner.into()) };
-    let diagnosis = if route.mark & aws::PRIMARY_ENI_MARK == 0 {
+    // No mark helps against a rule that comes before the mark's own.
+    let is_preempted = route.winner().and_then(|winner| winner.rule).is_some_and(|rule| {
+        state.node.rules.iter().any(|own| own.priority == rule && !aws::is_own_rule(own))
+            && rule < aws::MARK_RULE.priority
+    });
+    let diagnosis = if !is_preempted && route.mark & aws::PRIMARY_ENI_MARK == 0 {
         let ruleset = case.node_snapshot()?.ruleset.value()?;
         let ((table, chain), purpose) =
             if case.is_request() && aws::stays_in_vpc(ruleset, &PacketFields::of(case.last(), &state.node)) {
@@ -44,7 +49,7 @@ fn explain(case: &Case) -> Option<Diagnosis> {
         Diagnosis::new(Verdict::Lost, Confidence::Inferred, culprit)
             .quick_fix(Task::RestartCniAgent(Some(Program::AwsCni)))
             .permanent_fix(PermanentFix::FindWhatFlushesRules)
-    } else if lacks_mark_rule(state) {
+    } else if !is_preempted && lacks_mark_rule(state) {
         missing_mark_rule(state)
     } else {
         Diagnosis::new(Verdict::Lost, route.basis.into(), Culprit::route(state.name.clone(), route))

@@ -9,7 +9,7 @@ use crate::{
     Basis, Class, Confidence, CoverageGap, Culprit, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
     case::{Absence, Case, FarNode},
     causes,
-    causes::sidecar_redirect,
+    causes::{foreign_dnat, sidecar_redirect},
     datapaths::{encryption, mesh},
     explain,
     flow::{Direction, End, Failure, FailureKind, Flow},
@@ -54,6 +54,9 @@ impl Cluster {
         let unreached = case.and_then(|case| self.explain_gap(&legs, culprit, case, &mut finding));
         if let Some(failure) = &failure {
             self.consult_other_nodes(legs[culprit].node, flow, failure, &mut finding);
+        }
+        if matches!(finding.culprit, Culprit::DnatElsewhere { .. }) {
+            name_far_dnat(&legs, &mut finding);
         }
         let direction = failure.as_ref().map(|failure| failure.direction);
         finding.hops = hops(&legs, culprit, direction, std::mem::take(&mut finding.hops));
@@ -133,6 +136,17 @@ impl Cluster {
         let basis = if matches!(clocks, ClockSync::Synchronised(_)) { Basis::Inferred } else { Basis::Observed };
         finding.evidence.push(Evidence { basis, fact: Fact::NeverArrived { node: name.clone(), clocks } });
         Some(to)
+    }
+}
+
+fn name_far_dnat(legs: &[Leg], finding: &mut Finding) {
+    for Leg { member, flow, .. } in legs {
+        let state = &member.analysis.state;
+        let hops = flow.request.path.as_ref().map(|path| hops_with_rules(state, flow, Direction::Request, path));
+        if let Some(rule) = hops.as_deref().and_then(foreign_dnat::first_rule) {
+            finding.replace_cause(&foreign_dnat::CAUSE, foreign_dnat::blame(rule, finding.verdict, finding.confidence));
+            return finding.node.clone_from(&state.name);
+        }
     }
 }
 

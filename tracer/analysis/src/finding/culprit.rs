@@ -413,6 +413,10 @@ pub enum Culprit {
         device: Device,
         counter: String,
     },
+    /// Another host has given a pod's address a new destination, and sent the packet back to this node.
+    DnatElsewhere {
+        address: IpAddr,
+    },
     /// The node at the far end of a tunnel that works, or the destination on it.
     FarNode {
         address: IpAddr,

@@ -291,6 +291,9 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
             "The first suspect is a network allowance of the AWS instance: {counter} of {device} was rising while the \
              {packet} got no answer"
         ),
+        Culprit::DnatElsewhere { address } => {
+            format!("Another host, likely the node of {address}, changed the packet's destination and sent it back")
+        }
         Culprit::FarNode { address, destination } => format!(
             "The suspects are the node {address}, a policy on it, and {destination} itself, since other flows through \
              that tunnel are answered"
