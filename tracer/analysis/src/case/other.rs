@@ -9,7 +9,7 @@ use podpath_model::{
 
 use crate::{
     ApplicationProblem, Confidence, Culprit, Diagnosis, NamedAddress, Note, Verdict,
-    datapaths::cni,
+    datapaths::{cilium, cni},
     flow::{Flow, Landmarks},
 };
 
@@ -44,6 +44,15 @@ impl<'a> NodeCase<'a> {
     pub fn routed_veth(self, pod: &Pod) -> Option<&'a Link> {
         let veth = self.state.node.link(*pod.devices.first()?)?;
         cni::is_left_to_routing(self.state, pod, veth).then_some(veth)
+    }
+
+    /// The same as [`Self::routed_addresses`] for the pods whose packets Cilium's programs carry.
+    pub fn cilium_addresses(self) -> impl Iterator<Item = (IpAddr, &'a Link)> {
+        let node = &self.state.node;
+        let carried = self.state.pods.iter().filter(move |pod| self.routed_veth(pod).is_none());
+        let veths = carried.filter_map(|pod| Some((pod, node.link(*pod.devices.first()?)?)));
+        let own = veths.filter(|(_, veth)| cilium::is_own_veth(node, veth));
+        own.flat_map(|(pod, veth)| pod.addresses.iter().map(move |&address| (address, veth)))
     }
 
     /// Each address of each pod that the node routes for, with the device that the pod's packets enter the node by.

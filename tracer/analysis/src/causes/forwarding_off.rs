@@ -8,6 +8,7 @@ use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Edit, Effect, PermanentFix, Verdict,
     case::{Case, NodeCase, RoutingDrop, on_node},
+    datapaths::cilium,
     expected::{self, Namespaces, PodLeg},
     names::sysctl_name,
 };
@@ -36,7 +37,8 @@ fn check(node: NodeCase) -> Vec<Diagnosis> {
     let state = node.state;
     let namespaces = Namespaces::of(state);
     let mut sysctls = BTreeSet::new();
-    for (address, entry) in node.routed_addresses() {
+    let of_cilium = cilium::leaves_outside_to_node(state).then(|| node.cilium_addresses());
+    for (address, entry) in node.routed_addresses().chain(of_cilium.into_iter().flatten()) {
         let devices = expected::exits(&namespaces, address).chain([entry]);
         sysctls.extend(
             devices.filter_map(|device| switch_if_off(|path| node.snapshot.sysctl(path), address, &device.name)),

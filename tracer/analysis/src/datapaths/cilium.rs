@@ -24,6 +24,7 @@ const NO_BACKEND: u8 = 158;
 /// The address is in the node's block, and no pod has it.
 const UNROUTABLE: u8 = 151;
 const HOST_DEVICE: &str = "cilium_host";
+pub const MASQUERADE_CHAIN: &str = "CILIUM_POST_nat";
 /// By marks, these take packets to its proxies and to IPsec.
 const OWN_TABLES: [TableId; 3] = [TableId(200), TableId(2004), TableId(2005)];
 /// The default length of a node's IPv4 block.
@@ -42,6 +43,13 @@ pub fn host_device(node: &Netns) -> Option<&Link> {
 /// Whether Cilium has wired the pod. Behind another CNI it only attaches programs.
 pub fn is_own_veth(node: &Netns, veth: &Link) -> bool {
     veth.name.starts_with("lxc") && veth.master.is_none() && host_device(node).is_some()
+}
+
+/// Whether iptables masquerades for it. Only then do its programs leave traffic with the outside to the node.
+pub fn leaves_outside_to_node(state: &NodeState) -> bool {
+    let ruleset = state.snapshot(state.node.id).and_then(|snapshot| snapshot.ruleset.value());
+    let mut chains = ruleset.iter().flat_map(|ruleset| &ruleset.tables).flat_map(|table| &table.chains);
+    chains.any(|chain| chain.name == MASQUERADE_CHAIN && !chain.rules.is_empty())
 }
 
 /// Its VXLAN or Geneve device. `None` with native routing.

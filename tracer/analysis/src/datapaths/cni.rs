@@ -44,7 +44,8 @@ pub fn is_left_to_routing(state: &NodeState, pod: &Pod, veth: &Link) -> bool {
 
 /// Whether a CNI has a chain for masquerading its pods' traffic to the outside, and nothing in it exempts this packet.
 pub fn means_to_masquerade(ruleset: &Ruleset, fields: &PacketFields) -> bool {
-    const CHAINS: [&str; 5] = ["cali-nat-outgoing", "CILIUM_POST_nat", "FLANNEL-POSTRTG", "postrtg", "IP-MASQ"];
+    const CHAINS: [&str; 5] =
+        ["cali-nat-outgoing", super::cilium::MASQUERADE_CHAIN, "FLANNEL-POSTRTG", "postrtg", "IP-MASQ"];
     let mut tables = ruleset.tables.iter().filter(|table| table.family.has(fields.tuple().src.address));
     tables.any(|table| {
         let exempts = |rule: &FirewallRule| {

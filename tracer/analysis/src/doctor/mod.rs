@@ -11,7 +11,7 @@ use std::{
 use podpath_model::{Action, NodeState, Pod, Protocol};
 use serde::Serialize;
 
-pub use self::trials::outside;
+pub use self::trials::{is_outside, outside};
 use crate::{
     AddressFamily, Culprit, Datapath, Destination, Finding, Outcome,
     case::NodeCase,

@@ -12,7 +12,7 @@ use podpath_model::{Endpoint, FirewallRule, Netns, Protocol, RouteKind, Ruleset,
 use crate::{
     case::NodeCase,
     datapaths::{
-        aws,
+        aws, cilium,
         kube_proxy::{self, ServiceRule},
     },
     dry_run::Connection,
@@ -52,7 +52,7 @@ pub fn choose(node: NodeCase) -> Vec<Trial> {
     let (namespaces, all_services) = (Namespaces::of(node.state), kube_proxy::service_rules(ruleset));
     let mut trials = Vec::new();
     for outside in [IpAddr::from(OUTSIDE.0), OUTSIDE.1.into()] {
-        let addresses = node.routed_addresses().map(|(address, _)| address);
+        let addresses = node.routed_addresses().chain(node.cilium_addresses()).map(|(address, _)| address);
         let pods: Vec<_> = addresses.filter(|&pod| is_same_family(pod, outside) && !is_egress_only(pod)).collect();
         if pods.is_empty() {
             continue;
@@ -65,7 +65,10 @@ pub fn choose(node: NodeCase) -> Vec<Trial> {
             Chooser { node, namespaces: &namespaces, peers, outside, pods, services, trials: &mut trials };
         chooser.for_pods();
         chooser.for_services();
-        chooser.for_node_ports();
+        // Otherwise Cilium's programs may serve them, whatever rules there are.
+        if node.routed_addresses().next().is_some() || cilium::leaves_outside_to_node(node.state) {
+            chooser.for_node_ports();
+        }
         chooser.for_tunnel();
         chooser.for_addresses_singled_out();
     }

@@ -44,7 +44,7 @@ pub struct FirewallDrop {
 /// The SYN, the SYN-ACK and the ACK, or one UDP packet. They end early at a drop, or where podpath cannot tell what
 /// would happen. `edited` has rules to try in place of a namespace's own.
 pub fn run(state: &NodeState, connection: Connection, edited: Option<(NetnsId, &Ruleset)>) -> Vec<Trip> {
-    let mut transit = Transit::new(state, connection.backend, edited);
+    let mut transit = Transit::new(state, connection, edited);
     let first = first_packet(connection.tuple);
     let segment = |syn, tuple| Packet {
         tuple,

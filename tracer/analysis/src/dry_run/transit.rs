@@ -7,10 +7,11 @@ use podpath_model::{
     Point, RouteKey, Ruleset, Tuple, connection_state,
 };
 
-use super::{FirewallDrop, Trip};
+use super::{Connection, FirewallDrop, Trip};
 use crate::{
     RouteDecision, RouteResult,
     datapaths::cilium,
+    doctor::is_outside,
     expected::{self, Namespaces, is_same_family},
     firewall::{self, Fate, PacketFields, Passage},
     flow::{Direction, End, Path},
@@ -29,9 +30,19 @@ pub struct Transit<'a> {
     state: &'a NodeState,
     backend: Option<IpAddr>,
     edited: Option<(NetnsId, &'a Ruleset)>,
+    /// Cilium's programs pass this connection to the node's routing.
+    is_left_to_node: bool,
     entries: Vec<Entry>,
     events: Vec<PacketEvent>,
     firewall_drop: Option<FirewallDrop>,
+}
+
+struct Wiring<'a> {
+    inside: &'a Netns,
+    interface: IfIndex,
+    veth: IfIndex,
+    /// The node's routing and firewall are known to get this connection. If not, only the pod's own can be tested.
+    is_routed: bool,
 }
 
 struct Entry {
@@ -58,8 +69,12 @@ enum Stop {
 }
 
 impl<'a> Transit<'a> {
-    pub fn new(state: &'a NodeState, backend: Option<IpAddr>, edited: Option<(NetnsId, &'a Ruleset)>) -> Self {
-        Self { state, backend, edited, entries: Vec::new(), events: Vec::new(), firewall_drop: None }
+    pub fn new(state: &'a NodeState, connection: Connection, edited: Option<(NetnsId, &'a Ruleset)>) -> Self {
+        let Connection { tuple, backend } = connection;
+        let is_with_outside = is_outside(tuple.src.address) || is_outside(tuple.dst.address);
+        // To try a command, it does no harm to suppose that a program leaves the packet to the node.
+        let is_left_to_node = edited.is_some() || is_with_outside && cilium::leaves_outside_to_node(state);
+        Self { state, backend, edited, is_left_to_node, entries: Vec::new(), events: Vec::new(), firewall_drop: None }
     }
 
     /// `None` if podpath cannot tell what would happen. A packet from another host comes in by `entry`, or else by the
@@ -80,13 +95,19 @@ impl<'a> Transit<'a> {
         let (state, source) = (self.state, packet.sender());
         let ingress = match state.pod_at(source) {
             Some(pod) => {
-                let (inside, interface, veth) = self.wiring(pod, source)?;
+                let Wiring { inside, interface, veth, is_routed } = self.wiring(pod, source)?;
                 let sent = self.cross(inside, packet, None)?;
                 packet = sent.packet;
-                Some(Some(veth).filter(|_| sent.device == Some(interface)).ok_or(Stop::InDoubt)?)
+                Some(Some(veth).filter(|_| is_routed && sent.device == Some(interface)).ok_or(Stop::InDoubt)?)
             }
             None if state.node.owns(source) => None,
-            None => Some(entry.or_else(|| self.way_back(packet.tuple)).ok_or(Stop::InDoubt)?),
+            None => {
+                let destination = packet.tuple.dst.address;
+                match state.pod_at(destination).and_then(|pod| self.wiring(pod, destination).ok()) {
+                    Some(wiring) if !wiring.is_routed => return self.deliver(&wiring, packet),
+                    _ => Some(entry.or_else(|| self.way_back(packet.tuple)).ok_or(Stop::InDoubt)?),
+                }
+            }
         };
         let sent = self.cross(&state.node, packet, ingress)?;
         let (exit, destination) = (sent.device.ok_or(Stop::InDoubt)?, sent.packet.tuple.dst.address);
@@ -101,22 +122,27 @@ impl<'a> Transit<'a> {
             let leads_to_pods = !is_ciliums && state.pods.iter().any(|pod| is_behind_exit(&pod));
             return if leads_to_pods { Err(self.drop(sent, NO_NEIGHBOUR)) } else { Ok(()) };
         };
-        let (inside, interface, veth) = self.wiring(pod, destination)?;
-        self.events.extend((veth != exit).then(|| PacketEvent { device: Some(veth), ..sent.clone() }));
-        self.cross(inside, sent.packet, Some(interface))?;
+        let wiring = self.wiring(pod, destination)?;
+        self.events.extend((wiring.veth != exit).then(|| PacketEvent { device: Some(wiring.veth), ..sent.clone() }));
+        self.deliver(&wiring, sent.packet)
+    }
+
+    fn deliver(&mut self, to: &Wiring<'a>, packet: Packet) -> Result<(), Stop> {
+        self.cross(to.inside, packet, Some(to.interface))?;
         // The pod forwards it.
         Err(Stop::InDoubt)
     }
 
-    /// The pod's namespace, its interface and the host veth, if the node's routing is known to carry its packets.
-    fn wiring(&self, pod: &Pod, address: IpAddr) -> Result<(&'a Netns, IfIndex, IfIndex), Stop> {
+    fn wiring(&self, pod: &Pod, address: IpAddr) -> Result<Wiring<'a>, Stop> {
         let namespaces = Namespaces::of(self.state);
         let leg = expected::PodLeg::of(&namespaces, pod, expected::End::anywhere(address));
-        // To try a command, it does no harm to suppose that a program leaves the packet to the node.
-        let is_routed =
-            |leg: &expected::PodLeg| leg.routed_by().is_some() || self.edited.is_some() && leg.way_in().is_some();
-        let leg = leg.filter(is_routed).ok_or(Stop::InDoubt)?;
-        Ok((self.state.netns(leg.inside.id).ok_or(Stop::InDoubt)?, leg.interface.index, leg.veth.index))
+        let leg = leg.filter(|leg| leg.way_in().is_some()).ok_or(Stop::InDoubt)?;
+        Ok(Wiring {
+            inside: self.state.netns(leg.inside.id).ok_or(Stop::InDoubt)?,
+            interface: leg.interface.index,
+            veth: leg.veth.index,
+            is_routed: self.is_left_to_node || leg.routed_by().is_some(),
+        })
     }
 
     fn way_back(&self, tuple: Tuple) -> Option<IfIndex> {
