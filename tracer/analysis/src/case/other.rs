@@ -46,6 +46,11 @@ impl<'a> NodeCase<'a> {
         cni::is_left_to_routing(self.state, pod, veth).then_some(veth)
     }
 
+    /// Whether the node's own rules and routes have any of its pods' traffic.
+    pub fn routes_for_pods(self) -> bool {
+        self.routed_addresses().next().is_some() || cilium::leaves_outside_to_node(self.state)
+    }
+
     /// The same as [`Self::routed_addresses`] for the pods whose packets Cilium's programs carry.
     pub fn cilium_addresses(self) -> impl Iterator<Item = (IpAddr, &'a Link)> {
         let node = &self.state.node;

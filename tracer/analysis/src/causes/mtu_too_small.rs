@@ -8,7 +8,7 @@ use super::{Cause, Class};
 use crate::{
     AddressFamily, Basis, Confidence, Culprit, Diagnosis, Effect, Note, PermanentFix, Task, Verdict,
     case::{Case, CheckCase, NodeCase},
-    datapaths::tunnel,
+    datapaths::{cilium, tunnel},
     expected::{End, Leg, Namespaces, PeerRouting, RemoteLeg},
     flow::DropKind,
 };
@@ -108,11 +108,14 @@ pub fn behind_missed_data(state: &NodeState, uplink: IfIndex, server: IpAddr) ->
     Some(diagnose(uplink).note(Note::AsksForTooMuch { mtu: own.mtu }))
 }
 
+fn widest_uplink(state: &NodeState) -> Option<&Link> {
+    let is_uplink = |link: &&Link| link.up && state.role(state.node.id, link.index) == Some(Role::Uplink);
+    state.node.links.iter().filter(is_uplink).max_by_key(|link| link.mtu)
+}
+
 fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {
     let state = node.state;
-    let uplinks =
-        state.node.links.iter().filter(|link| link.up && state.role(state.node.id, link.index) == Some(Role::Uplink));
-    let Some(widest) = uplinks.max_by_key(|link| link.mtu) else { return Vec::new() };
+    let Some(widest) = widest_uplink(state) else { return Vec::new() };
     let too_wide = tunnel::routed_devices(state).filter(|device| device.mtu + tunnel::overhead(device) > widest.mtu);
     let effect = |tunnel: &Link| Effect::FullSizeTooBig {
         sender: tunnel.name.clone(),
@@ -124,12 +127,31 @@ fn check_tunnels(node: NodeCase) -> Vec<Diagnosis> {
 
 fn check_pod(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
     let state = node.state;
-    let Some(veth) = node.routed_veth(pod).filter(|_| !pod.addresses.is_empty()) else { return Vec::new() };
+    if pod.addresses.is_empty() {
+        return Vec::new();
+    }
+    let Some(veth) = node.routed_veth(pod) else { return Vec::from_iter(check_cilium_pod(state, pod)) };
     let Some(own) = state.far_end(state.node.id, veth.index) else { return Vec::new() };
     let on_the_way = tunnel::routed_devices(state).chain([veth]).chain(uplink_to_other_pods(state, pod));
     let narrowest = on_the_way.min_by_key(|link| link.mtu).filter(|link| link.mtu < own.mtu);
     let effect = Effect::FullSizeTooBig { sender: pod.label(), mtu: own.mtu, overhead: None };
     narrowest.map(|link| diagnose(link).so(effect)).into_iter().collect()
+}
+
+/// Cilium gives both ends of a pod's link the uplink's MTU, and takes its tunnel's overhead off in the pod's route.
+fn check_cilium_pod(state: &NodeState, pod: &Pod) -> Option<Diagnosis> {
+    let veth = state.node.link(*pod.devices.first()?).filter(|veth| cilium::is_own_veth(&state.node, veth))?;
+    let own = state.far_end(state.node.id, veth.index)?;
+    let overhead = cilium::tunnel(&state.node).map(tunnel::overhead);
+    let usable = |link: &Link| link.mtu.saturating_sub(overhead.unwrap_or_default());
+    let (narrow, sender, mtu) = if veth.mtu < usable(own) {
+        (veth, pod.label(), usable(own))
+    } else if overhead.is_some() && own.mtu < usable(veth) {
+        (own, veth.name.clone(), usable(veth))
+    } else {
+        (widest_uplink(state).filter(|uplink| uplink.mtu < usable(own))?, pod.label(), usable(own))
+    };
+    Some(diagnose(narrow).so(Effect::FullSizeTooBig { sender, mtu, overhead: None }))
 }
 
 /// Other nodes' pods send packets as large as this pod's, and without a tunnel no router is there to tell them better.

@@ -34,8 +34,7 @@ fn check(node: NodeCase) -> Vec<Diagnosis> {
     const MAX_LISTED: usize = 3;
     // kube-proxy leaves the chains of another mode behind.
     let is_ipvs = node.snapshot.virtual_services.items().next().is_some();
-    let Some(ruleset) = node.snapshot.ruleset.value().filter(|_| !is_ipvs && node.routed_addresses().next().is_some())
-    else {
+    let Some(ruleset) = node.snapshot.ruleset.value().filter(|_| !is_ipvs && node.routes_for_pods()) else {
         return Vec::new();
     };
     let diagnose = |(service, chain): (_, &Chain)| {

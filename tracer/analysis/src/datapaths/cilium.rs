@@ -6,7 +6,9 @@
 use std::{net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
-use podpath_model::{Content, Link, Netns, NextHop, NodeState, PacketEvent, Point, TableId};
+use podpath_model::{
+    Action, Chain, Content, FirewallRule, Link, Netns, NextHop, NodeState, PacketEvent, Point, TableId,
+};
 
 use crate::{
     Confidence, Culprit, Datapath, Diagnosis, Effect, Fact, Mode, Program, RouteDecision, Verdict,
@@ -50,6 +52,15 @@ pub fn leaves_outside_to_node(state: &NodeState) -> bool {
     let ruleset = state.snapshot(state.node.id).and_then(|snapshot| snapshot.ruleset.value());
     let mut chains = ruleset.iter().flat_map(|ruleset| &ruleset.tables).flat_map(|table| &table.chains);
     chains.any(|chain| chain.name == MASQUERADE_CHAIN && !chain.rules.is_empty())
+}
+
+/// It fills that chain only if it masquerades, and then one rule is for what leaves the cluster.
+pub fn lacks_masquerade_rule(chain: &Chain) -> bool {
+    let is_for_outside = |rule: &FirewallRule| {
+        rule.actions.contains(&Action::Snat { address: None })
+            || rule.comment.as_ref().is_some_and(|comment| comment.contains("non-cluster"))
+    };
+    chain.name == MASQUERADE_CHAIN && !chain.rules.iter().any(is_for_outside)
 }
 
 /// Its VXLAN or Geneve device. `None` with native routing.

@@ -56,7 +56,9 @@ pub fn means_to_masquerade(ruleset: &Ruleset, fields: &PacketFields) -> bool {
         let is_broken = |chain: &Chain| {
             let is_called = chain.base.is_some()
                 || firewall::is_reachable(ruleset, |action| firewall::target(action) == Some(&chain.name));
-            !is_called || chain.rules.iter().any(|rule| rule.actions == [Action::Return])
+            !is_called
+                || chain.rules.iter().any(|rule| rule.actions == [Action::Return])
+                || super::cilium::lacks_masquerade_rule(chain)
         };
         let mut chains = table.chains.iter().filter(|chain| CHAINS.iter().any(|name| chain.name.contains(name)));
         chains.any(|chain| !chain.rules.is_empty() && !chain.rules.iter().any(exempts) && is_broken(chain))

@@ -12,7 +12,7 @@ use podpath_model::{Endpoint, FirewallRule, Netns, Protocol, RouteKind, Ruleset,
 use crate::{
     case::NodeCase,
     datapaths::{
-        aws, cilium,
+        aws,
         kube_proxy::{self, ServiceRule},
     },
     dry_run::Connection,
@@ -66,7 +66,7 @@ pub fn choose(node: NodeCase) -> Vec<Trial> {
         chooser.for_pods();
         chooser.for_services();
         // Otherwise Cilium's programs may serve them, whatever rules there are.
-        if node.routed_addresses().next().is_some() || cilium::leaves_outside_to_node(node.state) {
+        if node.routes_for_pods() {
             chooser.for_node_ports();
         }
         chooser.for_tunnel();
