@@ -47,12 +47,12 @@ fn with_route_by(device: &'static str, prefix: &'static str) -> Edit {
 
 #[test]
 fn an_old_gateway_does_no_harm_while_cilium_has_its_routes() {
-    assert_gone("redirect-node.case-06.why", "missing-address", with_route_by("cilium_host", "10.44.1.0/24"));
+    assert_gone("redirect-node.case-10.why", "missing-address", with_route_by("cilium_host", "10.44.1.0/24"));
 }
 
 #[test]
 fn cilium_with_endpoint_routes_needs_no_route_by_its_host_device() {
-    assert_gone("redirect-node.case-05.why", "missing-pod-route", with_route_by("lxc", "10.44.1.17/32"));
+    assert_gone("redirect-node.case-09.why", "missing-pod-route", with_route_by("lxc", "10.44.1.17/32"));
 }
 
 #[test]
