@@ -350,7 +350,12 @@ impl Client {
 
 impl Why {
     fn check(&self) -> Result<Value> {
-        let finding = podpath::why(self.node.as_deref().unwrap_or(NODE), &self.ask)?;
+        let ask = || podpath::why(self.node.as_deref().unwrap_or(NODE), &self.ask);
+        let mut finding = ask()?;
+        // A busy kernel loses an event now and then. podpath says so, and a user would ask again.
+        if finding["cause"] == "incomplete-trace" && finding["lost_events"] != 0 {
+            finding = ask()?;
+        }
         let more = if has_kprobes() { &self.with_kprobes } else { &self.without_kprobes };
         for expected in std::iter::once(&self.expect).chain(more) {
             pattern::check(expected, &finding).with_context(|| pattern::show(&finding))?;
