@@ -51,13 +51,16 @@ impl<'a> NodeCase<'a> {
         self.routed_addresses().next().is_some() || cilium::leaves_outside_to_node(self.state)
     }
 
-    /// The same as [`Self::routed_addresses`] for the pods whose packets Cilium's programs carry.
+    /// The pod's host veth, if Cilium's programs carry its packets.
+    pub fn cilium_veth(self, pod: &Pod) -> Option<&'a Link> {
+        let veth = self.state.node.link(*pod.devices.first()?)?;
+        (cilium::is_own_veth(&self.state.node, veth) && self.routed_veth(pod).is_none()).then_some(veth)
+    }
+
+    /// Each address of each such pod, with that veth.
     pub fn cilium_addresses(self) -> impl Iterator<Item = (IpAddr, &'a Link)> {
-        let node = &self.state.node;
-        let carried = self.state.pods.iter().filter(move |pod| self.routed_veth(pod).is_none());
-        let veths = carried.filter_map(|pod| Some((pod, node.link(*pod.devices.first()?)?)));
-        let own = veths.filter(|(_, veth)| cilium::is_own_veth(node, veth));
-        own.flat_map(|(pod, veth)| pod.addresses.iter().map(move |&address| (address, veth)))
+        let carried = self.state.pods.iter().filter_map(move |pod| Some((pod, self.cilium_veth(pod)?)));
+        carried.flat_map(|(pod, veth)| pod.addresses.iter().map(move |&address| (address, veth)))
     }
 
     /// Each address of each pod that the node routes for, with the device that the pod's packets enter the node by.

@@ -35,7 +35,7 @@ fn without_gateway(case: &Case) -> Option<Diagnosis> {
     let (namespaces, [_, receiver]) = (Namespaces::of(case.state), case.ends());
     let leg = RemoteLeg::of(&namespaces, receiver)?;
     let device = case.device().filter(|device| leg.route.leaves_by(device.index))?;
-    if namespaces.subnets(device.index, leg.end.address).any(|subnet| subnet.contains(&leg.end.address)) {
+    if namespaces.is_on_link(device.index, leg.end.address) {
         return None;
     }
     let detour = Detour::find(leg.node(), leg.query, &leg.route, |route| route.next_hop().is_some())?;
@@ -116,8 +116,7 @@ fn into_dead_end(leg: &RemoteLeg) -> Option<(RouteDecision, Detour)> {
             return false;
         }
         let mut ports = leg.node().links.iter().filter(|link| link.master == Some(device.index)).peekable();
-        let is_on_link =
-            leg.namespaces.subnets(device.index, leg.end.address).any(|subnet| subnet.contains(&leg.end.address));
+        let is_on_link = leg.namespaces.is_on_link(device.index, leg.end.address);
         // Nothing answers ARP on the CNI's tunnel.
         let is_tunnel =
             tunnel.is_some_and(|tunnel| tunnel.index == device.index && matches!(tunnel.kind, LinkKind::Vxlan { .. }));

@@ -115,7 +115,7 @@ fn lost_node_address(leg: &RemoteLeg) -> Option<Diagnosis> {
     let of_tunnel = || {
         let tunnel = PeerRouting::of(namespaces, leg.end.address)?.tunnel?;
         let local = tunnel.local.filter(|local| !local.is_unspecified())?;
-        let has_subnet = |link: &&Link| namespaces.subnets(link.index, local).any(|subnet| subnet.contains(&local));
+        let has_subnet = |link: &&Link| namespaces.is_on_link(link.index, local);
         let parent = tunnel.parent.and_then(|parent| node.link(parent));
         Some((local, parent.or_else(|| namespaces.uplinks().find(has_subnet))?))
     };

@@ -76,9 +76,7 @@ fn outbound(case: &Case) -> Option<Diagnosis> {
             .then_some(route.basis.into())?
     } else {
         let peers = PeerRouting::of(&namespaces, source)?;
-        if peers.covers(&namespaces, destination)
-            || namespaces.subnets(device.index, source).any(|subnet| subnet.contains(&source))
-        {
+        if peers.covers(&namespaces, destination) || namespaces.is_on_link(device.index, source) {
             return None;
         }
         // The network around a tunnel does not know the pods. With BGP, its routers may.

@@ -130,7 +130,7 @@ fn check_pod(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
     if pod.addresses.is_empty() {
         return Vec::new();
     }
-    let Some(veth) = node.routed_veth(pod) else { return Vec::from_iter(check_cilium_pod(state, pod)) };
+    let Some(veth) = node.routed_veth(pod) else { return Vec::from_iter(check_cilium_pod(node, pod)) };
     let Some(own) = state.far_end(state.node.id, veth.index) else { return Vec::new() };
     let on_the_way = tunnel::routed_devices(state).chain([veth]).chain(uplink_to_other_pods(state, pod));
     let narrowest = on_the_way.min_by_key(|link| link.mtu).filter(|link| link.mtu < own.mtu);
@@ -139,8 +139,8 @@ fn check_pod(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {
 }
 
 /// Cilium gives both ends of a pod's link the uplink's MTU, and takes its tunnel's overhead off in the pod's route.
-fn check_cilium_pod(state: &NodeState, pod: &Pod) -> Option<Diagnosis> {
-    let veth = state.node.link(*pod.devices.first()?).filter(|veth| cilium::is_own_veth(&state.node, veth))?;
+fn check_cilium_pod(node: NodeCase, pod: &Pod) -> Option<Diagnosis> {
+    let (state, veth) = (node.state, node.cilium_veth(pod)?);
     let own = state.far_end(state.node.id, veth.index)?;
     let overhead = cilium::tunnel(&state.node).map(tunnel::overhead);
     let usable = |link: &Link| link.mtu.saturating_sub(overhead.unwrap_or_default());

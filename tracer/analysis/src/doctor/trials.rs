@@ -65,7 +65,7 @@ pub fn choose(node: NodeCase) -> Vec<Trial> {
             Chooser { node, namespaces: &namespaces, peers, outside, pods, services, trials: &mut trials };
         chooser.for_pods();
         chooser.for_services();
-        // Otherwise Cilium's programs may serve them, whatever rules there are.
+        // Where Cilium bypasses the node's firewall, its programs serve NodePorts, and the rules say nothing of them.
         if node.routes_for_pods() {
             chooser.for_node_ports();
         }

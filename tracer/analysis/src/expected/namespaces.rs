@@ -50,6 +50,11 @@ impl<'a> Namespaces<'a> {
         self.node().links.iter().filter(is_uplink).filter(|link| !link.is_dummy && link.master.is_none())
     }
 
+    /// Whether the address is in one of the device's subnets, and so needs no gateway.
+    pub fn is_on_link(&self, device: IfIndex, address: IpAddr) -> bool {
+        self.subnets(device, address).any(|subnet| subnet.contains(&address))
+    }
+
     /// The subnets of a device of the node, in one address family.
     pub fn subnets(&self, device: IfIndex, family_of: IpAddr) -> impl Iterator<Item = IpNet> {
         let held = self.node().addresses.iter().filter(move |held| held.device == device).map(|held| held.address);

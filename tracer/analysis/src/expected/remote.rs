@@ -225,11 +225,7 @@ impl<'a> PeerRouting<'a> {
     /// Whether the address is a pod's on another node.
     pub fn covers(self, namespaces: &Namespaces, address: IpAddr) -> bool {
         let api = &namespaces.state.api_cache;
-        let is_on_uplink = || {
-            namespaces
-                .uplinks()
-                .any(|link| namespaces.subnets(link.index, address).any(|subnet| subnet.contains(&address)))
-        };
+        let is_on_uplink = || namespaces.uplinks().any(|link| namespaces.is_on_link(link.index, address));
         if api.holder(Kind::Pod, address).is_some() {
             return true;
         }
