@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use super::{attempt::Attempt, checks, proxy, tried};
-use crate::{Analysis, Conclusion, Finding, Note, Outcome, Verdict, case::ProbeCase, causes};
+use crate::{Analysis, Conclusion, Finding, HopStep, NamedAddress, Note, Outcome, Verdict, case::ProbeCase, causes};
 
 /// An attempt that has its finding.
 #[derive(Clone, Copy)]
@@ -50,6 +50,7 @@ pub fn conclude(attempts: &[&Attempt], listed: Option<u32>, analysis: &Analysis)
     let chosen = flaky.unwrap_or(worst);
 
     let mut finding = chosen.finding.clone();
+    finding.backend = finding.backend.take().or_else(|| backend_by_route(chosen, &all));
     let alike: Vec<_> = all
         .iter()
         .copied()
@@ -88,6 +89,16 @@ pub fn conclude(attempts: &[&Attempt], listed: Option<u32>, analysis: &Analysis)
     finding.backends.clear();
     finding.tried = Some(Arc::new(tried));
     Some(Conclusion { flow: chosen.attempt.flow, finding })
+}
+
+/// A packet that waits for a neighbour shows only the address that it was translated to. The attempt that went straight
+/// to that address knows the rest.
+fn backend_by_route(chosen: Judged, all: &[Judged]) -> Option<NamedAddress> {
+    let translated = chosen.finding.hops.iter().find_map(|hop| match &hop.step {
+        HopStep::Dnat { to, .. } => Some(to.address.ip),
+        _ => None,
+    })?;
+    all.iter().filter_map(|one| one.finding.backend.clone()).find(|backend| backend.address.ip == translated)
 }
 
 fn worst<'a>(all: &[Judged<'a>]) -> Option<Judged<'a>> {
