@@ -25,12 +25,19 @@ pub fn add(total: &mut u64, amount: u64) {
     }
 }
 
+/// How many sequence numbers a segment uses.
+#[inline(always)]
+fn sequence_space(headers: &Headers) -> u32 {
+    headers.payload + u32::from(headers.tcp_flags & tcp::FIN) + u32::from(headers.tcp_flags & tcp::SYN) / 2
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Counter {
     pub packets: u64,
     pub bytes: u64,
-    /// When the last packet passed.
+    /// When the connection's first and last packets passed.
+    pub first_packet: u64,
     pub last_packet: u64,
     interval_start: u64,
     last_followed: u64,
@@ -59,6 +66,9 @@ impl Counter {
             content::ICMP_ERROR => true,
             _ => false,
         };
+        if self.packets == 0 {
+            self.first_packet = now;
+        }
         self.last_packet = now;
         add(&mut self.packets, 1);
         add(&mut self.bytes, headers.length.into());
@@ -69,13 +79,25 @@ impl Counter {
         notable || is_longest || self.packets == 1 || now.saturating_sub(self.last_followed) >= REFRESH_INTERVAL
     }
 
+    /// Whether the packet starts a new connection on the same ports.
+    #[inline(always)]
+    fn is_replaced_by(&self, headers: &Headers) -> bool {
+        headers.tcp_flags & tcp::SYN != 0 && headers.seq.wrapping_add(sequence_space(headers)) != self.seq_end
+    }
+
+    /// Whether counting the packet would clear totals that user space may have yet to read.
+    #[inline(always)]
+    pub fn would_lose_totals(&self, headers: &Headers, now: u64) -> bool {
+        self.is_replaced_by(headers)
+            && self.packets > 1
+            && now.saturating_sub(self.last_followed) < 2 * REFRESH_INTERVAL
+    }
+
     #[inline(always)]
     fn track_tcp(&mut self, headers: &Headers) -> bool {
-        let flags = headers.tcp_flags;
-        let used = headers.payload + u32::from(flags & tcp::FIN) + u32::from(flags & tcp::SYN) / 2;
+        let (flags, used) = (headers.tcp_flags, sequence_space(headers));
         let end = headers.seq.wrapping_add(used);
-        if flags & tcp::SYN != 0 && end != self.seq_end {
-            // A new connection on the same ports.
+        if self.is_replaced_by(headers) {
             (self.packets, self.bytes, self.retransmissions, self.tcp_flags, self.followed) = (0, 0, 0, 0, 0);
         }
         if self.packets == 0 || end.wrapping_sub(self.seq_end) as i32 > 0 {

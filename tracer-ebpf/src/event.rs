@@ -13,6 +13,8 @@ pub mod kind {
     pub const RULE: u32 = 3;
     pub const LOOKUP: u32 = 4;
     pub const FIREWALL_RULE: u32 = 5;
+    /// An [`SkbEvent`](super::SkbEvent) whose `counter` has the last totals of the connection that had these ports before.
+    pub const REPLACED_COUNTER: u32 = 6;
 }
 
 /// Where a packet was seen.
@@ -41,6 +43,10 @@ pub mod flag {
     /// It has just been decrypted. `headers.outer` is the packet that it arrived as, `location` the time of that, and
     /// `detail` the device.
     pub const DECRYPTED: u32 = 1 << 6;
+    /// A packet socket's filter saw it.
+    pub const BY_SOCKET: u32 = 1 << 7;
+    /// Not every device was watched at the time.
+    pub const WHILE_COUNTING: u32 = 1 << 8;
 }
 
 /// An `sk_buff` as one hook saw it.
@@ -52,6 +58,7 @@ pub struct SkbEvent {
     pub time: u64,
     pub skb: u64,
     /// For a drop, the address of the code that freed it. For a netfilter hook, the id in [`VerdictEvent::call`].
+    /// At a device, the epoch of a counter that pauses.
     pub location: u64,
     pub headers: Headers,
     /// Conntrack's tuples for the two directions.

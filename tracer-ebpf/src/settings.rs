@@ -7,10 +7,46 @@ use crate::{
     parse::ParseSettings,
 };
 
-/// The size of the array of devices that have tc programs. A device's slot is its ifindex modulo this.
-pub const TC_SLOTS: u32 = 1024;
+/// The size of the array of devices that have hooks of their own. A device's slot is its ifindex modulo this.
+pub const HOOK_SLOTS: u32 = 1024;
+/// The size of the array of [`device`] flags, whose entries are an ifindex shifted left by [`device::BITS`], plus its flags.
+pub const DEVICE_SLOTS: u32 = 4096;
 pub const MAX_FILTER_ADDRESSES: u32 = 16_384;
 pub const MAX_PODS: u32 = 4096;
+
+/// What the programs know about a device of the node.
+pub mod device {
+    /// What it receives has been counted in every tier, at the device or at the pod's end of it.
+    pub const COUNTED_ON_ENTRY: u32 = 1 << 0;
+    pub const COUNTED_IN_POD: u32 = 1 << 1;
+    /// A port of a bridge, which may send it a copy that nothing has followed.
+    pub const GETS_COPIES: u32 = 1 << 2;
+    pub const BITS: u32 = 3;
+}
+
+/// Which hooks there are. The thread that attaches them keeps this current.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Tier {
+    /// The receive tracepoint may be detached, and a forwarded packet is counted only where it enters the node.
+    pub is_counting: u32,
+    /// Rises whenever following resumes. The counters that have paused then start afresh.
+    pub epoch: u32,
+    /// Some pods' packets are counted as the pods send them.
+    pub counts_in_pods: u32,
+}
+
+/// A device's entry among those that have hooks. A packet socket sees only what the device receives.
+#[inline(always)]
+pub fn hooked(ifindex: u32, sees_both_ways: bool) -> u32 {
+    ifindex << 1 | u32::from(sees_both_ways)
+}
+
+/// The key of a pod's end of its veth.
+#[inline(always)]
+pub fn pod_end(netns: u32, ifindex: u32) -> u64 {
+    u64::from(netns) << 32 | u64::from(ifindex)
+}
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

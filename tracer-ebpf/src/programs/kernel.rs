@@ -19,6 +19,7 @@ pub(crate) use layout;
 pub const AF_INET: u16 = 2;
 pub const AF_INET6: u16 = 10;
 pub const ETHERNET_HEADER: u32 = 14;
+pub const LOOPBACK_IFINDEX: u32 = 1;
 
 #[inline(always)]
 pub fn read<T: Pod>(address: u64) -> T {

@@ -9,6 +9,7 @@ mod encryption;
 mod filter;
 mod follow;
 mod fragments;
+mod handoff;
 mod kernel;
 mod maps;
 mod netfilter;
@@ -16,13 +17,13 @@ mod observe;
 mod report;
 mod route;
 mod scratch;
-mod tc_handoff;
+mod tier;
 
 use aya_ebpf::{
     EbpfContext,
     bindings::TC_ACT_UNSPEC,
-    macros::{btf_tracepoint, classifier, kprobe, kretprobe, raw_tracepoint},
-    programs::{BtfTracePointContext, ProbeContext, RawTracePointContext, RetProbeContext, TcContext},
+    macros::{btf_tracepoint, classifier, kprobe, kretprobe, raw_tracepoint, socket_filter},
+    programs::{BtfTracePointContext, ProbeContext, RawTracePointContext, RetProbeContext, SkBuffContext, TcContext},
 };
 use podpath_ebpf::event::hook;
 
@@ -34,24 +35,31 @@ use crate::{
 
 #[classifier]
 fn pp_tc_ingress(ctx: TcContext) -> i32 {
-    observe::at_tc(&ctx, Program::TcIngress, hook::RECEIVE);
+    observe::at_device_hook(ctx.skb.skb, Program::TcIngress, hook::RECEIVE);
     TC_ACT_UNSPEC
 }
 
 #[classifier]
 fn pp_tc_egress(ctx: TcContext) -> i32 {
-    observe::at_tc(&ctx, Program::TcEgress, hook::TRANSMIT);
+    observe::at_device_hook(ctx.skb.skb, Program::TcEgress, hook::TRANSMIT);
     TC_ACT_UNSPEC
+}
+
+/// It returns 0, so the socket itself gets no packet.
+#[socket_filter]
+fn pp_socket(ctx: SkBuffContext) -> i64 {
+    observe::at_device_hook(ctx.skb.skb, Program::Socket, hook::RECEIVE);
+    0
 }
 
 #[btf_tracepoint(function = "netif_receive_skb")]
 fn pp_receive(ctx: BtfTracePointContext) {
-    observe::at_device(BtfPointer(ctx.arg(0)), Program::Receive, hook::RECEIVE);
+    observe::at_tracepoint(BtfPointer(ctx.arg(0)), Program::Receive, hook::RECEIVE);
 }
 
 #[btf_tracepoint(function = "net_dev_queue")]
 fn pp_transmit(ctx: BtfTracePointContext) {
-    observe::at_device(BtfPointer(ctx.arg(0)), Program::Transmit, hook::TRANSMIT);
+    observe::at_tracepoint(BtfPointer(ctx.arg(0)), Program::Transmit, hook::TRANSMIT);
 }
 
 #[raw_tracepoint(tracepoint = "kfree_skb")]

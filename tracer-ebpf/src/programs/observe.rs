@@ -1,39 +1,50 @@
 //! What differs between the hooks: how each finds the packet's namespace and copies its first bytes for `report`.
 
-use aya_ebpf::{EbpfContext, helpers::generated::bpf_skb_load_bytes, programs::TcContext};
+use aya_ebpf::{bindings::__sk_buff, helpers::generated::bpf_skb_load_bytes};
 use podpath_ebpf::{
     event::{flag, hook},
     settings::Settings,
 };
 
 use crate::{
-    follow,
-    kernel::{BtfPointer, Device, ETHERNET_HEADER, PacketBounds, Skb, as_scalar, is_ip, layout},
+    follow, handoff,
+    kernel::{BtfPointer, Device, ETHERNET_HEADER, LOOPBACK_IFINDEX, PacketBounds, Skb, as_scalar, is_ip, layout},
     maps::{is_traced, settings},
     report, route,
     scratch::Program,
-    tc_handoff,
+    tier::{self, Duty},
 };
 
-/// A tc program on one of the node's Ethernet devices. Unlike a tracepoint, it can read headers in page fragments.
+/// A tc program or a packet socket's filter, on a device of the node. Unlike a tracepoint, it can read headers in page
+/// fragments.
 #[inline(always)]
-pub fn at_tc(ctx: &TcContext, program: Program, hook: u32) {
+pub fn at_device_hook(context: *mut __sk_buff, program: Program, hook: u32) {
     let Some(settings) = settings() else { return };
     // SAFETY: the kernel passes a valid context.
-    let (ifindex, ether_type) = unsafe { ((*ctx.skb.skb).ifindex, (*ctx.skb.skb).protocol as u16) };
-    let skb = Skb(as_scalar(ctx.as_ptr() as u64));
-    if !tc_handoff::is_for_tc(skb, hook, ifindex) || !is_ip(ether_type) {
+    let fields = unsafe { &*context };
+    let (skb, ifindex) = (Skb(as_scalar(context as u64)), fields.ifindex);
+    if !handoff::is_for_device_hook(skb, hook, ifindex) {
         return;
     }
     route::forget(skb, settings);
+    let duty = match hook {
+        hook::RECEIVE => Duty::ALWAYS_COUNT,
+        _ => tier::on_transmit(ifindex, fields.ingress_ifindex, settings),
+    };
+    if !has_work(duty, skb, settings) || !is_ip(fields.protocol as u16) {
+        return;
+    }
+    // A datagram socket gets the packet without its link-layer header.
+    let (start, observer) = match program {
+        Program::Socket => (0, flag::BY_SOCKET),
+        _ => (ETHERNET_HEADER, flag::BY_TC),
+    };
     let reported = report::process(program, |scratch| {
-        scratch.begin(skb, hook, settings.node, ifindex).flags = flag::BY_TC | flag::COUNTED;
-        scratch.snap.length = ctx.len().saturating_sub(ETHERNET_HEADER);
+        scratch.begin_at_device(skb, hook, (settings.node, ifindex), duty).flags |= observer;
+        scratch.snap.length = fields.len.saturating_sub(start);
         scratch.snap_buffer(scratch.snap.length.into()).is_some_and(|bytes| {
             // SAFETY: the helper writes no more than the slice holds.
-            unsafe {
-                bpf_skb_load_bytes(ctx.as_ptr(), ETHERNET_HEADER, bytes.as_mut_ptr().cast(), bytes.len() as u32) == 0
-            }
+            unsafe { bpf_skb_load_bytes(context.cast(), start, bytes.as_mut_ptr().cast(), bytes.len() as u32) == 0 }
         })
     });
     if reported {
@@ -44,22 +55,28 @@ pub fn at_tc(ctx: &TcContext, program: Program, hook: u32) {
 /// A `net` tracepoint. It fires for every device of the machine, so it calls no helper until it knows that the device
 /// is traced.
 #[inline(always)]
-pub fn at_device(buffer: BtfPointer, program: Program, hook: u32) {
+pub fn at_tracepoint(buffer: BtfPointer, program: Program, hook: u32) {
     let Some(settings) = settings() else { return };
     let (skb, device) = (Skb(as_scalar(buffer.0)), buffer.deref(layout!(skb_dev)));
     route::forget(skb, settings);
     let netns: u32 = device.deref(layout!(device_net)).field(layout!(net_inode));
     let ifindex: u32 = device.field(layout!(device_ifindex));
-    let is_wanted = if netns == settings.node {
-        tc_handoff::is_for_tracepoint(skb, hook, ifindex)
+    let duty = if netns != settings.node {
+        let is_entry = hook == hook::TRANSMIT && ifindex != LOOPBACK_IFINDEX && tier::is_counted_in_pod(netns, ifindex);
+        if is_entry { Duty::ALWAYS_COUNT } else { Duty::Follow }
+    } else if !handoff::is_for_tracepoint(skb, hook, ifindex) {
+        return;
+    } else if hook == hook::RECEIVE {
+        tier::on_receive(ifindex)
     } else {
-        may_report_uncounted(skb, settings) && is_traced(netns, settings)
+        tier::on_transmit(ifindex, buffer.field(layout!(skb_iif)), settings)
     };
-    if !is_wanted || !is_ip(buffer.field(layout!(skb_protocol))) {
+    let is_ours = || matches!(duty, Duty::Count { .. }) || is_traced(netns, settings);
+    if !has_work(duty, skb, settings) || !is_ip(buffer.field(layout!(skb_protocol))) || !is_ours() {
         return;
     }
     let reported = report::process(program, |scratch| {
-        scratch.begin(skb, hook, netns, ifindex).flags = if netns == settings.node { flag::COUNTED } else { 0 };
+        scratch.begin_at_device(skb, hook, (netns, ifindex), duty);
         let (head, data) = (as_scalar(buffer.field(layout!(skb_head))), as_scalar(buffer.field(layout!(skb_data))));
         scratch.capture(PacketBounds {
             // On receipt the network header is not set yet.
@@ -74,6 +91,11 @@ pub fn at_device(buffer: BtfPointer, program: Program, hook: u32) {
     if reported {
         route::expect(skb, hook, netns, ifindex, settings);
     }
+}
+
+#[inline(always)]
+fn has_work(duty: Duty, skb: Skb, settings: &Settings) -> bool {
+    matches!(duty, Duty::Count { .. }) || may_report_uncounted(skb, settings)
 }
 
 #[inline(always)]
@@ -116,7 +138,7 @@ pub fn at_tunnel(skb: Skb, device: Device, program: Program, hook: u32) {
     }
 }
 
-/// A cheap first test for the hooks that count nothing: those in pods, netfilter and tunnels. It has no false negatives.
+/// A cheap first test for the hooks that count nothing. It has no false negatives.
 #[inline(always)]
 pub fn may_report_uncounted(skb: Skb, settings: &Settings) -> bool {
     settings.follow_all != 0 || follow::may_be_followed(skb)

@@ -7,7 +7,7 @@ use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_ktime_get_ns};
 use aya_log_ebpf::debug;
 use podpath_ebpf::{
     counter::Counter,
-    event::{SkbEvent, flag, hook},
+    event::{SkbEvent, flag, hook, kind},
     key::EndpointHashes,
     settings::Settings,
 };
@@ -17,6 +17,7 @@ use crate::{
     kernel::Skb,
     maps::{COUNTERS, count_lost, settings, submit},
     scratch::{Program, Scratch, scratch_of},
+    tier,
 };
 
 const PACKET_BROADCAST: u8 = 1;
@@ -123,6 +124,11 @@ fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> b
     };
     // SAFETY: the map is preallocated. At worst, a race between CPUs follows one packet more or fewer.
     let counter = unsafe { &mut *counter };
+    if event.hook != hook::DROP && counter.would_lose_totals(&event.headers, event.time) {
+        (event.kind, event.counter) = (kind::REPLACED_COUNTER, *counter);
+        submit(event);
+        event.kind = kind::PACKET;
+    }
     let notable = counter.count(&event.headers, event.time)
         || event.hook == hook::DROP
         || !counter.was_followed_since(settings.follow_again_from);
@@ -157,6 +163,9 @@ extern "C" fn pp_report(program: u32) -> u32 {
                 &NoContext,
                 "following from hook {} at device {} of namespace {}", event.hook, event.ifindex, event.netns
             );
+        }
+        if tier::is_counting() {
+            event.flags |= flag::WHILE_COUNTING;
         }
         skb.read_conntrack(event);
         skb.read_details(event);

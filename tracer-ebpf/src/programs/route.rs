@@ -15,11 +15,10 @@ use podpath_ebpf::{
 };
 
 use crate::{
-    kernel::{AF_INET, AF_INET6, Device, Skb, layout, namespace, read},
+    kernel::{AF_INET, AF_INET6, Device, LOOPBACK_IFINDEX, Skb, layout, namespace, read},
     maps::{is_traced, is_tunnel, settings, submit},
 };
 
-const LOOPBACK_IFINDEX: u32 = 1;
 /// Bounds the reports for a packet whose end was not seen.
 const MAX_STEPS: u32 = 64;
 

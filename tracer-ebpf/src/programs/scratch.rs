@@ -2,13 +2,14 @@
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use podpath_ebpf::{
-    event::{SkbEvent, kind},
+    event::{SkbEvent, flag, kind},
     parse::{SNAP_LENGTH, Snap},
 };
 
 use crate::{
     details::SkbCopy,
     kernel::{PacketBounds, Skb, read_into},
+    tier::Duty,
 };
 
 #[map]
@@ -19,6 +20,7 @@ static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Program::De
 pub enum Program {
     TcIngress,
     TcEgress,
+    Socket,
     Receive,
     Transmit,
     Drop,
@@ -49,6 +51,16 @@ impl Scratch {
         let event = &mut self.event;
         (event.kind, event.hook, event.skb, event.netns, event.ifindex) = (kind::PACKET, hook, skb.0, netns, ifindex);
         (event.location, event.detail, event.flags, event.original.protocol) = (0, 0, 0, 0);
+        event
+    }
+
+    /// `place` is the namespace and the device.
+    #[inline(always)]
+    pub fn begin_at_device(&mut self, skb: Skb, hook: u32, place: (u32, u32), duty: Duty) -> &mut SkbEvent {
+        let event = self.begin(skb, hook, place.0, place.1);
+        if let Duty::Count { epoch } = duty {
+            (event.flags, event.location) = (flag::COUNTED, epoch.into());
+        }
         event
     }
 

@@ -105,7 +105,8 @@ impl Analysis {
         let is_direct =
             |echo: &Demand| !matches!(*echo, Demand::Echo { netns, .. } if mesh::has_proxy(&self.state, netns));
         let echoes = self.flows.echoes.drain(..).filter(is_direct);
-        snapshots.chain(self.unexplained.drain(..).map(Demand::DeepProbes)).chain(echoes).collect()
+        let following = std::mem::take(&mut self.flows.wants_following).then_some(Demand::Following);
+        snapshots.chain(self.unexplained.drain(..).map(Demand::DeepProbes)).chain(following).chain(echoes).collect()
     }
 
     /// The finding about the flow's latest failure.

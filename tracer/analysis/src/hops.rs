@@ -362,6 +362,10 @@ impl<'a> HopBuilder<'a> {
             length: event.packet.wire_length(),
             ttl: event.packet.ttl,
         });
+        if seen_by == Observer::Inferred {
+            self.push(hop_step, Basis::Inferred).link = link;
+            return;
+        }
         let hop = self.push(hop_step, Basis::Observed);
         (hop.seen_by, hop.microseconds, hop.link) = (Some(seen_by), Some(microseconds), link);
         hop.is_minor = matches!(hop.step, HopStep::Netfilter { verdict, .. } if verdict != Some(HookResult::Drop));

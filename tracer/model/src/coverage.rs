@@ -38,8 +38,21 @@ pub struct MissingProbe {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Coverage {
     pub missing: Vec<MissingProbe>,
-    /// The devices that have tc programs. Tracepoints watch the others.
+    /// The devices that have tc programs.
     pub tc_devices: Vec<String>,
+    pub tier: Tier,
+}
+
+/// How closely packets are watched. In every tier, each drop is seen, and each packet that enters or leaves the node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tier {
+    /// Tracepoints watch every device of the node and its pods that has no tc programs.
+    #[default]
+    Following,
+    /// One tracepoint sees what devices send. Only the devices that lead to no pod are seen to receive.
+    CountingByTracepoint,
+    /// Only tc programs watch devices.
+    CountingByTc,
 }
 
 /// Something that a kernel may offer.

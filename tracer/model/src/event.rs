@@ -35,6 +35,8 @@ pub struct PacketEvent {
     pub counts: Option<Counts>,
     /// It repeats TCP sequence numbers that this point has seen.
     pub repeat: bool,
+    /// Not every device was watched at the time, so the packet's later hops may have gone unseen.
+    pub while_counting: bool,
     /// The pod on the host network whose socket sent it.
     pub sender: Option<Arc<ObjectName>>,
 }
@@ -55,6 +57,10 @@ pub enum Observer {
     Tc,
     Tracepoint,
     Kprobe,
+    /// The filter of a packet socket.
+    Socket,
+    /// Nothing saw it. It follows from the event before, or from the node's state.
+    Inferred,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -102,6 +102,8 @@ pub enum Demand {
     Snapshot(NetnsId),
     /// Packets from this address fail, and the kprobes might say why.
     DeepProbes(std::net::IpAddr),
+    /// A packet waits for its answer, and the end of its path was not seen. Its next copy should be followed.
+    Following,
     /// Another node's `why` has tested a size on a connection to this namespace. The same can be sent back.
     Echo { netns: NetnsId, handshake: Handshake, payload: u32 },
 }

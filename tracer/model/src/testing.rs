@@ -136,6 +136,7 @@ pub fn event(netns: NetnsId, device: u32, point: Point, packet: Packet) -> Packe
         frame: None,
         counts: None,
         repeat: false,
+        while_counting: false,
         sender: None,
     }
 }

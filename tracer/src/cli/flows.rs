@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::Result;
 use clap::Args;
 use podpath_analysis::Cluster;
-use podpath_model::NodeState;
+use podpath_model::{NodeState, Tier, spec::TraceOptions};
 use podpath_view as view;
 use podpath_view::counted;
 
@@ -30,6 +30,9 @@ pub struct Options {
     /// Without the TUI, print a line for each healthy flow too
     #[arg(long)]
     pub all: bool,
+    /// Watch every device all the time, and not only when a flow is in trouble. It costs the node more
+    #[arg(long)]
+    always_follow: bool,
     /// The plugin's `why` gives this to the servers' nodes, to test the way back.
     #[arg(long, hide = true)]
     echo_size_tests: bool,
@@ -55,16 +58,15 @@ impl Options {
         lists_healthy_flows: bool,
     ) -> Result<Trace> {
         let filter = self.filter.parse(&common.namespace)?;
+        let options = TraceOptions { always_follows: self.always_follow, echoes: self.echo_size_tests };
         let mut signals = Signals::catch()?;
         let starting = async {
             Ok(match plugin {
                 Some(plugin) => {
-                    let remote = plugin.trace(filter, self.duration).await?;
+                    let remote = plugin.trace(filter, options, self.duration).await?;
                     (Retester::Cluster(remote.pods()), Box::new(remote) as Box<dyn Source>)
                 }
-                None => {
-                    (Retester::Node(common.clone().into()), node::trace(&filter, self.echo_size_tests, common).await?)
-                }
+                None => (Retester::Node(common.clone().into()), node::trace(&filter, options, common).await?),
             })
         };
         let (retester, source) = signals.complete(starting).await?;
@@ -87,9 +89,10 @@ impl Options {
 
 fn announce(cluster: &Cluster) {
     let describe = |state: &NodeState| {
-        let hooks = match &state.coverage.tc_devices[..] {
-            [] => "tracepoints".to_owned(),
-            devices => format!("tc on {}, tracepoints elsewhere", devices.join(" ")),
+        let hooks = match (&state.coverage.tc_devices[..], state.coverage.tier) {
+            ([], _) => "tracepoints".to_owned(),
+            (devices, Tier::CountingByTc) => format!("tc on {}", counted(devices.len() as u32, "device")),
+            (devices, _) => format!("tc on {}, tracepoints elsewhere", devices.join(" ")),
         };
         format!("{} ({}; {hooks})", state.name, counted(state.pods.len() as u32, "pod"))
     };

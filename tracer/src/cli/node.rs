@@ -5,7 +5,7 @@ use podpath_analysis::{Analysis, Cluster};
 use podpath_cluster::api::{Credentials, NodeApi};
 use podpath_model::{
     ApiChange, AttemptId, Endpoint, Feature, Filter, Header, Judgement, NetnsId, Protocol, Record, Survey,
-    spec::{FilterSpec, WhyRequest},
+    spec::{FilterSpec, TraceOptions, WhyRequest},
 };
 use podpath_node::{
     capture, kube,
@@ -18,8 +18,8 @@ use super::{
     source::{Collected, Ready, Source},
 };
 
-pub async fn trace(filter: &FilterSpec, echoes: bool, common: &Common) -> Result<Box<dyn Source>> {
-    let live = Live::trace(|| Ok(open_with_api(common)?.0), filter, echoes).await?;
+pub async fn trace(filter: &FilterSpec, options: TraceOptions, common: &Common) -> Result<Box<dyn Source>> {
+    let live = Live::trace(|| Ok(open_with_api(common)?.0), filter, options).await?;
     Ok(Box::new(LiveSource { live, is_explaining: false }))
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use podpath_model::{
     ApiChange, Feature,
-    spec::{FilterSpec, WhyRequest},
+    spec::{FilterSpec, TraceOptions, WhyRequest},
 };
 
 use super::{
@@ -18,7 +18,7 @@ fn unsupported<T>() -> Result<T> {
     )
 }
 
-pub async fn trace(_: &FilterSpec, _: bool, _: &Common) -> Result<Box<dyn Source>> {
+pub async fn trace(_: &FilterSpec, _: TraceOptions, _: &Common) -> Result<Box<dyn Source>> {
     unsupported()
 }
 

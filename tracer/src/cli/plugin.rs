@@ -17,7 +17,7 @@ use podpath_cluster::{
 };
 use podpath_model::{
     Header, Record,
-    spec::{FilterSpec, PodSpec, WhyRequest},
+    spec::{FilterSpec, PodSpec, TraceOptions, WhyRequest},
 };
 use podpath_view::words::shell_word;
 use tokio::runtime::Runtime;
@@ -111,11 +111,16 @@ impl<'a> Plugin<'a> {
         }
     }
 
-    pub async fn trace(&mut self, filter: FilterSpec, duration: Option<Duration>) -> Result<Remote> {
+    pub async fn trace(
+        &mut self,
+        filter: FilterSpec,
+        options: TraceOptions,
+        duration: Option<Duration>,
+    ) -> Result<Remote> {
         let connection = self.connect().await?;
         let plan = trace::plan(&connection, filter, &self.common.cluster.node, duration).await?;
         let pods = self.allow_pods(&connection, &plan.pods_needed).await?;
-        plan.start(&pods).await
+        plan.start(&pods, options).await
     }
 
     /// `check_count` can refuse the number of nodes before any pod is started.

@@ -76,6 +76,8 @@ pub enum Silence {
     Allowed,
     EventsLost,
     ProbeMissing(KernelProbe),
+    /// It was sent while podpath only counted, and its trail ends before a device that had no hook.
+    NotFollowed,
 }
 
 impl<'a> Case<'a> {
@@ -136,6 +138,8 @@ impl<'a> Case<'a> {
             Silence::EventsLost
         } else if let Some(probe) = missing {
             Silence::ProbeMissing(probe)
+        } else if self.failure.path.end == End::InTransit && self.failure.path.has_unseen_end() {
+            Silence::NotFollowed
         } else if tuple.protocol == Protocol::Udp && !tuple.is_dns() && self.is_request() {
             Silence::Allowed
         } else {

@@ -12,6 +12,9 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let gap = match case.silence()? {
         Silence::EventsLost => Note::LostEvents(case.state.lost_events),
         Silence::ProbeMissing(probe) => Note::MissingProbe(probe),
+        Silence::NotFollowed => {
+            return Some(Diagnosis::unknown(case.last_seen()).note(Note::NotFollowed).quick_fix(Task::FollowAlways));
+        }
         Silence::Failure | Silence::Allowed => return None,
     };
     Some(Diagnosis::unknown(case.last_seen()).note(gap).quick_fix(Task::TraceLess))

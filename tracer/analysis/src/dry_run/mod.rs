@@ -105,6 +105,7 @@ fn event(netns: NetnsId, packet: Packet, ingress: Option<IfIndex>) -> PacketEven
         frame: None,
         counts: None,
         repeat: false,
+        while_counting: false,
         sender: None,
     }
 }

@@ -368,6 +368,7 @@ pub enum Task {
     LookForInterceptorInPod,
     CheckReceiver,
     TraceLess,
+    FollowAlways,
     RestoreAccess,
     RaiseTtl,
     FindLoop,

@@ -370,6 +370,7 @@ pub enum Note {
     NoPacketSeen,
     UdpMayNeverReply,
     LostEvents(u64),
+    NotFollowed,
     MissingProbe(KernelProbe),
     NamesTried(Vec<String>),
     /// The latest warning among the pod's Kubernetes events.

@@ -12,6 +12,8 @@ use super::{Activity, DropKind, End, Landmarks, Parties, Path, drops, landmarks,
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 /// The kernel gives up on a neighbour after just over three seconds, and its drop says more than silence.
 pub const REPLY_TIMEOUT_IN_TRANSIT: Duration = Duration::from_secs(5);
+/// Most answers have come by then, and a SYN has yet to be sent again.
+const FOLLOW_AFTER: Duration = Duration::from_millis(300);
 /// Data is often sent twice for no reason. An established connection has stalled only after this many repeats.
 const STALL_REPEATS: u32 = 3;
 /// A drop and the reset or ICMP error about it are one event if they are this close.
@@ -136,6 +138,8 @@ pub struct Flow {
     /// The flow table's keys for this flow, one for each tuple that NAT has given it.
     pub(super) keys: SmallVec<[u64; 2]>,
     pub(super) next_review: Option<Time>,
+    /// The connection that had these ports before.
+    pub(super) replaced: Option<FlowId>,
     accepted: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
     pub(super) counted_as: (bool, bool),
@@ -165,6 +169,7 @@ impl Flow {
             has_paths: false,
             keys: SmallVec::new(),
             next_review: None,
+            replaced: None,
             accepted: false,
             counted_as: (false, false),
             has_succeeded: false,
@@ -223,6 +228,16 @@ impl Flow {
 
     pub(super) fn is_waiting(&self) -> bool {
         self.request.wait.is_some() || self.reply.wait.is_some()
+    }
+
+    /// When each packet that waits, and whose end was not seen, becomes worth following.
+    fn following_due(&self) -> impl Iterator<Item = Time> {
+        let waits = self.request.wait.iter().chain(&self.reply.wait);
+        waits.filter(|wait| wait.path.has_unseen_end()).map(|wait| wait.since + FOLLOW_AFTER)
+    }
+
+    pub(super) fn wants_following(&self, now: Time) -> bool {
+        self.following_due().any(|due| due <= now)
     }
 
     /// How often the packet that awaits an answer has been sent.
@@ -489,7 +504,7 @@ impl Flow {
         {
             failure.is_over = true;
         }
-        let mut next = None;
+        let mut next = self.following_due().filter(|&due| now < due).min();
         // A lost reply explains a repeated request, so it is looked at first.
         for direction in [Direction::Reply, Direction::Request] {
             let Some(wait) = &self.side(direction).wait else { continue };

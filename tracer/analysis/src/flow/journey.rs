@@ -30,6 +30,22 @@ pub struct PathStep {
     /// The decision that followed this step.
     pub route_after: Option<Box<Decision>>,
     pub(super) parent: Option<usize>,
+    /// What comes after this step, unless a later event shows otherwise.
+    pub(super) unseen_arrival: Option<Arc<PacketEvent>>,
+}
+
+impl PathStep {
+    pub(super) fn new(parent: Option<usize>, event: Arc<PacketEvent>) -> Self {
+        Self {
+            event,
+            verdict: None,
+            rules: Vec::new(),
+            route_before: None,
+            route_after: None,
+            parent,
+            unseen_arrival: None,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -49,14 +65,7 @@ impl Journey {
     }
 
     pub fn add(&mut self, parent: Option<usize>, event: Arc<PacketEvent>) -> usize {
-        self.steps.push(PathStep {
-            event,
-            verdict: None,
-            rules: Vec::new(),
-            route_before: None,
-            route_after: None,
-            parent,
-        });
+        self.steps.push(PathStep::new(parent, event));
         self.steps.len() - 1
     }
 
@@ -121,7 +130,9 @@ impl Journey {
             }
         };
         // A drop that names no namespace may lie beyond the device that the packet left by.
-        let is_out_of_sight = next.netns.is_none() && matches!(last.point, Point::Transmit(_));
+        let is_out_of_sight = next.netns.is_none()
+            && matches!(last.point, Point::Transmit(_))
+            && self.steps[parent].unseen_arrival.is_none();
         self.steps.len() < MAX_STEPS && !has_passed && !is_out_of_sight && !matches!(last.point, Point::Drop(_))
     }
 

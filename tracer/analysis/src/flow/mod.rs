@@ -1,6 +1,7 @@
 //! From records to packet journeys, and from journeys to flows.
 
 mod activity;
+mod arrival;
 mod backends;
 mod decision;
 mod drop_kind;

@@ -1,10 +1,10 @@
 //! The one line through a journey that tells what became of the packet.
 
-use podpath_model::{Conntrack, IfIndex, Link, NetnsId, NodeState, Packet, PacketEvent, Point, Role, Tuple};
+use podpath_model::{Conntrack, IfIndex, Link, NetnsId, NodeState, Observer, Packet, PacketEvent, Point, Role, Tuple};
 use smallvec::SmallVec;
 
 use super::{
-    DropKind, PathStep, drops,
+    DropKind, PathStep, arrival, drops,
     journey::{Journey, JourneyId},
 };
 
@@ -34,7 +34,12 @@ impl Path {
     /// `None` for a frame that was flooded here and never meant for this node.
     pub(super) fn of(id: JourneyId, journey: &Journey, state: &NodeState) -> Option<Self> {
         let event = |index: usize| &*journey.steps[index].event;
-        let ends: SmallVec<[_; 2]> = journey.ends().map(|index| (index, end_at(journey, index, state))).collect();
+        let end_at = |index: usize| {
+            let step = &journey.steps[index];
+            let arrival = step.unseen_arrival.clone().map(|arrival| PathStep::new(None, arrival));
+            end_of(arrival.as_ref().unwrap_or(step), state)
+        };
+        let ends: SmallVec<[_; 2]> = journey.ends().map(|index| (index, end_at(index))).collect();
         // A copy's drop does not matter if a copy of the same bytes got further.
         let copy_got_further = |dropped: &Packet| {
             let same_bytes = |other: &Packet| {
@@ -50,8 +55,18 @@ impl Path {
             return None;
         }
         let line: SmallVec<[_; 16]> = journey.ancestry(last).collect();
-        let steps = line.iter().rev().map(|&index| journey.steps[index].clone()).collect();
-        Some(Self { journey: id, steps, end })
+        let mut steps = Vec::with_capacity(line.len() + 1);
+        for (position, &index) in line.iter().enumerate().rev() {
+            let mut step = journey.steps[index].clone();
+            let next = position.checked_sub(1).map(|next| event(line[next]));
+            let arrival = step
+                .unseen_arrival
+                .take()
+                .filter(|it| next.is_none_or(|next| arrival::precedes(it, event(index), next)));
+            steps.push(step);
+            steps.extend(arrival.map(|arrival| PathStep::new(None, arrival)));
+        }
+        Some(Self { journey: id, steps: steps.into(), end })
     }
 
     pub fn first(&self) -> &PacketEvent {
@@ -88,11 +103,21 @@ impl Path {
         matches!(self.first().point, Point::Receive(_)) || self.first().ingress.is_none()
     }
 
+    /// Whether following the packet would have shown more of its end.
+    pub fn has_unseen_end(&self) -> bool {
+        self.last().point == Point::Receive(Observer::Inferred)
+            || self.end == End::InTransit && self.last().while_counting
+    }
+
     /// Whether to show this path in place of `other`: it is the same packet seen further, a new route, or more detailed.
     pub(super) fn supersedes(&self, other: &Self) -> bool {
         let depth =
             |path: &Self| path.steps.len() + path.steps.iter().filter(|step| step.route_after.is_some()).count();
-        let is_new = self.end != other.end || !self.exits().eq(other.exits()) || depth(self) > depth(other);
+        let is_new = match (self.has_unseen_end(), other.has_unseen_end()) {
+            (false, true) => true,
+            (true, false) if self.end == End::InTransit => false,
+            _ => self.end != other.end || !self.exits().eq(other.exits()) || depth(self) > depth(other),
+        };
         self.journey == other.journey || !other.is_whole() || self.is_whole() && is_new
     }
 
@@ -117,8 +142,7 @@ pub fn subinterface_taking<'a>(event: &PacketEvent, state: &'a NodeState) -> Opt
     (matches!(event.point, Point::Receive(_)) && state.is_at_uplink(event) && is_for_it).then_some((netns, link))
 }
 
-fn end_at(journey: &Journey, index: usize, state: &NodeState) -> End {
-    let step = &journey.steps[index];
+fn end_of(step: &PathStep, state: &NodeState) -> End {
     let event = &step.event;
     match event.point {
         Point::Drop(_) if drops::was_consumed(event) => End::Arrived,

@@ -18,8 +18,8 @@ use podpath_model::{
 use smallvec::SmallVec;
 
 use super::{
-    BackendCounts, Direction, Failure, Flow, FlowId, Path, backends::Backends, losses::Losses, serial::SerialMap,
-    siblings::Siblings, tracker::Tracker,
+    BackendCounts, Direction, Failure, Flow, FlowId, Path, arrival, backends::Backends, losses::Losses,
+    serial::SerialMap, siblings::Siblings, tracker::Tracker,
 };
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -66,6 +66,8 @@ pub struct Flows {
     pub missed_data: Option<(IfIndex, IpAddr)>,
     /// For the node to send, if it was asked to.
     pub echoes: Vec<Demand>,
+    /// Whether a packet whose end was not seen has waited long enough for its next copy to be worth following.
+    pub wants_following: bool,
 }
 
 fn expiry(flow: &Flow) -> Time {
@@ -76,7 +78,11 @@ impl Flows {
     /// `state` has had the record applied already.
     pub fn apply(&mut self, record: Record, state: &NodeState) {
         match record {
-            Record::Packet(event) => self.tracker.add_event(event),
+            Record::Packet(event) => {
+                let arrival = arrival::unseen_after(&event, state);
+                self.tracker.add_event(event);
+                arrival.into_iter().for_each(|arrival| self.tracker.add_unseen_arrival(arrival.into()));
+            }
             Record::HookVerdict(verdict) => self.tracker.add_verdict(verdict),
             Record::RuleActed { buffer, handle } => self.tracker.add_rule(buffer, handle),
             Record::Route(step) => self.tracker.route(&step),
@@ -163,8 +169,11 @@ impl Flows {
         let ends: Vec<_> = self.counters.iter().map(|counter| self.ends(counter.tuple)).collect();
         let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
         for (counter, owner) in self.counters.drain(..).zip(owners) {
-            if let Some((id, direction)) = owner
-                && let Some(flow) = self.flows.get_mut(&id).filter(|flow| counter.time >= flow.first_seen)
+            let Some((latest, direction)) = owner else { continue };
+            let mut on_these_ports =
+                std::iter::successors(self.flows.get(&latest), |flow| self.flows.get(&flow.replaced?));
+            if let Some(id) = on_these_ports.find(|flow| counter.time >= flow.first_seen).map(|flow| flow.id)
+                && let Some(flow) = self.flows.get_mut(&id)
             {
                 flow.count(direction, Some(counter.counts), counter.time);
                 self.changed.push(id);
@@ -189,11 +198,9 @@ impl Flows {
         let is_same_connection = |&(id, direction): &(FlowId, Direction)| {
             opening.is_none_or(|syn| direction == Direction::Request && self.flows[&id].first_seq == Some(syn.seq))
         };
-        let (id, direction) = keys
-            .iter()
-            .find_map(|&key| self.find_by(key))
-            .filter(is_same_connection)
-            .unwrap_or_else(|| self.open(&path));
+        let known = keys.iter().find_map(|&key| self.find_by(key));
+        let (id, direction) =
+            known.filter(is_same_connection).unwrap_or_else(|| self.open(&path, known.map(|(id, _)| id)));
         let Some(flow) = self.flows.get_mut(&id) else { return };
         for (hash, is_from_lower) in keys {
             let known = self.by_ends.insert(hash, (id, is_from_lower == (direction == Direction::Request)));
@@ -223,13 +230,14 @@ impl Flows {
         self.changed.push(id);
     }
 
-    fn open(&mut self, path: &Path) -> (FlowId, Direction) {
+    fn open(&mut self, path: &Path, replaced: Option<FlowId>) -> (FlowId, Direction) {
         self.next_id += 1;
         let (id, direction) = (FlowId(self.next_id), direction_of(path));
         let tuple =
             if direction == Direction::Request { path.first_tuple() } else { path.last().packet.tuple.reversed() };
         let tuple = path.conntrack().filter(|entry| entry.is_reply).map_or(tuple, |entry| entry.original);
-        let flow = Box::new(Flow::new(id, tuple, path.first().time));
+        let mut flow = Box::new(Flow::new(id, tuple, path.first().time));
+        flow.replaced = replaced;
         self.expiries.push(Reverse((expiry(&flow), id)));
         self.flows.insert(id, flow);
         (id, direction)
@@ -253,6 +261,7 @@ impl Flows {
                 flow.next_review = Some(due);
                 self.reviews.push(Reverse((due, id)));
             }
+            self.wants_following |= flow.wants_following(now);
             self.backends.note(flow);
             self.siblings.note(flow);
             if flow.failure.is_some() {

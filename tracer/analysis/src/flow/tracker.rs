@@ -100,6 +100,15 @@ impl Tracker {
         }
     }
 
+    /// Notes where the event that was added last leads.
+    pub fn add_unseen_arrival(&mut self, arrival: Arc<PacketEvent>) {
+        for (id, tip) in self.by_buffer.get(&arrival.buffer).into_iter().flatten() {
+            if let Some(open) = self.open.get_mut(id) {
+                open.journey.steps[*tip].unseen_arrival = Some(arrival.clone());
+            }
+        }
+    }
+
     fn parents_of(&self, event: &PacketEvent, keys: Keys) -> SmallVec<[StepRef; 1]> {
         let journey = |id| &self.open[&id].journey;
         let newest_first = |key| self.alike.get(&key).into_iter().flatten().rev().copied();

@@ -11,7 +11,7 @@ pub mod why;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use podpath_model::Filter;
+use podpath_model::{Filter, spec::TraceOptions};
 use tokio::sync::Notify;
 
 use crate::{
@@ -39,9 +39,11 @@ fn arguments(command: &str) -> Vec<String> {
 }
 
 /// A node does not know the names of other nodes' pods, so it gets only the filter's addresses, ports and protocols.
-fn record_arguments(filter: &Filter) -> Vec<String> {
+fn record_arguments(filter: &Filter, options: TraceOptions) -> Vec<String> {
     let mut arguments = arguments("record");
     arguments.push("--max-size=1PB".to_owned());
+    arguments.extend(options.always_follows.then(|| "--always-follow".to_owned()));
+    arguments.extend(options.echoes.then(|| "--echo-size-tests".to_owned()));
     arguments.extend(filter.hosts.iter().map(|host| format!("--host={host}")));
     arguments.extend(filter.ports.iter().map(|port| format!("--port={port}")));
     arguments.extend(filter.protocols.iter().map(|protocol| format!("--proto={protocol}")));
@@ -49,13 +51,18 @@ fn record_arguments(filter: &Filter) -> Vec<String> {
 }
 
 /// Starts recording in every pod that could be launched, all at once. The results keep their order.
-async fn start_recording(pods: Vec<Result<AgentPod>>, filter: &Filter, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {
-    start_all(pods, record_arguments(filter), arrivals).await
+async fn start_recording(
+    pods: Vec<Result<AgentPod>>,
+    filter: &Filter,
+    options: TraceOptions,
+    arrivals: &Arc<Notify>,
+) -> Vec<Result<Feed>> {
+    start_all(pods, record_arguments(filter, options), arrivals).await
 }
 
 /// The same for the servers' nodes of a `why`, which also send its full-size packets back.
 async fn start_echoing(pods: Vec<Result<AgentPod>>, filter: &Filter, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {
-    start_all(pods, [record_arguments(filter), vec!["--echo-size-tests".to_owned()]].concat(), arrivals).await
+    start_recording(pods, filter, TraceOptions { echoes: true, ..TraceOptions::FOR_WHY }, arrivals).await
 }
 
 async fn start_all(pods: Vec<Result<AgentPod>>, arguments: Vec<String>, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Result, bail, ensure};
 use podpath_model::{
     Filter,
-    spec::{FilterSpec, Scope},
+    spec::{FilterSpec, Scope, TraceOptions},
 };
 use podpath_recording::MAX_NODES;
 
@@ -63,10 +63,10 @@ pub async fn plan(
 
 impl Plan {
     /// Returns once the nodes that can be reached are tracing.
-    pub async fn start(self, pods: &Arc<AgentPods>) -> Result<Remote> {
+    pub async fn start(self, pods: &Arc<AgentPods>, options: TraceOptions) -> Result<Remote> {
         let nodes = &self.pods_needed.nodes;
         let arrivals = Arc::default();
-        let results = start_recording(pods.launch_all(nodes).await, &self.filter, &arrivals).await;
+        let results = start_recording(pods.launch_all(nodes).await, &self.filter, options, &arrivals).await;
         if results.iter().all(Result::is_err)
             && let Some(Err(error)) = results.first()
         {

@@ -8,6 +8,7 @@ mod pattern;
 mod pod;
 mod suggest;
 mod target;
+mod trace;
 mod web;
 mod why;
 
@@ -19,6 +20,7 @@ pub use pattern::NamePattern;
 pub use pod::{PodSpec, WorkloadKind};
 pub use suggest::{did_you_mean, misspelt_namespace};
 pub use target::TargetSpec;
+pub use trace::TraceOptions;
 pub use web::WebRequest;
 pub use why::WhyRequest;
 

@@ -13,7 +13,7 @@ use podpath_ebpf::{
     counter::{Counter, REFRESH_INTERVAL},
     event::{SkbEvent, flag, hook},
 };
-use podpath_model::{DropCounter, FlowCounters, Record, Time, Tuple};
+use podpath_model::{DropCounter, Record, Time, Tuple};
 
 use super::{
     clock, decode,
@@ -66,11 +66,9 @@ impl CounterReader {
                 Ok(Plain(counter)) if is_drop => {
                     sink(Record::DropCounter(DropCounter { after: time, tuple, packets: counter.packets }))
                 }
-                Ok(Plain(counter)) => sink(Record::FlowCounters(FlowCounters {
-                    time: clock::from_kernel(counter.last_packet),
-                    tuple,
-                    counts: decode::counts(&counter),
-                })),
+                // Another connection has taken the ports. It has events of its own, and the kernel has sent these totals.
+                Ok(Plain(counter)) if clock::from_kernel(counter.first_packet) > time => {}
+                Ok(Plain(counter)) => sink(decode::flow_counters(tuple, &counter)),
             }
         }
         evicted

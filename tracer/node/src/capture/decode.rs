@@ -24,6 +24,7 @@ const IP_CT_UNTRACKED: u16 = 7;
 
 pub enum Event {
     Packet(Box<SkbEvent>),
+    ReplacedCounter(Box<SkbEvent>),
     Verdict(VerdictEvent),
     Route(RouteEvent),
     FirewallRule(FirewallRuleEvent),
@@ -34,6 +35,7 @@ impl Event {
     pub fn read(bytes: &[u8]) -> Self {
         match pod_read_unaligned(&bytes[..4]) {
             kind::PACKET => Self::Packet(Box::new(pod_read_unaligned(bytes))),
+            kind::REPLACED_COUNTER => Self::ReplacedCounter(Box::new(pod_read_unaligned(bytes))),
             kind::VERDICT => Self::Verdict(pod_read_unaligned(bytes)),
             kind::FIREWALL_RULE => Self::FirewallRule(pod_read_unaligned(bytes)),
             _ => Self::Route(pod_read_unaligned(bytes)),
@@ -99,6 +101,7 @@ impl Decoder {
     fn record(&mut self, event: &Event) -> Option<Record> {
         Some(match event {
             Event::Packet(event) => Record::Packet(Arc::new(self.packet_event(event)?)),
+            Event::ReplacedCounter(event) => flow_counters(tuple(&event.headers.tuple)?, &event.counter),
             Event::Verdict(event) => Record::HookVerdict(HookVerdict {
                 call: HookCall(self.calls.numbers.pop(&event.call)?),
                 result: match event.result {
@@ -116,7 +119,11 @@ impl Decoder {
 
     fn packet_event(&mut self, event: &SkbEvent) -> Option<PacketEvent> {
         let has = |flag| event.flags & flag != 0;
-        let observer = if has(flag::BY_TC) { Observer::Tc } else { Observer::Tracepoint };
+        let observer = match event.flags & (flag::BY_TC | flag::BY_SOCKET) {
+            flag::BY_TC => Observer::Tc,
+            flag::BY_SOCKET => Observer::Socket,
+            _ => Observer::Tracepoint,
+        };
         let [dst, src, device] = event.macs.map(Mac);
         let packet = packet(&event.headers, event.segment_size as u16)?;
         // The node's own ESP packet still names the device that its plaintext came in by.
@@ -153,6 +160,7 @@ impl Decoder {
             frame: has(flag::HAS_MACS).then_some(Frame { dst, src, device }),
             counts: has(flag::COUNTED).then(|| counts(&event.counter)),
             repeat: has(flag::COUNTED) && event.counter.last_was_repeat != 0,
+            while_counting: has(flag::WHILE_COUNTING),
             // `live` fills this in from the cgroup.
             sender: None,
         })
@@ -243,7 +251,11 @@ pub fn tuple(raw: &headers::Tuple) -> Option<Tuple> {
     })
 }
 
-pub fn counts(counter: &Counter) -> Counts {
+pub fn flow_counters(tuple: Tuple, counter: &Counter) -> Record {
+    Record::FlowCounters(FlowCounters { time: clock::from_kernel(counter.last_packet), tuple, counts: counts(counter) })
+}
+
+fn counts(counter: &Counter) -> Counts {
     let seen = |flags: u8| counter.tcp_flags & u32::from(flags) != 0;
     Counts {
         packets: counter.packets,

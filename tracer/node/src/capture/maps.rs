@@ -37,19 +37,19 @@ pub fn succeeded(result: Result<(), MapError>) -> bool {
 }
 
 /// A map that only has keys.
-pub struct Set {
+pub struct Set<K> {
     /// What the kernel's map holds.
-    members: BTreeSet<u32>,
-    map: HashMap<MapData, u32, u8>,
+    members: BTreeSet<K>,
+    map: HashMap<MapData, K, u8>,
 }
 
-impl Set {
+impl<K: aya::Pod + Ord> Set<K> {
     pub fn new(programs: &mut Ebpf, name: &str) -> Self {
         Self { members: BTreeSet::new(), map: take(programs, name) }
     }
 
     /// Returns how many of `wanted` the map has no room for. The next call tries them again.
-    pub fn replace(&mut self, wanted: &BTreeSet<u32>) -> usize {
+    pub fn replace(&mut self, wanted: &BTreeSet<K>) -> usize {
         self.members.retain(|member| wanted.contains(member) || !succeeded(self.map.remove(member)));
         for added in wanted - &self.members {
             if !succeeded(self.map.insert(added, 1, 0)) {
@@ -64,7 +64,7 @@ impl Set {
 pub struct Controls {
     settings: Settings,
     settings_map: Array<MapData, Plain<Settings>>,
-    pods: Set,
+    pods: Set<u32>,
     ports: Vec<u16>,
     addresses: BTreeSet<IpNet>,
     address_map: LpmTrie<MapData, Plain<Address>, u32>,

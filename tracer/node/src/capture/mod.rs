@@ -4,22 +4,32 @@ mod btf;
 mod clock;
 mod counters;
 mod decode;
+mod device_hooks;
 mod drop_reasons;
 mod error;
 mod features;
 mod loss;
 mod maps;
 mod netkit;
+mod plan;
 mod probes;
 mod tcx;
 
-use std::{fs, os::unix::fs::MetadataExt, sync::mpsc, thread, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::MetadataExt,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
 
 use aya::{
     EbpfLoader,
     maps::{MapData, RingBuf},
 };
 use aya_log::EbpfLogger;
+use ipnet::IpNet;
 use nix::{
     sys::{
         prctl,
@@ -37,6 +47,7 @@ use self::{
     error::BTF_PATH,
     loss::Loss,
     maps::{Controls, Plain},
+    plan::HookPlan,
     probes::Probes,
 };
 pub use self::{
@@ -44,7 +55,6 @@ pub use self::{
     error::CaptureError,
     features::features,
     netkit::netkit_programs,
-    probes::Watched,
     tcx::tcx_programs,
 };
 use crate::{kernel::Symbols, kube::CgroupId};
@@ -53,6 +63,9 @@ static PROGRAMS: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/
 
 /// The most that one read takes, so that it ends even in a flood. It is more than the ring buffer holds.
 const MAX_EVENTS_PER_READ: usize = 100_000;
+
+/// How often the devices' hooks are checked.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The kernel allocates and clears the maps in advance, so their sizes are paid for at every start.
 #[derive(Clone, Copy)]
@@ -78,8 +91,10 @@ pub struct Capture {
     logger: EbpfLogger<&'static dyn log::Log>,
     jobs: mpsc::Sender<Job>,
     unfinished_jobs: usize,
-    /// The attaching thread sends the coverage after each job.
-    coverage: mpsc::Receiver<Coverage>,
+    /// The attaching thread sends the coverage after each job and each check, with how many jobs it has just done.
+    outcomes: mpsc::Receiver<(Coverage, usize)>,
+    coverage: Coverage,
+    has_tcx: bool,
 }
 
 impl Capture {
@@ -115,7 +130,7 @@ impl Capture {
             .map_err(|error| CaptureError::from_aya(&error))?;
 
         let (jobs, inbox) = mpsc::channel::<Job>();
-        let (outbox, coverage) = mpsc::channel();
+        let (outbox, outcomes) = mpsc::channel();
         let events = maps::take(&mut programs, "EVENTS");
         let lost = maps::take(&mut programs, "LOST");
         let controls = Controls::new(&mut programs);
@@ -127,23 +142,53 @@ impl Capture {
         mimalloc::collect(true);
         let loss = Loss::new(lost, probes.drop_program());
         thread::spawn(move || {
-            for job in inbox {
-                job(&mut probes);
-                let _ = outbox.send(probes.coverage());
+            loop {
+                let done = match inbox.recv_timeout(CHECK_INTERVAL).map(|job| job(&mut probes)) {
+                    Ok(()) => 1,
+                    Err(RecvTimeoutError::Timeout) => 0,
+                    Err(RecvTimeoutError::Disconnected) => return,
+                };
+                probes.check_hooks();
+                let _ = outbox.send((probes.coverage(), done));
             }
         });
-        Ok(Self { events, loss, controls, decoder, counters, logger, jobs, unfinished_jobs: 0, coverage })
+        let coverage = Coverage::default();
+        Ok(Self {
+            events,
+            loss,
+            controls,
+            decoder,
+            counters,
+            logger,
+            jobs,
+            unfinished_jobs: 0,
+            outcomes,
+            coverage,
+            has_tcx,
+        })
     }
 
-    /// Tells the programs which namespaces, devices and flows to report.
-    pub fn configure(&mut self, state: &NodeState, selection: &Selection, devices: Vec<Watched>) {
+    /// Tells the programs which namespaces, devices and flows to report. `pod_addresses` are those of the pods that are
+    /// selected, if not all are. With `always_follows`, the tracepoints stay attached.
+    pub fn configure(
+        &mut self,
+        state: &NodeState,
+        selection: &Selection,
+        pod_addresses: Option<&BTreeSet<IpNet>>,
+        always_follows: bool,
+    ) {
+        let plan = if always_follows {
+            HookPlan::following(state, pod_addresses.unwrap_or(&BTreeSet::new()))
+        } else {
+            HookPlan::counting(state, pod_addresses, self.has_tcx)
+        };
         self.controls.select(selection);
         self.controls.set_tunnels(&state.node.links);
         self.decoder.node = state.node.clone();
         let untraced_pods = self.controls.set_namespaces(state.node.id, state.pod_namespaces());
         self.submit(move |probes| {
             probes.untraced_pods = untraced_pods;
-            probes.watch(&devices);
+            probes.set_plan(plan);
         });
     }
 
@@ -165,6 +210,11 @@ impl Capture {
     pub fn set_deep(&mut self, deep: bool) {
         self.controls.change(|settings| settings.observe_routes = deep.into());
         self.submit(move |probes| probes.set_deep(deep));
+    }
+
+    /// Attaches the devices' tracepoints, or lets them go again.
+    pub fn set_following(&mut self, is_wanted: bool) {
+        self.submit(move |probes| probes.set_following(is_wanted));
     }
 
     /// Makes the programs follow the next packet of every flow.
@@ -201,17 +251,25 @@ impl Capture {
     }
 
     /// Waits until everything asked for is attached.
-    pub fn settle(&mut self) -> Option<Coverage> {
-        self.coverage.iter().take(std::mem::take(&mut self.unfinished_jobs)).last()
+    pub fn settle(&mut self) -> Coverage {
+        while self.unfinished_jobs > 0
+            && let Ok((coverage, done)) = self.outcomes.recv()
+        {
+            (self.coverage, self.unfinished_jobs) = (coverage, self.unfinished_jobs - done);
+        }
+        self.coverage.clone()
     }
 
     /// Passes on what has happened since the last call, and ends with a tick. A packet that was sent from the node's own
     /// namespace comes with the cgroup of its socket.
     pub fn read(&mut self, mut sink: impl FnMut(Record, Option<CgroupId>)) {
         let time = now();
-        for coverage in self.coverage.try_iter() {
-            self.unfinished_jobs -= 1;
-            sink(Record::Coverage(coverage), None);
+        for (coverage, done) in self.outcomes.try_iter() {
+            self.unfinished_jobs -= done;
+            if coverage != self.coverage {
+                self.coverage = coverage.clone();
+                sink(Record::Coverage(coverage), None);
+            }
         }
         let mut is_quiet = true;
         for _ in 0..MAX_EVENTS_PER_READ {

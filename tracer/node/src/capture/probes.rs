@@ -1,7 +1,6 @@
 //! Attaches and detaches the programs. Every attachment is a file descriptor, so it ends with the process.
 
 use std::{
-    collections::BTreeMap,
     os::fd::{AsFd, AsRawFd, RawFd},
     thread,
 };
@@ -10,20 +9,20 @@ use aya::{
     Btf, Ebpf,
     maps::{Array, MapData},
     programs::{
-        BtfTracePoint, KProbe, LinkOrder, Program, ProgramError, RawTracePoint, SchedClassifier, TcAttachType,
-        kprobe::KProbeLink,
-        raw_trace_point::RawTracePointLink,
-        tc::{SchedClassifierLink, TcAttachOptions},
-        tp_btf::BtfTracePointLink,
+        BtfTracePoint, KProbe, Program, ProgramError, RawTracePoint, kprobe::KProbeLink,
+        raw_trace_point::RawTracePointLink, tp_btf::BtfTracePointLink,
     },
 };
-use podpath_ebpf::settings::{MAX_PODS, TC_SLOTS};
-use podpath_model::{Coverage, IfIndex, KernelProbe, MissingProbe};
+use podpath_ebpf::settings::{self, MAX_PODS};
+use podpath_model::{Coverage, KernelProbe, MissingProbe, Tier};
 
-use super::{CaptureError, features, maps};
-
-/// Each tcx attach and detach holds the RTNL lock for an RCU grace period, so only a few devices get one.
-const MAX_TC_DEVICES: usize = 16;
+use super::{
+    CaptureError,
+    device_hooks::DeviceHooks,
+    features,
+    maps::{self, Plain},
+    plan::HookPlan,
+};
 
 #[derive(Clone, Copy)]
 enum Site {
@@ -45,12 +44,12 @@ const fn attachment(probe: KernelProbe, program: &'static str, site: Site, optio
     Attachment { probe, program, site, optional }
 }
 
-/// Every path needs these, so they are always attached.
-const BASIC: [Attachment; 3] = [
-    attachment(KernelProbe::Drops, "pp_drop", Site::Tracepoint("kfree_skb"), false),
-    attachment(KernelProbe::Devices, "pp_receive", Site::TypedTracepoint("netif_receive_skb"), false),
-    attachment(KernelProbe::Devices, "pp_transmit", Site::TypedTracepoint("net_dev_queue"), false),
-];
+const DROPS: Attachment = attachment(KernelProbe::Drops, "pp_drop", Site::Tracepoint("kfree_skb"), false);
+/// These two fire for every device of the machine, so they are attached only while the devices' own hooks are not enough.
+const RECEIVE: Attachment =
+    attachment(KernelProbe::Devices, "pp_receive", Site::TypedTracepoint("netif_receive_skb"), false);
+const TRANSMIT: Attachment =
+    attachment(KernelProbe::Devices, "pp_transmit", Site::TypedTracepoint("net_dev_queue"), false);
 
 /// These slow every packet of the machine a little, so they are attached only while they are needed.
 const DEEP: [Attachment; 16] = [
@@ -78,36 +77,30 @@ enum Link {
     Tracepoint(RawTracePointLink),
     TypedTracepoint(BtfTracePointLink),
     Function(KProbeLink),
-    Tc(SchedClassifierLink),
-}
-
-/// A device of the node that should get tc programs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Watched {
-    pub index: IfIndex,
-    pub name: String,
-    pub is_tunnel: bool,
-    pub is_ethernet: bool,
 }
 
 pub struct Probes {
     programs: Ebpf,
-    /// It is large, so it is kept only until the basic probes are attached.
+    /// It is large, so it is kept only until the typed tracepoints' programs are loaded.
     kernel_types: Option<Btf>,
-    tc_slots: Array<MapData, u32>,
-    tunnels: maps::Set,
-    has_tcx: bool,
+    devices: DeviceHooks,
+    tier: Tier,
+    tier_map: Array<MapData, Plain<settings::Tier>>,
+    /// How often following has resumed.
+    epoch: u32,
+    is_following_wanted: bool,
     has_kprobes: bool,
-    basic: Vec<Link>,
+    drops: Option<Link>,
+    receive: Option<Link>,
+    transmit: Option<Link>,
     deep: Vec<Link>,
-    devices: BTreeMap<IfIndex, (String, Vec<Link>)>,
     missing: Vec<MissingProbe>,
     /// How many pods' namespaces the programs ignore, because their map is full.
     pub untraced_pods: usize,
 }
 
 impl Probes {
-    /// Attaches the basic probes. It fails only if none of them can be attached.
+    /// Attaches the drop probe and the devices' tracepoints. It fails only if none of them can be attached.
     pub fn attach(
         mut programs: Ebpf,
         kernel_types: Btf,
@@ -116,29 +109,26 @@ impl Probes {
     ) -> Result<Self, CaptureError> {
         let mut probes = Self {
             kernel_types: Some(kernel_types),
-            tc_slots: maps::take(&mut programs, "TC_DEVICES"),
-            tunnels: maps::Set::new(&mut programs, "TUNNELS"),
+            devices: DeviceHooks::new(&mut programs, has_tcx),
+            tier: Tier::Following,
+            tier_map: maps::take(&mut programs, "TIER"),
+            epoch: 0,
+            is_following_wanted: false,
             programs,
-            has_tcx,
             has_kprobes: features::has_kprobes(),
-            basic: Vec::new(),
+            drops: None,
+            receive: None,
+            transmit: None,
             deep: Vec::new(),
-            devices: BTreeMap::new(),
             missing,
             untraced_pods: 0,
         };
-        probes.load_together(&BASIC, has_tcx);
-        let mut failure = None;
-        for attachment in &BASIC {
-            match probes.try_attach(attachment) {
-                Ok(link) => probes.basic.push(link),
-                Err(error) => failure = Some(error),
-            }
+        probes.load_together(&[DROPS, RECEIVE, TRANSMIT], has_tcx);
+        match [DROPS, RECEIVE, TRANSMIT].map(|attachment| probes.try_attach(&attachment)) {
+            [Err(_), Err(_), Err(error)] => return Err(error),
+            links => [probes.drops, probes.receive, probes.transmit] = links.map(Result::ok),
         }
         probes.kernel_types = None;
-        if let Some(error) = failure.filter(|_| probes.basic.is_empty()) {
-            return Err(error);
-        }
         if !probes.has_kprobes {
             for probe in [KernelProbe::RouteRules, KernelProbe::Netfilter, KernelProbe::Vxlan] {
                 probes.note_missing(probe, "this kernel has no kprobes".to_owned());
@@ -153,9 +143,10 @@ impl Probes {
             let why = format!("in {} pods, because podpath traces at most {MAX_PODS} on a node", self.untraced_pods);
             missing.push(MissingProbe { probe: KernelProbe::Devices, why });
         }
-        Coverage { missing, tc_devices: self.devices.values().map(|(name, _)| name.clone()).collect() }
+        Coverage { missing, tc_devices: self.devices.tc_devices(), tier: self.tier }
     }
 
+    /// The deep probes tell about the packets that the tracepoints follow, so they bring those with them.
     pub fn set_deep(&mut self, deep: bool) {
         self.deep.drain(..).rev().for_each(drop);
         if deep && self.has_kprobes {
@@ -168,34 +159,64 @@ impl Probes {
                 self.deep.push(link);
             }
         }
+        self.choose_tier();
     }
 
-    /// Moves the tc programs to these devices. The tracepoints cover any that cannot have them.
-    pub fn watch(&mut self, wanted: &[Watched]) {
-        self.tunnels.replace(&wanted.iter().filter(|device| device.is_tunnel).map(|device| device.index.0).collect());
-        let slot = |index: &IfIndex| index.0 % TC_SLOTS;
-        self.devices.retain(|index, (name, _)| {
-            let keep = wanted.iter().any(|device| device.index == *index);
-            if !keep {
-                log::debug!("detaching tc programs from {name:?}, which is gone or no longer selected");
-                maps::succeeded(self.tc_slots.set(slot(index), 0, 0));
+    pub fn set_following(&mut self, is_wanted: bool) {
+        self.is_following_wanted = is_wanted;
+        self.choose_tier();
+    }
+
+    pub fn set_plan(&mut self, plan: HookPlan) {
+        self.devices.set_plan(plan);
+        self.hook_devices();
+    }
+
+    /// Replaces the devices' hooks that have stopped working.
+    pub fn check_hooks(&mut self) {
+        if self.tier != Tier::Following && self.devices.drop_broken(&self.programs) {
+            self.hook_devices();
+        }
+    }
+
+    /// Attaching to a device takes a while, and the tracepoints cover it until then.
+    fn hook_devices(&mut self) {
+        self.choose_tier();
+        self.devices.attach(&mut self.programs);
+        self.choose_tier();
+    }
+
+    /// Keeps as few tracepoints as will do. The programs are told of a tier only while all its hooks are attached.
+    fn choose_tier(&mut self) {
+        let may_count = !self.is_following_wanted && self.deep.is_empty();
+        // A tracepoint may have taken a device over.
+        if may_count && self.tier == Tier::Following && self.devices.drop_broken(&self.programs) {
+            self.devices.attach(&mut self.programs);
+        }
+        let tier = match (may_count && self.devices.cover_receiving(), self.devices.cover_sending()) {
+            (false, _) => Tier::Following,
+            (true, false) => Tier::CountingByTracepoint,
+            (true, true) => Tier::CountingByTc,
+        };
+        if tier != self.tier {
+            log::debug!("changing from {:?} to {tier:?}", self.tier);
+            if tier != Tier::CountingByTc && self.transmit.is_none() {
+                self.transmit = self.try_attach(&TRANSMIT).ok();
             }
-            keep
-        });
-        for Watched { index, name, .. } in wanted.iter().filter(|device| device.is_ethernet) {
-            if let Some((known_name, _)) = self.devices.get_mut(index) {
-                known_name.clone_from(name);
-            } else if self.has_tcx
-                && self.devices.len() < MAX_TC_DEVICES
-                && self.devices.keys().all(|other| slot(other) != slot(index))
-                && let Ok(links) = self
-                    .attach_tc(name)
-                    .inspect_err(|error| log::debug!("cannot attach tc programs to {name:?}: {error}"))
-            {
-                maps::succeeded(self.tc_slots.set(slot(index), index.0, 0));
-                self.devices.insert(*index, (name.clone(), links));
+            if tier == Tier::Following {
+                self.receive = self.try_attach(&RECEIVE).ok();
+                self.epoch += 1;
             }
         }
+        self.tier = tier;
+        let (is_counting, counts_in_pods) = ((tier != Tier::Following).into(), self.devices.counts_in_pods().into());
+        maps::succeeded(self.tier_map.set(
+            0,
+            Plain(settings::Tier { is_counting, epoch: self.epoch, counts_in_pods }),
+            0,
+        ));
+        self.receive.take_if(|_| tier != Tier::Following);
+        self.transmit.take_if(|_| tier == Tier::CountingByTc);
     }
 
     /// The drop program's descriptor, which stays open as long as the probes exist.
@@ -221,24 +242,6 @@ impl Probes {
                 };
             }
         });
-    }
-
-    fn attach_tc(&mut self, device: &str) -> Result<Vec<Link>, ProgramError> {
-        log::debug!("attaching tc programs to {}", device.escape_debug());
-        let attach = |(program, direction)| {
-            let program: &mut SchedClassifier =
-                self.programs.program_mut(program).expect("it is built in").try_into()?;
-            if program.fd().is_err() {
-                program.load()?;
-            }
-            // It goes first, because other programs may end the chain. A classic filter would outlive podpath.
-            let id = program.attach_with_options(device, direction, TcAttachOptions::TcxOrder(LinkOrder::first()))?;
-            program.take_link(id).map(Link::Tc)
-        };
-        [("pp_tc_ingress", TcAttachType::Ingress), ("pp_tc_egress", TcAttachType::Egress)]
-            .into_iter()
-            .map(attach)
-            .collect()
     }
 
     fn try_attach(&mut self, attachment: &Attachment) -> Result<Link, CaptureError> {
@@ -274,7 +277,7 @@ impl Probes {
             Site::TypedTracepoint(name) => {
                 let program: &mut BtfTracePoint = program.try_into()?;
                 if !loaded {
-                    program.load(name, self.kernel_types.as_ref().expect("only basic probes are typed"))?;
+                    program.load(name, self.kernel_types.as_ref().ok_or(ProgramError::NotLoaded)?)?;
                 }
                 let id = program.attach()?;
                 program.take_link(id).map(Link::TypedTracepoint)

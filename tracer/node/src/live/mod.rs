@@ -2,6 +2,7 @@
 
 mod api;
 mod deep_probes;
+mod following;
 mod local;
 mod nic_stats;
 mod origin;
@@ -21,12 +22,16 @@ use anyhow::Result;
 pub use api::ApiUpdates;
 pub use local::LocalNode;
 pub(crate) use origin::Origin;
-use podpath_model::{Demand, Filter, Header, NetnsId, NodeState, Record, SETTLE, Selection, spec::FilterSpec};
+use podpath_model::{
+    Demand, Filter, Header, NetnsId, NodeState, Record, SETTLE, Selection,
+    spec::{FilterSpec, TraceOptions},
+};
 use tokio::time::{Interval, MissedTickBehavior};
 pub use watcher::NodeWatcher;
 
 use self::{
     deep_probes::{DeepProbes, Step},
+    following::Following,
     snapshots::SnapshotReader,
     watch::WatchThread,
 };
@@ -47,7 +52,7 @@ const LAST_PACKETS: Duration = Duration::from_millis(60);
 /// What the kernel should report.
 pub(crate) enum Interest {
     /// The flows that a filter admits, with some of their packets.
-    Flows(Filter),
+    Flows { filter: Filter, always_follows: bool },
     /// Every packet of the connections from the ports that are followed, with the deep probes attached.
     Connection(Selection),
 }
@@ -59,6 +64,7 @@ pub struct Live {
     /// The local ports that podpath's own sockets have had.
     own_ports: BTreeSet<u16>,
     deep_probes: DeepProbes,
+    following: Following,
     api: ApiUpdates,
     cgroups: Cgroups,
     state: NodeState,
@@ -76,19 +82,18 @@ pub struct Live {
 impl Live {
     /// Traces the flows that a filter admits, and returns once every probe is attached.
     ///
-    /// The programs are loaded while `open_node` reads the node's state, since both take a while. With `echoes`, the
-    /// packets with which another node's `why` tests a size are sent back. Nothing else is ever sent.
+    /// The programs are loaded while `open_node` reads the node's state, since both take a while.
     pub async fn trace(
         open_node: impl FnOnce() -> Result<LocalNode>,
         filter: &FilterSpec,
-        echoes: bool,
+        TraceOptions { always_follows, echoes }: TraceOptions,
     ) -> Result<Self> {
         let capture = tokio::task::spawn_blocking(|| Capture::start(Capacity::WHOLE_NODE));
         let mut node = open_node()?;
         let filter = node.resolve_filter(filter).await?;
         let header = node.header(filter.clone());
         let echoes_from = echoes.then(|| node.watcher.snapshot_reader());
-        let mut live = Self::start(header, capture.await??, node, Interest::Flows(filter));
+        let mut live = Self::start(header, capture.await??, node, Interest::Flows { filter, always_follows });
         live.echoes_from = echoes_from;
         Ok(live)
     }
@@ -97,7 +102,7 @@ impl Live {
     pub(crate) fn start(header: Header, capture: Capture, node: LocalNode, interest: Interest) -> Self {
         let LocalNode { mut watcher, api } = node;
         let mut reads = tokio::time::interval(match interest {
-            Interest::Flows(_) => FLOWS_READ_INTERVAL,
+            Interest::Flows { .. } => FLOWS_READ_INTERVAL,
             Interest::Connection(_) => CONNECTION_READ_INTERVAL,
         });
         reads.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -108,6 +113,7 @@ impl Live {
             interest,
             own_ports: BTreeSet::new(),
             deep_probes: DeepProbes::default(),
+            following: Following::default(),
             api,
             cgroups: Cgroups::new(watcher.host.clone()),
             state: watcher.state().clone(),
@@ -123,7 +129,7 @@ impl Live {
         if let Interest::Connection(_) = live.interest {
             live.capture.set_deep(true);
         }
-        let coverage = Record::Coverage(live.capture.settle().unwrap_or_default());
+        let coverage = Record::Coverage(live.capture.settle());
         live.state.apply(&coverage);
         live.backlog.push(coverage);
         live
@@ -148,7 +154,9 @@ impl Live {
         let mut needs_configuring = false;
         for record in self.updates.try_iter().chain(self.api.take()) {
             needs_configuring |= match (&record, &self.interest) {
-                (Record::Api(_), Interest::Flows(filter)) => filter.selects_pods() || !filter.services.is_empty(),
+                (Record::Api(_), Interest::Flows { filter, .. }) => {
+                    filter.selects_pods() || !filter.services.is_empty()
+                }
                 _ => !matches!(
                     record,
                     Record::Snapshot(_) | Record::ChangedBy { .. } | Record::EnaAllowanceRise(_) | Record::Api(_)
@@ -188,7 +196,11 @@ impl Live {
                     sent.unwrap_or_else(|error| log::debug!("echoing {payload} bytes: {error}"));
                 }
                 Demand::DeepProbes(sender) => self.deep_probes.request(sender, now),
+                Demand::Following => self.following.request(now),
             }
+        }
+        if let Some(is_wanted) = self.following.next_step(now) {
+            self.capture.set_following(is_wanted);
         }
         match self.deep_probes.next_step(self.capture.is_settled(), now) {
             Some(Step::Attach) => self.capture.set_deep(true),
@@ -225,17 +237,18 @@ impl Live {
 
     /// Updates the kernel's filter, and the devices that have tc programs, from the node's current state.
     fn configure(&mut self) {
-        let (selection, selects_pods) = match &self.interest {
-            Interest::Flows(filter) => (selection::for_filter(filter, &self.state), filter.selects_pods()),
-            Interest::Connection(selection) => (selection.clone(), true),
+        let (selection, selects_pods, always_follows) = match &self.interest {
+            Interest::Flows { filter, always_follows } => {
+                (selection::for_filter(filter, &self.state), filter.selects_pods(), *always_follows)
+            }
+            Interest::Connection(selection) => (selection.clone(), true, true),
         };
         if self.state.selection.as_ref().is_none_or(|(_, known)| *known != selection) {
             let record = Record::Selection(selection.clone());
             self.state.apply(&record);
             self.backlog.push(record);
         }
-        let none = BTreeSet::new();
-        let pod_addresses = selection.addresses.as_ref().filter(|_| selects_pods).unwrap_or(&none);
-        self.capture.configure(&self.state, &selection, selection::devices(&self.state, pod_addresses));
+        let pod_addresses = selection.addresses.as_ref().filter(|_| selects_pods);
+        self.capture.configure(&self.state, &selection, pod_addresses, always_follows);
     }
 }

@@ -161,6 +161,7 @@ impl Upgrade for Site {
             ttl: self.ttl,
             followed: self.followed,
             repeat: self.repeat,
+            while_counting: false,
         }
     }
 }

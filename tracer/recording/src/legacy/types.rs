@@ -192,7 +192,7 @@ frozen_enums! {
 
 // What podpath could see, and what it did.
 frozen_structs! {
-    Coverage { missing: List<MissingProbe>, tc_devices: List<Text> };
+    Coverage { missing: List<MissingProbe>, tc_devices: List<Text> } with { tier: model::Tier::Following };
     MissingProbe { probe: KernelProbe, why: Text };
     Selection { addresses: Option<NetworkSet>, ports: List<u16>, protocols: List<Protocol>, follow_all: bool };
     AttemptStart {

@@ -120,7 +120,8 @@ impl Redactor {
     pub fn record(&mut self, record: Record) -> Record {
         match record {
             Record::Node { name, netns } => Record::Node { name: self.text(&name), netns },
-            Record::Coverage(Coverage { missing, tc_devices }) => Record::Coverage(Coverage {
+            Record::Coverage(Coverage { missing, tc_devices, tier }) => Record::Coverage(Coverage {
+                tier,
                 missing: missing
                     .into_iter()
                     .map(|MissingProbe { probe, why }| MissingProbe { probe, why: self.message(&why) })
@@ -190,6 +191,7 @@ impl Redactor {
             mark: _,
             counts: _,
             repeat: _,
+            while_counting: _,
         } = &mut event;
         let Packet { tuple, content, tunnel, ip_id: _, ttl: _, length: _, payload: _, segment_size: _, digest: _ } =
             packet;

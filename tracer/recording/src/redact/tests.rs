@@ -209,7 +209,7 @@ fn records_with(text: &str) -> Vec<Record> {
     let rise = EnaAllowanceRise { time: Time::default(), device: IfIndex(UPLINK), counter: owned(), packets: 1 };
     let mut records = vec![
         Record::Node { name: owned(), netns: NODE },
-        Record::Coverage(Coverage { missing, tc_devices: vec![owned()] }),
+        Record::Coverage(Coverage { missing, tc_devices: vec![owned()], ..Coverage::default() }),
         Record::Netns(netns.into()),
         Record::ChangedBy { entry: RoutingEntry::Rule(rule.clone()), process: format!("{text} (pid 7)") },
         Record::ChangedBy { entry: RoutingEntry::Rule(rule), process: owned() },

@@ -312,7 +312,7 @@ fn podpaths_own() -> Vec<Record> {
     steps.extend(outcomes.map(|outcome| ProbeStep::Outcome(outcome, AttemptId(0))));
     steps.extend(lookups.map(|result| ProbeStep::Lookup { name: text("cart"), server: target, result }));
     let mut records = vec![
-        Record::Coverage(Coverage { missing, tc_devices: vec![text("eth0")] }),
+        Record::Coverage(Coverage { missing, tc_devices: vec![text("eth0")], ..Coverage::default() }),
         Record::Selection(Selection { addresses, ports: vec![1], protocols: vec![protocol], follow_all: true }),
         Record::Lost { time: Time(1), events: 2 },
     ];

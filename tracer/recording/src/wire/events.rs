@@ -22,6 +22,7 @@ pub struct Site {
     pub ttl: u8,
     pub followed: bool,
     pub repeat: bool,
+    pub while_counting: bool,
 }
 
 /// The rest of an event, with the numbers of the block's definitions in place of their values.
@@ -52,7 +53,7 @@ pub struct PackedConntrack {
 structs! {
     Site {
         0 point, 1 netns, 2 device, 3 ingress, 4 routed_to, 5 mark, 6 frame, 7 connection_state, 8 ttl, 9 followed,
-        10 repeat,
+        10 repeat, 11 while_counting,
     }
     PackedEvent {
         0 site, 1 tuple, 2 conntrack, 3 call, 4 tunnel, 5 sender, 6 buffer, 7 content, 8 ip_id, 9 length, 10 payload,
@@ -125,6 +126,7 @@ impl EncoderBlock {
             frame,
             counts,
             repeat,
+            while_counting,
             sender,
         } = event.clone();
         let Packet { tuple, content, ip_id, ttl, length, payload, segment_size, digest, tunnel } = packet;
@@ -132,8 +134,20 @@ impl EncoderBlock {
             Point::Netfilter { hook, call } => (Point::Netfilter { hook, call: HookCall(0) }, Some(call)),
             _ => (point, None),
         };
-        let site =
-            Site { point, netns, device, ingress, routed_to, mark, frame, connection_state, ttl, followed, repeat };
+        let site = Site {
+            point,
+            netns,
+            device,
+            ingress,
+            routed_to,
+            mark,
+            frame,
+            connection_state,
+            ttl,
+            followed,
+            repeat,
+            while_counting,
+        };
         let tuple = self.define_tuple(tuple);
         let conntrack = conntrack.map(|Conntrack { original, reply, is_reply }| {
             let [original, reply] = [original, reply].map(|tuple| self.define_tuple(tuple));
@@ -211,8 +225,20 @@ impl DecoderBlock {
         find_tuple: impl Fn(&Definitions<Tuple>, usize) -> Result<Tuple, Fault>,
     ) -> Result<PacketEvent, Fault> {
         let PackedEvent { buffer, content, ip_id, length, payload, segment_size, digest, counts, .. } = packed;
-        let Site { point, netns, device, ingress, routed_to, mark, frame, connection_state, ttl, followed, repeat } =
-            self.sites.get(packed.site)?;
+        let Site {
+            point,
+            netns,
+            device,
+            ingress,
+            routed_to,
+            mark,
+            frame,
+            connection_state,
+            ttl,
+            followed,
+            repeat,
+            while_counting,
+        } = self.sites.get(packed.site)?;
         let point = match point {
             Point::Netfilter { hook, .. } => Point::Netfilter { hook, call: packed.call.ok_or(Fault::Damaged)? },
             _ => point,
@@ -243,6 +269,7 @@ impl DecoderBlock {
             frame,
             counts,
             repeat,
+            while_counting,
             sender: packed.sender.map(|number| self.senders.get(number)).transpose()?,
         })
     }

@@ -46,7 +46,7 @@ enums! {
         0 Receive(observer), 1 Transmit(observer), 2 Netfilter { hook, call }, 3 Encapsulate, 4 Decapsulate,
         5 Drop(site),
     }
-    Observer { 0 Tc, 1 Tracepoint, 2 Kprobe }
+    Observer { 0 Tc, 1 Tracepoint, 2 Kprobe, 3 Socket, 4 Inferred }
     HookResult { 0 Accept, 1 Drop, 2 Taken }
     RouteAction { 0 Rule { priority }, 1 Lookup { table, result } }
     LookupResult { 0 Miss, 1 Found(hop), 2 Rejected(rejection) }
@@ -211,7 +211,7 @@ list_items!(Pod, Service);
 
 // What podpath could see, and what it did.
 structs! {
-    Coverage { 0 missing, 1 tc_devices }
+    Coverage { 0 missing, 1 tc_devices, 2 tier = Tier::Following }
     MissingProbe { 0 probe, 1 why }
     Selection { 0 addresses, 1 ports, 2 protocols, 3 follow_all }
     AttemptStart {
@@ -230,6 +230,7 @@ structs! {
     SocketError { 0 was_refused, 1 message }
 }
 enums! {
+    Tier { 0 Following, 1 CountingByTracepoint, 2 CountingByTc _ => Self::CountingByTc }
     KernelProbe {
         0 Devices, 1 Drops, 2 DropReasons, 3 DropPlaces, 4 RouteTables, 5 RouteRules, 6 Netfilter, 7 Vxlan,
     }

@@ -321,6 +321,7 @@ fn task(finding: &Finding, task: &Task) -> String {
             "Look for what can take a packet inside the pod: an unresolved gateway (`ip neigh`), a cgroup program or IPsec.".into()
         }
         Task::CheckReceiver => "Check on the receiving side whether the packet arrived.".into(),
+        Task::FollowAlways => "Run `podpath why` for this connection, or trace with --always-follow.".into(),
         Task::TraceLess => "Trace less at once: use a filter, or `podpath why` for this one connection.".into(),
         Task::RestoreAccess => "Run podpath as root, or in a privileged pod with hostNetwork and hostPID.".into(),
         Task::RaiseTtl => {

@@ -344,6 +344,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::NoDropFollowed => "No drop followed.",
         Note::NoPacketSeen => "No answer came, and podpath saw none of the connection's packets.",
         Note::UdpMayNeverReply => "No UDP reply came. Some UDP services never reply.",
+        Note::NotFollowed => "No answer and no drop was seen. podpath was only counting, so it saw no later hop.",
         Note::LostEvents(count) => {
             return format!(
                 "No answer was seen, but {count} events were lost, so podpath may have missed one, or a drop."

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use podpath_analysis::flow::{REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT};
 use podpath_model::{
     Endpoint, Filter, InboundAttempt, InboundClient, ObjectName, ProbeStep, Protocol, Record, SocketOutcome,
-    spec::{PodSpec, WhyRequest},
+    spec::{PodSpec, TraceOptions, WhyRequest},
 };
 use podpath_recording::MAX_NODES;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -120,7 +120,7 @@ impl Plan {
         // These handshakes come first, so that the recordings do not have them.
         self.check_certificates(&nodes, &launched).await;
         let arrivals = Arc::default();
-        let results = start_recording(launched, &self.filter(), &arrivals).await;
+        let results = start_recording(launched, &self.filter(), TraceOptions::FOR_WHY, &arrivals).await;
         let mut feeds = keep_started(&nodes, results, &mut self.course.notices);
         if feeds.is_empty() {
             bail!(

@@ -68,9 +68,10 @@ fn step_details(hop: &Hop) -> Vec<Detail> {
 
 fn basis(hop: &Hop) -> &'static str {
     match (hop.basis, hop.seen_by) {
-        (Basis::Inferred, _) => "inferred from the node's state",
+        (Basis::Inferred, _) | (_, Some(Observer::Inferred)) => "inferred from the node's state",
         (Basis::Observed, Some(Observer::Tc)) => "observed by a tc program",
         (Basis::Observed, Some(Observer::Tracepoint)) => "observed at a tracepoint",
+        (Basis::Observed, Some(Observer::Socket)) => "observed by a packet socket's filter",
         (Basis::Observed, Some(Observer::Kprobe)) => "observed by a kprobe",
         (Basis::Observed, None) => "observed",
     }
