@@ -100,6 +100,8 @@ impl Counter {
         if self.is_replaced_by(headers) {
             (self.packets, self.bytes, self.retransmissions, self.tcp_flags, self.followed) = (0, 0, 0, 0, 0);
         }
+        // Something before it was lost or is late, or it is far out of the window.
+        let follows_a_hole = headers.seq.wrapping_sub(self.seq_end) as i32 > 0;
         if self.packets == 0 || end.wrapping_sub(self.seq_end) as i32 > 0 {
             self.seq_end = end;
         } else if used > 0 {
@@ -110,7 +112,7 @@ impl Counter {
             self.ack = headers.ack;
         }
         self.tcp_flags |= u32::from(flags);
-        self.last_was_repeat != 0 || flags & (tcp::SYN | tcp::RST) != 0
+        follows_a_hole || self.last_was_repeat != 0 || flags & (tcp::SYN | tcp::RST) != 0
     }
 
     #[inline(always)]

@@ -132,3 +132,12 @@ pub struct RouteEvent {
 }
 
 pub const HAS_CONNTRACK_ENTRY: u16 = 8;
+
+/// How many events a CPU could not report.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct LossCounts {
+    /// Their packets' addresses were put in a map.
+    pub of_noted_flows: u64,
+    pub of_any_flow: u64,
+}

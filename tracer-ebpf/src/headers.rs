@@ -122,6 +122,13 @@ pub struct Tuple {
 }
 
 impl Tuple {
+    /// The source and the destination.
+    #[inline(always)]
+    pub fn addresses(&self) -> &[Address; 2] {
+        // SAFETY: they are its first two fields.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
+
     #[inline(always)]
     pub fn reversed(&self) -> Self {
         Self { src: self.dst, dst: self.src, src_port: self.dst_port, dst_port: self.src_port, protocol: self.protocol }

@@ -13,7 +13,7 @@ pub struct Options {
     /// Measure on Linux 6.12 in QEMU, which has kprobes
     #[arg(long)]
     vm: bool,
-    #[arg(long, default_value = "5")]
+    #[arg(long, default_value = "21")]
     rounds: u8,
     /// Also measure this pwru
     #[arg(long)]

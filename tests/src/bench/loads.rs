@@ -15,12 +15,16 @@ use anyhow::Result;
 use crate::namespace::Namespace;
 
 pub const TARGET: &str = "172.20.0.99:7000";
-const BLOCKED: &str = "10.0.2.20:7001";
+pub const BLOCKED: &str = "10.0.2.20:7001";
 const SOCKET_TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
 
 #[derive(Clone, Copy)]
 pub enum Load {
     SmallPackets,
+    /// To port 7000 of the far pod, by another address.
+    SmallPacketsTo(&'static str),
+    /// Datagrams of 10,000 flows in turn.
+    ManyFlows,
     /// Another pod has a thousand datagrams a second dropped meanwhile.
     BesideFailure,
     Bulk,
@@ -42,21 +46,64 @@ fn rate(time: Duration, mut step: impl FnMut() -> Result<()>) -> Result<f64> {
     Ok(f64::from(steps) / started.elapsed().as_secs_f64())
 }
 
-pub fn socket(netns: &str, port: u16) -> Result<UdpSocket> {
-    let socket = Namespace(netns).enter(|| Ok(UdpSocket::bind(("0.0.0.0", port))?))?;
+fn bind(address: &str, port: u16) -> Result<UdpSocket> {
+    let socket = UdpSocket::bind((address, port))?;
     socket.set_read_timeout(SOCKET_TIMEOUT)?;
     Ok(socket)
+}
+
+fn socket_at(netns: &str, address: &str, port: u16) -> Result<UdpSocket> {
+    Namespace(netns).enter(|| bind(address, port))
+}
+
+pub fn socket(netns: &str, port: u16) -> Result<UdpSocket> {
+    socket_at(netns, "0.0.0.0", port)
+}
+
+fn listen() -> Result<TcpListener> {
+    Namespace("orders").enter(|| Ok(TcpListener::bind("0.0.0.0:7000")?))
+}
+
+/// The server closes first, so the client's port is free again at once.
+fn connect_and_close(listener: &TcpListener) -> Result<()> {
+    Ok(TcpStream::connect(TARGET).and_then(|_client| listener.accept().map(drop))?)
+}
+
+pub fn paced_connections(count: u32, per_second: u32) -> Result<()> {
+    let (listener, started) = (listen()?, Instant::now());
+    Namespace("cart").enter(|| {
+        (0..count).try_for_each(|number| {
+            thread::sleep((Duration::from_secs(number.into()) / per_second).saturating_sub(started.elapsed()));
+            connect_and_close(&listener)
+        })
+    })
 }
 
 impl Load {
     /// Runs the load for `time`, and returns the datagrams, writes or connections per second.
     pub fn run(self, time: Duration) -> Result<f64> {
-        let listen = || Namespace("orders").enter(|| Ok(TcpListener::bind("0.0.0.0:7000")?));
         match self {
-            Self::SmallPackets => {
-                let (client, server) = (socket("cart", 0)?, socket("orders", 7000)?);
-                client.connect(TARGET)?;
+            Self::SmallPackets => Self::SmallPacketsTo(TARGET).run(time),
+            Self::SmallPacketsTo(target) => {
+                let any = if target.starts_with('[') { "::" } else { "0.0.0.0" };
+                let (client, server) = (socket_at("cart", any, 0)?, socket_at("orders", any, 7000)?);
+                client.connect(target)?;
                 rate(time, || Ok(client.send(&[0; 18]).and_then(|_| server.recv(&mut [0; 18])).map(drop)?))
+            }
+            Self::ManyFlows => {
+                const PORTS: Range<u16> = 7200..7300;
+                let open = |netns| Namespace(netns).enter(|| PORTS.map(|port| bind("0.0.0.0", port)).collect());
+                let (clients, servers): (Vec<_>, Vec<_>) = (open("cart")?, open("orders")?);
+                let target = TARGET.parse::<SocketAddr>()?.ip();
+                let flows: Vec<_> =
+                    clients.iter().flat_map(|client| PORTS.zip(&servers).map(move |server| (client, server))).collect();
+                let mut turns = flows.iter().cycle();
+                let mut step = || {
+                    let (client, (port, server)) = turns.next().expect("it is a cycle");
+                    Ok(client.send_to(&[0; 18], (target, *port)).and_then(|_| server.recv(&mut [0; 18])).map(drop)?)
+                };
+                flows.iter().try_for_each(|_| step())?;
+                rate(time, step)
             }
             Self::BesideFailure => {
                 let (failing, is_over) = (socket("web", 7001)?, AtomicBool::new(false));
@@ -84,11 +131,8 @@ impl Load {
                 rate(time, || Ok(client.write_all(&bytes).and_then(|()| server.read_exact(&mut bytes))?))
             }
             Self::Connections => {
-                let (listener, target) = (listen()?, TARGET.parse::<SocketAddr>()?);
-                // The server closes first, so the client's ports are free again at once.
-                Namespace("cart").enter(|| {
-                    rate(time, || Ok(TcpStream::connect(target).and_then(|_client| listener.accept().map(drop))?))
-                })
+                let listener = listen()?;
+                Namespace("cart").enter(|| rate(time, || connect_and_close(&listener)))
             }
         }
     }

@@ -1,12 +1,11 @@
 //! Start, memory and CPU: at rest, on a large node, and over time.
 
 use std::{
-    process::Stdio,
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::loads::{self, Load};
 use crate::{
@@ -15,15 +14,13 @@ use crate::{
     namespace::Namespace,
     podpath::{self, Tracer},
     pods::{Pod, Wiring},
-    settings,
     usage::Usage,
 };
 
 const PODS: u8 = 250;
-const SERVICES: u32 = 10_000;
 const FLOWS: u32 = 100_000;
 
-pub fn idle() -> Result<()> {
+pub fn idle(_lab: Lab) -> Result<()> {
     const TIME: Duration = Duration::from_secs(5);
     let tracer = Tracer::start("n1", "")?;
     thread::sleep(Duration::from_secs(1));
@@ -36,7 +33,7 @@ pub fn idle() -> Result<()> {
 }
 
 /// The time to an answer, with all backends healthy and with one of them silent.
-pub fn why() -> Result<()> {
+pub fn why(_lab: Lab) -> Result<()> {
     const RUNS: usize = 5;
     let time = |what: String| {
         let run = |_| {
@@ -57,8 +54,26 @@ pub fn why() -> Result<()> {
     Ok(())
 }
 
-pub fn large_node(mut lab: Lab) -> Result<()> {
-    for number in 0..PODS {
+/// How fast a recording grows at 2,000 healthy connections a second.
+pub fn growth(_lab: Lab) -> Result<()> {
+    const SECONDS: u32 = 10;
+    for options in ["", "--every-connection"] {
+        let tracer = Tracer::record("n1", options)?;
+        let path = tracer.recording.clone().context("it records")?;
+        thread::sleep(Duration::from_millis(1500));
+        let before = fs::metadata(&path)?.len();
+        loads::paced_connections(2000 * SECONDS, 2000)?;
+        let usage = Usage::of(tracer.pid())?;
+        tracer.finish()?;
+        let growth = (fs::metadata(&path)?.len() - before) as f64 / 1e3 / f64::from(SECONDS);
+        let share = 100.0 * usage.processor_time.as_secs_f64() / f64::from(SECONDS);
+        println!("record {options}: {growth:.1} kB/s, {share:.1}% of a core, {} MiB", usage.peak_mebibytes);
+    }
+    Ok(())
+}
+
+pub fn add_pods(lab: &mut Lab, count: u8) -> Result<()> {
+    for number in 0..count {
         let (name, veth) = (format!("load/pod-{number}"), format!("eniload{number}"));
         lab.add_pod(
             &veth.clone(),
@@ -72,35 +87,25 @@ pub fn large_node(mut lab: Lab) -> Result<()> {
             },
         )?;
     }
-    let service = |number: u32| {
-        let (address, comment) = (
-            format!("172.21.{}.{}", number / 256, number % 256),
-            format!("-m comment --comment \"load/service-{number}:http cluster IP\""),
-        );
-        format!(
-            ":KUBE-SVC-{number} - [0:0]\n:KUBE-SEP-{number} - [0:0]\n-A KUBE-SERVICES -d {address}/32 -p tcp {comment} -m tcp --dport 80 -j KUBE-SVC-{number}
--A KUBE-SVC-{number} -j KUBE-SEP-{number}\n-A KUBE-SEP-{number} -p tcp -j DNAT --to-destination 10.0.2.20:8080\n"
-        )
-    };
-    let rules = (0..SERVICES).map(service).collect::<String>();
-    Namespace("n1").feed(&["iptables-nft-restore", "--noflush"], &format!("*nat\n{rules}COMMIT\n"))?;
-    for command in ["doctor", "why shop/cart 172.20.0.10:80", "why shop/cart 10.0.2.20:81"] {
-        let started = Instant::now();
-        podpath::spawn_on("n1", podpath::command("n1", command).stdout(Stdio::null()))?.wait()?;
-        println!("with {PODS} pods and {SERVICES} Services: {command} {:.2} s", started.elapsed().as_secs_f64());
-    }
+    Ok(())
+}
+
+pub fn large_node(mut lab: Lab) -> Result<()> {
+    add_pods(&mut lab, PODS)?;
     loads::untrack_short_flows()?;
     let started = Instant::now();
     let tracer = Tracer::start("n1", "")?;
-    println!("with {PODS} pods and {SERVICES} Services: start {:.2} s", started.elapsed().as_secs_f64());
-    if !settings().in_vm {
-        // Send slowly enough that podpath loses no event.
-        for part in 0..FLOWS / 2000 {
-            loads::short_flows(part * 2000..(part + 1) * 2000)?;
-            thread::sleep(Duration::from_millis(50));
-        }
-        println!("and {FLOWS} flows: at most {} MiB", Usage::of(tracer.pid())?.peak_mebibytes);
+    let start = started.elapsed().as_secs_f64();
+    let stopped = Instant::now();
+    tracer.finish()?;
+    println!("with {PODS} pods: start {start:.2} s, exit {:.2} s", stopped.elapsed().as_secs_f64());
+    let tracer = Tracer::start("n1", "")?;
+    // Send slowly enough that podpath loses no event.
+    for part in 0..FLOWS / 2000 {
+        loads::short_flows(part * 2000..(part + 1) * 2000)?;
+        thread::sleep(Duration::from_millis(50));
     }
+    println!("and {FLOWS} flows: at most {} MiB", Usage::of(tracer.pid())?.peak_mebibytes);
     Ok(())
 }
 

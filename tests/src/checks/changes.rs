@@ -45,7 +45,7 @@ pub fn pods_and_devices_come_and_go() -> Result<()> {
     for name in ["shop/first", "shop/second"] {
         lab.add_pod("late", &pod(name)?)?;
         let hops = json!([
-            {"step": "in", "device": "eni-late", "seen_by": "tracepoint"},
+            {"step": "in", "device": "eni-late"},
             {"step": "out", "device": "late0", "seen_by": by_tc},
             {"step": "wrap", "tunnel": {"dst": "10.0.2.10:9999", "vni": 7}},
             {"step": "out", "device": "eth0", "seen_by": by_tc},

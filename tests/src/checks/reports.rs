@@ -18,7 +18,7 @@ use crate::{
 pub fn formats() -> Result<()> {
     let _lab = Scenario::load("vxlan-healthy")?.stage()?;
     Namespace("n2").shell(r#"iptables-nft -A FORWARD -p tcp -m comment --comment '<b>@all "]`</b>' -j REJECT"#)?;
-    let (mut near, far) = (Tracer::record("n1", "")?, Tracer::record("n2", "")?);
+    let (mut near, far) = (Tracer::record("n1", "--always-follow")?, Tracer::record("n2", "")?);
     ["cart udp [fd00:244:2::7]:5353", "cart ping 10.244.2.7"]
         .into_iter()
         .try_for_each(|traffic| traffic.parse::<Traffic>()?.must_work())?;

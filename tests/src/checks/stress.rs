@@ -92,7 +92,7 @@ pub fn stopped_reader() -> Result<()> {
     must_report_only_drops(tracer)
 }
 
-/// Each datagram starts a flow, so it is seen at three places: into the node, out of it, and into its pod.
+/// Each datagram starts a flow, so it is seen at two places: into the node and out of it.
 pub fn loss_is_counted_exactly() -> Result<()> {
     const FLOWS: u16 = 20_000;
     let _lab = Lab::build("eni")?;
@@ -113,7 +113,7 @@ pub fn loss_is_counted_exactly() -> Result<()> {
     ensure!(tracer.finish()?.is_empty(), "nothing has failed");
     let about = &recordings::report(&[&path])?["recordings"][0];
     let [seen, lost] = ["events", "lost_events"].map(|field| about[field].as_u64().unwrap_or(0));
-    ensure!(lost > 0 && seen + lost == 3 * u64::from(FLOWS), "{seen} events were seen and {lost} counted as lost");
+    ensure!(lost > 0 && seen + lost == 2 * u64::from(FLOWS), "{seen} events were seen and {lost} counted as lost");
     Ok(())
 }
 

@@ -92,7 +92,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         self.to_possible_value().expect("none is skipped").get_name().to_owned()
     }
 

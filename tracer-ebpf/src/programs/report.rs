@@ -15,7 +15,7 @@ use podpath_ebpf::{
 use crate::{
     NoContext, encryption, filter, follow, fragments,
     kernel::Skb,
-    maps::{COUNTERS, count_lost, settings, submit},
+    maps::{COUNTERS, count_lost, count_lost_packet, settings, submit_packet},
     scratch::{Program, Scratch, scratch_of},
     tier,
 };
@@ -118,7 +118,7 @@ fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> b
         COUNTERS.get_ptr_mut(&event.counter_key)
     }) else {
         debug!(&NoContext, "no room for a counter at device {} of namespace {}", event.ifindex, event.netns);
-        count_lost();
+        count_lost_packet(event);
         event.flags &= !flag::COUNTED;
         return false;
     };
@@ -126,7 +126,7 @@ fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> b
     let counter = unsafe { &mut *counter };
     if event.hook != hook::DROP && counter.would_lose_totals(&event.headers, event.time) {
         (event.kind, event.counter) = (kind::REPLACED_COUNTER, *counter);
-        submit(event);
+        submit_packet(event);
         event.kind = kind::PACKET;
     }
     let notable = counter.count(&event.headers, event.time)
@@ -173,7 +173,7 @@ extern "C" fn pp_report(program: u32) -> u32 {
         if event.netns == settings.node {
             encryption::on_report(event, skb);
         }
-        submit(event);
+        submit_packet(event);
         true
     })
 }

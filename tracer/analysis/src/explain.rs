@@ -215,7 +215,7 @@ pub fn without_packet(state: &NodeState, ends: Ends, outcome: Outcome, (cause, d
         wall_time: state.clock.wall(state.now),
         missing_probes: state.coverage.missing.clone(),
         failed_reads: failed_reads(state, None),
-        lost_events: state.lost_events,
+        lost_events: state.gaps.lost_events,
     }
 }
 

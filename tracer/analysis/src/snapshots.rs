@@ -1,9 +1,9 @@
 //! Makes a finding wait for the costly state of the namespaces it is about.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use foldhash::HashMap;
-use podpath_model::{NetnsId, NodeState, Time};
+use podpath_model::{Endpoint, IfIndex, NetnsId, NodeState, Point, Time};
 
 use crate::flow::{DropKind, Path};
 
@@ -13,9 +13,21 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const WHY_INTERVAL: Duration = Duration::from_millis(20);
 /// After this long a finding is made without the snapshots.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
+/// With fewer chains than this, the node's rules are read again for each failure.
+const MANY_CHAINS: usize = 2000;
+/// With more, a failure that only happens again makes do with rules that are this old for each chain. Reading them then
+/// takes a few percent of a core.
+const AGE_PER_CHAIN: Duration = Duration::from_millis(1);
+const LONGEST_AGE: Duration = Duration::from_secs(60);
+const MAX_FAILURES: usize = 10_000;
+
+/// A packet's sender and its destination, and where it ended.
+type FailureKey = (IpAddr, Endpoint, Option<NetnsId>, Option<IfIndex>, Point);
 
 #[derive(Default)]
 pub struct SnapshotRequests {
+    /// When each failure first happened, on a node with many rules.
+    failures: HashMap<FailureKey, Time>,
     asked: HashMap<NetnsId, Time>,
     requests: Vec<NetnsId>,
     /// No snapshot is going to come, so nothing waits for one.
@@ -25,21 +37,41 @@ pub struct SnapshotRequests {
 impl SnapshotRequests {
     /// Whether the node and the path's last namespace have a snapshot from after the packet was sent. Asks if not.
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
-        let first = path.first();
+        let (first, time) = (path.first(), self.oldest_usable(state, path));
         // The sender's rules tell whether the packet is a sidecar's own.
         let sender = state.pod_at(first.packet.sender()).and_then(|pod| pod.netns);
         sender.into_iter().for_each(|pod| _ = self.has_any(state, pod));
         // The rule that has translated or marked a packet inside its pod is in that pod's snapshot.
         let mut entries = path.events().filter(|event| event.netns == first.netns).filter_map(|event| event.conntrack);
         let is_changed = entries.any(|entry| entry.untranslated().dst != entry.reply.src) || first.mark != 0;
-        let has_source = self.are_newer_than(state, first.netns.filter(|_| is_changed), first.time, waiting_since);
+        let has_source = self.are_newer_than(state, first.netns.filter(|_| is_changed), time, waiting_since);
         // A pod's settings can keep it from answering ARP.
         let last = path.last();
         let silent = last.device.filter(|_| DropKind::at(last) == Some(DropKind::NeighbourUnresolved));
         let silent_pod =
             silent.and_then(|device| state.pod_behind(device).or(state.pod_at(last.packet.tuple.dst.address))?.netns);
-        let has_receiver = self.are_newer_than(state, silent_pod, first.time, waiting_since);
-        self.are_newer_than(state, path.last_netns(), first.time, waiting_since) && has_source && has_receiver
+        let has_receiver = self.are_newer_than(state, silent_pod, time, waiting_since);
+        self.are_newer_than(state, path.last_netns(), time, waiting_since) && has_source && has_receiver
+    }
+
+    /// The time of the packet, or an earlier one at which the same failure was happening already.
+    fn oldest_usable(&mut self, state: &NodeState, path: &Path) -> Time {
+        let (first, last) = (path.first(), path.last());
+        let ruleset = state.snapshot(state.node.id).and_then(|snapshot| snapshot.ruleset.value());
+        let chains: usize = ruleset.iter().flat_map(|ruleset| &ruleset.tables).map(|table| table.chains.len()).sum();
+        if chains < MANY_CHAINS {
+            return first.time;
+        }
+        let age = (AGE_PER_CHAIN * chains as u32).min(LONGEST_AGE);
+        if self.failures.len() >= MAX_FAILURES {
+            self.failures.clear();
+        }
+        let key = (first.packet.sender(), first.packet.tuple.dst, last.netns, last.device, last.point.clone());
+        let since = self.failures.entry(key).or_insert(first.time);
+        if first.time.since(*since) > age {
+            *since = first.time;
+        }
+        first.time.min(*since)
     }
 
     /// The same for the node and `pod`, after any time.

@@ -70,8 +70,13 @@ impl Stage {
         }
     }
 
+    /// The totals that the kernel has counted for one direction of a flow, up to now.
+    pub fn count(&mut self, tuple: Tuple, counts: Counts) {
+        self.apply(Record::FlowCounters(FlowCounters { time: self.now, tuple, counts }));
+    }
+
     pub fn lose_events(&mut self) {
-        self.apply(Record::Lost { time: self.now, events: 7 });
+        self.apply(Record::Lost(LostEvents { time: self.now, count: 7, between: None }));
     }
 
     pub fn wait(&mut self, milliseconds: u64) {

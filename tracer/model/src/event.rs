@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
-use super::{IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
+use super::{Endpoint, IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
 
 /// Stands for an skb's address without revealing it. The kernel reuses addresses at once, so it names no packet alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -203,4 +203,18 @@ pub struct DropCounter {
     pub after: Time,
     pub tuple: Tuple,
     pub packets: u64,
+}
+
+/// The totals of TCP connections between the same ends that were answered and closed without any trouble.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionSum {
+    /// When the latest of them began.
+    pub time: Time,
+    /// As the clients sent it, with 0 as their port.
+    pub tuple: Tuple,
+    /// Where DNAT sent them.
+    pub backend: Option<Endpoint>,
+    pub connections: u64,
+    pub request: Counts,
+    pub reply: Counts,
 }

@@ -2,6 +2,7 @@
 
 mod api_cache;
 mod attempt;
+mod budget;
 mod change;
 mod check;
 mod coverage;
@@ -9,6 +10,7 @@ mod encryption;
 mod event;
 mod filter;
 mod firewall;
+mod gaps;
 mod header;
 mod inbound;
 mod names;
@@ -30,6 +32,7 @@ use std::sync::Arc;
 
 pub use api_cache::*;
 pub use attempt::*;
+pub use budget::*;
 pub use change::*;
 pub use check::*;
 pub use coverage::*;
@@ -37,6 +40,7 @@ pub use encryption::*;
 pub use event::*;
 pub use filter::*;
 pub use firewall::*;
+pub use gaps::*;
 pub use header::*;
 pub use inbound::*;
 pub use names::*;
@@ -86,11 +90,9 @@ pub enum Record {
         handle: u64,
     },
     Route(RouteStep),
-    /// This many more events were lost before `time`.
-    Lost {
-        time: Time,
-        events: u64,
-    },
+    /// A recording has this in place of those connections' events.
+    Summed(Arc<ConnectionSum>),
+    Lost(LostEvents),
     /// Every event before this time has been delivered.
     Tick(Time),
 }

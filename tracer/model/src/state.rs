@@ -11,8 +11,8 @@ use foldhash::HashMap;
 use lru::LruCache;
 
 use super::{
-    ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Encapsulation, Endpoint, IfIndex, Kind, Link, LinkKind, Netns,
-    NetnsId, NetnsSnapshot, ObjectName, PacketEvent, Pod, ProbeStep, Protocol, Record, Selection, Service,
+    ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Encapsulation, Endpoint, Gaps, IfIndex, Kind, Link, LinkKind,
+    Netns, NetnsId, NetnsSnapshot, ObjectName, PacketEvent, Pod, ProbeStep, Protocol, Record, Selection, Service,
     ServiceEntry, StateChange, Time, differences, is_egress_only,
 };
 
@@ -32,8 +32,7 @@ pub struct NodeState {
     pub api_cache: ApiCache,
     /// What the kernel reports, and since when.
     pub selection: Option<(Time, Selection)>,
-    pub lost_events: u64,
-    pub last_loss: Option<Time>,
+    pub gaps: Gaps,
     pub now: Time,
     /// Every ClusterIP that the rules have named during the trace.
     pub cluster_ips: BTreeSet<IpAddr>,
@@ -197,10 +196,8 @@ impl NodeState {
             Record::Snapshot(snapshot) => {
                 self.snapshots.insert(snapshot.netns, snapshot.clone());
             }
-            Record::Lost { time, events } => {
-                self.lost_events = self.lost_events.saturating_add(*events);
-                self.last_loss = Some(*time);
-            }
+            Record::Lost(lost) => self.gaps.add(lost),
+            Record::Summed(sum) => self.gaps.last_summed = self.gaps.last_summed.max(Some(sum.time)),
             Record::Selection(selection) => self.selection = Some((self.now, selection.clone())),
             // `why` adds each of its ports to the kernel's filter before it sends.
             Record::Probe(ProbeStep::Attempt(start)) => {
@@ -229,7 +226,7 @@ impl NodeState {
         records.push(Record::Api(self.api_cache.changes()));
         records.extend(self.selection.clone().map(|(_, selection)| Record::Selection(selection)));
         records.extend(self.snapshots.values().cloned().map(Record::Snapshot));
-        records.extend(self.last_loss.map(|time| Record::Lost { time, events: self.lost_events }));
+        records.extend(self.gaps.total().map(Record::Lost));
         records.push(Record::Tick(self.now));
         records
     }

@@ -13,6 +13,7 @@ mod recorder;
 pub mod redact;
 mod ring;
 mod state;
+mod summing;
 mod wire;
 
 pub use container::{Chunker, end_mark, preamble};
@@ -23,6 +24,7 @@ pub use prune::Pruner;
 pub use read::{MAX_NODES, ReadError, Reader, Recording, Refusal};
 pub use recorder::{Limits, Recorder};
 pub use ring::{FlowHealth, FlowStatus};
+pub use summing::{Connection, Progress};
 
 #[cfg(test)]
 mod tests;

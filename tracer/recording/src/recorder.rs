@@ -8,6 +8,7 @@ use podpath_model::{Header, Record, Time, Tuple};
 use crate::{
     Chunker, FlowStatus, Output, Pruner, StopReason, end_mark, preamble,
     ring::{Ring, RingSize},
+    summing::{Connection, Summer},
 };
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub struct Limits {
     pub bytes: u64,
     /// If given, older records make room for newer ones.
     pub window: Option<Duration>,
+    /// Whether a flood of cleanly finished connections is kept only as totals. It takes calls of [`Recorder::sum`].
+    pub sums_connections: bool,
 }
 
 impl Limits {
@@ -31,6 +34,7 @@ impl Limits {
 /// One node's share of the recorder.
 struct Part {
     header: Header,
+    summer: Option<Summer>,
     pruner: Pruner,
     chunker: Chunker,
     ring: Option<Ring>,
@@ -70,6 +74,7 @@ impl Recorder {
         };
         let part = |(number, header): (usize, &Header)| Part {
             header: header.clone(),
+            summer: limits.sums_connections.then(Summer::default),
             pruner: Pruner::default(),
             chunker: Chunker::of_part(number),
             ring: limits.window.map(|window| Ring::new(window, size)),
@@ -94,11 +99,29 @@ impl Recorder {
     }
 
     pub fn push(&mut self, node: usize, record: &Record) {
+        self.events += u64::from(record.is_event());
+        match &mut self.parts[node].summer {
+            Some(summer) => summer.push(record.clone()),
+            None => self.encode(node, record),
+        }
+    }
+
+    /// Passes on the records that have waited for their connections to end, or with `is_last` all. `find` gives the
+    /// connection that a packet on a node belonged to at a time.
+    pub fn sum(&mut self, find: impl Fn(usize, Tuple, Time) -> Option<Connection>, is_last: bool) {
+        for node in 0..self.parts.len() {
+            let Some(summer) = &mut self.parts[node].summer else { continue };
+            for record in summer.release(&|tuple, time| find(node, tuple, time), is_last) {
+                self.encode(node, &record);
+            }
+        }
+    }
+
+    fn encode(&mut self, node: usize, record: &Record) {
         let part = &mut self.parts[node];
         if let Record::Tick(time) = record {
             part.now = *time;
         }
-        self.events += u64::from(record.is_event());
         let mut blocks = Vec::new();
         part.pruner.push(record, |kept| blocks.extend(part.chunker.push(kept)));
         blocks.into_iter().for_each(|sealed| self.add_block(node, sealed));

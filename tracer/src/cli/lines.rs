@@ -48,7 +48,7 @@ impl Lines {
     }
 
     fn lost_events(&self) -> u64 {
-        self.cluster.members.iter().map(|member| member.analysis.state.lost_events).fold(0, u64::saturating_add)
+        self.cluster.members.iter().map(|member| member.analysis.state.gaps.lost_events).fold(0, u64::saturating_add)
     }
 
     fn print_new_findings(&mut self) -> Result<()> {

@@ -22,7 +22,8 @@ use super::{
 };
 
 /// How far back the key that saves can reach. It outlasts a crashing pod's back-off.
-pub const RECENT_PAST: Limits = Limits { bytes: 8_000_000, window: Some(Duration::from_secs(6 * 60)) };
+pub const RECENT_PAST: Limits =
+    Limits { bytes: 8_000_000, window: Some(Duration::from_secs(6 * 60)), sums_connections: false };
 
 /// Where to run `why` for a flow that is on the screen.
 #[derive(Clone)]
@@ -91,6 +92,9 @@ impl Consumer for LiveScreen<'_> {
             match request {
                 Request::Why(tuple) => self.start_retest(tuple),
                 Request::Save => replies.push(self.save(session).unwrap_or_else(failed)),
+                Request::Follow => self.with_cluster(|cluster| {
+                    cluster.members.iter_mut().for_each(|member| member.analysis.flows.wants_following = true);
+                }),
                 Request::Move(_) => {}
             }
         }

@@ -19,7 +19,7 @@ use super::{
     notice, parse_duration,
     plugin::Plugin,
     saving::{Saving, say_written},
-    session::{Recording, Session},
+    session::{Consumer, Recording, Session},
     signals::Ended,
 };
 
@@ -46,6 +46,9 @@ pub struct Options {
     /// Stop soon after the first failure
     #[arg(long)]
     until_finding: bool,
+    /// Keep the packets of every connection. Otherwise, past 20 a second, those that end cleanly are only counted
+    #[arg(long)]
+    every_connection: bool,
     #[command(flatten)]
     flows: flows::Options,
 }
@@ -66,7 +69,8 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
         (ring, false) => ring,
         (ring, true) => Some(ring.map_or(Limits::ENDLESS, |ring| ring.max(MIN_RING_UNTIL_FINDING))),
     };
-    let recording = Recording { output: Some(output), limits: Limits { bytes: options.max_size, window } };
+    let limits = Limits { bytes: options.max_size, window, sums_connections: !options.every_connection };
+    let recording = Recording { output: Some(output), limits };
     let Trace { mut session, cluster, mut signals, .. } =
         options.flows.start(common, plugin, Some(recording), options.flows.all).await?;
 
@@ -93,6 +97,7 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
         Err(error) => Err(error),
     };
     let mut recorder = session.recorder.take().expect("it was started with one");
+    lines.with_cluster(|cluster| cluster.sum_connections(&mut recorder, true));
     let finished = recorder.finish(if recorded.is_ok() { reason } else { StopReason::Error });
     recorded.and(finished).context(STOPPED)?;
 

@@ -78,6 +78,7 @@ impl Session {
             cluster.apply(node, record);
         })?;
         if let Some(recorder) = &mut self.recorder {
+            cluster.sum_connections(recorder, false);
             cluster.trim_rings(recorder);
         }
         self.source.serve(cluster);

@@ -198,7 +198,7 @@ fn several_backends(ruleset: &Ruleset, matched: &CandidateRule) -> Option<Fact> 
 /// The handles of the rules that acted in the hook that dropped it, if probes saw all of that hook.
 fn rules_seen<'a>(case: &Case<'a>) -> Option<&'a [u64]> {
     let step = case.failure.path.steps.iter().rfind(|step| step.verdict == Some(HookResult::Drop))?;
-    let saw_all = case.state.last_loss < Some(step.event.time) && !case.state.coverage.lacks(KernelProbe::Netfilter);
+    let saw_all = case.state.blind_spot(case.flow.tuples(), step.event.time, &[KernelProbe::Netfilter]).is_none();
     saw_all.then_some(&step.rules)
 }
 

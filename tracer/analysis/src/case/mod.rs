@@ -10,7 +10,8 @@ mod service;
 use std::{cell::OnceCell, net::IpAddr};
 
 use podpath_model::{
-    Endpoint, KernelProbe, Kind, Link, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent, Point, Protocol, Tunnel,
+    BlindSpot, Endpoint, KernelProbe, Kind, Link, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent, Point,
+    Protocol, Tunnel,
 };
 
 pub use self::{
@@ -133,11 +134,12 @@ impl<'a> Case<'a> {
             return None;
         }
         let (state, tuple) = (self.state, self.flow.tuple);
-        let missing = [KernelProbe::Devices, KernelProbe::Drops].into_iter().find(|&probe| state.coverage.lacks(probe));
-        Some(if state.last_loss >= Some(self.failure.path.first().time) {
-            Silence::EventsLost
-        } else if let Some(probe) = missing {
-            Silence::ProbeMissing(probe)
+        let probes = [KernelProbe::Devices, KernelProbe::Drops];
+        Some(if let Some(blind_spot) = state.blind_spot(self.flow.tuples(), self.failure.path.first().time, &probes) {
+            match blind_spot {
+                BlindSpot::LostEvents => Silence::EventsLost,
+                BlindSpot::Missing(probe) => Silence::ProbeMissing(probe),
+            }
         } else if self.failure.path.end == End::InTransit && self.failure.path.has_unseen_end() {
             Silence::NotFollowed
         } else if tuple.protocol == Protocol::Udp && !tuple.is_dns() && self.is_request() {

@@ -36,17 +36,22 @@ fn not_translated_back(case: &Case) -> Option<Diagnosis> {
     let is_untranslated = !case.is_request() && last.packet.tuple != case.flow.tuple.reversed();
     let is_past_conntrack =
         |event: &&PacketEvent| event.netns == Some(state.node.id) && !matches!(event.point, Point::Receive(_));
-    let was_invalid = case
-        .failure
-        .path
-        .events()
-        .filter(is_past_conntrack)
-        .any(|event| event.connection_state == connection_state::INVALID);
-    (is_untranslated && was_invalid && flow::found_no_tcp_socket(last)).then(|| {
-        Diagnosis::new(Verdict::Dropped, Confidence::Inferred, Culprit::ConntrackInvalid { place: state.name.clone() })
+    if !is_untranslated || !flow::found_no_tcp_socket(last) {
+        return None;
+    }
+    let diagnosis = |confidence| {
+        Diagnosis::new(Verdict::Dropped, confidence, Culprit::ConntrackInvalid { place: state.name.clone() })
             .so(Effect::ReplyNotTranslatedBack)
             .note(Note::WhyInvalid)
             .note(Note::ResetMayEndConnection)
-            .observed(Fact::NoConntrackEntry)
-    })
+    };
+    let on_node: Vec<_> = case.failure.path.events().filter(is_past_conntrack).collect();
+    if on_node.iter().any(|event| event.connection_state == connection_state::INVALID) {
+        return Some(diagnosis(Confidence::Inferred).observed(Fact::NoConntrackEntry));
+    }
+    // The node only counted this packet. Its conntrack translated the request, and so should have translated this.
+    let mut request = case.flow.request.path.iter().flat_map(|path| path.events()).filter(is_past_conntrack);
+    let was_translated = request.any(|event| event.conntrack.is_some_and(|entry| entry.has_nat()))
+        && !state.is_ipvs_address(case.flow.tuple.dst.address);
+    (on_node.is_empty() && was_translated && last.packet.payload > 0).then(|| diagnosis(Confidence::Suspected))
 }

@@ -10,7 +10,7 @@ pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("incom
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let gap = match case.silence()? {
-        Silence::EventsLost => Note::LostEvents(case.state.lost_events),
+        Silence::EventsLost => Note::LostEvents(case.state.gaps.lost_events),
         Silence::ProbeMissing(probe) => Note::MissingProbe(probe),
         Silence::NotFollowed => {
             return Some(Diagnosis::unknown(case.last_seen()).note(Note::NotFollowed).quick_fix(Task::FollowAlways));

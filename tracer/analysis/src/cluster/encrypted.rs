@@ -40,7 +40,7 @@ impl Cluster {
             return Some(());
         }
         let packet = Packet { tunnel: Some(outer), ..case.last().packet };
-        let would_see_plaintext = state.last_loss < Some(since)
+        let would_see_plaintext = state.blind_spot([packet.tuple, outer.tuple()], since, &[]).is_none()
             && state.selection.as_ref().is_some_and(|(_, selection)| selection.admits(packet.tuple));
         let decrypts_any = to.arrivals.largest_since(since, node, &packet).is_some();
         if encryption::was_seen(flows, outer, since) && would_see_plaintext && !decrypts_any {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use podpath_model::{KernelProbe, NetnsId, Packet, Time};
+use podpath_model::{BlindSpot, KernelProbe, NetnsId, Packet, Time};
 
 use super::{ClockSync, Cluster, FlowRef, Member};
 use crate::{
@@ -80,7 +80,7 @@ impl Cluster {
             keep_what_why_knows(&mut finding, own, legs[asking + 1..].last().filter(|_| failure.is_none()));
         }
         finding.lost_events =
-            legs.iter().fold(0, |lost, leg| lost.saturating_add(leg.member.analysis.state.lost_events));
+            legs.iter().fold(0, |lost, leg| lost.saturating_add(leg.member.analysis.state.gaps.lost_events));
         finding
     }
 
@@ -119,7 +119,7 @@ impl Cluster {
             return None;
         }
         let name = &state.name;
-        let clocks = match coverage(from.member, (node, to), sent, packet) {
+        let clocks = match coverage(from.member, (node, to), sent, (from.flow, packet)) {
             Ok(clocks) => clocks,
             Err(gap) => {
                 finding
@@ -267,7 +267,7 @@ fn coverage(
     sender: &Member,
     (node, receiver): (usize, &Member),
     sent: [Time; 2],
-    packet: &Packet,
+    (flow, packet): (&Flow, &Packet),
 ) -> Result<ClockSync, CoverageGap> {
     let sync = sender.offset.ties.get(node).copied().flatten();
     let sync = sync.ok_or(CoverageGap::ClocksUnrelated)?;
@@ -283,10 +283,14 @@ fn coverage(
     let is_data = packet.segment().is_some_and(|segment| !segment.syn);
     let covered = sent.into_iter().find(is_covered).filter(|_| !is_data || sent.iter().all(is_covered));
     let time = covered.ok_or(CoverageGap::NotTracingThen)?;
-    if state.last_loss.is_some_and(|loss| loss + margin >= time) {
-        return Err(CoverageGap::LostEvents);
+    let since = Time(time.0.saturating_sub(margin.as_nanos() as u64));
+    match state.blind_spot([packet.tuple, on_wire], since, &[KernelProbe::Devices]) {
+        Some(BlindSpot::LostEvents) => Err(CoverageGap::LostEvents),
+        Some(BlindSpot::Missing(_)) => Err(CoverageGap::NoDeviceProbes),
+        // A connection that has ended can have looked healthy from there.
+        None if flow.has_opened_and_closed() && state.gaps.last_summed.is_some() => Err(CoverageGap::Summed),
+        None => Ok(sync),
     }
-    if state.coverage.lacks(KernelProbe::Devices) { Err(CoverageGap::NoDeviceProbes) } else { Ok(sync) }
 }
 
 pub(super) fn crossing(direction: Direction, from: &Member, to: &Member, arrived: bool) -> Hop {

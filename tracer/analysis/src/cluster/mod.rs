@@ -9,6 +9,7 @@ mod links;
 mod offset;
 mod rings;
 mod summary;
+mod sums;
 mod upstream;
 
 use std::{
@@ -133,7 +134,7 @@ impl Cluster {
                 let flow_ref = FlowRef { node, id: flow.id };
                 let finding = self.joined.remove(&flow_ref).or(finding);
                 if self.is_listed(flow_ref, &flow) {
-                    *self.expired.entry(self.health(flow_ref, &flow)).or_default() += 1;
+                    *self.expired.entry(self.health(flow_ref, &flow)).or_default() += flow.connections();
                     let summary = self.departed.is_some().then(|| self.summarise(flow_ref, &flow, finding.as_deref()));
                     self.departed.iter_mut().zip(summary).for_each(|(departed, summary)| departed.push(summary));
                 }
@@ -192,7 +193,8 @@ impl Cluster {
     /// How many listed flows there have been in each state.
     pub fn census(&self) -> BTreeMap<Health, u64> {
         let mut counts = self.expired.clone();
-        self.listed_flows().for_each(|(flow_ref, flow)| *counts.entry(self.health(flow_ref, flow)).or_default() += 1);
+        self.listed_flows()
+            .for_each(|(flow_ref, flow)| *counts.entry(self.health(flow_ref, flow)).or_default() += flow.connections());
         counts
     }
 
@@ -202,7 +204,9 @@ impl Cluster {
 
     /// Whether its node's filter admits it, and it does not just continue another node's flow.
     pub fn is_listed(&self, flow_ref: FlowRef, flow: &Flow) -> bool {
-        self.links.of(flow_ref).upstream.is_none() && flow.matches(&self.members[flow_ref.node].analysis.filter)
+        self.links.of(flow_ref).upstream.is_none()
+            && flow.matches(&self.members[flow_ref.node].analysis.filter)
+            && !self.is_counted_by_client(flow_ref.node, flow)
     }
 
     pub fn listed_flows(&self) -> impl Iterator<Item = (FlowRef, &Flow)> {

@@ -22,6 +22,8 @@ pub struct FlowSummary {
     pub backend: Option<String>,
     pub state: Health,
     pub cause: Option<&'static Cause>,
+    /// More than one for a sum.
+    pub connections: u64,
     pub packets: u64,
     pub bytes: u64,
     pub retransmissions: u32,
@@ -67,6 +69,7 @@ impl Cluster {
             backend: self.backend(flow_ref, flow),
             state: self.health(flow_ref, flow),
             cause: finding.map(|finding| finding.cause),
+            connections: flow.connections(),
             packets: flow.packets(),
             bytes: flow.bytes(),
             retransmissions: flow.retransmissions(),

@@ -52,8 +52,13 @@ fn a_packet_never_arrived_only_if_the_far_node_would_have_seen_it() {
     let (packets, nothing) = (Some(ClockSync::Packets), |_| None);
     let lost_at = |when| {
         move |now| {
-            (now == when)
-                .then(|| Record::Lost { time: Time::default() + Duration::from_millis(300_000 + now), events: 1 })
+            (now == when).then(|| {
+                Record::Lost(LostEvents {
+                    time: Time::default() + Duration::from_millis(300_000 + now),
+                    count: 1,
+                    between: None,
+                })
+            })
         }
     };
     let filtered = |now| (now == 20).then(|| Record::Selection(Selection { ports: vec![53], ..Selection::default() }));

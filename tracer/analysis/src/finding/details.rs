@@ -499,6 +499,7 @@ pub enum CoverageGap {
     NotTracingThen,
     LostEvents,
     NoDeviceProbes,
+    Summed,
 }
 
 /// Something that was checked and found right, before the blame went elsewhere.

@@ -28,7 +28,7 @@ pub struct Backends(HashMap<(Protocol, Endpoint), HashMap<Endpoint, BackendCount
 impl Backends {
     pub fn note(&mut self, flow: &mut Flow) {
         let Some(backend) = flow.backend else { return };
-        let is_answered = flow.reply.path.is_some() && flow.active_failure().is_none();
+        let is_answered = (flow.reply.path.is_some() || flow.summed.is_some()) && flow.active_failure().is_none();
         let (was_answered, had_failed) = flow.counted_as;
         flow.counted_as = (was_answered || is_answered, flow.failure.is_some());
         if flow.counted_as == (was_answered, had_failed) && flow.active_failure().is_none() {
@@ -41,7 +41,7 @@ impl Backends {
             failed: 0,
             last_used: flow.last_seen,
         });
-        counts.answered += u64::from(flow.counted_as.0 && !was_answered);
+        counts.answered += flow.connections() * u64::from(flow.counted_as.0 && !was_answered);
         counts.failed += u64::from(flow.counted_as.1 && !had_failed);
         counts.last_used = counts.last_used.max(flow.last_seen);
     }

@@ -135,12 +135,15 @@ pub struct Flow {
     pub dropped: DropCount,
     /// False while an idle flow has given its paths up to save memory.
     pub has_paths: bool,
+    /// How many connections it stands for, if a recording has only their totals.
+    pub summed: Option<u64>,
     /// The flow table's keys for this flow, one for each tuple that NAT has given it.
     pub(super) keys: SmallVec<[u64; 2]>,
     pub(super) next_review: Option<Time>,
     /// The connection that had these ports before.
     pub(super) replaced: Option<FlowId>,
     accepted: bool,
+    is_reset_by_client: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
     pub(super) counted_as: (bool, bool),
     /// Whether it has been counted among the connections that worked.
@@ -167,10 +170,12 @@ impl Flow {
             landmarks: None,
             dropped: DropCount::default(),
             has_paths: false,
+            summed: None,
             keys: SmallVec::new(),
             next_review: None,
             replaced: None,
             accepted: false,
+            is_reset_by_client: false,
             counted_as: (false, false),
             has_succeeded: false,
         }
@@ -307,7 +312,10 @@ impl Flow {
                 self.first_seq = Some(segment.seq);
                 self.syn_exit = path.last().device.filter(|_| path.end == End::Left);
             }
-            Content::Tcp(segment) if segment.rst => (self.request.wait, self.reply.wait) = (None, None),
+            Content::Tcp(segment) if segment.rst => {
+                (self.request.wait, self.reply.wait) = (None, None);
+                self.is_reset_by_client |= !is_reply;
+            }
             Content::Tcp(_) => self.accepted = true,
             _ => {}
         }
@@ -376,6 +384,25 @@ impl Flow {
         let seen = if direction == Direction::Request { path.last().packet.tuple.dst } else { path.first_tuple().src };
         let tracked = path.events().filter_map(|event| event.conntrack).map(|entry| entry.reply.src);
         self.backend = [seen].into_iter().chain(tracked).find(|&endpoint| endpoint != self.tuple.dst).or(self.backend);
+    }
+
+    pub fn connections(&self) -> u64 {
+        self.summed.unwrap_or(1)
+    }
+
+    /// Whether it is a TCP connection that was seen from its handshake to its end.
+    pub fn has_opened_and_closed(&self) -> bool {
+        let has_opened = self.first_seq.is_some() && self.handshake.is_some() && self.request.counts.ack.is_some();
+        let has_closed = self.is_reset_by_client || self.request.counts.closed && self.reply.counts.closed;
+        has_opened && has_closed && !self.is_waiting()
+    }
+
+    /// Each form that NAT is known to have given its packets.
+    pub fn tuples(&self) -> impl Iterator<Item = Tuple> {
+        let failed = self.failure.iter().map(|failure| &failure.path);
+        let events = self.request.path.iter().chain(&self.reply.path).chain(failed).flat_map(|path| path.events());
+        let tuples = events.flat_map(|event| [Some(event.packet.tuple), event.conntrack.map(|entry| entry.reply)]);
+        tuples.flatten().chain([self.tuple])
     }
 
     pub fn packets(&self) -> u64 {

@@ -33,12 +33,14 @@ impl Siblings {
             if may_be_own && self.returned.len() < MAX_ENTRIES {
                 self.returned.insert((flow.tuple.protocol, last.packet.tuple.src), (flow.id, flow.last_seen));
             }
-        } else if !flow.has_succeeded && has_crossed_both_ways(flow) {
+        } else if !flow.has_succeeded && (flow.summed.is_some() || has_crossed_both_ways(flow)) {
             flow.has_succeeded = true;
+            let count = flow.connections().try_into().unwrap_or(u32::MAX);
             if let Some(known) = self.successes.get_mut(&ends(flow)) {
-                *known = Successes { count: known.count.saturating_add(1), latest: known.latest.max(flow.first_seen) };
+                *known =
+                    Successes { count: known.count.saturating_add(count), latest: known.latest.max(flow.first_seen) };
             } else if self.successes.len() < MAX_ENTRIES {
-                self.successes.insert(ends(flow), Successes { count: 1, latest: flow.first_seen });
+                self.successes.insert(ends(flow), Successes { count, latest: flow.first_seen });
             }
         }
     }

@@ -13,7 +13,8 @@ use std::{
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
 use podpath_model::{
-    ApiChange, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, Record, Segment, Time, Tuple,
+    ApiChange, ConnectionSum, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, Record, Segment, Time,
+    Tuple,
 };
 use smallvec::SmallVec;
 
@@ -33,6 +34,8 @@ const MAX_WITH_PATHS: usize = 5_000;
 const KEEP_PATHS: Duration = Duration::from_secs(2);
 /// A bound on memory that is far above what one tick brings.
 const MAX_COUNTERS: usize = 500_000;
+/// How many connections on the same ports are searched for the one that a late record is about.
+const MAX_REUSES: usize = 4096;
 const MAX_ECHOES: usize = 512;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -88,6 +91,7 @@ impl Flows {
             Record::Route(step) => self.tracker.route(&step),
             Record::FlowCounters(counter) if self.counters.len() < MAX_COUNTERS => self.counters.push(counter),
             Record::DropCounter(counter) if self.drop_counters.len() < MAX_COUNTERS => self.drop_counters.push(counter),
+            Record::Summed(sum) => self.add_sum(&sum, state),
             // The API answers after the first packets.
             Record::Api(changes) if changes.contains(&ApiChange::Settled) => {
                 self.flows.values_mut().for_each(|flow| flow.name_parties(state));
@@ -149,6 +153,17 @@ impl Flows {
         self.find_by(self.ends(tuple))
     }
 
+    /// The flow that had this tuple at that time. A later connection may have taken its ports since.
+    pub fn find_at(&self, tuple: Tuple, time: Time) -> Option<&Flow> {
+        let ends = self.ends(tuple);
+        self.earlier_on_ports(self.find_by(ends)?.0, time).filter(|flow| flow.keys.contains(&ends.0))
+    }
+
+    fn earlier_on_ports(&self, latest: FlowId, time: Time) -> Option<&Flow> {
+        let on_these_ports = std::iter::successors(self.get(latest), |flow| self.get(flow.replaced?));
+        on_these_ports.take(MAX_REUSES).find(|flow| flow.first_seen <= time)
+    }
+
     fn find_by(&self, (hash, is_from_lower): (u64, bool)) -> Option<(FlowId, Direction)> {
         let &(id, lower_is_client) = self.by_ends.get(&hash)?;
         Some((id, if lower_is_client == is_from_lower { Direction::Request } else { Direction::Reply }))
@@ -168,11 +183,9 @@ impl Flows {
         // In passes, so that the CPU can wait for several of these cold entries at once.
         let ends: Vec<_> = self.counters.iter().map(|counter| self.ends(counter.tuple)).collect();
         let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
-        for (counter, owner) in self.counters.drain(..).zip(owners) {
+        for (counter, owner) in std::mem::take(&mut self.counters).into_iter().zip(owners) {
             let Some((latest, direction)) = owner else { continue };
-            let mut on_these_ports =
-                std::iter::successors(self.flows.get(&latest), |flow| self.flows.get(&flow.replaced?));
-            if let Some(id) = on_these_ports.find(|flow| counter.time >= flow.first_seen).map(|flow| flow.id)
+            if let Some(id) = self.earlier_on_ports(latest, counter.time).map(|flow| flow.id)
                 && let Some(flow) = self.flows.get_mut(&id)
             {
                 flow.count(direction, Some(counter.counts), counter.time);
@@ -230,17 +243,32 @@ impl Flows {
         self.changed.push(id);
     }
 
-    fn open(&mut self, path: &Path, replaced: Option<FlowId>) -> (FlowId, Direction) {
+    fn add_sum(&mut self, sum: &ConnectionSum, state: &NodeState) {
+        let flow = self.insert(sum.tuple, sum.time);
+        // A damaged file must not make the totals overflow.
+        (flow.backend, flow.summed) = (sum.backend, Some(sum.connections.min(u32::MAX.into())));
+        flow.count(Direction::Request, Some(sum.request), sum.time);
+        flow.count(Direction::Reply, Some(sum.reply), sum.time);
+        flow.name_parties(state);
+        let id = flow.id;
+        self.changed.push(id);
+    }
+
+    fn insert(&mut self, tuple: Tuple, time: Time) -> &mut Flow {
         self.next_id += 1;
-        let (id, direction) = (FlowId(self.next_id), direction_of(path));
+        let flow = Box::new(Flow::new(FlowId(self.next_id), tuple, time));
+        self.expiries.push(Reverse((expiry(&flow), flow.id)));
+        self.flows.entry(flow.id).or_insert(flow)
+    }
+
+    fn open(&mut self, path: &Path, replaced: Option<FlowId>) -> (FlowId, Direction) {
+        let direction = direction_of(path);
         let tuple =
             if direction == Direction::Request { path.first_tuple() } else { path.last().packet.tuple.reversed() };
         let tuple = path.conntrack().filter(|entry| entry.is_reply).map_or(tuple, |entry| entry.original);
-        let mut flow = Box::new(Flow::new(id, tuple, path.first().time));
+        let flow = self.insert(tuple, path.first().time);
         flow.replaced = replaced;
-        self.expiries.push(Reverse((expiry(&flow), id)));
-        self.flows.insert(id, flow);
-        (id, direction)
+        (flow.id, direction)
     }
 
     fn review(&mut self, now: Time) {

@@ -102,7 +102,7 @@ impl Report {
                 started: humantime::format_rfc3339_seconds(header.clock.wall(first)).to_string(),
                 seconds: last.since(first).as_millis() as f64 / 1e3,
                 events: stream.events,
-                lost_events: state.lost_events,
+                lost_events: state.gaps.lost_events,
                 filter: if member.analysis.probe_run.is_some() {
                     "podpath why".to_owned()
                 } else {

@@ -159,7 +159,7 @@ pub fn at_each_tick(make: impl Fn(Time) -> Record + 'static) -> Edit {
 }
 
 pub fn events_lost() -> Edit {
-    at_each_tick(|time| Record::Lost { time, events: 1 })
+    at_each_tick(|time| Record::Lost(LostEvents { time, count: 1, between: None }))
 }
 
 pub fn lookup_result(new: Lookup) -> Edit {

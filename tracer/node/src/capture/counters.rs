@@ -54,14 +54,14 @@ impl CounterReader {
         }
     }
 
-    /// Returns how many of the counters had been evicted from the kernel's map before they were read.
-    pub fn read_due(&mut self, now: Time, mut sink: impl FnMut(Record)) -> u64 {
-        let mut evicted = 0;
+    /// Returns the flows whose counters had been evicted from the kernel's map before they were read.
+    pub fn read_due(&mut self, now: Time, mut sink: impl FnMut(Record)) -> Vec<Tuple> {
+        let mut evicted = Vec::new();
         while let Some(Reported { time, key, tuple, packets, is_drop }) =
             self.unread.pop_front_if(|reported| reported.time + self.delay <= now)
         {
             match self.map.get(&key, 0) {
-                Err(_) => evicted += 1,
+                Err(_) => evicted.push(tuple),
                 Ok(Plain(counter)) if counter.packets == packets => {}
                 Ok(Plain(counter)) if is_drop => {
                     sink(Record::DropCounter(DropCounter { after: time, tuple, packets: counter.packets }))

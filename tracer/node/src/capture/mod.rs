@@ -132,7 +132,7 @@ impl Capture {
         let (jobs, inbox) = mpsc::channel::<Job>();
         let (outbox, outcomes) = mpsc::channel();
         let events = maps::take(&mut programs, "EVENTS");
-        let lost = maps::take(&mut programs, "LOST");
+        let mut loss = Loss::new(&mut programs);
         let controls = Controls::new(&mut programs);
         let counters = CounterReader::new(&mut programs);
         let logger = EbpfLogger::init(&mut programs).expect("the log map is built in");
@@ -140,7 +140,7 @@ impl Capture {
         let kernel_types = aya::Btf::from_sys_fs().map_err(|_| CaptureError::BadBtf)?;
         let mut probes = Probes::attach(programs, kernel_types, has_tcx, missing_drop_details(has_drop_reasons))?;
         mimalloc::collect(true);
-        let loss = Loss::new(lost, probes.drop_program());
+        loss.drop_program = probes.drop_program();
         thread::spawn(move || {
             loop {
                 let done = match inbox.recv_timeout(CHECK_INTERVAL).map(|job| job(&mut probes)) {
@@ -282,10 +282,9 @@ impl Capture {
             }
             self.decoder.decode(&event, |record| sink(record, cgroup));
         }
-        let evicted_counters = self.counters.read_due(time, |record| sink(record, None));
-        let events = evicted_counters + self.loss.take(time, is_quiet);
-        if events > 0 {
-            sink(Record::Lost { time: now(), events }, None);
+        let evicted = self.counters.read_due(time, |record| sink(record, None));
+        if let Some(lost) = self.loss.take(is_quiet, &evicted) {
+            sink(Record::Lost(lost), None);
         }
         self.logger.flush();
         // Whole milliseconds take less room in a recording.

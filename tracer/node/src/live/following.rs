@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use podpath_model::Time;
+use podpath_model::{Time, TimeBudget};
 
 /// Long enough to see a SYN sent again twice.
 const SPELL: Duration = Duration::from_millis(3200);
@@ -11,19 +11,23 @@ const SHARE: u32 = 16;
 /// After a quiet time, this many spells can follow each other at once.
 const BURST: u32 = 4;
 
-#[derive(Default)]
 pub struct Following {
     until: Option<Time>,
     is_on: bool,
-    /// When the spells so far will have been paid for.
-    paid_at: Time,
+    budget: TimeBudget,
+}
+
+impl Default for Following {
+    fn default() -> Self {
+        Self { until: None, is_on: false, budget: TimeBudget::new(SHARE, SPELL * (BURST - 1)) }
+    }
 }
 
 impl Following {
     pub fn request(&mut self, now: Time) {
-        if self.until.is_none() && self.paid_at.since(now) <= SPELL * SHARE * (BURST - 1) {
+        if self.until.is_none() && self.budget.has_room(now) {
             self.until = Some(now + SPELL);
-            self.paid_at = self.paid_at.max(now) + SPELL * SHARE;
+            self.budget.spend(now, SPELL);
         }
     }
 

@@ -8,13 +8,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use podpath_model::{Netns, NetnsId, NodeState, Record};
+use podpath_model::{Netns, NetnsId, NodeState, Record, TimeBudget};
 
 use super::{
     nic_stats::NicStats,
     snapshots::{PodLocators, SnapshotReader},
 };
 use crate::{
+    capture,
     kernel::{self, Change, Changes, Firewall, Host, Locator, NetnsHandle, PortOwners, Revision, Routing},
     kube,
     kube::{Candidate, ResultsVersion, Sandbox},
@@ -27,6 +28,8 @@ const SEARCH_INTERVAL: Duration = Duration::from_millis(200);
 const PEERS_INTERVAL: Duration = Duration::from_secs(1);
 /// In a storm of changes, the process that made each is looked up for only this many.
 const MAX_CHANGED_BY: usize = 100;
+/// Reading the Services again takes at most a hundredth of the time. It matters only with thousands of them.
+const SERVICES_BUDGET: TimeBudget = TimeBudget::new(100, Duration::from_millis(100));
 
 /// A namespace other than the node's: a pod, or whatever lies behind an uplink.
 struct OtherNetns {
@@ -66,6 +69,7 @@ pub struct NodeWatcher {
     last_search: Option<Instant>,
     /// The revision of the rules that the Services were read from.
     services_revision: Option<Revision>,
+    services_budget: TimeBudget,
 }
 
 impl NodeWatcher {
@@ -94,6 +98,7 @@ impl NodeWatcher {
             search_started: Instant::now(),
             last_search: None,
             services_revision: None,
+            services_budget: SERVICES_BUDGET,
         };
         watcher.publish(Record::Node { name, netns });
         watcher.refresh()?;
@@ -373,12 +378,18 @@ impl NodeWatcher {
     }
 
     fn refresh_services(&mut self) -> io::Result<()> {
+        let started = capture::now();
+        if !self.services_budget.has_room(started) {
+            return Ok(());
+        }
         let firewall = Firewall::open()?;
         let revision = Some(firewall.revision().clone());
         if revision == self.services_revision {
             return Ok(());
         }
-        let services = kube::services(firewall)?;
+        let services = kube::services(firewall);
+        self.services_budget.spend(started, capture::now().since(started));
+        let services = services?;
         self.services_revision = revision;
         if *self.state.services != services {
             self.publish(Record::Services(services.into()));

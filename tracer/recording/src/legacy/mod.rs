@@ -76,7 +76,9 @@ impl Upgrade for StateRecord {
             Self::Inspection(snapshot) => Record::Snapshot(snapshot.upgrade().into()),
             Self::Selection(selection) => Record::Selection(selection.upgrade()),
             Self::Inquiry(step) => Record::Probe(step.upgrade()),
-            Self::Lost { time, events } => Record::Lost { time: time.upgrade(), events },
+            Self::Lost { time, events } => {
+                Record::Lost(podpath_model::LostEvents { time: time.upgrade(), count: events, between: None })
+            }
         }
     }
 }

@@ -54,6 +54,11 @@ impl RecentTraffic {
             Record::Packet(event) => self.note_event(event),
             Record::FlowCounters(counters) => self.note_ends(counters.tuple),
             Record::DropCounter(counter) => self.note_ends(counter.tuple),
+            Record::Summed(sum) => {
+                self.note_ends(sum.tuple);
+                self.note_server(sum.tuple.protocol, sum.tuple.dst);
+                sum.backend.into_iter().for_each(|backend| self.note_endpoint(sum.tuple.protocol, backend));
+            }
             // No packet has this target if the socket fails at once, or is balanced by a cgroup program.
             Record::Probe(ProbeStep::Attempt(attempt)) => {
                 self.note_endpoint(attempt.protocol, attempt.target);

@@ -169,7 +169,17 @@ impl Redactor {
             Record::EnaAllowanceRise(EnaAllowanceRise { time, device, counter, packets }) => {
                 Record::EnaAllowanceRise(EnaAllowanceRise { time, device, counter: self.identifier(&counter), packets })
             }
-            Record::HookVerdict(_) | Record::RuleActed { .. } | Record::Lost { .. } | Record::Tick(_) => record,
+            Record::Summed(sum) => {
+                let ConnectionSum { time, tuple, backend, connections, request, reply } = *sum;
+                let (tuple, backend) = (self.tuple(tuple), backend.map(|backend| self.endpoint(backend)));
+                Record::Summed(ConnectionSum { time, tuple, backend, connections, request, reply }.into())
+            }
+            Record::Lost(LostEvents { time, count, between }) => {
+                let mut pair = |(one, other)| (self.addresses.ip(one), self.addresses.ip(other));
+                let between = between.map(|pairs| pairs.into_iter().map(&mut pair).collect());
+                Record::Lost(LostEvents { time, count, between })
+            }
+            Record::HookVerdict(_) | Record::RuleActed { .. } | Record::Tick(_) => record,
         }
     }
 

@@ -48,7 +48,19 @@ fn records() -> Vec<Record> {
     };
     let ipsec =
         Reading::Value(Ipsec { policies: vec![policy], states: vec![state], forward_policies: Some(vec![policy]) });
+    let counts = Counts { packets: 7, bytes: 400, closed: true, ..Counts::default() };
+    let sum = ConnectionSum {
+        time: Time(1),
+        tuple: tuple(Protocol::Tcp, "203.0.113.30:0", "203.0.113.31:80"),
+        backend: Some(Endpoint { address: ip("203.0.113.32"), port: 8080 }),
+        connections: 2,
+        request: counts,
+        reply: counts,
+    };
+    let between = Some(vec![(ip("203.0.113.33"), ip("203.0.113.34"))]);
     vec![
+        Record::Summed(sum.into()),
+        Record::Lost(LostEvents { time: Time(2), count: 3, between }),
         Record::Snapshot(NetnsSnapshot { ipsec, ..NetnsSnapshot::default() }.into()),
         Record::Snapshot(NetnsSnapshot { netns: NODE, daemons, ..NetnsSnapshot::default() }.into()),
         Record::Netns(netns.into()),

@@ -314,7 +314,7 @@ fn podpaths_own() -> Vec<Record> {
     let mut records = vec![
         Record::Coverage(Coverage { missing, tc_devices: vec![text("eth0")], ..Coverage::default() }),
         Record::Selection(Selection { addresses, ports: vec![1], protocols: vec![protocol], follow_all: true }),
-        Record::Lost { time: Time(1), events: 2 },
+        Record::Lost(LostEvents { time: Time(1), count: 2, between: None }),
     ];
     records.extend(steps.into_iter().map(Record::Probe));
     records

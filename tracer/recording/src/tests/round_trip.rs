@@ -26,7 +26,7 @@ static REAL_RECORDS: LazyLock<Vec<Record>> = LazyLock::new(|| {
         *count += 1;
         *count <= 12
     });
-    records.extend([Record::NetnsGone(NODE), Record::Lost { time: Time(5), events: 7 }]);
+    records.extend([Record::NetnsGone(NODE), Record::Lost(LostEvents { time: Time(5), count: 7, between: None })]);
     records
 });
 

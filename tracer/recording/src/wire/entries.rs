@@ -1,7 +1,7 @@
 //! Records as the entries of a block. An entry is a variant: its number, then its fields.
 
 use foldhash::HashMap;
-use podpath_model::{FlowCounters, NetnsId, Record};
+use podpath_model::{FlowCounters, LostEvents, NetnsId, Record};
 
 use super::{
     Fault, Input, Out, Wire,
@@ -38,6 +38,7 @@ pub mod kind {
     pub const PROBE: u32 = 22;
     pub const LOST: u32 = 23;
     pub const STOP: u32 = 24;
+    pub const SUMMED: u32 = 25;
 }
 
 /// Whose entries a block has. It is the block's first item.
@@ -129,7 +130,8 @@ impl Encoder {
             Record::Coverage(coverage) => write_entry!(out, kind::COVERAGE, coverage),
             Record::Selection(selection) => write_entry!(out, kind::SELECTION, selection),
             Record::Probe(step) => write_entry!(out, kind::PROBE, step),
-            Record::Lost { time, events } => write_entry!(out, kind::LOST, time, events),
+            Record::Lost(LostEvents { time, count, between }) => write_entry!(out, kind::LOST, time, count, between),
+            Record::Summed(sum) => write_entry!(out, kind::SUMMED, sum),
         }
         self.state.apply(record);
     }
@@ -220,7 +222,12 @@ impl Decoder {
             kind::COVERAGE => Record::Coverage(fields.next(input)?),
             kind::SELECTION => Record::Selection(fields.next(input)?),
             kind::PROBE => Record::Probe(fields.next(input)?),
-            kind::LOST => Record::Lost { time: fields.next(input)?, events: fields.next(input)? },
+            kind::LOST => Record::Lost(LostEvents {
+                time: fields.next(input)?,
+                count: fields.next(input)?,
+                between: fields.next(input)?,
+            }),
+            kind::SUMMED => Record::Summed(fields.next(input)?),
             _ => return Err(Fault::Unknown),
         })
     }

@@ -29,6 +29,7 @@ structs! {
     Counts { 0 packets, 1 bytes, 2 retransmissions, 3 ack, 4 closed }
     DropSite { 0 reason, 1 function, 2 other_host, 3 in_socket, 4 tc_code }
     DropCounter { 0 after, 1 tuple, 2 packets }
+    ConnectionSum { 0 time, 1 tuple, 2 backend, 3 connections, 4 request, 5 reply }
     NetfilterHook { 0 family, 1 number }
     HookVerdict { 0 call, 1 result }
     RouteKey { 0 src, 1 dst, 2 mark, 3 ingress }

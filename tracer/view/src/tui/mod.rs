@@ -45,6 +45,8 @@ impl SharedState {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Request {
+    /// A flow has been opened, so its next packets should be seen at every hop.
+    Follow,
     /// Make a connection like this one, and explain it.
     Why(Tuple),
     /// Save the recent records as a recording.

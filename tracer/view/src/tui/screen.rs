@@ -151,6 +151,9 @@ impl Screen {
     }
 
     pub(super) fn go_to(&mut self, tab: Tab) {
+        if tab.shows_one_flow() && !self.tab.shows_one_flow() && self.replay.is_none() {
+            self.requests.push(Request::Follow);
+        }
         self.tab = tab;
         self.shows_help = false;
         self.page_viewport = Viewport::default();

@@ -107,6 +107,7 @@ fn fact(finding: &Finding, fact: &Fact) -> String {
                 CoverageGap::FilteredOut => "its filter leaves this traffic out",
                 CoverageGap::NotTracingThen => "it does not cover that time",
                 CoverageGap::LostEvents => "it lost events then",
+                CoverageGap::Summed => "it has only the totals of connections that ended cleanly there",
                 CoverageGap::NoDeviceProbes => "it could not see its devices",
             };
             format!("the recording of {node} has no such packet, which proves nothing: {gap}")

@@ -36,7 +36,7 @@ impl Status {
                 analysis.filter.to_string()
             });
             status.is_filtered |= analysis.probe_run.is_some() || !analysis.filter.is_empty();
-            status.lost_events = status.lost_events.saturating_add(analysis.state.lost_events);
+            status.lost_events = status.lost_events.saturating_add(analysis.state.gaps.lost_events);
             for missing in &analysis.state.coverage.missing {
                 if status.missing_probes.iter().all(|known| known.probe != missing.probe) {
                     status.missing_probes.push(missing.clone());

@@ -1,0 +1,100 @@
+//! What the records leave out, and whether that can hide a packet of some flow.
+
+use std::net::IpAddr;
+
+use foldhash::HashMap;
+
+use crate::{KernelProbe, NodeState, Time, Tuple};
+
+/// Past this many pairs, the loss counts as anyone's.
+const MAX_PAIRS: usize = 10_000;
+
+/// Events that never reached user space.
+#[derive(Clone, Debug)]
+pub struct LostEvents {
+    /// They were lost before this time.
+    pub time: Time,
+    pub count: u64,
+    /// They were all about packets between these pairs of addresses. `None` if they may have been about any.
+    pub between: Option<Vec<(IpAddr, IpAddr)>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Gaps {
+    pub lost_events: u64,
+    /// When the latest of the connections began that the records have only in a sum.
+    pub last_summed: Option<Time>,
+    last_loss: Option<Time>,
+    last_loss_of_any_flow: Option<Time>,
+    last_loss_between: HashMap<(IpAddr, IpAddr), Time>,
+}
+
+/// Why podpath may not have seen a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlindSpot {
+    LostEvents,
+    Missing(KernelProbe),
+}
+
+fn unordered(one: IpAddr, other: IpAddr) -> (IpAddr, IpAddr) {
+    (one.min(other), one.max(other))
+}
+
+impl Gaps {
+    pub(crate) fn add(&mut self, LostEvents { time, count, between }: &LostEvents) {
+        self.lost_events = self.lost_events.saturating_add(*count);
+        self.last_loss = Some(*time);
+        match between {
+            Some(pairs) if self.last_loss_between.len() + pairs.len() <= MAX_PAIRS => {
+                self.last_loss_between.extend(pairs.iter().map(|&(one, other)| (unordered(one, other), *time)));
+            }
+            _ => {
+                self.last_loss_between.clear();
+                self.last_loss_of_any_flow = Some(*time);
+            }
+        }
+    }
+
+    /// All the loss so far, in one record.
+    pub(crate) fn total(&self) -> Option<LostEvents> {
+        self.last_loss.map(|time| LostEvents { time, count: self.lost_events, between: None })
+    }
+}
+
+impl NodeState {
+    /// `None` if `probes` would have shown whatever has happened since that time to a packet with one of these tuples.
+    pub fn blind_spot(
+        &self,
+        tuples: impl IntoIterator<Item = Tuple>,
+        since: Time,
+        probes: &[KernelProbe],
+    ) -> Option<BlindSpot> {
+        let last_loss =
+            |tuple: Tuple| self.gaps.last_loss_between.get(&unordered(tuple.src.address, tuple.dst.address));
+        if tuples.into_iter().filter_map(last_loss).chain(&self.gaps.last_loss_of_any_flow).any(|&time| time >= since) {
+            return Some(BlindSpot::LostEvents);
+        }
+        probes.iter().copied().find(|&probe| self.coverage.lacks(probe)).map(BlindSpot::Missing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Protocol, Record, testing::*};
+
+    #[test]
+    fn loss_hides_only_packets_between_the_same_addresses_and_from_before_it() {
+        let mut state = NodeState::default();
+        let [flooded, quiet] = ["10.0.0.1:5", "10.0.0.3:5"].map(|src| tuple(Protocol::Tcp, src, "10.0.0.2:80"));
+        let between = Some(vec![(ip("10.0.0.2"), ip("10.0.0.1"))]);
+        state.apply(&Record::Lost(LostEvents { time: Time(10), count: 5, between }));
+        assert_eq!(state.blind_spot([quiet, flooded], Time(9), &[]), Some(BlindSpot::LostEvents));
+        assert_eq!(state.blind_spot([flooded], Time(11), &[]), None);
+        assert_eq!(state.blind_spot([quiet], Time(9), &[]), None);
+
+        state.apply(&Record::Lost(LostEvents { time: Time(20), count: 1, between: None }));
+        assert_eq!(state.blind_spot([quiet], Time(9), &[]), Some(BlindSpot::LostEvents));
+        assert_eq!(state.gaps.lost_events, 6);
+    }
+}
