@@ -31,6 +31,16 @@ fn sequence_space(headers: &Headers) -> u32 {
     headers.payload + u32::from(headers.tcp_flags & tcp::FIN) + u32::from(headers.tcp_flags & tcp::SYN) / 2
 }
 
+#[inline(always)]
+fn seq_end(headers: &Headers) -> u32 {
+    headers.seq.wrapping_add(sequence_space(headers))
+}
+
+#[inline(always)]
+fn frame_length(headers: &Headers) -> u16 {
+    headers.length.min(LONGEST_FRAME) as u16
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Counter {
@@ -57,32 +67,47 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// Counts a packet, and returns whether it is worth following.
+    /// Whether the packet is worth following. It must be asked before the packet is counted.
     #[inline(always)]
-    pub fn count(&mut self, headers: &Headers, now: u64) -> bool {
-        self.last_was_repeat = 0;
-        let notable = match headers.content {
-            content::TCP => self.track_tcp(headers),
-            content::ICMP_ERROR => true,
-            _ => false,
+    pub fn is_notable(&self, headers: &Headers, now: u64) -> bool {
+        let is_unusual = match headers.content {
+            // A hole means that something before it was lost or is late, or that it is far out of the window.
+            content::TCP => {
+                headers.tcp_flags & (tcp::SYN | tcp::RST) != 0
+                    || headers.seq.wrapping_sub(self.seq_end) as i32 > 0
+                    || self.is_repeated_by(headers)
+            }
+            content => content == content::ICMP_ERROR,
         };
+        // The longest packet so far shows what the path's MTU lets through.
+        let is_longest = frame_length(headers) > self.longest.max(ALWAYS_FITS);
+        is_unusual || is_longest || self.packets == 0 || now.saturating_sub(self.last_followed) >= REFRESH_INTERVAL
+    }
+
+    #[inline(always)]
+    pub fn count(&mut self, headers: &Headers, now: u64) {
+        self.last_was_repeat = 0;
+        if headers.content == content::TCP {
+            self.track_tcp(headers);
+        }
         if self.packets == 0 {
             self.first_packet = now;
         }
         self.last_packet = now;
+        self.longest = self.longest.max(frame_length(headers));
         add(&mut self.packets, 1);
         add(&mut self.bytes, headers.length.into());
-        // The longest packet so far shows what the path's MTU lets through.
-        let length = headers.length.min(LONGEST_FRAME) as u16;
-        let is_longest = length > self.longest.max(ALWAYS_FITS);
-        self.longest = self.longest.max(length);
-        notable || is_longest || self.packets == 1 || now.saturating_sub(self.last_followed) >= REFRESH_INTERVAL
+    }
+
+    #[inline(always)]
+    fn is_repeated_by(&self, headers: &Headers) -> bool {
+        self.packets > 0 && sequence_space(headers) > 0 && seq_end(headers).wrapping_sub(self.seq_end) as i32 <= 0
     }
 
     /// Whether the packet starts a new connection on the same ports.
     #[inline(always)]
     fn is_replaced_by(&self, headers: &Headers) -> bool {
-        headers.tcp_flags & tcp::SYN != 0 && headers.seq.wrapping_add(sequence_space(headers)) != self.seq_end
+        headers.tcp_flags & tcp::SYN != 0 && seq_end(headers) != self.seq_end
     }
 
     /// Whether counting the packet would clear totals that user space may have yet to read.
@@ -94,25 +119,20 @@ impl Counter {
     }
 
     #[inline(always)]
-    fn track_tcp(&mut self, headers: &Headers) -> bool {
-        let (flags, used) = (headers.tcp_flags, sequence_space(headers));
-        let end = headers.seq.wrapping_add(used);
+    fn track_tcp(&mut self, headers: &Headers) {
         if self.is_replaced_by(headers) {
             (self.packets, self.bytes, self.retransmissions, self.tcp_flags, self.followed) = (0, 0, 0, 0, 0);
         }
-        // Something before it was lost or is late, or it is far out of the window.
-        let follows_a_hole = headers.seq.wrapping_sub(self.seq_end) as i32 > 0;
-        if self.packets == 0 || end.wrapping_sub(self.seq_end) as i32 > 0 {
-            self.seq_end = end;
-        } else if used > 0 {
+        if self.is_repeated_by(headers) {
             self.retransmissions += 1;
             self.last_was_repeat = 1;
+        } else if self.packets == 0 || seq_end(headers).wrapping_sub(self.seq_end) as i32 > 0 {
+            self.seq_end = seq_end(headers);
         }
-        if flags & tcp::ACK != 0 {
+        if headers.tcp_flags & tcp::ACK != 0 {
             self.ack = headers.ack;
         }
-        self.tcp_flags |= u32::from(flags);
-        follows_a_hole || self.last_was_repeat != 0 || flags & (tcp::SYN | tcp::RST) != 0
+        self.tcp_flags |= u32::from(headers.tcp_flags);
     }
 
     #[inline(always)]

@@ -64,6 +64,18 @@ impl Address {
         Self(bytemuck::cast(octets))
     }
 
+    /// From the address as a little-endian machine loads it, which is the only kind that podpath is built for.
+    #[inline(always)]
+    pub fn of_v4_word(word: u32) -> Self {
+        Self([0, u64::from(word) << 32 | 0xffff_0000])
+    }
+
+    #[inline(always)]
+    pub fn of_words(words: [u32; 4]) -> Self {
+        let [a, b, c, d] = words.map(u64::from);
+        Self([b << 32 | a, d << 32 | c])
+    }
+
     #[inline(always)]
     fn as_v4(self) -> Option<u32> {
         let low = u64::from_be(self.0[1]);

@@ -4,6 +4,7 @@
 
 pub mod counter;
 pub mod event;
+pub mod glance;
 pub mod headers;
 pub mod key;
 pub mod layout;

@@ -21,7 +21,7 @@ const LONGEST_HEADER: usize = 64;
 const MAX_EXTENSION_HEADERS: usize = 3;
 const DIGEST_BYTES: u32 = 8;
 /// IKE and ESP share it behind NAT.
-const IPSEC_PORT: u16 = 4500;
+pub(crate) const IPSEC_PORT: u16 = 4500;
 /// Keeps a fragment's id from being 0.
 const IS_FRAGMENT: u32 = 1 << 31;
 /// VXLAN's header, and Geneve's without options. Both have the VNI in the same place.
@@ -50,6 +50,20 @@ pub struct ParseSettings {
     pub geneve_ports: [u16; 2],
     /// The node has a WireGuard device. Its packets are known by their first bytes, which other UDP can have too.
     pub has_wireguard: u32,
+}
+
+impl ParseSettings {
+    #[inline(always)]
+    pub(crate) fn is_vxlan_port(&self, port: u16) -> bool {
+        let [a, b, c, d] = self.vxlan_ports;
+        port != 0 && (port == a || port == b || port == c || port == d)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_geneve_port(&self, port: u16) -> bool {
+        let [a, b] = self.geneve_ports;
+        port != 0 && (port == a || port == b)
+    }
 }
 
 /// Headers made of bytes alone: any bit pattern is valid and the alignment is 1.
@@ -228,9 +242,8 @@ impl Snap {
 
         let udp: &UdpHdr = self.at(transport)?;
         let port = udp.dst_port();
-        let ([a, b, c, d], [e, f]) = (settings.vxlan_ports, settings.geneve_ports);
-        let is_geneve = port == e || port == f;
-        if port == 0 || !(is_geneve || port == a || port == b || port == c || port == d) {
+        let is_geneve = settings.is_geneve_port(port);
+        if !is_geneve && !settings.is_vxlan_port(port) {
             return None;
         }
         let start = transport + UdpHdr::LEN as u32;

@@ -11,7 +11,9 @@ fn segment(tcp_flags: u8, seq: u32, payload: u32) -> Headers {
 }
 
 fn follows(counter: &mut Counter, headers: Headers, now: u64) -> bool {
-    counter.count(&headers, now) && counter.take_quota(now)
+    let is_notable = counter.is_notable(&headers, now);
+    counter.count(&headers, now);
+    is_notable && counter.take_quota(now)
 }
 
 #[test]
@@ -36,6 +38,13 @@ fn every_packet_is_counted_and_only_notable_ones_are_followed() {
     assert!(follows(&mut counter, data(3), 5 + REFRESH_INTERVAL));
     assert!(follows(&mut counter, segment(tcp::SYN, 77, 0), 6 + REFRESH_INTERVAL));
     assert_eq!((counter.packets, counter.retransmissions), (1, 0), "a new connection starts afresh");
+}
+
+#[test]
+fn the_packet_after_a_hole_is_followed() {
+    let mut counter = Counter::zeroed();
+    let followed = [0, 100, 300, 400].map(|seq| follows(&mut counter, segment(tcp::ACK, seq, 100), 5));
+    assert_eq!(followed, [true, false, true, false]);
 }
 
 #[test]

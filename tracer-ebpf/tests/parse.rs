@@ -8,6 +8,7 @@ use etherparse::{
     PacketBuilder, PacketBuilderStep, icmpv4, icmpv6,
 };
 use podpath_ebpf::{
+    glance::{Words, glance},
     headers::{Headers, Tuple, content, encapsulation, protocol, tcp},
     parse::{ParseSettings, SNAP_LENGTH, Snap},
 };
@@ -19,6 +20,12 @@ use proptest::{
 
 const VXLAN_PORT: u16 = 8472;
 const GENEVE_PORT: u16 = 6081;
+const SETTINGS: ParseSettings = ParseSettings {
+    digest_secret: 0x1234_5678_9abc,
+    vxlan_ports: [VXLAN_PORT, 0, 0, 0],
+    geneve_ports: [GENEVE_PORT, 0],
+    has_wireguard: 1,
+};
 
 #[derive(Clone, Copy, Debug)]
 enum Tunnel {
@@ -40,13 +47,16 @@ fn parse(packet: &[u8], leftovers: u8) -> Option<Headers> {
     snap.bytes.fill(leftovers);
     snap.bytes[..captured].copy_from_slice(&packet[..captured]);
     (snap.captured, snap.length) = (captured as u16, packet.len() as u32);
-    let settings = ParseSettings {
-        digest_secret: 0x1234_5678_9abc,
-        vxlan_ports: [VXLAN_PORT, 0, 0, 0],
-        geneve_ports: [GENEVE_PORT, 0],
-        has_wireguard: 1,
-    };
-    snap.parse(&settings, &mut headers).then_some(headers)
+    snap.parse(&SETTINGS, &mut headers).then_some(headers)
+}
+
+struct Bytes<'a>(&'a [u8]);
+
+impl Words for Bytes<'_> {
+    fn at<const N: usize>(&self, offset: usize) -> Option<[u32; N]> {
+        let (words, _) = self.0.get(offset..offset + 4 * N)?.as_chunks();
+        Some(std::array::from_fn(|index| u32::from_ne_bytes(words[index])))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -172,6 +182,29 @@ proptest! {
         let digest = |hosts: Hosts, payload: &[u8], leftovers| parse(&hosts.udp(1, 53, payload), leftovers).unwrap().digest;
         prop_assert_eq!(digest(before, &payload, 0), digest(after, &payload, 0xff));
         prop_assert_ne!(digest(before, &payload, 0), digest(before, &[&[!payload[0]], &payload[1..]].concat(), 0));
+    }
+
+    #[test]
+    fn a_glance_gives_what_the_parser_gives_or_nothing(
+        inner in hosts(), outer in hosts(), tunnel in proptest::option::of(tunnels(2)), is_tcp: bool, seq: u32,
+        port in prop_oneof![Just(4500), Just(VXLAN_PORT), Just(GENEVE_PORT), any::<u16>()],
+        first_byte in 0..8u8, damage in vec((0..44usize, any::<u8>()), 0..2),
+    ) {
+        let payload = [&[first_byte, 0, 0, 0][..], &[7; 40]].concat();
+        let packet = if is_tcp { inner.syn(port, seq, &payload) } else { inner.udp(1, port, &payload) };
+        let mut packet = tunnel.map_or(packet.clone(), |tunnel| outer.encapsulate(tunnel, 1, &packet));
+        let is_plain = match tunnel {
+            None => true,
+            Some(tunnel) => matches!(tunnel, Tunnel::Vxlan) && !outer.has_extras,
+        };
+        let must_be_read = is_tcp && is_plain && !inner.has_extras && damage.is_empty();
+        damage.into_iter().for_each(|(at, byte)| packet[at] = byte);
+        let quick = glance(&Bytes(&packet), &SETTINGS);
+        prop_assert!(quick.is_some() || !must_be_read);
+        if let Some(quick) = quick {
+            let counted = |it: Headers| (it.tuple, it.content, it.length, it.payload, it.seq, it.ack, it.tcp_flags, it.ciphertext, it.fragment_id);
+            prop_assert_eq!(Some(counted(quick)), parse(&packet, 0).map(counted));
+        }
     }
 
     #[test]

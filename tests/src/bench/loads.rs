@@ -60,6 +60,14 @@ pub fn socket(netns: &str, port: u16) -> Result<UdpSocket> {
     socket_at(netns, "0.0.0.0", port)
 }
 
+/// Returns how many went from the pod to port 7000 of the far pod each second.
+pub fn datagrams(pod: &str, target: &str, time: Duration) -> Result<f64> {
+    let any = if target.starts_with('[') { "::" } else { "0.0.0.0" };
+    let (client, server) = (socket_at(pod, any, 0)?, socket_at("orders", any, 7000)?);
+    client.connect(target)?;
+    rate(time, || Ok(client.send(&[0; 18]).and_then(|_| server.recv(&mut [0; 18])).map(drop)?))
+}
+
 fn listen() -> Result<TcpListener> {
     Namespace("orders").enter(|| Ok(TcpListener::bind("0.0.0.0:7000")?))
 }
@@ -84,12 +92,7 @@ impl Load {
     pub fn run(self, time: Duration) -> Result<f64> {
         match self {
             Self::SmallPackets => Self::SmallPacketsTo(TARGET).run(time),
-            Self::SmallPacketsTo(target) => {
-                let any = if target.starts_with('[') { "::" } else { "0.0.0.0" };
-                let (client, server) = (socket_at("cart", any, 0)?, socket_at("orders", any, 7000)?);
-                client.connect(target)?;
-                rate(time, || Ok(client.send(&[0; 18]).and_then(|_| server.recv(&mut [0; 18])).map(drop)?))
-            }
+            Self::SmallPacketsTo(target) => datagrams("cart", target, time),
             Self::ManyFlows => {
                 const PORTS: Range<u16> = 7200..7300;
                 let open = |netns| Namespace(netns).enter(|| PORTS.map(|port| bind("0.0.0.0", port)).collect());

@@ -8,7 +8,7 @@ mod services;
 use anyhow::Result;
 use clap::Args;
 
-pub use self::scale::soak;
+pub use self::scale::{add_pods, soak};
 use crate::{
     lab::{self, Lab},
     settings,

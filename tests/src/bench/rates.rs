@@ -98,15 +98,19 @@ fn with_podpath(row: &Row, waits: &mut Waits) -> Result<f64> {
     let tracer = Tracer::start("n1", row.filter)?;
     waits.starts.push(started.elapsed().as_secs_f64());
     let has_failure = matches!(row.load, Load::BesideFailure);
-    if has_failure {
-        // The deep probes come and go in this time.
-        row.load.run(Duration::from_millis(if settings().in_vm { 5000 } else { 700 }))?;
-    }
+    // The tracepoints that cover the start go in this time, and the deep probes that a failure brings come and go.
+    let settling = Duration::from_millis(if has_failure { 800 } else { 150 });
+    row.load.run(settling * if settings().in_vm { 5 } else { 1 })?;
     let rate = sample(row.load)?;
     let stopped = Instant::now();
     let findings = tracer.finish()?;
     waits.exits.push(stopped.elapsed().as_secs_f64());
-    ensure!(findings.is_empty() != has_failure, "{} gave {:#?}", row.name, findings.first());
+    ensure!(
+        findings.iter().any(|finding| finding["cause"] != "nothing-arrived") == has_failure,
+        "{} gave {:#?}",
+        row.name,
+        findings.first()
+    );
     Ok(rate)
 }
 

@@ -30,6 +30,7 @@ mod services;
 mod sockets;
 pub mod stress;
 mod terminal;
+mod tiers;
 mod tunnels;
 mod typing;
 pub mod why;
@@ -73,6 +74,10 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("loads-no-module", Needs::FreshVm, harm::loads_no_module),
     ("other-tc-programs", Needs::Extended, coexistence::other_tc_programs),
     ("a-new-device-takes-an-ifindex", Needs::Extended, coexistence::a_new_device_takes_an_ifindex),
+    ("tiers-follow-only-on-trouble", Needs::Nothing, tiers::follows_only_on_trouble),
+    ("tiers-one-syn-by-the-wrong-eni", Needs::Alone, tiers::one_syn_by_the_wrong_eni),
+    ("tiers-sums-are-exact", Needs::Alone, tiers::sums_are_exact),
+    ("tiers-loss-elsewhere-hides-nothing", Needs::Alone, tiers::loss_elsewhere_hides_nothing),
     ("loss-is-counted-exactly", Needs::Alone, stress::loss_is_counted_exactly),
     ("drops-are-counted-exactly", Needs::Alone, stress::drops_are_counted_exactly),
     ("a-flood-of-connections", Needs::Alone, stress::a_flood_of_connections),

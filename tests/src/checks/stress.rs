@@ -139,7 +139,7 @@ pub fn a_flood_of_connections() -> Result<()> {
     loads::prepare()?;
     Namespace("cart").shell(&format!("echo 40001 {} > /proc/sys/net/ipv4/ip_local_port_range", 40_000 + PORTS))?;
     let path = recordings::new_path();
-    let mut tracer = Tracer::start("n1", &format!("record --max-size 200MB -o {}", path.display()))?;
+    let mut tracer = Tracer::start("n1", &format!("record --every-connection --max-size 200MB -o {}", path.display()))?;
     Load::Connections.run(Duration::from_secs(3))?;
     tracer.repeat_until(&send_one_dropped_datagram()?, || send_one_dropped_datagram().map(drop))?;
     must_report_only_drops(tracer)?;

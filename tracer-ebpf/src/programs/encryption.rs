@@ -12,7 +12,7 @@ use podpath_ebpf::{
 use crate::{
     details::SkbCopy,
     follow,
-    kernel::{Skb, layout, read},
+    kernel::{Skb, copy, layout, read},
     maps::is_tunnel,
     report::now,
 };
@@ -97,7 +97,7 @@ fn restore_plaintext(event: &mut SkbEvent) {
         return;
     }
     note.became = hash;
-    event.headers = note.headers;
+    copy(&mut event.headers, &note.headers);
     (event.headers.outer, event.headers.encapsulation) = (tuple, ciphertext);
     (event.headers.option_bytes, event.headers.outer_is_quoted) = (0, 0);
     // The flow's other packets cannot be told here, so a count would be wrong.
@@ -117,7 +117,7 @@ pub fn on_report(event: &mut SkbEvent, skb: &SkbCopy) {
         let is_in_tunnel = event.hook == hook::TRANSMIT && is_at_tunnel;
         let is_gone = event.hook == hook::DROP || event.hook == hook::TRANSMIT && !is_in_tunnel;
         note.skb = if is_gone { 0 } else { event.skb };
-        note.headers = event.headers;
+        copy(&mut note.headers, &event.headers);
         note.ingress = if event.hook == hook::RECEIVE { event.ifindex } else { event.ingress };
         (note.time, note.became, note.is_in_tunnel) = (event.time, 0, is_in_tunnel);
     }

@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use podpath_ebpf::{
     event::{SkbEvent, flag, hook},
-    headers::{Address, Tuple, tcp},
+    headers::{Address, Headers, Tuple, tcp},
     key::EndpointHashes,
     settings::{MAX_FILTER_ADDRESSES, Settings},
 };
@@ -31,6 +31,15 @@ fn slot(flow: u64) -> Option<&'static mut u64> {
     EXCLUDED.get_ptr_mut((flow >> (64 - SLOT_BITS)) as u32).map(|slot| unsafe { &mut *slot })
 }
 
+/// A SYN is matched again, since conntrack may know more now than when the flow was excluded.
+#[inline(always)]
+pub fn is_known_to_exclude(headers: &Headers, flow: u64, settings: &Settings) -> bool {
+    !settings.admits_protocol(headers.tuple.protocol)
+        || settings.has_address_or_port_filter()
+            && headers.tcp_flags & tcp::SYN == 0
+            && slot(flow).is_some_and(|slot| *slot == flow ^ settings.filter_version)
+}
+
 #[inline(always)]
 pub fn admits(event: &mut SkbEvent, skb: &mut SkbCopy, flow: u64, settings: &Settings) -> bool {
     if !settings.admits_protocol(event.headers.tuple.protocol) {
@@ -39,10 +48,8 @@ pub fn admits(event: &mut SkbEvent, skb: &mut SkbCopy, flow: u64, settings: &Set
     let Some(slot) = slot(flow).filter(|_| settings.has_address_or_port_filter()) else { return true };
     let excluded = flow ^ settings.filter_version;
     let is_followed = event.flags & flag::FOLLOWED != 0;
-    // Any other packet is matched again, since conntrack may know more now than when the flow was excluded.
-    let is_routine =
-        !is_followed && event.hook != hook::DROP && event.headers.tcp_flags & tcp::SYN == 0 && settings.follow_all == 0;
-    if *slot == excluded && is_routine {
+    let is_routine = !is_followed && event.hook != hook::DROP && settings.follow_all == 0;
+    if is_routine && is_known_to_exclude(&event.headers, flow, settings) {
         return false;
     }
     if *slot != excluded && ADMITTED.get_ptr(flow).is_some() {

@@ -37,6 +37,17 @@ pub fn read_into(bytes: &mut [u8], address: u64) -> bool {
     unsafe { bpf_probe_read_kernel(bytes.as_mut_ptr().cast(), bytes.len() as u32, address as *const _) == 0 }
 }
 
+/// An assignment of a large value between maps would become a call that moves one byte at a time.
+#[inline(always)]
+pub fn copy<T: Pod>(to: &mut T, from: &T) {
+    const { assert!(align_of::<T>() == 8) };
+    let (to, from) = (core::ptr::from_mut(to).cast::<u64>(), core::ptr::from_ref(from).cast::<u64>());
+    for word in 0..size_of::<T>() / 8 {
+        // SAFETY: both are aligned values of that size.
+        unsafe { to.add(word).write_volatile(from.add(word).read_volatile()) };
+    }
+}
+
 /// A pointer as a plain number, on which the verifier allows any arithmetic.
 #[inline(always)]
 pub fn as_scalar(mut pointer: u64) -> u64 {

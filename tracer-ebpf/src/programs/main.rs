@@ -16,6 +16,7 @@ mod netfilter;
 mod observe;
 mod report;
 mod route;
+mod routine;
 mod scratch;
 mod tier;
 

@@ -8,9 +8,12 @@ use podpath_ebpf::{
 
 use crate::{
     follow, handoff,
-    kernel::{BtfPointer, Device, ETHERNET_HEADER, LOOPBACK_IFINDEX, PacketBounds, Skb, as_scalar, is_ip, layout},
+    kernel::{
+        BtfPointer, Device, ETHERNET_HEADER, LOOPBACK_IFINDEX, PacketBounds, Skb, as_scalar, is_ip, layout, read_into,
+    },
     maps::{is_traced, settings},
     report, route,
+    routine::{self, Copied, InPlace},
     scratch::Program,
     tier::{self, Duty},
 };
@@ -39,13 +42,25 @@ pub fn at_device_hook(context: *mut __sk_buff, program: Program, hook: u32) {
         Program::Socket => (0, flag::BY_SOCKET),
         _ => (ETHERNET_HEADER, flag::BY_TC),
     };
+    // SAFETY: the helper writes no more than the slice holds.
+    let load = |bytes: &mut [u8]| unsafe {
+        bpf_skb_load_bytes(context.cast(), start, bytes.as_mut_ptr().cast(), bytes.len() as u32) == 0
+    };
+    let place = [settings.node, ifindex, hook];
+    let is_handled = match program {
+        Program::Socket => routine::handles(skb, || Copied::new(fields.len.into(), load), place, duty, settings),
+        _ => {
+            let packet = || InPlace { ip_header: fields.data as usize + start as usize, end: fields.data_end as usize };
+            routine::handles(skb, packet, place, duty, settings)
+        }
+    };
+    if is_handled {
+        return;
+    }
     let reported = report::process(program, |scratch| {
         scratch.begin_at_device(skb, hook, (settings.node, ifindex), duty).flags |= observer;
         scratch.snap.length = fields.len.saturating_sub(start);
-        scratch.snap_buffer(scratch.snap.length.into()).is_some_and(|bytes| {
-            // SAFETY: the helper writes no more than the slice holds.
-            unsafe { bpf_skb_load_bytes(context.cast(), start, bytes.as_mut_ptr().cast(), bytes.len() as u32) == 0 }
-        })
+        scratch.snap_buffer(scratch.snap.length.into()).is_some_and(load)
     });
     if reported {
         route::expect(skb, hook, settings.node, ifindex, settings);
@@ -75,18 +90,21 @@ pub fn at_tracepoint(buffer: BtfPointer, program: Program, hook: u32) {
     if !has_work(duty, skb, settings) || !is_ip(buffer.field(layout!(skb_protocol))) || !is_ours() {
         return;
     }
+    let (head, data) = (as_scalar(buffer.field(layout!(skb_head))), as_scalar(buffer.field(layout!(skb_data))));
+    // On receipt the network header is not set yet.
+    let ip_header = match hook {
+        hook::RECEIVE => data,
+        _ => head + u64::from(buffer.field::<u16>(layout!(skb_network_header))),
+    };
+    let linear_end = head + u64::from(buffer.field::<u32>(layout!(skb_tail)));
+    let packet = || Copied::new(linear_end.saturating_sub(ip_header), |bytes| read_into(bytes, ip_header));
+    if routine::handles(skb, packet, [netns, ifindex, hook], duty, settings) {
+        return;
+    }
     let reported = report::process(program, |scratch| {
         scratch.begin_at_device(skb, hook, (netns, ifindex), duty);
-        let (head, data) = (as_scalar(buffer.field(layout!(skb_head))), as_scalar(buffer.field(layout!(skb_data))));
-        scratch.capture(PacketBounds {
-            // On receipt the network header is not set yet.
-            ip_header: match hook {
-                hook::RECEIVE => data,
-                _ => head + u64::from(buffer.field::<u16>(layout!(skb_network_header))),
-            },
-            linear_end: head + u64::from(buffer.field::<u32>(layout!(skb_tail))),
-            end: data + u64::from(buffer.field::<u32>(layout!(skb_len))),
-        })
+        let end = data + u64::from(buffer.field::<u32>(layout!(skb_len)));
+        scratch.capture(PacketBounds { ip_header, linear_end, end })
     });
     if reported {
         route::expect(skb, hook, netns, ifindex, settings);

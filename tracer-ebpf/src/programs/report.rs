@@ -14,7 +14,7 @@ use podpath_ebpf::{
 
 use crate::{
     NoContext, encryption, filter, follow, fragments,
-    kernel::Skb,
+    kernel::{Skb, copy},
     maps::{COUNTERS, count_lost, count_lost_packet, settings, submit_packet},
     scratch::{Program, Scratch, scratch_of},
     tier,
@@ -90,7 +90,7 @@ extern "C" fn pp_parse(program: u32) -> u32 {
 
 /// Filters and counts the packet. Returns whether it is to be reported.
 #[inline(always)]
-fn select(Scratch { event, copy, .. }: &mut Scratch, settings: &Settings) -> bool {
+fn select(Scratch { event, copy: skb, .. }: &mut Scratch, settings: &Settings) -> bool {
     if follow::is_followed(event) {
         event.flags |= flag::FOLLOWED;
     } else if event.netns == 0 || event.flags & flag::COUNTED == 0 && settings.follow_all == 0 {
@@ -100,7 +100,7 @@ fn select(Scratch { event, copy, .. }: &mut Scratch, settings: &Settings) -> boo
     // An encrypted packet may hold one that the filter admits, so its drop is always reported.
     let is_dropped_ciphertext =
         |event: &SkbEvent| event.hook == hook::DROP && event.headers.ciphertext != 0 && event.netns == settings.node;
-    if !filter::admits(event, copy, hashes.flow(), settings) && !is_dropped_ciphertext(event) {
+    if !filter::admits(event, skb, hashes.flow(), settings) && !is_dropped_ciphertext(event) {
         return false;
     }
     event.time = now();
@@ -125,18 +125,20 @@ fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> b
     // SAFETY: the map is preallocated. At worst, a race between CPUs follows one packet more or fewer.
     let counter = unsafe { &mut *counter };
     if event.hook != hook::DROP && counter.would_lose_totals(&event.headers, event.time) {
-        (event.kind, event.counter) = (kind::REPLACED_COUNTER, *counter);
+        event.kind = kind::REPLACED_COUNTER;
+        copy(&mut event.counter, counter);
         submit_packet(event);
         event.kind = kind::PACKET;
     }
-    let notable = counter.count(&event.headers, event.time)
+    let notable = counter.is_notable(&event.headers, event.time)
         || event.hook == hook::DROP
         || !counter.was_followed_since(settings.follow_again_from);
+    counter.count(&event.headers, event.time);
     let followed = event.flags & flag::FOLLOWED != 0;
     let allowed = (notable || followed) && counter.take_quota(event.time);
     let is_reported = allowed || followed || settings.follow_all != 0;
     if is_reported {
-        event.counter = *counter;
+        copy(&mut event.counter, counter);
     }
     is_reported
 }

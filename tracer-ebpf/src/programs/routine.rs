@@ -1,0 +1,86 @@
+//! The fast path. Nearly every packet is outside the filter, or only adds to a counter that exists, and ends here.
+
+use core::ptr::read_volatile;
+
+use podpath_ebpf::{
+    glance::{Words, glance},
+    key::EndpointHashes,
+    settings::Settings,
+};
+
+use crate::{filter, follow, kernel::Skb, maps::COUNTERS, report::now, tier::Duty};
+
+/// The linear part of a packet, which a tc program reads in place.
+pub struct InPlace {
+    pub ip_header: usize,
+    pub end: usize,
+}
+
+impl Words for InPlace {
+    #[inline(always)]
+    fn at<const N: usize>(&self, offset: usize) -> Option<[u32; N]> {
+        let start = (self.ip_header + offset) as *const u32;
+        // SAFETY: the words lie within the packet. The verifier allows loads at any alignment there.
+        (self.ip_header + offset + 4 * N <= self.end)
+            .then(|| core::array::from_fn(|index| unsafe { read_volatile(start.add(index)) }))
+    }
+}
+
+/// The first bytes of a packet, for the programs that cannot read it in place. They hold IPv6 and TCP.
+#[derive(Default)]
+pub struct Copied {
+    words: [u32; 16],
+    length: usize,
+}
+
+impl Copied {
+    /// `fill` copies from the IP header on, and returns whether that worked.
+    #[inline(always)]
+    pub fn new(available: u64, fill: impl FnOnce(&mut [u8]) -> bool) -> Self {
+        let mut copy = Self::default();
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut copy.words);
+        // Hidden from the optimiser, so that the verifier sees the bounds check on the register that the helper gets.
+        let length = core::hint::black_box(available.min(bytes.len() as u64)) as usize;
+        if length > 0 && bytes.get_mut(..length).is_some_and(fill) {
+            copy.length = length;
+        }
+        copy
+    }
+}
+
+impl Words for Copied {
+    #[inline(always)]
+    fn at<const N: usize>(&self, offset: usize) -> Option<[u32; N]> {
+        let words = self.words.get(offset / 4..)?.first_chunk().copied();
+        words.filter(|_| offset.is_multiple_of(4) && offset + 4 * N <= self.length)
+    }
+}
+
+/// Returns whether it has done all that this hook need do. `place` is the namespace, the device and the hook.
+#[inline(always)]
+pub fn handles<P: Words>(
+    skb: Skb,
+    packet: impl FnOnce() -> P,
+    place: [u32; 3],
+    duty: Duty,
+    settings: &Settings,
+) -> bool {
+    let Duty::Count { epoch } = duty else { return false };
+    if settings.follow_all != 0 || follow::may_be_followed(skb) {
+        return false;
+    }
+    let Some(headers) = glance(&packet(), &settings.parse) else { return false };
+    let hashes = EndpointHashes::of(&headers.tuple, settings.key_secret);
+    if filter::is_known_to_exclude(&headers, hashes.flow(), settings) {
+        return true;
+    }
+    let [netns, ifindex, hook] = place;
+    let Some(counter) = COUNTERS.get_ptr_mut(hashes.counter([netns, ifindex, hook, epoch])) else { return false };
+    // SAFETY: the map is preallocated. At worst, a race between CPUs follows one packet more or fewer.
+    let (counter, now) = (unsafe { &mut *counter }, now());
+    let is_routine = !counter.is_notable(&headers, now) && counter.was_followed_since(settings.follow_again_from);
+    if is_routine {
+        counter.count(&headers, now);
+    }
+    is_routine
+}
