@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fs, time::Duration};
 
 use anyhow::{Context, Result};
+use nix::{time::clock_getcpuclockid, unistd::Pid};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
@@ -19,13 +20,9 @@ fn field(text: &str, name: &str) -> Option<u64> {
 
 impl Usage {
     pub fn of(process: u32) -> Result<Self> {
-        let read_all = |folder: &str, file: &str| -> Result<Vec<String>> {
-            let entries = fs::read_dir(format!("/proc/{process}/{folder}"))?.flatten();
-            Ok(entries
-                .filter_map(|entry| fs::read_to_string(format!("{}{file}", entry.path().display())).ok())
-                .collect())
-        };
-        let (status, descriptors) = (fs::read_to_string(format!("/proc/{process}/status"))?, read_all("fdinfo", "")?);
+        let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+        let descriptors = fs::read_dir(format!("/proc/{process}/fdinfo"))?.flatten();
+        let descriptors: Vec<_> = descriptors.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
         let maps: BTreeMap<_, _> =
             descriptors.iter().filter_map(|info| field(info, "map_id:").zip(field(info, "memlock:"))).collect();
         // The ring buffer is mapped twice, and counted among the maps.
@@ -40,9 +37,7 @@ impl Usage {
             mebibytes: total(own),
             peak_mebibytes: total(field(&status, "VmHWM:").unwrap_or(own)),
             descriptors: descriptors.len(),
-            processor_time: Duration::from_nanos(
-                read_all("task", "/schedstat")?.iter().filter_map(|line| field(line, "")).sum(),
-            ),
+            processor_time: clock_getcpuclockid(Pid::from_raw(process.try_into()?))?.now()?.into(),
         })
     }
 }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::loads;
 use crate::{
@@ -89,9 +89,9 @@ fn install(mode: Mode) -> Result<()> {
 
 pub fn measure(mode: Mode) -> Result<()> {
     install(mode)?;
-    for command in ["doctor", "why shop/cart load/service-9000", "why shop/cart 10.0.2.20:7001/udp"] {
+    for command in ["doctor", "why shop/cart load/service-9000", "why shop/cart 10.0.2.20:7001 --udp"] {
         let started = Instant::now();
-        podpath::spawn_on("n1", podpath::command("n1", command).stdout(Stdio::null()))?.wait()?;
+        podpath::spawn_on("n1", podpath::command("n1", command).stdout(Stdio::null()).stderr(Stdio::null()))?.wait()?;
         println!("{SERVICES} Services in {} mode: {command} {:.2} s", mode.name(), started.elapsed().as_secs_f64());
     }
     record_amid_changes(mode)
@@ -115,7 +115,7 @@ fn record_amid_changes(mode: Mode) -> Result<()> {
         anyhow::Ok((Usage::of(tracer.pid())?, fs::metadata(&path)?.len(), started.elapsed()))
     };
     let (first, first_size, _) = run(5)?;
-    let (last, last_size, time) = run(25)?;
+    let (last, last_size, time) = run(40)?;
     println!(
         "  record: start {start:.2} s, {:.1}% of a core, at most {} MiB, {} kB at first and then {:.1} kB/s",
         100.0 * last.processor_time.saturating_sub(first.processor_time).div_duration_f64(time),
@@ -123,5 +123,10 @@ fn record_amid_changes(mode: Mode) -> Result<()> {
         first_size / 1000,
         (last_size - first_size) as f64 / 1e3 / time.as_secs_f64(),
     );
-    tracer.finish().map(drop)
+    let findings = tracer.finish()?;
+    ensure!(
+        !findings.is_empty() && findings.iter().all(|finding| finding["cause"] == "firewall-rule"),
+        "{findings:#?}"
+    );
+    Ok(())
 }

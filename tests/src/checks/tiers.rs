@@ -44,7 +44,8 @@ pub fn follows_only_on_trouble() -> Result<()> {
         Namespace("web").shell("ip rule add to 10.0.1.21 blackhole")?;
         let silent: Traffic = "cart tcp 10.0.1.11:8080".parse()?;
         let hops = json!([{"step": "in", "name": "shop/web", "basis": "observed"}]);
-        tracer.repeat_until(&json!({"destination": "10.0.1.11:8080 (shop/web)", "hops": hops}), || silent.must_fail())?;
+        tracer
+            .repeat_until(&json!({"destination": "10.0.1.11:8080 (shop/web)", "hops": hops}), || silent.must_fail())?;
         Namespace("web").shell("ip rule del to 10.0.1.21 blackhole")?;
         eventually("the receive tracepoint to go", || Ok(!is_attached(&tracer, "pp_receive")?))?;
         tracer.finish()?;

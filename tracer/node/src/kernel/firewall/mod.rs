@@ -1,6 +1,7 @@
 //! Reads the rules of nftables and legacy iptables.
 
 mod attributes;
+mod backend_maps;
 mod expressions;
 mod extensions;
 mod ipset;

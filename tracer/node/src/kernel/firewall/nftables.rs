@@ -13,7 +13,7 @@ use podpath_model::{
     BaseChain, Chain, FirewallBackend, FirewallRule, FirewallTable, NamedSet, SetElement, TableFamily,
 };
 
-use super::{Excerpt, attributes::*, expressions};
+use super::{Excerpt, attributes::*, backend_maps, expressions};
 use crate::kernel::{
     Symbols,
     error::if_exists,
@@ -98,14 +98,20 @@ impl Table<'_> {
             None => self.all_chains()?,
             Some(excerpt) => excerpt.chains.iter().map(|name| self.one_chain(name)).collect::<io::Result<_>>()?,
         };
-        let named = |&name: &&str| NamedSet { name: name.to_owned(), ..NamedSet::default() };
+        let named = |&name: &&str| (NamedSet { name: name.to_owned(), ..NamedSet::default() }, None);
         let mut sets = match excerpt {
-            None => self.dump(libc::NFT_MSG_GETSET, &[], set)?,
+            None => self.dump(libc::NFT_MSG_GETSET, &[], |found| Some((set(found)?, set_size(found))))?,
             Some(excerpt) => excerpt.sets.iter().map(named).collect(),
         };
-        for set in &mut sets {
-            set.elements = self.elements(&set.name)?;
+        let mut inferred =
+            if sets.len() < backend_maps::MANY_SETS { HashMap::default() } else { backend_maps::infer(&chains) };
+        for (set, size) in &mut sets {
+            set.elements = match inferred.remove(set.name.as_str()) {
+                Some(elements) if Some(elements.len()) == *size => elements,
+                _ => self.elements(&set.name)?,
+            };
         }
+        drop(inferred);
         let has_iptables_names = IPTABLES_TABLES.contains(&&*self.name)
             && chains
                 .iter()
@@ -117,7 +123,7 @@ impl Table<'_> {
             FirewallBackend::Nftables
         };
         let chains = chains.into_iter().map(Into::into).collect();
-        let sets = sets.into_iter().map(Into::into).collect();
+        let sets = sets.into_iter().map(|(set, _)| set.into()).collect();
         Ok(FirewallTable { backend, family: self.family, name: self.name, chains, sets })
     }
 
@@ -207,6 +213,11 @@ fn set(attributes: Attributes) -> Option<NamedSet> {
         elements: Vec::new(),
         is_volatile: has(libc::NFT_SET_TIMEOUT | libc::NFT_SET_EVAL),
     })
+}
+
+/// The most elements that it may have. An inline set has just that many.
+fn set_size(attributes: Attributes) -> Option<usize> {
+    attributes.nested(NFTA_SET_DESC).number(NFTA_SET_DESC_SIZE).map(|size| size as usize)
 }
 
 fn element(attributes: Attributes) -> Option<SetElement> {
