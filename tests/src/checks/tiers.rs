@@ -1,6 +1,6 @@
 //! Healthy traffic is only counted, and that costs no answer.
 
-use std::{fs, thread, time::Duration};
+use std::{fs, net::TcpStream, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use aya::programs::loaded_programs;
@@ -42,10 +42,11 @@ pub fn follows_only_on_trouble() -> Result<()> {
 
         // The SYN arrives, and nothing says why no answer comes.
         Namespace("web").shell("ip rule add to 10.0.1.21 blackhole")?;
-        let silent: Traffic = "cart tcp 10.0.1.11:8080".parse()?;
+        let (target, patience) = ("10.0.1.11:8080".parse()?, Duration::from_millis(3500));
+        let connect = || Namespace("cart").enter(|| Ok(TcpStream::connect_timeout(&target, patience).is_ok()));
+        ensure!(!connect()?, "the rule breaks nothing");
         let hops = json!([{"step": "in", "name": "shop/web", "basis": "observed"}]);
-        tracer
-            .repeat_until(&json!({"destination": "10.0.1.11:8080 (shop/web)", "hops": hops}), || silent.must_fail())?;
+        tracer.await_finding(&json!({"cause": "route-rejects", "hops": hops}))?;
         Namespace("web").shell("ip rule del to 10.0.1.21 blackhole")?;
         eventually("the receive tracepoint to go", || Ok(!is_attached(&tracer, "pp_receive")?))?;
         tracer.finish()?;

@@ -13,8 +13,8 @@ use std::{
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
 use podpath_model::{
-    ApiChange, ConnectionSum, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, Record, Segment, Time,
-    Tuple,
+    ApiChange, ConnectionSum, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, Record, SETTLE, Segment,
+    Time, Tuple,
 };
 use smallvec::SmallVec;
 
@@ -173,17 +173,19 @@ impl Flows {
         for path in self.tracker.settled(state) {
             self.add(Arc::new(path), state);
         }
-        self.apply_counters();
+        self.apply_counters(state.now);
         self.review(state.now);
         self.shed_paths(state.now);
         self.expire(state.now);
     }
 
-    fn apply_counters(&mut self) {
+    fn apply_counters(&mut self, now: Time) {
+        // Ports can be used again so soon that the first connection's totals come before its paths have settled.
+        let due: Vec<_> = self.counters.extract_if(.., |counter| now.since(counter.time) >= SETTLE).collect();
         // In passes, so that the CPU can wait for several of these cold entries at once.
-        let ends: Vec<_> = self.counters.iter().map(|counter| self.ends(counter.tuple)).collect();
+        let ends: Vec<_> = due.iter().map(|counter| self.ends(counter.tuple)).collect();
         let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
-        for (counter, owner) in std::mem::take(&mut self.counters).into_iter().zip(owners) {
+        for (counter, owner) in due.into_iter().zip(owners) {
             let Some((latest, direction)) = owner else { continue };
             if let Some(id) = self.earlier_on_ports(latest, counter.time).map(|flow| flow.id)
                 && let Some(flow) = self.flows.get_mut(&id)
