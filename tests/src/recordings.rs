@@ -51,8 +51,16 @@ pub fn must_replay(path: &Path, live: &[Value]) -> Result<()> {
     let is_alike = |one: &Value, other: &Value| {
         ["source", "destination", "cause", "culprit"].iter().all(|field| one[field] == other[field])
     };
+    // A report has the latest counts of backends and the latest rate of loss, which need not have been printed.
+    let is_printed = |finding: &Value| {
+        let is_same = |printed: &Value| {
+            let mut fields = finding.as_object().into_iter().flatten();
+            fields.all(|(name, value)| name == "backends" || printed[name] == *value)
+        };
+        live.iter().any(|printed| is_same(printed) || finding["cause"] == "packet-loss" && is_alike(printed, finding))
+    };
     for finding in &replayed {
-        ensure!(live.contains(finding), "only the recording gives:\n{}", pattern::show(finding));
+        ensure!(is_printed(finding), "only the recording gives:\n{}", pattern::show(finding));
     }
     for finding in live.iter().filter(|finding| finding["verdict"] != "delivered") {
         ensure!(

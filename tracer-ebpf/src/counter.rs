@@ -12,6 +12,8 @@ const FOLLOWED_PER_INTERVAL: u32 = 8;
 const ALWAYS_FITS: u16 = 576;
 /// No link has a larger MTU. Anything longer is a GSO packet that has yet to be segmented.
 const LONGEST_FRAME: u32 = 9216;
+/// A segment that is further ahead than this is taken for a stray one.
+const LARGEST_HOLE: u32 = 1 << 24;
 
 /// An atomic addition. It is written in assembly because Rust's atomics have none for BPF.
 #[inline(always)]
@@ -46,6 +48,10 @@ fn frame_length(headers: &Headers) -> u16 {
 pub struct Counter {
     pub packets: u64,
     pub bytes: u64,
+    /// TCP's sequence numbers: all that passed, those that had passed before, and those that were skipped.
+    pub data: u64,
+    pub repeated_data: u64,
+    pub skipped_data: u64,
     /// When the connection's first and last packets passed.
     pub first_packet: u64,
     pub last_packet: u64,
@@ -122,9 +128,16 @@ impl Counter {
     fn track_tcp(&mut self, headers: &Headers) {
         if self.is_replaced_by(headers) {
             (self.packets, self.bytes, self.retransmissions, self.tcp_flags, self.followed) = (0, 0, 0, 0, 0);
+            (self.data, self.repeated_data, self.skipped_data) = (0, 0, 0);
+        }
+        self.data += u64::from(sequence_space(headers));
+        let hole = headers.seq.wrapping_sub(self.seq_end);
+        if self.packets > 0 && hole <= LARGEST_HOLE {
+            self.skipped_data += u64::from(hole);
         }
         if self.is_repeated_by(headers) {
             self.retransmissions += 1;
+            self.repeated_data += u64::from(sequence_space(headers));
             self.last_was_repeat = 1;
         } else if self.packets == 0 || seq_end(headers).wrapping_sub(self.seq_end) as i32 > 0 {
             self.seq_end = seq_end(headers);

@@ -13,6 +13,7 @@ mod host_network;
 mod identity;
 mod inbound;
 mod limits;
+mod loss;
 mod messages;
 mod networks;
 mod output;
@@ -78,6 +79,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("tiers-one-syn-by-the-wrong-eni", Needs::Alone, tiers::one_syn_by_the_wrong_eni),
     ("tiers-sums-are-exact", Needs::Alone, tiers::sums_are_exact),
     ("tiers-loss-elsewhere-hides-nothing", Needs::Alone, tiers::loss_elsewhere_hides_nothing),
+    ("loss-is-measured", Needs::Alone, loss::is_measured_with_its_direction),
     ("loss-is-counted-exactly", Needs::Alone, stress::loss_is_counted_exactly),
     ("drops-are-counted-exactly", Needs::Alone, stress::drops_are_counted_exactly),
     ("a-flood-of-connections", Needs::Alone, stress::a_flood_of_connections),

@@ -32,6 +32,12 @@ pub fn formats() -> Result<()> {
         &text.stdout,
         &["REFUSED  shop/cart -> shop/orders:80", "network", "n2 rejected the SYN", "podpath 0.", "Flows: 1 failing"],
     )?;
+    must_contain(&offline("report --service shop/orders", &[&n1, &n2])?.stdout, &["REFUSED", "Flows: 1 failing."])?;
+    must_contain(
+        &offline("report --proto icmp -n shop", &[&n1, &n2])?.stdout,
+        &["No failure was found. Flows: 1 open."],
+    )?;
+    offline("report --pod nobody", &[&n1, &n2])?.must_complain(&["no flow", "nobody"])?;
     let markdown = offline("report --format markdown", &[&n1, &n2])?.stdout;
     must_contain(
         &markdown,
@@ -63,6 +69,8 @@ pub fn formats() -> Result<()> {
         &tshark("icmp.type == 0 || ipv6.src == fd00:244:2::7")?,
         &["ip:icmp", "ipv6:udp:vxlan:eth:ethertype:ipv6:udp"],
     )?;
+    let misleading = tshark("tcp.analysis.flags")?;
+    ensure!(misleading.is_empty(), "Wireshark finds faults that did not happen:\n{misleading}");
     let malformed = tshark("_ws.malformed")?;
     ensure!(malformed.is_empty(), "{malformed}");
     must_contain(&offline("report", &[Path::new("/run/all.pcapng")])?.stderr, &["a packet capture"])

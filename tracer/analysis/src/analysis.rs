@@ -9,6 +9,7 @@ use super::{Finding, case::Case, explain, snapshots::SnapshotRequests, why::Prob
 use crate::{
     datapaths::{encryption, mesh},
     flow::{Flow, FlowId, Flows, Health},
+    turnover::{self, Standing},
 };
 
 const MAX_UNEXPLAINED: usize = 64;
@@ -33,6 +34,8 @@ pub struct Analysis {
     findings: HashMap<FlowId, Explained>,
     /// Failures wait a moment, since a drop and the reset about it arrive as separate packets.
     due: VecDeque<(Time, FlowId, u32)>,
+    /// Refused probes, which wait to see whether their pod is stopping.
+    held: VecDeque<(Time, FlowId)>,
     unexplained: Vec<IpAddr>,
     /// The healthy flows that have been reported. `None` unless they are wanted.
     announced: Option<HashSet<FlowId>>,
@@ -67,6 +70,7 @@ impl Analysis {
                 self.flows.apply(record, &self.state);
                 self.take_changes();
                 self.explain_due();
+                self.release_held(self.state.now);
                 self.forget_departed();
                 self.review_probe_run();
             }
@@ -88,8 +92,28 @@ impl Analysis {
         waiting.sort_unstable();
         waiting.dedup();
         for id in waiting {
-            let found = self.explain(id).map(|finding| Update::Found(Some(id), finding));
-            self.updates.extend(found);
+            if self.explain(id).is_some() {
+                self.held.push_back((self.state.now, id));
+            }
+        }
+        self.release_held(Time(u64::MAX));
+    }
+
+    /// Marks the flow's failure as expected or not. `why` has asked about its own connections, so theirs never is.
+    fn weigh(&mut self, id: FlowId) -> Standing {
+        let flow = self.flows.get(id).filter(|_| self.probe_run.is_none());
+        let standing = flow.map_or(Standing::Real, |flow| turnover::standing(&self.state, flow));
+        self.flows.set_expected(id, standing != Standing::Real);
+        standing
+    }
+
+    fn release_held(&mut self, now: Time) {
+        while let Some((_, id)) = self.held.pop_front_if(|(due, _)| *due <= now) {
+            if self.weigh(id) != Standing::Expected {
+                self.flows.set_expected(id, false);
+                let found = self.failure_of(id).map(|finding| Update::Found(Some(id), finding.clone()));
+                self.updates.extend([Update::Changed(id)].into_iter().chain(found));
+            }
         }
     }
 
@@ -154,6 +178,7 @@ impl Analysis {
                 let explained = self.findings.entry(id).or_insert(Explained { revision: 0, finding: None });
                 if std::mem::replace(&mut explained.revision, flow.revision) != flow.revision {
                     self.due.push_back((self.state.now + SETTLE, id, flow.revision));
+                    self.weigh(id);
                 }
             } else if let Some(announced) = &mut self.announced
                 && matches!(flow.health(), Health::Answered | Health::Closed)
@@ -182,10 +207,16 @@ impl Analysis {
             } else if let Some(finding) =
                 self.explain(id).filter(|_| self.probe_run.is_none() && !self.state.follows_all())
             {
-                if finding.cause.wants_deep_probes && self.unexplained.len() < MAX_UNEXPLAINED {
-                    self.unexplained.push(sender);
+                match self.weigh(id) {
+                    Standing::Expected => {}
+                    Standing::ExpectedIfStopping => self.held.push_back((self.state.now + turnover::STOPPING, id)),
+                    Standing::Real => {
+                        if finding.cause.wants_deep_probes && self.unexplained.len() < MAX_UNEXPLAINED {
+                            self.unexplained.push(sender);
+                        }
+                        self.updates.push(Update::Found(Some(id), finding));
+                    }
                 }
-                self.updates.push(Update::Found(Some(id), finding));
             }
         }
         unready.into_iter().rev().for_each(|waiting| self.due.push_front(waiting));

@@ -26,6 +26,7 @@ mod ranking;
 mod route;
 mod snapshots;
 pub mod testing;
+mod turnover;
 mod why;
 
 pub use analysis::Analysis;

@@ -186,6 +186,29 @@ pub struct Counts {
     pub ack: Option<u32>,
     /// A FIN or a reset has passed.
     pub closed: bool,
+    /// Recordings in formats 1 and 2 have zeroes.
+    pub data: TcpData,
+}
+
+/// TCP's data in bytes, which offloads do not change as they do the number of packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TcpData {
+    /// With the retransmissions.
+    pub sent: u64,
+    /// It came after later data, or for a second time.
+    pub repeated: u64,
+    /// It had not come when later data did.
+    pub skipped: u64,
+}
+
+impl TcpData {
+    pub fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            sent: operation(self.sent, other.sent),
+            repeated: operation(self.repeated, other.repeated),
+            skipped: operation(self.skipped, other.skipped),
+        }
+    }
 }
 
 /// The totals at a device, after packets that were counted but not followed.

@@ -27,6 +27,7 @@ mod state;
 pub mod testing;
 mod time;
 mod tunnel;
+mod turnover;
 
 use std::sync::Arc;
 
@@ -55,6 +56,7 @@ pub use snapshot::*;
 pub use state::*;
 pub use time::*;
 pub use tunnel::*;
+pub use turnover::*;
 
 #[derive(Clone, Debug)]
 pub enum Record {

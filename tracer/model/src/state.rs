@@ -13,7 +13,7 @@ use lru::LruCache;
 use super::{
     ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Encapsulation, Endpoint, Gaps, IfIndex, Kind, Link, LinkKind,
     Netns, NetnsId, NetnsSnapshot, ObjectName, PacketEvent, Pod, ProbeStep, Protocol, Record, Selection, Service,
-    ServiceEntry, StateChange, Time, differences, is_egress_only,
+    ServiceEntry, StateChange, Time, Turnover, differences, is_egress_only,
 };
 
 const MAX_DEPARTED_LINKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -33,6 +33,7 @@ pub struct NodeState {
     /// What the kernel reports, and since when.
     pub selection: Option<(Time, Selection)>,
     pub gaps: Gaps,
+    pub turnover: Turnover,
     pub now: Time,
     /// Every ClusterIP that the rules have named during the trace.
     pub cluster_ips: BTreeSet<IpAddr>,
@@ -162,6 +163,7 @@ impl NodeState {
                 self.allowance_rises.push(excess.clone());
             }
             Record::Pods(pods) => {
+                self.turnover.compare(&self.pods, pods, self.now);
                 (self.pods, self.pod_index) = (pods.clone(), PodIndex::default());
                 for (index, pod) in pods.iter().enumerate().rev() {
                     self.pod_index.by_netns.extend(pod.netns.map(|netns| (netns, index)));
@@ -186,7 +188,10 @@ impl NodeState {
                 self.cluster_ips.extend(cluster_ips.filter_map(|service| service.entry.address()));
             }
             Record::Api(changes) => {
-                changes.iter().for_each(|change| self.api_cache.apply(change, self.now));
+                for change in changes.iter() {
+                    self.turnover.follow(change, &self.api_cache, self.now);
+                    self.api_cache.apply(change, self.now);
+                }
                 if let Some(own) =
                     self.node.reachable_addresses().find_map(|address| self.api_cache.holder(Kind::Node, address))
                 {

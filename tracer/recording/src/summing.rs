@@ -191,6 +191,7 @@ impl Summer {
         for (total, more) in [(&mut sum.request, connection.sum.request), (&mut sum.reply, connection.sum.reply)] {
             total.packets += more.packets;
             total.bytes += more.bytes;
+            total.data = total.data.combine(more.data, u64::saturating_add);
         }
         Fate::Summed
     }

@@ -10,16 +10,15 @@ use podpath_model::{
 
 use super::parse_pod;
 
+const HEADING: &str = "Filter (matches across NAT and inside tunnels, and includes replies)";
+
 /// Each can be repeated, or take a list with commas. A flow must match one value of each that is given.
 #[derive(Args, Default, PartialEq)]
-#[command(next_help_heading = "Filter (matches across NAT and inside tunnels, and includes replies)")]
-pub struct FilterOptions {
+#[command(next_help_heading = HEADING)]
+pub struct FilterFlags {
     /// Flows of the pods whose NAMESPACE/NAME starts so; or any other form of POD that `why` takes
     #[arg(long, value_delimiter = ',')]
     pod: Vec<String>,
-    /// Flows of the pods with these labels, as in kubectl. It needs the API server
-    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with = "pod")]
-    selector: Option<Selector>,
     /// Flows to a Service, as NAMESPACE/NAME
     #[arg(long, value_delimiter = ',')]
     service: Vec<NamePattern>,
@@ -32,23 +31,38 @@ pub struct FilterOptions {
     /// tcp, udp or icmp
     #[arg(long, value_delimiter = ',', value_parser = parse_protocol)]
     proto: Vec<Protocol>,
+}
+
+#[derive(Args, Default, PartialEq)]
+#[command(next_help_heading = HEADING)]
+pub struct FilterOptions {
+    #[command(flatten)]
+    flags: FilterFlags,
+    /// Flows of the pods with these labels, as in kubectl. It needs the API server
+    #[arg(short = 'l', long, value_name = "LABELS", conflicts_with = "pod")]
+    selector: Option<Selector>,
     /// A simple filter of tcpdump's, such as: host 10.0.2.7 and not port 22
     expression: Vec<String>,
 }
 
-impl FilterOptions {
+impl FilterFlags {
     /// `namespaces` are those of `-n`, which every command takes.
     pub fn parse(&self, namespaces: &[String]) -> Result<FilterSpec> {
-        let mut spec = FilterSpec {
-            labels: self.selector.clone(),
+        Ok(FilterSpec {
             pods: self.pod.iter().map(|pod| parse_pod(pod)).collect::<Result<_>>()?,
             namespaces: namespaces.to_vec(),
             services: self.service.clone(),
             hosts: self.host.clone(),
             ports: self.port.clone(),
             protocols: self.proto.clone(),
-            restrictions: Default::default(),
-        };
+            ..FilterSpec::default()
+        })
+    }
+}
+
+impl FilterOptions {
+    pub fn parse(&self, namespaces: &[String]) -> Result<FilterSpec> {
+        let mut spec = FilterSpec { labels: self.selector.clone(), ..self.flags.parse(namespaces)? };
         if !self.expression.is_empty() {
             spec.narrow(&self.expression.join(" ")).context("bad filter")?;
         }

@@ -72,7 +72,7 @@ enum Command {
     /// Write a recording for a bug report, until the time is up or Ctrl-C
     Record(record::Options),
     /// Print the findings in recordings, joining those of several nodes
-    Report(files::Files),
+    Report(report::Options),
     /// Show recordings in the TUI
     Replay(files::Files),
     /// Copy recordings with their addresses, MACs and names replaced
@@ -165,10 +165,10 @@ impl Cli {
             command.is_none() || *flows == flows::Options::default(),
             "filters, --all and --duration are for live flows, or go after `record`"
         );
-        let reads_recordings = matches!(command, Some(Command::Report(_) | Command::Replay(_) | Command::Redact(_)));
+        let takes_no_filter = matches!(command, Some(Command::Replay(_) | Command::Redact(_)));
         ensure!(
-            !reads_recordings || common.namespace.is_empty(),
-            "-n does not apply to recordings. In `replay`, / filters"
+            !takes_no_filter || common.namespace.is_empty(),
+            "-n does not apply to this command. In `replay`, / filters"
         );
         ensure!(
             is_plugin || !common.cluster.is_given(),
@@ -185,7 +185,7 @@ impl Cli {
         self.check(is_plugin)?;
         let common = &self.common;
         match self.command {
-            Some(Command::Report(files)) => report::run(files, common),
+            Some(Command::Report(options)) => report::run(&options, common),
             Some(Command::Redact(options)) => redact::run(&options),
             Some(Command::Relay { server }) => relay::run(server),
             Some(Command::Replay(files)) => on_runtime(common, false, async |_| replay::run(files).await),

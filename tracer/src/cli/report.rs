@@ -7,11 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::Args;
 use podpath_analysis::{FlowSummary, playback::Report};
 use podpath_recording::Ending;
 use podpath_view as view;
 
-use super::{Common, Exit, Format, answer, files::Files, notice, print};
+use super::{Common, Exit, Format, answer, files::Files, filter::FilterFlags, notice, print};
 
 const FLOWS_IN_MEMORY_BYTES: usize = 8 << 20;
 
@@ -25,18 +26,35 @@ fn spool(batches: mpsc::Receiver<Vec<FlowSummary>>) -> io::Result<impl Read> {
     Ok(file.into_inner()?)
 }
 
-pub fn run(files: Files, common: &Common) -> Result<Exit> {
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     ensure!(
         common.format != Format::Pcapng || !io::stdout().is_terminal(),
         "pcapng is binary. Send it to a file, or to `tshark -r -`"
     );
-    let (timeline, paths) = files.line_up()?;
+    let filter = options.filter.parse(&common.namespace)?.unchecked();
+    let filter = filter.context("in a recording, --pod takes a pod's name or its address")?;
+    let (mut timeline, paths) = options.files.line_up()?;
+    timeline.filter = filter;
     let (sender, batches) = mpsc::sync_channel(4);
     let spooler = thread::spawn(|| spool(batches));
     // Sending fails only if the spooler has failed, and its result then says why.
     let mut send = |flows| _ = sender.send(flows);
     let report = Report::read(&timeline, if common.format == Format::Json { Some(&mut send) } else { None })?;
     drop(sender);
+    ensure!(
+        timeline.filter.is_empty() || !report.flows.is_empty(),
+        "no flow in the recording matches {}. Without a filter, --format json lists them all",
+        timeline.filter
+    );
     let spooled = spooler.join().expect("it does not panic");
     let mut flows = spooled.context("cannot keep the list of flows in a temporary file; set TMPDIR")?;
     for (path, about) in paths.iter().zip(&report.recordings) {

@@ -80,6 +80,7 @@ pub fn totals(report: &Report) -> String {
         let word = match health {
             Health::Failing => "failing",
             Health::Recovered => "recovered",
+            Health::Expected => "to pods that were starting or had just gone",
             Health::Waiting => "still waiting for an answer",
             Health::Answered => "open",
             Health::OneWay => "one-way",

@@ -102,6 +102,22 @@ fn a_handshake_whose_replies_bypass_the_node_is_not_lost() {
 }
 
 #[test]
+fn one_byte_that_is_sent_again_is_a_stall_unless_the_peer_answers() {
+    for (is_answered, expected) in [(false, 1), (true, 0)] {
+        let mut stage = established();
+        for _ in 0..4 {
+            stage.send(segment(flow(), 1001, 5001, 1), true, None);
+            if is_answered {
+                stage.send(segment(flow().reversed(), 5001, 1001, 0), false, None);
+            }
+            stage.wait(400);
+        }
+        stage.wait(4000);
+        assert_eq!(news(&mut stage).len(), expected);
+    }
+}
+
+#[test]
 fn a_connection_stalls_only_when_data_is_repeated_and_never_acknowledged() {
     for (repeats, acknowledged, expected) in [(1, false, 0), (4, true, 0), (4, false, 1)] {
         let mut stage = established();

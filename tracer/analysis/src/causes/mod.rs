@@ -75,6 +75,7 @@ mod nothing_listens;
 mod notrack_rule;
 mod off_bridge;
 mod own_network_stack;
+pub(crate) mod packet_loss;
 mod peer_no_reply;
 mod pod_gone;
 mod pod_has_no_address;
@@ -236,6 +237,7 @@ pub static ALL: &[&Cause] = &[
     &application_closes::CAUSE,
     &application_hangs::CAUSE,
     &syn_retransmitted::CAUSE,
+    &packet_loss::CAUSE,
     &nothing_arrived::CAUSE,
     &webhook_certificate::CAUSE,
     &pod_gone::CAUSE,

@@ -6,6 +6,7 @@ mod encrypted;
 mod inbound;
 mod join;
 mod links;
+mod loss;
 mod offset;
 mod rings;
 mod summary;
@@ -19,9 +20,9 @@ use std::{
 };
 
 use foldhash::{HashMap, HashSet};
-use podpath_model::{Record, Time};
+use podpath_model::{Filter, Record, Time};
 
-use self::{arrivals::Arrivals, links::Links};
+use self::{arrivals::Arrivals, links::Links, loss::LossMeter};
 pub use self::{
     offset::{ClockOffset, ClockSync},
     summary::FlowSummary,
@@ -48,7 +49,10 @@ pub struct Cluster {
     pub members: Vec<Member>,
     /// On the common clock.
     pub now: Time,
+    /// Only the connections that it admits on some node are told of. Each node may have had a filter of its own too.
+    pub filter: Filter,
     links: Links,
+    loss: LossMeter,
     /// Findings that wait to be joined, each with its node.
     pending: VecDeque<(Time, usize, Option<FlowId>, Arc<Finding>)>,
     /// The joined finding of each connection that has failed, by its first flow.
@@ -76,7 +80,9 @@ impl Cluster {
                 .map(|(analysis, offset)| Member { analysis, offset, arrivals: Arrivals::default() })
                 .collect(),
             now: Time::default(),
+            filter: Filter::default(),
             links: Links::default(),
+            loss: LossMeter::default(),
             pending: VecDeque::new(),
             joined: HashMap::default(),
             news: Vec::new(),
@@ -99,6 +105,7 @@ impl Cluster {
         if !is_event {
             self.take_updates(node);
             self.join_until(self.now);
+            self.weigh_loss(false);
         }
     }
 
@@ -109,10 +116,11 @@ impl Cluster {
             self.take_updates(node);
         }
         self.join_until(Time(u64::MAX));
+        self.weigh_loss(true);
         let runs = self.members.iter_mut().filter_map(|member| member.analysis.probe_run.as_mut());
         let inbound: Vec<_> = runs.flat_map(|run| std::mem::take(&mut run.inbound)).collect();
         self.news.extend(self.conclude_inbound(&inbound).map(Arc::new));
-        if !std::mem::replace(&mut self.has_found_failure, true) {
+        if !std::mem::replace(&mut self.has_found_failure, true) && self.filter.is_empty() {
             self.news.extend(self.unseen_faults().into_iter().map(Arc::new));
         }
     }
@@ -128,11 +136,12 @@ impl Cluster {
                 let partners = self.links.update(&self.members, FlowRef { node, id });
                 self.touch([FlowRef { node, id }].into_iter().chain(partners.into_iter().flatten()));
             }
+            Update::Found(Some(id), _) if self.members.len() == 1 && !self.admits(FlowRef { node, id }) => {}
             Update::Found(_, finding) if self.members.len() == 1 => self.news.push(self.with_upstream(node, finding)),
             Update::Found(id, finding) => self.pending.push_back((self.now + JOIN_WAIT, node, id, finding)),
             Update::Departed(flow, finding) => {
                 let flow_ref = FlowRef { node, id: flow.id };
-                let finding = self.joined.remove(&flow_ref).or(finding);
+                let finding = self.joined.remove(&flow_ref).or(finding).or(self.loss.forget(flow_ref, &flow));
                 if self.is_listed(flow_ref, &flow) {
                     *self.expired.entry(self.health(flow_ref, &flow)).or_default() += flow.connections();
                     let summary = self.departed.is_some().then(|| self.summarise(flow_ref, &flow, finding.as_deref()));
@@ -160,6 +169,9 @@ impl Cluster {
                 self.news.push(self.with_upstream(node, own));
                 continue;
             };
+            if !self.admits(flow_ref) {
+                continue;
+            }
             let (finding, first) =
                 (self.with_upstream(node, self.join(flow_ref, &own).into()), self.chain(flow_ref)[0].0);
             let known = finding.verdict.is_failure().then(|| self.joined.insert(first, finding.clone())).flatten();
@@ -206,7 +218,13 @@ impl Cluster {
     pub fn is_listed(&self, flow_ref: FlowRef, flow: &Flow) -> bool {
         self.links.of(flow_ref).upstream.is_none()
             && flow.matches(&self.members[flow_ref.node].analysis.filter)
+            && (flow.matches(&self.filter) || self.admits(flow_ref))
             && !self.is_counted_by_client(flow_ref.node, flow)
+    }
+
+    /// Whether [`Self::filter`] admits the connection.
+    pub fn admits(&self, flow_ref: FlowRef) -> bool {
+        self.filter.is_empty() || self.chain(flow_ref).iter().any(|(_, flow)| flow.matches(&self.filter))
     }
 
     pub fn listed_flows(&self) -> impl Iterator<Item = (FlowRef, &Flow)> {
@@ -219,12 +237,18 @@ impl Cluster {
 
     /// The finding about the connection's latest failure.
     pub fn failure_of(&self, flow_ref: FlowRef) -> Option<&Arc<Finding>> {
-        self.joined.get(&flow_ref).or_else(|| self.members[flow_ref.node].analysis.failure_of(flow_ref.id))
+        let failure =
+            self.joined.get(&flow_ref).or_else(|| self.members[flow_ref.node].analysis.failure_of(flow_ref.id));
+        failure.or_else(|| self.loss.finding_of(flow_ref, self.flow(flow_ref)?))
     }
 
     /// A finding for any flow, failing or not.
     pub fn describe(&self, flow_ref: FlowRef) -> Option<Arc<Finding>> {
-        let own = self.members.get(flow_ref.node)?.analysis.describe(self.flow(flow_ref)?);
+        let flow = self.flow(flow_ref)?;
+        if let Some(loss) = self.loss.finding_of(flow_ref, flow).filter(|_| flow.failure.is_none()) {
+            return Some(loss.clone());
+        }
+        let own = self.members[flow_ref.node].analysis.describe(flow);
         let joined = || if self.members.len() > 1 { self.join(flow_ref, &own).into() } else { own.clone() };
         Some(self.joined.get(&flow_ref).cloned().unwrap_or_else(joined))
     }

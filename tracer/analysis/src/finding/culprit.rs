@@ -398,6 +398,11 @@ pub enum Culprit {
         protocol: Protocol,
         port: Option<u16>,
     },
+    /// Something on the way from one host to the other loses a share of the packets.
+    LossyPath {
+        from: IpAddr,
+        to: IpAddr,
+    },
     /// The network between two nodes does not carry packets as large as the device's MTU.
     PathMtu {
         to: String,

@@ -53,6 +53,7 @@ pub enum Outcome {
         affected: u32,
         of: u32,
     },
+    Loss(super::Loss),
     /// No traffic was needed to find it.
     FromState,
     /// It was found by taking a packet that was never sent through the rules and routes.
@@ -366,6 +367,11 @@ pub enum Note {
 
     NeitherAnsweredNorDropped,
     NoDropFollowed,
+    /// Those nodes were traced, and dropped none of it.
+    LossMeasured {
+        loss: super::Loss,
+        nodes: Vec<String>,
+    },
     CannotFollow,
     NoPacketSeen,
     UdpMayNeverReply,

@@ -7,6 +7,7 @@ mod datapath;
 mod details;
 mod hop;
 mod inbound;
+mod loss;
 mod parts;
 mod policy;
 mod rule;
@@ -19,8 +20,8 @@ use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
 pub use self::{
-    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, inbound::*, parts::*, policy::*, rule::*,
-    tried::*, values::*,
+    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, inbound::*, loss::*, parts::*, policy::*,
+    rule::*, tried::*, values::*,
 };
 use crate::{
     Cause,

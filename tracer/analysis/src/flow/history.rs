@@ -6,7 +6,7 @@ use podpath_model::{Content, Counts, Demand, Endpoint, IfIndex, NodeState, Packe
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{Activity, DropKind, End, Landmarks, Parties, Path, drops, landmarks, losses::DropCount};
+use super::{Activity, DropKind, End, Landmarks, Parties, Path, Tally, drops, landmarks, losses::DropCount};
 
 /// A packet that needs a reply has failed if none comes for this long.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -49,6 +49,8 @@ pub enum Health {
     Failing,
     /// It failed, and has got through since.
     Recovered,
+    /// It failed because its pod was starting or had just gone.
+    Expected,
     Waiting,
     Answered,
     /// No reply came, and the protocol needs none.
@@ -126,6 +128,8 @@ pub struct Flow {
     pub failure: Option<Failure>,
     /// Rises whenever `failure` becomes a different one.
     pub revision: u32,
+    /// Its failure comes with its pod's start or end.
+    pub is_expected: bool,
     /// The sequence number of the SYN, if that was seen.
     pub first_seq: Option<u32>,
     /// The uplink that the SYN left by.
@@ -148,6 +152,8 @@ pub struct Flow {
     pub(super) counted_as: (bool, bool),
     /// Whether it has been counted among the connections that worked.
     pub(super) has_succeeded: bool,
+    /// What the request and the reply have added to their pair's tallies.
+    pub(super) tallied: [Tally; 2],
 }
 
 impl Flow {
@@ -163,6 +169,7 @@ impl Flow {
             reply: Side::default(),
             failure: None,
             revision: 0,
+            is_expected: false,
             activity: Activity::default(),
             handshake: None,
             first_seq: None,
@@ -178,6 +185,7 @@ impl Flow {
             is_reset_by_client: false,
             counted_as: (false, false),
             has_succeeded: false,
+            tallied: Default::default(),
         }
     }
 
@@ -222,6 +230,7 @@ impl Flow {
 
     pub fn health(&self) -> Health {
         match &self.failure {
+            Some(_) if self.is_expected => Health::Expected,
             Some(failure) if !failure.is_over => Health::Failing,
             Some(_) => Health::Recovered,
             None if self.request.counts.closed || self.reply.counts.closed => Health::Closed,
@@ -263,6 +272,7 @@ impl Flow {
         old.bytes = old.bytes.max(new.bytes);
         old.retransmissions = old.retransmissions.max(new.retransmissions);
         old.closed |= new.closed;
+        old.data = old.data.combine(new.data, u64::max);
         old.ack = if is_latest { new.ack.or(old.ack) } else { old.ack.or(new.ack) };
         self.activity.add(time, added);
     }
@@ -474,8 +484,7 @@ impl Flow {
             };
         }
         let needs_reply = match packet.content {
-            // Keep-alives and window probes have at most one byte.
-            Content::Tcp(segment) => segment.syn || packet.payload > 1 && path.is_repeat(),
+            Content::Tcp(segment) => segment.syn || packet.payload > 0 && path.is_repeat(),
             Content::Udp => direction == Direction::Request && self.tuple.is_dns(),
             content => matches!(content, Content::EchoRequest { .. }),
         };
@@ -503,6 +512,8 @@ impl Flow {
         match sent.packet.segment().zip(sent.packet.seq_end()) {
             // Replies can bypass the node. Then the client's next packet is the proof.
             Some((segment, _)) if segment.opens() => other_has_sent || own.counts.ack.is_some(),
+            // A window probe can have one byte, which the answer does not acknowledge.
+            Some(_) if sent.packet.payload == 1 && other_has_sent => true,
             Some((_, end)) => other.counts.ack.is_some_and(|ack| ack.wrapping_sub(end) as i32 >= 0),
             None => other_has_sent,
         }

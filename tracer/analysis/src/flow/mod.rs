@@ -19,6 +19,7 @@ mod serial;
 mod siblings;
 mod table;
 mod tracker;
+mod traffic;
 
 pub use activity::{Activity, SLOT_NANOSECONDS, SLOTS};
 pub use backends::BackendCounts;
@@ -31,3 +32,4 @@ pub use landmarks::Landmarks;
 pub use parties::Parties;
 pub use path::{End, Path, subinterface_taking};
 pub use table::Flows;
+pub use traffic::{Pair, Tally};

@@ -20,7 +20,7 @@ use smallvec::SmallVec;
 
 use super::{
     BackendCounts, Direction, Failure, Flow, FlowId, Path, arrival, backends::Backends, losses::Losses,
-    serial::SerialMap, siblings::Siblings, tracker::Tracker,
+    serial::SerialMap, siblings::Siblings, tracker::Tracker, traffic::Traffic,
 };
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -52,6 +52,7 @@ pub struct Flows {
     backends: Backends,
     pub losses: Losses,
     pub siblings: Siblings,
+    pub traffic: Traffic,
     /// When silence becomes a failure, and when a flow expires unless it has been seen since.
     reviews: Deadlines,
     expiries: Deadlines,
@@ -130,6 +131,12 @@ impl Flows {
         if let Some(flow) = self.flows.get_mut(&id) {
             flow.failure = Some(failure);
             flow.revision += 1;
+        }
+    }
+
+    pub fn set_expected(&mut self, id: FlowId, is_expected: bool) {
+        if let Some(flow) = self.flows.get_mut(&id) {
+            flow.is_expected = is_expected;
         }
     }
 
@@ -294,6 +301,7 @@ impl Flows {
             self.wants_following |= flow.wants_following(now);
             self.backends.note(flow);
             self.siblings.note(flow);
+            self.traffic.note(flow, now);
             if flow.failure.is_some() {
                 self.failed.insert(id);
             }

@@ -7,7 +7,7 @@ mod stream;
 
 pub use alignment::line_up_live;
 pub use player::{Move, Player, Position};
-use podpath_model::{Record, Time};
+use podpath_model::{Filter, Record, Time};
 use podpath_recording::{ReadError, Recording};
 pub use report::{About, Report, Reported};
 pub use stream::{Stream, StreamEnd};
@@ -17,6 +17,8 @@ use crate::{Analysis, ClockOffset, Cluster};
 /// Recordings, lined up on a common clock.
 pub struct Timeline {
     pub recordings: Vec<Recording>,
+    /// The reader's own, which applies on top of the recordings'.
+    pub filter: Filter,
     offsets: Vec<ClockOffset>,
 }
 
@@ -24,7 +26,7 @@ impl Timeline {
     pub fn new(recordings: Vec<Recording>) -> Result<Self, ReadError> {
         let offsets =
             if recordings.len() == 1 { vec![ClockOffset::default()] } else { alignment::line_up(&recordings)? };
-        Ok(Self { recordings, offsets })
+        Ok(Self { recordings, filter: Filter::default(), offsets })
     }
 
     /// Starts from the beginning, with a new analysis.
@@ -35,7 +37,9 @@ impl Timeline {
             .map(|recording| Ok(Stream::start(recording.read()?)))
             .collect::<Result<_, ReadError>>()?;
         let analyses = self.recordings.iter().map(|recording| Analysis::new(&recording.header));
-        Ok((Playback { streams }, Cluster::new(analyses.zip(self.offsets.iter().cloned()))))
+        let mut cluster = Cluster::new(analyses.zip(self.offsets.iter().cloned()));
+        cluster.filter = self.filter.clone();
+        Ok((Playback { streams }, cluster))
     }
 }
 

@@ -8,7 +8,7 @@ use podpath_recording::{Ending, ReadError, StopReason};
 use serde::Serialize;
 
 use super::Timeline;
-use crate::{Cause, Datapath, Finding, FlowSummary, RepeatKey, Verdict, datapaths, flow::Health};
+use crate::{Cause, Datapath, Finding, FlowSummary, Outcome, RepeatKey, Verdict, datapaths, flow::Health};
 
 /// Findings with one cause and source are limited, so that a port scan leaves room for the one failure that matters.
 const MAX_ALIKE_OF_SOURCE: usize = 100;
@@ -30,7 +30,7 @@ pub struct Report {
 }
 
 pub struct Reported {
-    /// The first of its kind.
+    /// The first of its kind, with the backends' counts of the last.
     pub finding: Arc<Finding>,
     /// How many between the same ends failed from the same fault.
     pub connections: u64,
@@ -129,7 +129,15 @@ impl Report {
         }
         let key = finding.repeat_key();
         if let Some(&known) = index.positions.get(&key) {
-            return self.findings[known].connections += 1;
+            let known = &mut self.findings[known];
+            // Loss is measured again and again, and the latest figure rests on the most packets.
+            if matches!(finding.outcome, Outcome::Loss(_)) {
+                return known.finding = finding;
+            }
+            if !finding.backends.is_empty() {
+                Arc::make_mut(&mut known.finding).backends.clone_from(&finding.backends);
+            }
+            return known.connections += 1;
         }
         // Once it is half full, there is room only for causes and sources that are new.
         let allowed = if self.findings.len() < MAX_FINDINGS / 2 { MAX_ALIKE_OF_SOURCE } else { 1 };

@@ -206,7 +206,8 @@ const PROVEN_BY_TWO_NODES: [&str; 5] =
     ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes", "not-decrypted"];
 
 /// These have tests of their own, below or in src/analysis/tests.rs.
-const TESTED_APART: [&str; 7] = [
+const TESTED_APART: [&str; 8] = [
+    "packet-loss",
     "stale-fdb-entry",
     "state-unreadable",
     "pod-has-no-address",

@@ -43,7 +43,21 @@ impl FilterSpec {
                 }
             }
         }
-        Ok(Filter {
+        Ok(self.with_pods(pods))
+    }
+
+    /// For a recording, whose names are known only as it is read. `None` if a pod is given in a form that needs its node.
+    pub fn unchecked(&self) -> Option<Filter> {
+        let selector = |pod: &PodSpec| match pod {
+            PodSpec::Name(pattern) => Some(PodSelector::Name(pattern.clone())),
+            PodSpec::Address(address) => Some(PodSelector::Addresses(vec![*address])),
+            _ => None,
+        };
+        Some(self.with_pods(self.pods.iter().map(selector).collect::<Option<_>>()?))
+    }
+
+    fn with_pods(&self, pods: Vec<PodSelector>) -> Filter {
+        Filter {
             pods,
             namespaces: self.namespaces.clone(),
             services: self.services.clone(),
@@ -51,6 +65,6 @@ impl FilterSpec {
             ports: self.ports.clone(),
             protocols: self.protocols.clone(),
             restrictions: self.restrictions.clone(),
-        })
+        }
     }
 }

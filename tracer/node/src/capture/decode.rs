@@ -263,6 +263,7 @@ fn counts(counter: &Counter) -> Counts {
         retransmissions: counter.retransmissions,
         ack: seen(tcp::ACK).then_some(counter.ack),
         closed: seen(tcp::FIN | tcp::RST),
+        data: TcpData { sent: counter.data, repeated: counter.repeated_data, skipped: counter.skipped_data },
     }
 }
 

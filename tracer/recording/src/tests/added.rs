@@ -48,7 +48,8 @@ fn records() -> Vec<Record> {
     };
     let ipsec =
         Reading::Value(Ipsec { policies: vec![policy], states: vec![state], forward_policies: Some(vec![policy]) });
-    let counts = Counts { packets: 7, bytes: 400, closed: true, ..Counts::default() };
+    let data = TcpData { sent: 9, repeated: 8, skipped: 6 };
+    let counts = Counts { packets: 7, bytes: 400, closed: true, data, ..Counts::default() };
     let sum = ConnectionSum {
         time: Time(1),
         tuple: tuple(Protocol::Tcp, "203.0.113.30:0", "203.0.113.31:80"),

@@ -18,7 +18,7 @@ fn endpoint(text: &str) -> Endpoint {
 fn events() -> Vec<Record> {
     let flow = tuple(Protocol::Tcp, "10.0.0.1:1", "10.0.0.2:2");
     let reply = tuple(Protocol::Udp, "[fd00::3]:3", "[fd00::4]:4");
-    let counts = Counts { packets: 1, bytes: 2, retransmissions: 3, ack: Some(4), closed: true };
+    let counts = Counts { packets: 1, bytes: 2, retransmissions: 3, ack: Some(4), closed: true, ..Counts::default() };
     let site = DropSite {
         reason: Some("reason".into()),
         function: Some("function".into()),

@@ -26,7 +26,8 @@ structs! {
     Segment { 0 seq, 1 ack, 2 syn, 3 fin, 4 rst }
     IcmpError { 0 reporter, 1 kind, 2 code, 3 info }
     Frame { 0 dst, 1 src, 2 device }
-    Counts { 0 packets, 1 bytes, 2 retransmissions, 3 ack, 4 closed }
+    Counts { 0 packets, 1 bytes, 2 retransmissions, 3 ack, 4 closed, 5 data = TcpData::default() }
+    TcpData { 0 sent, 1 repeated, 2 skipped }
     DropSite { 0 reason, 1 function, 2 other_host, 3 in_socket, 4 tc_code }
     DropCounter { 0 after, 1 tuple, 2 packets }
     ConnectionSum { 0 time, 1 tuple, 2 backend, 3 connections, 4 request, 5 reply }

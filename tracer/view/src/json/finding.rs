@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use podpath_analysis::{
-    Address, Basis, Cause, Confidence, Culprit, Destination, Device, FailedRead, Finding, Hop, HopStep, LegKind,
-    NamedAddress, PlaceKind, RouteDecision, Verdict, flow::Direction, playback::Reported,
+    Address, Basis, Cause, Confidence, Culprit, Destination, Device, FailedRead, Finding, Hop, HopStep, LegKind, Loss,
+    NamedAddress, Outcome, PlaceKind, RouteDecision, Verdict, flow::Direction, playback::Reported,
 };
 use podpath_model::{Encapsulation, Frame, HookResult, Mac, MissingProbe, Observer, Protocol, Tunnel};
 use serde::Serialize;
@@ -41,6 +41,8 @@ pub struct FindingJson<'a> {
     missing_probes: &'a [MissingProbe],
     failed_reads: &'a [FailedRead],
     lost_events: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    loss: Option<Loss>,
     /// Only from `why`.
     #[serde(flatten)]
     tried: Option<TriedJson<'a>>,
@@ -91,6 +93,7 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
             missing_probes: &finding.missing_probes,
             failed_reads: &finding.failed_reads,
             lost_events: finding.lost_events,
+            loss: if let Outcome::Loss(loss) = finding.outcome { Some(loss) } else { None },
             tried: finding.tried.as_deref().map(Into::into),
             connections: None,
         }

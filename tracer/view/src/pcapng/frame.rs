@@ -17,6 +17,11 @@ pub struct Rebuilt {
 }
 
 impl Rebuilt {
+    /// Its bytes must end with a TCP header.
+    pub fn cut_after_tcp_ports(&mut self) {
+        self.bytes.truncate(self.bytes.len() - TcpHeader::MIN_LEN + 4);
+    }
+
     fn behind(mut self, header: &[u8]) -> Self {
         self.bytes.splice(..0, header.iter().copied());
         Self { length: self.length.saturating_add(header.len() as u32), ..self }

@@ -279,6 +279,7 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
              firewall blocks {}",
             traffic(*protocol, *port)
         ),
+        Culprit::LossyPath { from, to } => format!("The way from {from} to {to} loses packets"),
         Culprit::PathMtu { to, device, mtu } => format!(
             "The network between {node} and {to} is an MTU black hole: {device} has MTU {mtu}, and something on the \
              way carries less and sends no ICMP error"

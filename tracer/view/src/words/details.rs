@@ -341,6 +341,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::LaterFragment => {
             "Only a packet's first fragment has its ports, so a filter by port cannot match the others. Smaller packets pass."
         }
+        Note::LossMeasured { loss, nodes } => return super::loss::measured(loss, nodes),
         Note::NoDropFollowed => "No drop followed.",
         Note::NoPacketSeen => "No answer came, and podpath saw none of the connection's packets.",
         Note::UdpMayNeverReply => "No UDP reply came. Some UDP services never reply.",

@@ -12,6 +12,7 @@ mod evidence;
 mod firewall;
 mod hop;
 mod inbound;
+mod loss;
 mod manifest;
 mod policy;
 mod route;
@@ -92,6 +93,7 @@ pub fn headline(finding: &Finding) -> String {
         Outcome::DnsCode(code) => format!("answered with {code}"),
         Outcome::HttpStatus(status) => format!("HTTP {status}"),
         Outcome::Sometimes { affected, of } => format!("{affected} of {} met loss", counted(*of, "attempt")),
+        Outcome::Loss(loss) => loss::headline(loss),
         Outcome::NothingArrived => "nothing arrived".to_owned(),
         Outcome::NotTrusted => "connected, but TLS would fail".to_owned(),
         Outcome::NothingSent => "nothing could be sent".to_owned(),

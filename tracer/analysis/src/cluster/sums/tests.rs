@@ -38,6 +38,7 @@ fn connect(stage: &mut Stage, number: u32, port: u16, course: Course) {
         retransmissions: (course == Course::Retransmitted).into(),
         ack: Some(6),
         closed: course != Course::StaysOpen,
+        data: TcpData::default(),
     };
     stage.count(flow, counts);
     stage.count(flow.reversed(), Counts { ack: answer.ack, ..counts });

@@ -20,12 +20,14 @@ pub enum State {
     Refused,
     /// The flow is failing, and its finding is not ready yet.
     Failing,
+    Degraded,
     Unknown,
     Recovered,
     Answered,
     Closed,
     Waiting,
     OneWay,
+    Expected,
 }
 
 /// Rows are ordered by this first, whichever column they are sorted by.
@@ -45,6 +47,8 @@ impl State {
             (Health::Failing, Some(Verdict::Refused)) => Self::Refused,
             (Health::Failing, Some(Verdict::Unknown)) => Self::Unknown,
             (Health::Failing, _) => Self::Failing,
+            (Health::Expected, _) => Self::Expected,
+            (_, Some(Verdict::Degraded)) => Self::Degraded,
             (Health::Recovered, _) => Self::Recovered,
             (Health::Waiting, _) => Self::Waiting,
             (Health::Answered, _) => Self::Answered,
@@ -55,10 +59,10 @@ impl State {
 
     pub fn severity(self) -> Severity {
         match self {
-            Self::Dropped | Self::Lost | Self::Refused | Self::Failing => Severity::Failing,
+            Self::Dropped | Self::Lost | Self::Refused | Self::Failing | Self::Degraded => Severity::Failing,
             Self::Unknown => Severity::Unknown,
             Self::Recovered => Severity::Recovered,
-            Self::Answered | Self::Closed | Self::Waiting | Self::OneWay => Severity::Healthy,
+            Self::Answered | Self::Closed | Self::Waiting | Self::OneWay | Self::Expected => Severity::Healthy,
         }
     }
 
@@ -83,6 +87,8 @@ impl State {
             Self::Closed => "closed",
             Self::Waiting => "waiting",
             Self::OneWay => "one-way",
+            Self::Expected => "expected",
+            Self::Degraded => "DEGRADED",
         }
     }
 
@@ -91,6 +97,7 @@ impl State {
             Severity::Failing => Tone::Bad,
             Severity::Unknown | Severity::Recovered => Tone::Doubtful,
             Severity::Healthy if self.is_working() => Tone::Good,
+            Severity::Healthy if self == Self::Expected => Tone::Faint,
             Severity::Healthy => Tone::Plain,
         }
     }

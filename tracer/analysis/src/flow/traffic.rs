@@ -1,0 +1,96 @@
+//! How much TCP data each client and server have exchanged lately, and how much of it went wrong.
+
+use std::{net::IpAddr, time::Duration};
+
+use foldhash::HashMap;
+use podpath_model::{Counts, Endpoint, Protocol, TcpData, Time};
+
+use super::{Direction, FailureKind, Flow, FlowId};
+
+/// The tallies cover one to two of these.
+const PERIOD: Duration = Duration::from_secs(30);
+const MAX_PAIRS: usize = 20_000;
+
+/// A client's address, and the server after any DNAT.
+pub type Pair = (IpAddr, Endpoint);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub data: TcpData,
+    pub retransmissions: u64,
+}
+
+impl Tally {
+    /// An older recording has only the number of retransmissions, which are then taken to be of average size.
+    fn of(counts: &Counts) -> Self {
+        let retransmissions = u64::from(counts.retransmissions);
+        let repeated = retransmissions.saturating_mul(counts.bytes / counts.packets.max(1));
+        let data =
+            if counts.data.sent > 0 { counts.data } else { TcpData { sent: counts.bytes, repeated, skipped: 0 } };
+        Self { data, retransmissions }
+    }
+
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            data: self.data.combine(other.data, operation),
+            retransmissions: operation(self.retransmissions, other.retransmissions),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    /// This period's and the last one's, each with the request's tally and the reply's.
+    periods: [HashMap<Pair, [Tally; 2]>; 2],
+    period_start: Time,
+    /// The pairs that have had a retransmission since they were last taken, each with the flow of the latest.
+    troubled: HashMap<Pair, FlowId>,
+}
+
+impl Flow {
+    pub fn pair(&self) -> Pair {
+        (self.tuple.src.address, self.destination())
+    }
+}
+
+impl Traffic {
+    /// Adds what the flow has sent since the last call.
+    pub(super) fn note(&mut self, flow: &mut Flow, now: Time) {
+        if flow.tuple.protocol != Protocol::Tcp {
+            return;
+        }
+        if now.since(self.period_start) >= PERIOD {
+            self.periods = [HashMap::default(), std::mem::take(&mut self.periods[0])];
+            self.period_start = now;
+        }
+        let totals = [&flow.request.counts, &flow.reply.counts].map(Tally::of);
+        let noted = std::mem::replace(&mut flow.tallied, totals);
+        // Those have findings of their own.
+        let has_failed =
+            flow.failure.as_ref().is_some_and(|failure| !failure.is_over || failure.kind == FailureKind::Dropped);
+        let current = &mut self.periods[0];
+        if has_failed || flow.reply.last_packet.is_none() || current.len() >= MAX_PAIRS {
+            return;
+        }
+        let tallies = current.entry(flow.pair()).or_default();
+        for ((tally, total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
+            let added = total.combine(noted, u64::saturating_sub);
+            *tally = tally.combine(added, u64::saturating_add);
+            if added.retransmissions > 0 && self.troubled.len() < MAX_PAIRS {
+                self.troubled.insert(flow.pair(), flow.id);
+            }
+        }
+    }
+
+    pub fn tally(&self, pair: Pair, direction: Direction) -> Tally {
+        let tallies = self.periods.iter().filter_map(|period| period.get(&pair));
+        tallies.fold(Tally::default(), |sum, tallies| sum.combine(tallies[direction as usize], u64::saturating_add))
+    }
+
+    /// One flow of each pair that has had a retransmission since the last call, oldest first.
+    pub fn take_troubled(&mut self) -> Vec<FlowId> {
+        let mut flows: Vec<_> = self.troubled.drain().map(|(_, id)| id).collect();
+        flows.sort_unstable();
+        flows
+    }
+}
