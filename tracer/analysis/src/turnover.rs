@@ -14,6 +14,8 @@ pub const STOPPING: Duration = Duration::from_secs(5);
 const ADDRESS_LINGERS: Duration = Duration::from_secs(30);
 /// A Service should have stopped picking a pod before it went. It gets this long after that.
 const SERVICE_LAGS: Duration = Duration::from_secs(2);
+/// podpath learns that a pod has gone up to this much later.
+const NEWS_LAGS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
@@ -31,7 +33,7 @@ pub fn standing(state: &NodeState, flow: &Flow) -> Standing {
         Some((PodEvent::Came, came)) => is_refused_probe && sent.since(came) < STARTING,
         Some((PodEvent::Went, went)) => {
             let is_picked_anew = flow.backend.is_some() && flow.first_seen.since(went) > SERVICE_LAGS;
-            went.since(sent) < STOPPING * 2 && sent.since(went) < ADDRESS_LINGERS && !is_picked_anew
+            went.since(sent) < if is_refused_probe { STOPPING } else { NEWS_LAGS } && sent.since(went) < ADDRESS_LINGERS && !is_picked_anew
         }
         None => false,
     };

@@ -14,10 +14,12 @@ pub static CAUSE: Cause = Cause::new("packet-loss", Class::Unexplained);
 const MIN_RETRANSMISSIONS: u64 = 15;
 /// Healthy TCP retransmits a little, after a late ACK or to find the path's capacity.
 const MIN_PER_MILLE: u32 = 7;
+/// One hiccup can make a sender repeat a whole window.
+const MIN_SPELLS: u64 = 5;
 
 /// Takes one direction's tally on the sender's node and on the receiver's, as far as they are traced.
 pub fn measure(direction: Direction, at_sender: Option<Tally>, at_receiver: Option<Tally>) -> Option<Loss> {
-    let tally = at_sender.or(at_receiver)?;
+    let tally = at_sender.or(at_receiver).filter(|tally| tally.spells >= MIN_SPELLS)?;
     let (lost, sign) = match (at_sender, at_receiver) {
         // What was sent again and filled no hole had arrived the first time.
         (Some(sent), Some(got)) => {
@@ -64,7 +66,7 @@ mod tests {
     /// Of 1,000 segments of 100 bytes.
     fn tally(repeated: u64, skipped: u64) -> Option<Tally> {
         let data = TcpData { sent: 100_000, repeated: repeated * 100, skipped: skipped * 100 };
-        Some(Tally { data, retransmissions: repeated })
+        Some(Tally { data, retransmissions: repeated, spells: 10 })
     }
 
     fn rate(at_sender: Option<Tally>, at_receiver: Option<Tally>) -> Option<u32> {
@@ -82,7 +84,9 @@ mod tests {
     fn a_few_retransmissions_keep_alives_and_duplicates_are_no_loss() {
         assert_eq!([rate(tally(20, 0), None), rate(tally(6, 0), None)], [Some(20), None]);
         assert_eq!([rate(None, tally(20, 20)), rate(None, tally(20, 0))], [Some(20), None]);
-        let keep_alives = Tally { data: TcpData { sent: 50, repeated: 50, skipped: 0 }, retransmissions: 50 };
+        let keep_alives =
+            Tally { data: TcpData { sent: 50, repeated: 50, skipped: 0 }, retransmissions: 50, spells: 50 };
+        assert_eq!(rate(tally(40, 0).map(|burst| Tally { spells: 2, ..burst }), None), None);
         assert_eq!(rate(Some(keep_alives), None), None);
     }
 }

@@ -9,6 +9,7 @@ use super::{Direction, FailureKind, Flow, FlowId};
 
 /// The tallies cover one to two of these.
 const PERIOD: Duration = Duration::from_secs(30);
+const SPELL: Duration = Duration::from_millis(500);
 const MAX_PAIRS: usize = 20_000;
 
 /// A client's address, and the server after any DNAT.
@@ -18,6 +19,8 @@ pub type Pair = (IpAddr, Endpoint);
 pub struct Tally {
     pub data: TcpData,
     pub retransmissions: u64,
+    /// In how many half seconds they came.
+    pub spells: u64,
 }
 
 impl Tally {
@@ -27,21 +30,22 @@ impl Tally {
         let repeated = retransmissions.saturating_mul(counts.bytes / counts.packets.max(1));
         let data =
             if counts.data.sent > 0 { counts.data } else { TcpData { sent: counts.bytes, repeated, skipped: 0 } };
-        Self { data, retransmissions }
+        Self { data, retransmissions, spells: 0 }
     }
 
     fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             data: self.data.combine(other.data, operation),
             retransmissions: operation(self.retransmissions, other.retransmissions),
+            spells: operation(self.spells, other.spells),
         }
     }
 }
 
 #[derive(Default)]
 pub struct Traffic {
-    /// This period's and the last one's, each with the request's tally and the reply's.
-    periods: [HashMap<Pair, [Tally; 2]>; 2],
+    /// This period's and the last one's, each with the request's tally and the reply's, and when its last spell began.
+    periods: [HashMap<Pair, [(Tally, Option<Time>); 2]>; 2],
     period_start: Time,
     /// The pairs that have had a retransmission since they were last taken, each with the flow of the latest.
     troubled: HashMap<Pair, FlowId>,
@@ -73,10 +77,17 @@ impl Traffic {
             return;
         }
         let tallies = current.entry(flow.pair()).or_default();
-        for ((tally, total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
+        for (((tally, last_spell), total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
             let added = total.combine(noted, u64::saturating_sub);
             *tally = tally.combine(added, u64::saturating_add);
-            if added.retransmissions > 0 && self.troubled.len() < MAX_PAIRS {
+            if added.retransmissions == 0 {
+                continue;
+            }
+            if last_spell.is_none_or(|start| now.since(start) >= SPELL) {
+                *last_spell = Some(now);
+                tally.spells += 1;
+            }
+            if self.troubled.len() < MAX_PAIRS {
                 self.troubled.insert(flow.pair(), flow.id);
             }
         }
@@ -84,7 +95,7 @@ impl Traffic {
 
     pub fn tally(&self, pair: Pair, direction: Direction) -> Tally {
         let tallies = self.periods.iter().filter_map(|period| period.get(&pair));
-        tallies.fold(Tally::default(), |sum, tallies| sum.combine(tallies[direction as usize], u64::saturating_add))
+        tallies.fold(Tally::default(), |sum, tallies| sum.combine(tallies[direction as usize].0, u64::saturating_add))
     }
 
     /// One flow of each pair that has had a retransmission since the last call, oldest first.

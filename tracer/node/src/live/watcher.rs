@@ -30,6 +30,7 @@ const PEERS_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_CHANGED_BY: usize = 100;
 /// Reading the Services again takes at most a hundredth of the time. It matters only with thousands of them.
 const SERVICES_BUDGET: TimeBudget = TimeBudget::new(100, Duration::from_millis(100));
+const TIME_PER_SERVICE: Duration = Duration::from_micros(5);
 
 /// A namespace other than the node's: a pod, or whatever lies behind an uplink.
 struct OtherNetns {
@@ -378,8 +379,8 @@ impl NodeWatcher {
     }
 
     fn refresh_services(&mut self) -> io::Result<()> {
-        let started = capture::now();
-        if !self.services_budget.has_room(started) {
+        let now = capture::now();
+        if !self.services_budget.has_room(now) {
             return Ok(());
         }
         let firewall = Firewall::open()?;
@@ -387,9 +388,8 @@ impl NodeWatcher {
         if revision == self.services_revision {
             return Ok(());
         }
-        let services = kube::services(firewall);
-        self.services_budget.spend(started, capture::now().since(started));
-        let services = services?;
+        self.services_budget.spend(now, TIME_PER_SERVICE * self.state.services.len() as u32);
+        let services = kube::services(firewall)?;
         self.services_revision = revision;
         if *self.state.services != services {
             self.publish(Record::Services(services.into()));

@@ -21,8 +21,8 @@ pub fn too_many_pods(node: Node) -> Result<()> {
         for id in 1..=extra_pods {
             state.apply(&Record::Netns(Arc::new(Netns { id: NetnsId(id), ..Netns::default() })));
         }
-        capture.configure(&state, &Selection::default(), Vec::new());
-        let missing = capture.settle().expect("a job was submitted").missing;
+        capture.configure(&state, &Selection::default(), None, true);
+        let missing = capture.settle().missing;
         missing.into_iter().find(|missing| missing.probe == KernelProbe::Devices).map(|missing| missing.why)
     };
     let note = note_with(MAX_PODS + 2).context("the pods that are left out are not mentioned")?;
@@ -39,7 +39,7 @@ pub fn too_many_addresses(node: Node) -> Result<()> {
         let others = others.map(|number| IpAddr::from(Ipv4Addr::from_bits(1 << 24 | number)));
         let addresses = others.chain(selects_pod.then_some(pod)).map(IpNet::from).collect();
         let selection = Selection { addresses: Some(addresses), ..Selection::default() };
-        capture.configure(node.watcher.state(), &selection, Vec::new());
+        capture.configure(node.watcher.state(), &selection, None, true);
         capture.settle();
         let socket = UdpSocket::bind("10.0.0.1:0")?;
         socket.send_to(b"hello", (pod, 9))?;
