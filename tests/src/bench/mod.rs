@@ -41,6 +41,8 @@ fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
     [1, 2, 3].map(|quarters| values.get(values.len() * quarters / 4).copied().unwrap_or(f64::NAN))
 }
 
+type Measure = fn(Lab) -> Result<()>;
+
 fn in_eni_lab(measure: impl FnOnce(Lab) -> Result<()> + Send) -> Result<()> {
     lab::isolated(|| {
         let lab = Lab::build("eni")?;
@@ -55,7 +57,7 @@ pub fn run(options: &Options) -> Result<()> {
         crate::namespace::feed(&["mount", "-t", "debugfs", "debugfs", "/sys/kernel/debug"], "")?;
     }
     rates::run(options)?;
-    let measures: [(_, fn(Lab) -> Result<()>); _] =
+    let measures: [(_, Measure); _] =
         [("idle", scale::idle), ("why", scale::why), ("growth", scale::growth), ("large node", scale::large_node)];
     for (_, measure) in measures.into_iter().filter(|(name, _)| options.wants(name) && !settings().in_vm) {
         in_eni_lab(measure)?;

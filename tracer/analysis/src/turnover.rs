@@ -33,7 +33,9 @@ pub fn standing(state: &NodeState, flow: &Flow) -> Standing {
         Some((PodEvent::Came, came)) => is_refused_probe && sent.since(came) < STARTING,
         Some((PodEvent::Went, went)) => {
             let is_picked_anew = flow.backend.is_some() && flow.first_seen.since(went) > SERVICE_LAGS;
-            went.since(sent) < if is_refused_probe { STOPPING } else { NEWS_LAGS } && sent.since(went) < ADDRESS_LINGERS && !is_picked_anew
+            went.since(sent) < if is_refused_probe { STOPPING } else { NEWS_LAGS }
+                && sent.since(went) < ADDRESS_LINGERS
+                && !is_picked_anew
         }
         None => false,
     };

@@ -43,9 +43,15 @@ impl Tally {
 }
 
 #[derive(Default)]
+struct Running {
+    tally: Tally,
+    last_spell: Option<Time>,
+}
+
+#[derive(Default)]
 pub struct Traffic {
-    /// This period's and the last one's, each with the request's tally and the reply's, and when its last spell began.
-    periods: [HashMap<Pair, [(Tally, Option<Time>); 2]>; 2],
+    /// This period's and the last one's, each with the request's tally and the reply's.
+    periods: [HashMap<Pair, [Running; 2]>; 2],
     period_start: Time,
     /// The pairs that have had a retransmission since they were last taken, each with the flow of the latest.
     troubled: HashMap<Pair, FlowId>,
@@ -77,7 +83,7 @@ impl Traffic {
             return;
         }
         let tallies = current.entry(flow.pair()).or_default();
-        for (((tally, last_spell), total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
+        for ((Running { tally, last_spell }, total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
             let added = total.combine(noted, u64::saturating_sub);
             *tally = tally.combine(added, u64::saturating_add);
             if added.retransmissions == 0 {
@@ -95,7 +101,8 @@ impl Traffic {
 
     pub fn tally(&self, pair: Pair, direction: Direction) -> Tally {
         let tallies = self.periods.iter().filter_map(|period| period.get(&pair));
-        tallies.fold(Tally::default(), |sum, tallies| sum.combine(tallies[direction as usize].0, u64::saturating_add))
+        tallies
+            .fold(Tally::default(), |sum, tallies| sum.combine(tallies[direction as usize].tally, u64::saturating_add))
     }
 
     /// One flow of each pair that has had a retransmission since the last call, oldest first.

@@ -130,6 +130,10 @@ impl Decoder {
         let is_encrypted =
             event.headers.ciphertext != 0 || packet.tunnel.is_some_and(|outer| outer.encapsulation.is_encrypted());
         let is_own_ciphertext = is_encrypted && event.netns == self.node.id.0 && self.node.owns(packet.wire_ends().0);
+        // The pod's end of a veth stands in for the node's, where the pod's own NAT and devices would not show.
+        let is_entering_node =
+            event.hook == hook::TRANSMIT && event.netns != self.node.id.0 && has(flag::COUNTED) && !has(flag::FOLLOWED);
+        let entry = tuple(&event.original).zip(tuple(&event.reply)).filter(|_| !is_entering_node);
         Some(PacketEvent {
             time: clock::from_kernel(event.time),
             buffer: BufferId(self.buffers.of(event.skb)),
@@ -148,13 +152,13 @@ impl Decoder {
             netns: netns(event.netns),
             device: IfIndex::new(event.ifindex),
             packet,
-            conntrack: tuple(&event.original).zip(tuple(&event.reply)).map(|(original, reply)| Conntrack {
+            conntrack: entry.map(|(original, reply)| Conntrack {
                 original,
                 reply,
                 is_reply: event.conntrack_info & !HAS_CONNTRACK_ENTRY >= IP_CT_ESTABLISHED_REPLY,
             }),
             connection_state: state_of_connection(event.conntrack_info),
-            ingress: IfIndex::new(event.ingress).filter(|_| !is_own_ciphertext),
+            ingress: IfIndex::new(event.ingress).filter(|_| !is_own_ciphertext && !is_entering_node),
             routed_to: IfIndex::new(event.routed_to),
             mark: event.mark,
             frame: has(flag::HAS_MACS).then_some(Frame { dst, src, device }),

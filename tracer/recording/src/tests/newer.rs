@@ -44,7 +44,8 @@ fn assert_reads_as(entries: &[Value], expected: &[Record], skipped: u64) {
 
 #[test]
 fn unknown_entries_and_fields_are_skipped_and_counted() {
-    let entries = [json!([900, "new", [1, [2]]]), json!([11, "n1", 100, "new"]), json!([20, [[], ["eth0"], 0, [1, 2]]])];
+    let entries =
+        [json!([900, "new", [1, [2]]]), json!([11, "n1", 100, "new"]), json!([20, [[], ["eth0"], 0, [1, 2]]])];
     let coverage = Coverage { tc_devices: vec!["eth0".to_owned()], ..Coverage::default() };
     assert_reads_as(&entries, &[Record::Node { name: "n1".to_owned(), netns: NODE }, Record::Coverage(coverage)], 3);
 }
