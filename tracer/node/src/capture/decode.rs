@@ -133,6 +133,11 @@ impl Decoder {
         // The pod's end of a veth stands in for the node's, where the pod's own NAT and devices would not show.
         let is_entering_node =
             event.hook == hook::TRANSMIT && event.netns != self.node.id.0 && has(flag::COUNTED) && !has(flag::FOLLOWED);
+        let mut totals = counts(&event.counter);
+        // A drop site gets only some of a flow's segments, so it finds holes where there are none.
+        if event.hook == hook::DROP {
+            totals.data = TcpData::default();
+        }
         let entry = tuple(&event.original).zip(tuple(&event.reply)).filter(|_| !is_entering_node);
         Some(PacketEvent {
             time: clock::from_kernel(event.time),
@@ -162,7 +167,7 @@ impl Decoder {
             routed_to: IfIndex::new(event.routed_to),
             mark: event.mark,
             frame: has(flag::HAS_MACS).then_some(Frame { dst, src, device }),
-            counts: has(flag::COUNTED).then(|| counts(&event.counter)),
+            counts: has(flag::COUNTED).then_some(totals),
             repeat: has(flag::COUNTED) && event.counter.last_was_repeat != 0,
             while_counting: has(flag::WHILE_COUNTING),
             // `live` fills this in from the cgroup.

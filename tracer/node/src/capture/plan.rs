@@ -123,3 +123,56 @@ fn sending_end(state: &NodeState, link: &Link) -> Option<u64> {
     let end = state.far_end(state.node.id, link.index)?.index;
     pod.reachable_addresses().any(|address| pod.holder_of(address) == Some(end)).then(|| pod_end(pod.id.0, end.0))
 }
+
+#[cfg(test)]
+mod tests {
+    use podpath_model::{Mac, Netns, NetnsId, Record, testing::*};
+
+    use super::*;
+
+    /// A node with one uplink, whose pods have the addresses 10.0.1.100 and up.
+    fn node_with(pods: u8, kind: LinkKind) -> NodeState {
+        let link = |index: u32, name: &str| Link { mac: Some(Mac([2; 6])), ..veth(index, name, 0) };
+        let mut node = Netns { id: NODE, links: vec![link(UPLINK, "eth0")], ..Netns::default() };
+        let mut state = NodeState::default();
+        state.apply(&Record::Node { name: "n1".to_owned(), netns: NODE });
+        let mut listed = Vec::new();
+        for number in 100..100 + u32::from(pods) {
+            node.links.push(Link { kind, ..link(number, "eni") });
+            let (id, addresses) = (NetnsId(1000 + number), vec![address(PEER_INDEX, &format!("10.0.1.{number}/32"))]);
+            let own = vec![addresses[0].address.addr()];
+            listed.push(Pod { netns: Some(id), devices: vec![IfIndex(number)], addresses: own, ..Pod::default() });
+            let inside = Netns { id, links: vec![link(PEER_INDEX, "eth0")], addresses, ..Netns::default() };
+            state.apply(&Record::Netns(inside.into()));
+        }
+        state.apply(&Record::Netns(node.into()));
+        state.apply(&Record::Pods(listed.into()));
+        state
+    }
+
+    /// How many devices and pods' ends count, and whether the receive and transmit tracepoints can go.
+    fn outline(plan: &HookPlan) -> (usize, usize, bool, bool) {
+        (plan.hooked.len(), plan.pod_ends.len(), plan.covers_receiving, plan.covers_sending)
+    }
+
+    #[test]
+    fn the_transmit_tracepoint_goes_only_where_tc_can_be_on_every_device() {
+        let plan = |pods, has_tcx| outline(&HookPlan::counting(&node_with(pods, LinkKind::Veth), None, has_tcx));
+        assert_eq!(plan(11, true), (12, 0, true, true));
+        assert_eq!(plan(12, true), (1, 12, true, false));
+        assert_eq!(plan(2, false), (1, 2, true, false));
+    }
+
+    #[test]
+    fn a_filter_of_pods_leaves_the_others_without_a_hook() {
+        let selected = BTreeSet::from([ip("10.0.1.107").into()]);
+        let plan = HookPlan::counting(&node_with(50, LinkKind::Veth), Some(&selected), true);
+        assert_eq!(outline(&plan), (2, 0, true, true));
+        assert_eq!(plan.hooked[1].index, IfIndex(107));
+    }
+
+    #[test]
+    fn both_tracepoints_stay_on_a_node_with_netkit() {
+        assert!(!HookPlan::counting(&node_with(1, LinkKind::Netkit), None, true).covers_receiving);
+    }
+}
