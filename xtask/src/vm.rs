@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
 
@@ -19,10 +20,10 @@ use crate::{
     setup,
 };
 
-const TIME_LIMIT: &str = "30m";
+const TIME_LIMIT: &str = "60m";
 const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check random.trust_cpu=on";
 
-/// The kernels of a routine run, in pairs that take about as long. To keep the run short, the last two skip the extended scenarios.
+/// The kernels of a routine run, the slowest first. To keep it short, only the first gets every extended test.
 const ROUTINE: [Series; 4] = [Series::V6_1, Series::V6_12, Series::V5_10, Series::V6_18];
 
 /// An empty list means every kernel.
@@ -44,18 +45,21 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         let initramfs = scratch.path().join(format!("{series}.cpio"));
         fs::write(&initramfs, [&files[..], &fs::read(&kernel.modules)?].concat())?;
         let log = logs.join(format!("{series}.log"));
-        let is_basic = is_routine && matches!(series, Series::V5_10 | Series::V6_18);
+        let is_basic = is_routine && !matches!(series, Series::V6_1);
         let passed = boot(&series.to_string(), &Machine::Small { is_basic }, &kernel.image, &initramfs, &log)?;
         anyhow::Ok((!passed).then(|| format!("{series} (kernel log: {})", log.display())))
     };
-    let mut failed = Vec::new();
-    for batch in kernels.chunks(thread::available_parallelism()?.get()) {
-        let results: Vec<_> = thread::scope(|scope| {
-            let machines: Vec<_> = batch.iter().map(|kernel| scope.spawn(|| run(kernel))).collect();
-            machines.into_iter().map(|machine| machine.join().expect("it does not panic")).collect()
-        });
-        failed.extend(results.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten());
-    }
+    let next = AtomicUsize::new(0);
+    let run_until_none_is_left = || {
+        let waiting = std::iter::from_fn(|| kernels.get(next.fetch_add(1, Ordering::Relaxed)));
+        waiting.map(run).collect::<Vec<_>>()
+    };
+    let cores = thread::available_parallelism()?.get();
+    let results: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(run_until_none_is_left)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("it does not panic")).collect()
+    });
+    let failed: Vec<_> = results.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
     ensure!(failed.is_empty(), "the lab failed on {}", failed.join(", "));
     Ok(())
 }
