@@ -17,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(15);
 const MANY_CHAINS: usize = 2000;
 /// With more, a failure that only happens again makes do with rules that are this old for each chain. Reading them then
 /// takes a few percent of a core.
-const AGE_PER_CHAIN: Duration = Duration::from_millis(1);
+const AGE_PER_CHAIN: Duration = Duration::from_millis(2);
 const LONGEST_AGE: Duration = Duration::from_secs(60);
 const MAX_FAILURES: usize = 10_000;
 
