@@ -48,6 +48,14 @@ pub fn copy<T: Pod>(to: &mut T, from: &T) {
     }
 }
 
+/// A length from 1 to `most`, in a form whose bounds the verifier sees on the register that a helper gets. Before
+/// Linux 6.8, it learns nothing from a comparison with 0.
+#[inline(always)]
+pub fn bounded_length(available: u64, most: usize) -> Option<usize> {
+    let last = core::hint::black_box(available.min(most as u64).wrapping_sub(1));
+    (last < most as u64).then(|| last as usize + 1)
+}
+
 /// A pointer as a plain number, on which the verifier allows any arithmetic.
 #[inline(always)]
 pub fn as_scalar(mut pointer: u64) -> u64 {

@@ -8,7 +8,13 @@ use podpath_ebpf::{
     settings::Settings,
 };
 
-use crate::{filter, follow, kernel::Skb, maps::COUNTERS, report::now, tier::Duty};
+use crate::{
+    filter, follow,
+    kernel::{Skb, bounded_length},
+    maps::COUNTERS,
+    report::now,
+    tier::Duty,
+};
 
 /// The linear part of a packet, which a tc program reads in place.
 pub struct InPlace {
@@ -39,9 +45,9 @@ impl Copied {
     pub fn new(available: u64, fill: impl FnOnce(&mut [u8]) -> bool) -> Self {
         let mut copy = Self::default();
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut copy.words);
-        // Hidden from the optimiser, so that the verifier sees the bounds check on the register that the helper gets.
-        let length = core::hint::black_box(available.min(bytes.len() as u64)) as usize;
-        if length > 0 && bytes.get_mut(..length).is_some_and(fill) {
+        if let Some(length) = bounded_length(available, bytes.len())
+            && bytes.get_mut(..length).is_some_and(fill)
+        {
             copy.length = length;
         }
         copy

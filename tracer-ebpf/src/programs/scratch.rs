@@ -8,7 +8,7 @@ use podpath_ebpf::{
 
 use crate::{
     details::SkbCopy,
-    kernel::{PacketBounds, Skb, read_into},
+    kernel::{PacketBounds, Skb, bounded_length, read_into},
     tier::Duty,
 };
 
@@ -67,13 +67,9 @@ impl Scratch {
     /// The part of the capture buffer that `available` bytes would fill.
     #[inline(always)]
     pub fn snap_buffer(&mut self, available: u64) -> Option<&mut [u8]> {
-        // Hidden from the optimiser, so that the verifier sees the bounds check on the register that the helper gets.
-        let length = core::hint::black_box(available.min(SNAP_LENGTH as u64));
-        if length == 0 || length > SNAP_LENGTH as u64 {
-            return None;
-        }
+        let length = bounded_length(available, SNAP_LENGTH)?;
         self.snap.captured = length as u16;
-        self.snap.bytes.get_mut(..length as usize)
+        self.snap.bytes.get_mut(..length)
     }
 
     /// Copies the packet's first bytes, and returns whether that worked.
