@@ -23,7 +23,8 @@ mod tier;
 use aya_ebpf::{
     EbpfContext,
     bindings::TC_ACT_UNSPEC,
-    macros::{btf_tracepoint, classifier, kprobe, kretprobe, raw_tracepoint, socket_filter},
+    macros::{btf_tracepoint, classifier, kprobe, kretprobe, map, raw_tracepoint, socket_filter},
+    maps::ProgramArray,
     programs::{BtfTracePointContext, ProbeContext, RawTracePointContext, RetProbeContext, SkBuffContext, TcContext},
 };
 use podpath_ebpf::event::hook;
@@ -44,6 +45,18 @@ fn pp_tc_ingress(ctx: TcContext) -> i32 {
 fn pp_tc_egress(ctx: TcContext) -> i32 {
     observe::at_device_hook(ctx.skb.skb, Program::TcEgress, hook::TRANSMIT);
     TC_ACT_UNSPEC
+}
+
+/// Holds `pp_socket`.
+#[map]
+static SOCKET_PROGRAM: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+/// A filter must fit in `net.core.optmem_max`, which is 20 kB on older kernels. What it calls is not charged.
+#[socket_filter]
+fn pp_socket_entry(ctx: SkBuffContext) -> i64 {
+    // SAFETY: the call does not return unless it fails, and nothing here needs dropping.
+    let _ = unsafe { SOCKET_PROGRAM.tail_call(&ctx, 0) };
+    0
 }
 
 /// It returns 0, so the socket itself gets no packet.

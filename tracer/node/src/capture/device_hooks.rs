@@ -10,16 +10,13 @@ use std::{
 use anyhow::{Result, ensure};
 use aya::{
     Ebpf,
-    maps::{Array, MapData},
+    maps::{Array, MapData, ProgramArray},
     programs::{
         LinkOrder, SchedClassifier, SocketFilter, TcAttachType,
         tc::{SchedClassifierLink, TcAttachOptions},
     },
 };
-use nix::{
-    libc,
-    sys::socket::{self, LinkAddr},
-};
+use nix::libc;
 use podpath_ebpf::settings::{DEVICE_SLOTS, HOOK_SLOTS, device, hooked};
 use podpath_model::IfIndex;
 use socket2::{Domain, Socket, Type};
@@ -150,9 +147,8 @@ impl DeviceHooks {
                     self.contested.extend((position == Position::Behind).then_some(index));
                     position == Position::First
                 }
-                // The kernel unbinds it when its device goes.
-                Hook::Socket(socket) => socket::getsockname::<LinkAddr>(socket.as_raw_fd())
-                    .is_ok_and(|address| address.ifindex() == index.0 as usize),
+                // The kernel leaves an error on it when its device goes down or away.
+                Hook::Socket(socket) => matches!(socket.take_error(), Ok(None)),
             };
             if !is_working || self.slots.get(&(index.0 % HOOK_SLOTS), 0).is_ok_and(|entry| entry == 0) {
                 broken.push(index);
@@ -197,12 +193,24 @@ fn tc_position(programs: &Ebpf, device: &str) -> Position {
     TC_PROGRAMS.map(|program| position(program).unwrap_or(Position::Absent)).into_iter().fold(Position::First, Ord::max)
 }
 
-fn open_socket(programs: &mut Ebpf, device: IfIndex) -> Result<Hook> {
-    ensure!(Path::new("/proc/thread-self/net/packet").exists(), "a packet socket would load a kernel module");
-    let program: &mut SocketFilter = programs.program_mut("pp_socket").expect("it is built in").try_into()?;
+fn socket_filter<'a>(programs: &'a mut Ebpf, name: &str) -> Result<&'a mut SocketFilter> {
+    let program: &mut SocketFilter = programs.program_mut(name).expect("it is built in").try_into()?;
     if program.fd().is_err() {
         program.load()?;
     }
+    Ok(program)
+}
+
+/// The small program that a socket gets, which calls the real one.
+fn socket_entry(programs: &mut Ebpf) -> Result<&mut SocketFilter> {
+    let called = socket_filter(programs, "pp_socket")?.fd()?.try_clone()?;
+    ProgramArray::try_from(programs.map_mut("SOCKET_PROGRAM").expect("it is built in"))?.set(0, &called, 0)?;
+    socket_filter(programs, "pp_socket_entry")
+}
+
+fn open_socket(programs: &mut Ebpf, device: IfIndex) -> Result<Hook> {
+    ensure!(Path::new("/proc/thread-self/net/packet").exists(), "a packet socket would load a kernel module");
+    let program = socket_entry(programs)?;
     // Without a protocol it gets nothing until it is bound, and by then it has its filter.
     let socket = Socket::new(Domain::PACKET, Type::DGRAM, None)?;
     program.attach(&socket)?;
