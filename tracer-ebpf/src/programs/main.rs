@@ -55,7 +55,7 @@ static SOCKET_PROGRAM: ProgramArray = ProgramArray::with_max_entries(1, 0);
 #[socket_filter]
 fn pp_socket_entry(ctx: SkBuffContext) -> i64 {
     // SAFETY: the call does not return unless it fails, and nothing here needs dropping.
-    let _ = unsafe { SOCKET_PROGRAM.tail_call(&ctx, 0) };
+    unsafe { SOCKET_PROGRAM.tail_call(&ctx, 0) };
     0
 }
 
