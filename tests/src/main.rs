@@ -24,7 +24,12 @@ mod topology;
 mod traffic;
 mod usage;
 
-use std::{path::PathBuf, process::ExitCode, sync::OnceLock};
+use std::{
+    path::PathBuf,
+    process::ExitCode,
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
@@ -83,11 +88,15 @@ enum Command {
     Sweep(sweep::Options),
     /// Trace for ten minutes, and check that nothing grows
     Soak,
+    /// Watch a busy node for ten minutes, in which no row may fail, and then break it for two seconds
+    Busy,
     /// Break a lab, and print the TUI's screen with its escape codes
     Screenshot,
     /// Run the real kube-proxy, and print its rules as a file for `tests/kube-proxy`
     KubeProxyRules { mode: kubernetes::Mode },
 }
+
+const SLOW_TEST: Duration = Duration::from_secs(20);
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 
@@ -107,6 +116,10 @@ fn main() -> Result<ExitCode> {
         Command::Bench(options) => lab::isolated(|| bench::run(&options)).map(|()| ExitCode::SUCCESS),
         Command::Sweep(options) => sweep::run(&options),
         Command::Soak => lab::isolated(bench::soak).map(|()| ExitCode::SUCCESS),
+        Command::Busy => {
+            lab::isolated(|| checks::busy::stays_clear_for(Duration::from_secs(600), Duration::from_secs(60)))
+                .map(|()| ExitCode::SUCCESS)
+        }
         Command::Screenshot => lab::isolated(checks::screenshot).map(|()| ExitCode::SUCCESS),
         Command::Test(arguments) => test(&arguments),
     }
@@ -114,7 +127,15 @@ fn main() -> Result<ExitCode> {
 
 fn test(arguments: &Arguments) -> Result<ExitCode> {
     fn trial(name: String, run: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
-        Trial::test(name, || lab::isolated(run).map_err(|error| format!("{error:#}").into()))
+        // A failure is told at once, since a VM can be stopped before the summary.
+        Trial::test(name.clone(), move || {
+            let started = Instant::now();
+            let outcome = lab::isolated(run).inspect_err(|error| eprintln!("{name} has failed: {error:#}"));
+            if started.elapsed() >= SLOW_TEST {
+                eprintln!("{name} took {:.0?}", started.elapsed());
+            }
+            outcome.map_err(|_| "its error is above".into())
+        })
     }
     let in_vm = settings().in_vm;
     let (mut first, mut trials, mut last) = (Vec::new(), Vec::new(), Vec::new());
@@ -135,6 +156,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
         match needs {
             Needs::Nothing => trials.push(trial),
             Needs::Extended => trials.push(trial.with_ignored_flag(settings().basic)),
+            Needs::Vm => trials.push(trial.with_ignored_flag(!in_vm)),
             Needs::ExtendedVm => trials.push(trial.with_ignored_flag(settings().basic || !in_vm)),
             Needs::Host => trials.push(trial.with_ignored_flag(in_vm)),
             Needs::Kubernetes => trials.push(trial.with_ignored_flag(settings().kubernetes.is_none())),

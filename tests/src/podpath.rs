@@ -190,7 +190,7 @@ impl Tracer {
     /// Starts `podpath record`. [`Self::finish`] then checks that the recording gives the findings that were printed.
     pub fn record(node: &str, arguments: &str) -> Result<Self> {
         let path = recordings::new_path();
-        let mut tracer = Self::start(node, &format!("record -o {} {arguments}", path.display()))?;
+        let mut tracer = Self::start(node, &format!("record --dns-names -o {} {arguments}", path.display()))?;
         tracer.recording = Some(path);
         Ok(tracer)
     }

@@ -42,22 +42,21 @@ pub fn list<'a>(document: &'a Value, field: &str) -> &'a [Value] {
 pub fn must_replay(path: &Path, live: &[Value]) -> Result<()> {
     let report = report(&[path])?;
     ensure!(report["recordings"][0]["ending"] == "whole", "{}", report["recordings"]);
-    let mut replayed = list(&report, "findings").to_vec();
-    replayed
-        .iter_mut()
-        .filter_map(Value::as_object_mut)
-        .for_each(|finding| finding.retain(|name, _| name != "connections"));
-    replayed.extend_from_slice(list(&report, "passed"));
+    let replayed = [list(&report, "findings"), list(&report, "passed")].concat();
     let is_alike = |one: &Value, other: &Value| {
         ["source", "destination", "cause", "culprit"].iter().all(|field| one[field] == other[field])
     };
-    // A report has the latest counts of backends and the latest rate of loss, which need not have been printed.
+    // A report has the latest figures of what has gone on, which need not have been printed.
     let is_printed = |finding: &Value| {
+        let is_repeated = finding["connections"].as_u64() > Some(1);
+        let is_remeasured = finding["cause"] == "packet-loss" || finding["cause"] == "slow-queue";
         let is_same = |printed: &Value| {
             let mut fields = finding.as_object().into_iter().flatten();
-            fields.all(|(name, value)| name == "backends" || printed[name] == *value)
+            fields.all(|(name, value)| {
+                name == "connections" || name == "backends" && is_repeated || printed[name] == *value
+            })
         };
-        live.iter().any(|printed| is_same(printed) || finding["cause"] == "packet-loss" && is_alike(printed, finding))
+        live.iter().any(|printed| is_same(printed) || is_remeasured && is_alike(printed, finding))
     };
     for finding in &replayed {
         ensure!(is_printed(finding), "only the recording gives:\n{}", pattern::show(finding));

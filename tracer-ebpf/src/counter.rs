@@ -8,6 +8,8 @@ use crate::headers::{Headers, content, tcp};
 pub const REFRESH_INTERVAL: u64 = 1_000_000_000;
 /// At most this many packets are followed in one interval, so that a noisy flow cannot fill the ring buffer.
 const FOLLOWED_PER_INTERVAL: u32 = 8;
+/// Queries are matched with their replies, so DNS gets more.
+const DNS_FOLLOWED_PER_INTERVAL: u32 = 200;
 /// Every link carries packets of this length, so a shorter one says nothing about the path's MTU.
 const ALWAYS_FITS: u16 = 576;
 /// No link has a larger MTU. Anything longer is a GSO packet that has yet to be segmented.
@@ -55,6 +57,10 @@ pub struct Counter {
     /// When the connection's first and last packets passed.
     pub first_packet: u64,
     pub last_packet: u64,
+    /// When its first TCP data passed, or 0.
+    pub first_data: u64,
+    /// Since when TCP's receive window has been zero, or 0 while it is open.
+    pub zero_window_since: u64,
     interval_start: u64,
     last_followed: u64,
     /// How many packets have been followed since `interval_start`.
@@ -83,6 +89,7 @@ impl Counter {
                     || headers.seq.wrapping_sub(self.seq_end) as i32 > 0
                     || self.is_repeated_by(headers)
             }
+            content::UDP => headers.may_be_dns() && self.followed < DNS_FOLLOWED_PER_INTERVAL,
             content => content == content::ICMP_ERROR,
         };
         // The longest packet so far shows what the path's MTU lets through.
@@ -94,7 +101,7 @@ impl Counter {
     pub fn count(&mut self, headers: &Headers, now: u64) {
         self.last_was_repeat = 0;
         if headers.content == content::TCP {
-            self.track_tcp(headers);
+            self.track_tcp(headers, now);
         }
         if self.packets == 0 {
             self.first_packet = now;
@@ -125,10 +132,18 @@ impl Counter {
     }
 
     #[inline(always)]
-    fn track_tcp(&mut self, headers: &Headers) {
+    fn track_tcp(&mut self, headers: &Headers, now: u64) {
         if self.is_replaced_by(headers) {
             (self.packets, self.bytes, self.retransmissions, self.tcp_flags, self.followed) = (0, 0, 0, 0, 0);
-            (self.data, self.repeated_data, self.skipped_data) = (0, 0, 0);
+            (self.data, self.repeated_data, self.skipped_data, self.first_data) = (0, 0, 0, 0);
+        }
+        if self.first_data == 0 && headers.payload > 0 {
+            self.first_data = now;
+        }
+        if headers.has_zero_window == 0 || headers.tcp_flags & (tcp::SYN | tcp::RST) != 0 {
+            self.zero_window_since = 0;
+        } else if self.zero_window_since == 0 {
+            self.zero_window_since = now;
         }
         self.data += u64::from(sequence_space(headers));
         let hole = headers.seq.wrapping_sub(self.seq_end);
@@ -155,11 +170,11 @@ impl Counter {
 
     /// Takes one packet from this interval's quota of followed packets. Returns false if the quota is used up.
     #[inline(always)]
-    pub fn take_quota(&mut self, now: u64) -> bool {
+    pub fn take_quota(&mut self, headers: &Headers, now: u64) -> bool {
         if now.saturating_sub(self.interval_start) >= REFRESH_INTERVAL {
             (self.interval_start, self.followed) = (now, 0);
         }
-        if self.followed >= FOLLOWED_PER_INTERVAL {
+        if self.followed >= if headers.may_be_dns() { DNS_FOLLOWED_PER_INTERVAL } else { FOLLOWED_PER_INTERVAL } {
             return false;
         }
         self.followed += 1;

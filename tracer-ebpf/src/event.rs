@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     counter::Counter,
     headers::{Address, Headers, Tuple},
+    parse::Snap,
 };
 
 pub mod kind {
@@ -15,6 +16,7 @@ pub mod kind {
     pub const FIREWALL_RULE: u32 = 5;
     /// An [`SkbEvent`](super::SkbEvent) whose `counter` has the last totals of the connection that had these ports before.
     pub const REPLACED_COUNTER: u32 = 6;
+    pub const QUEUE_WAIT: u32 = 7;
 }
 
 /// Where a packet was seen.
@@ -87,6 +89,28 @@ pub struct SkbEvent {
     pub macs: [[u8; 6]; 3],
     /// The low bits of the skb's conntrack field: its `ip_conntrack_info`. [`HAS_CONNTRACK_ENTRY`] is added to them.
     pub conntrack_info: u16,
+}
+
+/// The first event of a packet that may be DNS, with the bytes that hold its header and question.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SkbEventWithBytes {
+    pub event: SkbEvent,
+    pub snap: Snap,
+}
+
+/// A followed packet has left a qdisc after a wait.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct QueueEvent {
+    pub kind: u32,
+    pub netns: u32,
+    pub ifindex: u32,
+    /// The `sk_buff`'s length.
+    pub length: u32,
+    pub enqueued: u64,
+    pub dequeued: u64,
+    pub tuple: Tuple,
 }
 
 /// How a netfilter hook ended. `result` is 1 for an accept, 0 for a queued or stolen packet, and negative for a drop.

@@ -96,6 +96,7 @@ fn transport_layer(packet: &impl Words, start: usize, settings: &ParseSettings, 
             let [ack, control, _] = packet.at(start + 8)?.map(u32::from_be);
             (headers.content, headers.seq, headers.ack) = (content::TCP, seq, ack);
             headers.tcp_flags = (control >> 16) as u8 & (tcp::FIN | tcp::SYN | tcp::RST | tcp::ACK);
+            headers.has_zero_window = (control as u16 == 0).into();
             (control >> 28) * 4
         }
         // Ciphertext is noted packet by packet.

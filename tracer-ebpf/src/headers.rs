@@ -186,10 +186,23 @@ pub struct Headers {
     pub fragment_id: u32,
     /// The kind of encrypted packet that it looks like, or 0.
     pub ciphertext: u8,
-    pub padding: [u8; 7],
+    /// Whether TCP's receive window is zero.
+    pub has_zero_window: u8,
+    pub padding: [u8; 6],
 }
 
 impl Headers {
+    /// Whether it may be a DNS query or reply. Behind a Service, CoreDNS also listens on 1053 and 5353.
+    #[inline(always)]
+    pub fn may_be_dns(&self) -> bool {
+        /// A header and a question about the root.
+        const SHORTEST_MESSAGE: u32 = 17;
+        let is_dns_port = |port| matches!(port, 53 | 1053 | 5353);
+        self.content == content::UDP
+            && (is_dns_port(self.tuple.src_port) || is_dns_port(self.tuple.dst_port))
+            && self.payload >= SHORTEST_MESSAGE
+    }
+
     /// A hash of the fields that NAT, forwarding and tunnels leave alone.
     #[inline(always)]
     pub fn fingerprint(&self) -> u32 {

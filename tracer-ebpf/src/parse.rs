@@ -86,6 +86,11 @@ impl Snap {
         Some(unsafe { &*self.bytes.as_ptr().add(offset as usize & OFFSET_MASK).cast() })
     }
 
+    /// What was captured of the payload of the UDP packet that was parsed last.
+    pub fn udp_payload(&self) -> &[u8] {
+        self.bytes.get(usize::from(self.transport) + UdpHdr::LEN..self.captured.into()).unwrap_or_default()
+    }
+
     /// Fills `headers`. False for anything but unicast TCP, UDP, ESP, ICMP echoes, ICMP errors about those, and
     /// later fragments.
     #[inline(always)]
@@ -271,6 +276,7 @@ impl Snap {
         headers.seq = u32::from_be_bytes(header.seq);
         headers.ack = u32::from_be_bytes(header.ack_seq);
         headers.tcp_flags = flags & (tcp::FIN | tcp::SYN | tcp::RST | tcp::ACK);
+        headers.has_zero_window = (u16::from_ne_bytes(header.window) == 0).into();
         headers.payload = headers.payload.saturating_sub(u32::from(data_offset >> 4) * 4);
         Some(())
     }

@@ -13,7 +13,7 @@ fn segment(tcp_flags: u8, seq: u32, payload: u32) -> Headers {
 fn follows(counter: &mut Counter, headers: Headers, now: u64) -> bool {
     let is_notable = counter.is_notable(&headers, now);
     counter.count(&headers, now);
-    is_notable && counter.take_quota(now)
+    is_notable && counter.take_quota(&headers, now)
 }
 
 #[test]

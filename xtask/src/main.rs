@@ -55,6 +55,8 @@ enum Task {
     Bench(bench::Options),
     /// Trace for ten minutes, and check that memory and descriptors stay flat
     Soak,
+    /// Watch a busy lab in the TUI for ten minutes, in which no row may fail, and then break it for two seconds
+    Busy,
     /// Draw docs/tui.png from a run against a broken lab
     Screenshot,
     /// Fuzz the reader of recordings and the packet parser
@@ -146,6 +148,9 @@ fn run() -> Result<()> {
         Task::DistTest { ways } => dist::trial::run(&shell, &ways),
         Task::Bench(options) => bench::run(&shell, &options),
         Task::Soak => Ok(Binaries::build(&shell)?.lab(&shell).arg("soak").run()?),
+        Task::Busy => {
+            Ok(Binaries::build(&shell)?.lab(&shell).arg("--nginx").arg(setup::nginx(&shell)?).arg("busy").run()?)
+        }
         Task::Screenshot => screenshot::draw(&shell, &Binaries::build(&shell)?),
         Task::Fuzz { seconds } => fuzz::run(&shell, seconds),
         Task::Test => suite::run(&shell),

@@ -22,6 +22,8 @@ pub const LAB_PACKAGES: &[(&str, &str)] = &[
     ("conntrack", "conntrack"),
     ("curl", "curl"),
     ("dnsmasq-base", "dnsmasq"),
+    ("redis-tools", "redis-cli"),
+    ("wrk", "wrk"),
     ("tmux", "tmux"),
     ("tshark", "tshark"),
     ("util-linux", "setpriv"),

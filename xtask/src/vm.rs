@@ -23,10 +23,10 @@ use crate::{
 const TIME_LIMIT: &str = "60m";
 const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check random.trust_cpu=on";
 
-/// The kernels of a routine run, the slowest first. To keep it short, only the first gets every extended test.
-const ROUTINE: [Series; 4] = [Series::V6_1, Series::V6_12, Series::V5_10, Series::V6_18];
+/// The kernels of a routine run, the slowest first.
+const ROUTINE: [Series; 4] = [Series::V6_12, Series::V5_10, Series::V6_1, Series::V6_18];
 
-/// An empty list means every kernel.
+/// An empty list means a routine run: every kernel, without the extended tests.
 pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Option<&str>) -> Result<()> {
     setup::packages(shell, setup::VM_PACKAGES)?;
     let is_routine = series.is_empty();
@@ -45,8 +45,8 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         let initramfs = scratch.path().join(format!("{series}.cpio"));
         fs::write(&initramfs, [&files[..], &fs::read(&kernel.modules)?].concat())?;
         let log = logs.join(format!("{series}.log"));
-        let is_basic = is_routine && !matches!(series, Series::V6_1);
-        let passed = boot(&series.to_string(), &Machine::Small { is_basic }, &kernel.image, &initramfs, &log)?;
+        let passed =
+            boot(&series.to_string(), &Machine::Small { is_basic: is_routine }, &kernel.image, &initramfs, &log)?;
         anyhow::Ok((!passed).then(|| format!("{series} (kernel log: {})", log.display())))
     };
     let next = AtomicUsize::new(0);

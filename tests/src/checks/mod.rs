@@ -2,16 +2,20 @@
 
 mod api;
 mod balancer;
+pub mod busy;
 mod changes;
 mod cluster;
 mod coexistence;
 mod conntrack;
 mod daemons;
+mod delay;
+mod dns;
 mod files;
 mod harm;
 mod host_network;
 mod identity;
 mod inbound;
+mod late_breaks;
 mod limits;
 mod loss;
 mod messages;
@@ -36,6 +40,8 @@ mod tunnels;
 mod typing;
 pub mod why;
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
@@ -47,6 +53,8 @@ pub enum Needs {
     Nothing,
     /// The check is skipped on the kernels that get only the basic tests.
     Extended,
+    /// The check needs a kernel module that only the VMs are sure to have.
+    Vm,
     /// The check runs only in the VMs that get the extended tests.
     ExtendedVm,
     /// The check needs tools that the VMs lack.
@@ -80,6 +88,11 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("tiers-sums-are-exact", Needs::Alone, tiers::sums_are_exact),
     ("tiers-loss-elsewhere-hides-nothing", Needs::Alone, tiers::loss_elsewhere_hides_nothing),
     ("loss-is-measured", Needs::Alone, loss::is_measured_with_its_direction),
+    ("delay-in-a-full-queue", Needs::Alone, delay::a_full_queue_is_named),
+    ("delay-is-placed", Needs::Vm, delay::is_placed_without_a_common_clock),
+    ("late-breaks", Needs::Host, late_breaks::each_has_its_cause),
+    ("dns-by-query", Needs::Host, dns::by_query),
+    ("busy-node", Needs::Alone, || busy::stays_clear_for(Duration::from_secs(12), Duration::ZERO)),
     ("loss-is-counted-exactly", Needs::Alone, stress::loss_is_counted_exactly),
     ("drops-are-counted-exactly", Needs::Alone, stress::drops_are_counted_exactly),
     ("a-flood-of-connections", Needs::Alone, stress::a_flood_of_connections),
@@ -178,6 +191,9 @@ pub const ALL: &[(&str, Needs, Check)] = &[
 /// The checks whose recordings show a cause or a datapath that no scenario does.
 pub const WITH_FIXTURES: &[&str] = &[
     "state-stays-current",
+    "delay-in-a-full-queue",
+    "late-breaks",
+    "dns-by-query",
     "wrong-address-and-full-queue",
     "full-udp-buffer",
     "source-ports-used-up",

@@ -61,6 +61,11 @@ impl SkbCopy {
     }
 
     #[inline(always)]
+    pub fn length(&self) -> u32 {
+        self.field(layout!(skb_len))
+    }
+
+    #[inline(always)]
     pub fn packet_type(&self) -> u8 {
         self.field::<u8>(layout!(skb_pkt_type)) >> (layout!(skb_pkt_type_shift) & 7) & 7
     }

@@ -4,9 +4,9 @@
 //! a hint about what is interesting. User space decides which events belong to one packet.
 
 use aya_ebpf::{macros::map, maps::Array};
-use podpath_ebpf::event::SkbEvent;
+use podpath_ebpf::event::{QueueEvent, SkbEvent, hook, kind};
 
-use crate::kernel::Skb;
+use crate::kernel::{Skb, copy};
 
 const SLOT_BITS: u32 = 14;
 
@@ -22,6 +22,8 @@ pub struct Slot {
     origin: u32,
     /// The last TTL seen. A higher one also means that the skb has been reused.
     ttl: u8,
+    /// Where it was last handed to a device. `enqueued` is 0 once it has been seen anywhere else.
+    pub queueing: QueueEvent,
 }
 
 #[inline(always)]
@@ -35,15 +37,20 @@ fn hook_point(event: &SkbEvent) -> u32 {
     event.netns ^ (event.ifindex << 4 | event.hook).wrapping_mul(0x9e37_79b1) ^ event.detail
 }
 
+#[inline(always)]
+pub fn slot_of_followed(skb: Skb) -> Option<&'static mut Slot> {
+    slot(skb).filter(|slot| slot.skb == skb.0)
+}
+
 /// A cheap test that needs no parsing. It has no false negatives.
 #[inline(always)]
 pub fn may_be_followed(skb: Skb) -> bool {
-    slot(skb).is_some_and(|slot| slot.skb == skb.0)
+    slot_of_followed(skb).is_some()
 }
 
 #[inline(always)]
 pub fn is_followed(event: &SkbEvent) -> bool {
-    let Some(slot) = slot(Skb(event.skb)).filter(|slot| slot.skb == event.skb) else { return false };
+    let Some(slot) = slot_of_followed(Skb(event.skb)) else { return false };
     let same_packet = slot.fingerprint == event.headers.fingerprint()
         && slot.origin != hook_point(event)
         && event.headers.ttl <= slot.ttl;
@@ -57,18 +64,24 @@ pub fn is_followed(event: &SkbEvent) -> bool {
 #[inline(always)]
 pub fn start(event: &SkbEvent) {
     if let Some(slot) = slot(Skb(event.skb)) {
-        *slot = Slot {
-            skb: event.skb,
-            fingerprint: event.headers.fingerprint(),
-            origin: hook_point(event),
-            ttl: event.headers.ttl,
-        };
+        (slot.skb, slot.fingerprint) = (event.skb, event.headers.fingerprint());
+        (slot.origin, slot.ttl) = (hook_point(event), event.headers.ttl);
     }
 }
 
 #[inline(always)]
 pub fn stop(skb: Skb) {
-    if let Some(slot) = slot(skb).filter(|slot| slot.skb == skb.0) {
+    if let Some(slot) = slot_of_followed(skb) {
         slot.skb = 0;
     }
+}
+
+/// Remembers a reported packet that may now wait in its device's qdisc.
+#[inline(always)]
+pub fn note_queueing(event: &SkbEvent, length: u32) {
+    let Some(Slot { queueing, .. }) = slot(Skb(event.skb)) else { return };
+    queueing.enqueued = if event.hook == hook::TRANSMIT { event.time } else { 0 };
+    (queueing.kind, queueing.length) = (kind::QUEUE_WAIT, length);
+    (queueing.netns, queueing.ifindex) = (event.netns, event.ifindex);
+    copy(&mut queueing.tuple, &event.headers.tuple);
 }

@@ -14,6 +14,7 @@ mod kernel;
 mod maps;
 mod netfilter;
 mod observe;
+mod queue;
 mod report;
 mod route;
 mod routine;
@@ -81,6 +82,11 @@ fn pp_drop(ctx: RawTracePointContext) {
     // The verifier knows this constant, so on an older kernel it never sees the argument that is not there.
     let reason = (layout!(has_drop_reasons) != 0).then(|| ctx.arg(2));
     observe::at_drop(Skb(ctx.arg(0)), ctx.arg(1), reason);
+}
+
+#[raw_tracepoint(tracepoint = "qdisc_dequeue")]
+fn pp_dequeue(ctx: RawTracePointContext) {
+    queue::on_dequeue(Skb(ctx.arg(3)), ctx.arg(2));
 }
 
 #[raw_tracepoint(tracepoint = "fib_table_lookup")]

@@ -7,7 +7,7 @@ use aya_ebpf::{
 };
 use podpath_ebpf::{
     counter::{self, Counter},
-    event::{LossCounts, SkbEvent},
+    event::{LossCounts, SkbEvent, SkbEventWithBytes},
     headers::{Address, Tuple},
     settings::{MAX_PODS, Settings},
 };
@@ -65,6 +65,13 @@ pub fn submit<T>(event: &T) {
 pub fn submit_packet(event: &SkbEvent) {
     if !try_submit(event) {
         count_lost_packet(event);
+    }
+}
+
+#[inline(always)]
+pub fn submit_packet_with_bytes(packet: &SkbEventWithBytes) {
+    if !try_submit(packet) {
+        count_lost_packet(&packet.event);
     }
 }
 

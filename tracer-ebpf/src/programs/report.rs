@@ -15,7 +15,7 @@ use podpath_ebpf::{
 use crate::{
     NoContext, encryption, filter, follow, fragments,
     kernel::{Skb, copy},
-    maps::{COUNTERS, count_lost, count_lost_packet, settings, submit_packet},
+    maps::{COUNTERS, count_lost, count_lost_packet, settings, submit_packet, submit_packet_with_bytes},
     scratch::{Program, Scratch, scratch_of},
     tier,
 };
@@ -135,7 +135,7 @@ fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> b
         || !counter.was_followed_since(settings.follow_again_from);
     counter.count(&event.headers, event.time);
     let followed = event.flags & flag::FOLLOWED != 0;
-    let allowed = (notable || followed) && counter.take_quota(event.time);
+    let allowed = (notable || followed) && counter.take_quota(&event.headers, event.time);
     let is_reported = allowed || followed || settings.follow_all != 0;
     if is_reported {
         copy(&mut event.counter, counter);
@@ -175,7 +175,12 @@ extern "C" fn pp_report(program: u32) -> u32 {
         if event.netns == settings.node {
             encryption::on_report(event, skb);
         }
-        submit_packet(event);
+        follow::note_queueing(event, skb.length());
+        if event.flags & flag::FOLLOWED == 0 && event.headers.may_be_dns() {
+            submit_packet_with_bytes(scratch.event_with_bytes());
+        } else {
+            submit_packet(event);
+        }
         true
     })
 }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use podpath_ebpf::{
-    event::{SkbEvent, flag, kind},
+    event::{SkbEvent, SkbEventWithBytes, flag, kind},
     parse::{SNAP_LENGTH, Snap},
 };
 
@@ -45,6 +45,12 @@ pub fn scratch_of(program: u32) -> Option<*mut Scratch> {
 }
 
 impl Scratch {
+    #[inline(always)]
+    pub fn event_with_bytes(&self) -> &SkbEventWithBytes {
+        // SAFETY: its fields are the first two of this struct.
+        unsafe { &*core::ptr::from_ref(self).cast() }
+    }
+
     /// Starts a new event, and clears the fields that not every hook sets.
     #[inline(always)]
     pub fn begin(&mut self, skb: Skb, hook: u32, netns: u32, ifindex: u32) -> &mut SkbEvent {

@@ -8,7 +8,8 @@ use podpath_model::{Demand, Filter, Header, NodeState, Record, SETTLE, Time};
 use super::{Finding, case::Case, explain, snapshots::SnapshotRequests, why::ProbeRun};
 use crate::{
     datapaths::{encryption, mesh},
-    flow::{Flow, FlowId, Flows, Health},
+    flow::{Flow, FlowId, Flows, Health, SymptomKind},
+    recent_causes::RecentCauses,
     turnover::{self, Standing},
 };
 
@@ -36,6 +37,7 @@ pub struct Analysis {
     due: VecDeque<(Time, FlowId, u32)>,
     /// Refused probes, which wait to see whether their pod is stopping.
     held: VecDeque<(Time, FlowId)>,
+    recent_causes: RecentCauses,
     unexplained: Vec<IpAddr>,
     /// The healthy flows that have been reported. `None` unless they are wanted.
     announced: Option<HashSet<FlowId>>,
@@ -87,6 +89,8 @@ impl Analysis {
 
     /// Explains the failures that still wait, from whatever state there is.
     pub(super) fn finish(&mut self) {
+        self.flows.finish(&self.state);
+        self.take_changes();
         let mut waiting: Vec<_> = std::mem::take(&mut self.due).into_iter().map(|(_, id, _)| id).collect();
         waiting.retain(|&id| self.probe_run.is_none() && self.failure_of(id).is_none());
         waiting.sort_unstable();
@@ -140,17 +144,27 @@ impl Analysis {
 
     /// A finding for any flow, failing or not.
     pub(super) fn describe(&self, flow: &Flow) -> Arc<Finding> {
-        let afresh = || match &flow.failure {
-            Some(failure) => explain::failure(Case::new(&self.state, &self.flows, flow, failure)),
-            None => explain::working_flow(&self.state, flow, false),
-        };
-        self.failure_of(flow.id).cloned().unwrap_or_else(|| afresh().into())
+        self.failure_of(flow.id).cloned().unwrap_or_else(|| self.describe_afresh(flow).into())
     }
 
-    /// Explains the flow's failure from the state as it is now.
+    fn describe_afresh(&self, flow: &Flow) -> Finding {
+        match &flow.failure {
+            Some(failure) => explain::failure(Case::new(&self.state, &self.flows, flow, failure)),
+            None if flow.has_had_trouble() => {
+                Finding { backends: self.flows.backend_counts(flow), ..explain::working_flow(&self.state, flow, false) }
+            }
+            None => explain::working_flow(&self.state, flow, false),
+        }
+    }
+
+    /// Explains the flow's failure or symptom from the state as it is now.
     pub(super) fn explain(&mut self, id: FlowId) -> Option<Arc<Finding>> {
-        let flow = self.flows.get(id)?;
-        let finding = Arc::new(explain::failure(Case::new(&self.state, &self.flows, flow, flow.failure.as_ref()?)));
+        let flow = self.flows.get(id).filter(|flow| flow.has_had_trouble())?;
+        let finding = self.describe_afresh(flow);
+        let finding = match &flow.failure {
+            Some(failure) => self.recent_causes.complete(finding, &failure.path),
+            None => finding.into(),
+        };
         let explained = self.findings.entry(id).or_insert(Explained { revision: flow.revision, finding: None });
         self.updates.push(Update::Changed(id));
         Some(explained.finding.insert(finding).clone())
@@ -174,7 +188,7 @@ impl Analysis {
             {
                 self.snapshots.has_any(&self.state, server);
             }
-            if flow.failure.is_some() {
+            if flow.has_had_trouble() {
                 let explained = self.findings.entry(id).or_insert(Explained { revision: 0, finding: None });
                 if std::mem::replace(&mut explained.revision, flow.revision) != flow.revision {
                     self.due.push_back((self.state.now + SETTLE, id, flow.revision));
@@ -194,15 +208,19 @@ impl Analysis {
     pub(super) fn explain_due(&mut self) {
         let mut unready = Vec::new();
         while let Some((due, id, revision)) = self.due.pop_front_if(|(time, ..)| *time <= self.state.now) {
-            let Some((flow, failure)) = self.flows.get(id).and_then(|flow| Some((flow, flow.failure.as_ref()?))) else {
-                continue;
-            };
+            let Some(flow) = self.flows.get(id) else { continue };
             // A flow whose failure keeps changing still gets a first finding.
             if flow.revision != revision && self.failure_of(id).is_some() {
                 continue;
             }
-            let sender = failure.path.last().packet.tuple.src.address;
-            if !self.snapshots.are_ready(&self.state, &failure.path, due) {
+            let sender =
+                flow.failure.as_ref().map_or(flow.tuple, |failure| failure.path.last().packet.tuple).src.address;
+            let is_ready = match (&flow.failure, flow.symptom().map(|symptom| &symptom.kind)) {
+                (Some(failure), _) => self.snapshots.are_ready(&self.state, &failure.path, due),
+                (_, Some(SymptomKind::Queued(wait))) => self.snapshots.have_qdisc(&self.state, wait, due),
+                _ => true,
+            };
+            if !is_ready {
                 unready.push((due, id, revision));
             } else if let Some(finding) =
                 self.explain(id).filter(|_| self.probe_run.is_none() && !self.state.follows_all())

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use podpath_model::{NetnsId, NodeState, Protocol};
 
 use crate::{
-    AddressFamily, Culprit, Destination, Device, Diagnosis, ErrorReply, FailedPacket, FailedRead, Finding, Hop,
-    LegKind, Outcome, PacketKind, RuledOut, Verdict,
-    case::{Case, FlowCase},
+    AddressFamily, Culprit, Destination, Device, Diagnosis, DnsQuery, ErrorReply, FailedPacket, FailedRead, Finding,
+    Hop, LegKind, Outcome, PacketKind, RuledOut, Timing, Verdict,
+    case::{Case, FlowCase, SymptomCase},
     causes::{self, Diagnosed},
     changes,
     datapaths::{cilium, encryption, mesh, outside, policy_checks, tunnel},
     expected,
-    flow::{Direction, DropKind, FailureKind, Flow, Path},
+    flow::{Direction, DropKind, FailureKind, Flow, Path, SymptomKind},
     hops::{hops, hops_with_rules},
     names::netns_name,
 };
@@ -70,6 +70,11 @@ fn of_packet(case: Case) -> Finding {
     };
     Finding {
         packet: Some(packet),
+        query: failure
+            .path
+            .dns()
+            .filter(|query| query.code.is_none() && flow.landmarks.is_none())
+            .map(|query| DnsQuery::of(query, None)),
         leg: mesh::is_proxys_own(state, flow).then_some(LegKind::ProxysOwn),
         ruled_out,
         policy_checks,
@@ -177,7 +182,32 @@ pub fn working_flow(state: &NodeState, flow: &Flow, is_probe: bool) -> Finding {
         Verdict::Delivered => Outcome::Answered { after: flow.connect_time().filter(|_| is_probe) },
         _ => Outcome::AnsweredByProxy,
     };
-    Finding { policy_checks, ..of_flow(state, flow, outcome, (cause, diagnosis), hops) }
+    let timing = Timing::of(&[flow]).map(Box::new);
+    let mut finding = Finding { policy_checks, timing, ..of_flow(state, flow, outcome, (cause, diagnosis), hops) };
+    add_symptom(&mut finding, state, flow);
+    finding
+}
+
+/// Makes the flow's symptom the finding's cause, unless that is a failure already.
+pub fn add_symptom(finding: &mut Finding, state: &NodeState, flow: &Flow) {
+    let Some(symptom) = flow.symptom().filter(|_| !finding.verdict.is_failure()) else { return };
+    let Some((cause, diagnosis)) = causes::of_symptom(&SymptomCase { state, flow, symptom: &symptom.kind }) else {
+        return;
+    };
+    finding.replace_cause(cause, diagnosis);
+    finding.node.clone_from(&state.name);
+    (finding.time, finding.wall_time) = (symptom.time, state.clock.wall(symptom.time));
+    finding.outcome = match &symptom.kind {
+        SymptomKind::Queued(wait) => Outcome::Queued { wait: wait.duration(), is_worsening: symptom.is_worsening },
+        SymptomKind::Reset(reset) => Outcome::Reset { idle: reset.pause.map(Into::into) },
+        SymptomKind::ZeroWindow(_) => Outcome::ZeroWindow,
+        SymptomKind::NoResponse { .. } => Outcome::NoResponse,
+        SymptomKind::SlowResponse(time) => Outcome::SlowResponse(*time),
+        SymptomKind::DnsError { query, code } => {
+            finding.query = Some(DnsQuery::of(query, Some(*code)));
+            Outcome::DnsCode(code.to_string())
+        }
+    };
 }
 
 fn of_flow(state: &NodeState, flow: &Flow, outcome: Outcome, diagnosed: Diagnosed, hops: Vec<Hop>) -> Finding {
@@ -200,6 +230,9 @@ pub fn without_packet(state: &NodeState, ends: Ends, outcome: Outcome, (cause, d
         policy_checks: Vec::new(),
         outcome,
         lookup: None,
+        query: None,
+        timing: None,
+        loss_pattern: None,
         leg: None,
         tried: None,
         source: ends.source,

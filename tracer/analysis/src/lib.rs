@@ -23,6 +23,7 @@ mod names;
 mod network_policies;
 pub mod playback;
 mod ranking;
+mod recent_causes;
 mod route;
 mod snapshots;
 pub mod testing;
@@ -31,7 +32,7 @@ mod why;
 
 pub use analysis::Analysis;
 pub use causes::{ALL as CAUSES, Cause, Class};
-pub use cluster::{ClockOffset, ClockSync, Cluster, FlowRef, FlowSummary, Member};
+pub use cluster::{ClockOffset, ClockSync, Cluster, DnsReplica, DnsSummary, FlowRef, FlowSummary, Member, PairSummary};
 pub use doctor::Checked;
 pub use finding::*;
 pub use names::netns_name;

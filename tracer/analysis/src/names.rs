@@ -50,6 +50,11 @@ impl Flow {
         }
     }
 
+    /// The same, with a pod named by its workload.
+    pub fn source_workload(&self, state: &NodeState) -> String {
+        self.parties.source.as_ref().map_or_else(|| self.source_name(state), podpath_model::ObjectName::workload)
+    }
+
     /// What the client asked for, named after its Service, or after its pod if nothing translated it.
     pub fn asked_for(&self) -> Destination {
         let pod = self.parties.backend.as_ref().filter(|_| self.backend.is_none());

@@ -1,11 +1,11 @@
 //! Makes a finding wait for the costly state of the namespaces it is about.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use foldhash::HashMap;
-use podpath_model::{Endpoint, IfIndex, NetnsId, NodeState, Point, Time};
+use podpath_model::{NetnsId, NetnsSnapshot, NodeState, QueueWait, Time};
 
-use crate::flow::{DropKind, Path};
+use crate::flow::{DropKind, FailureKey, Path};
 
 /// A namespace is read at most this often, however much fails.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -19,10 +19,9 @@ const MANY_CHAINS: usize = 2000;
 /// takes a few percent of a core.
 const AGE_PER_CHAIN: Duration = Duration::from_millis(2);
 const LONGEST_AGE: Duration = Duration::from_secs(60);
+/// A queue that stays long is named from a snapshot of up to this age.
+const QDISC_AGE: Duration = Duration::from_secs(5);
 const MAX_FAILURES: usize = 10_000;
-
-/// A packet's sender and its destination, and where it ended.
-type FailureKey = (IpAddr, Endpoint, Option<NetnsId>, Option<IfIndex>, Point);
 
 #[derive(Default)]
 pub struct SnapshotRequests {
@@ -37,26 +36,29 @@ pub struct SnapshotRequests {
 impl SnapshotRequests {
     /// Whether the node and the path's last namespace have a snapshot from after the packet was sent. Asks if not.
     pub fn are_ready(&mut self, state: &NodeState, path: &Path, waiting_since: Time) -> bool {
-        let (first, time) = (path.first(), self.oldest_usable(state, path));
+        let (first, node_time) = (path.first(), self.oldest_usable(state, path));
         // The sender's rules tell whether the packet is a sidecar's own.
         let sender = state.pod_at(first.packet.sender()).and_then(|pod| pod.netns);
         sender.into_iter().for_each(|pod| _ = self.has_any(state, pod));
         // The rule that has translated or marked a packet inside its pod is in that pod's snapshot.
         let mut entries = path.events().filter(|event| event.netns == first.netns).filter_map(|event| event.conntrack);
         let is_changed = entries.any(|entry| entry.untranslated().dst != entry.reply.src) || first.mark != 0;
-        let has_source = self.are_newer_than(state, first.netns.filter(|_| is_changed), time, waiting_since);
         // A pod's settings can keep it from answering ARP.
         let last = path.last();
         let silent = last.device.filter(|_| DropKind::at(last) == Some(DropKind::NeighbourUnresolved));
         let silent_pod =
             silent.and_then(|device| state.pod_behind(device).or(state.pod_at(last.packet.tuple.dst.address))?.netns);
-        let has_receiver = self.are_newer_than(state, silent_pod, time, waiting_since);
-        self.are_newer_than(state, path.last_netns(), time, waiting_since) && has_source && has_receiver
+        let mut has_pods = true;
+        for pod in [first.netns.filter(|_| is_changed), silent_pod, path.last_netns()].into_iter().flatten() {
+            has_pods &= pod == state.node.id || self.has_one_since(state, pod, first.time);
+        }
+        self.are_newer_than(state, None, node_time, waiting_since)
+            && (has_pods || self.is_overdue(state, waiting_since))
     }
 
-    /// The time of the packet, or an earlier one at which the same failure was happening already.
+    /// For the node's snapshot: the time of the packet, or an earlier one at which the same failure was happening already.
     fn oldest_usable(&mut self, state: &NodeState, path: &Path) -> Time {
-        let (first, last) = (path.first(), path.last());
+        let first = path.first();
         let ruleset = state.snapshot(state.node.id).and_then(|snapshot| snapshot.ruleset.value());
         let chains: usize = ruleset.iter().flat_map(|ruleset| &ruleset.tables).map(|table| table.chains.len()).sum();
         if chains < MANY_CHAINS {
@@ -66,12 +68,21 @@ impl SnapshotRequests {
         if self.failures.len() >= MAX_FAILURES {
             self.failures.clear();
         }
-        let key = (first.packet.sender(), first.packet.tuple.dst, last.netns, last.device, last.point.clone());
-        let since = self.failures.entry(key).or_insert(first.time);
+        let since = self.failures.entry(path.failure_key()).or_insert(first.time);
         if first.time.since(*since) > age {
             *since = first.time;
         }
         first.time.min(*since)
+    }
+
+    /// Whether there is a recent snapshot with the qdisc that has held the packet, or one from after that. Asks if not.
+    pub fn have_qdisc(&mut self, state: &NodeState, wait: &QueueWait, waiting_since: Time) -> bool {
+        let is_recent = |snapshot: &&NetnsSnapshot| wait.enqueued.since(snapshot.time) < QDISC_AGE;
+        state
+            .snapshot(wait.netns)
+            .filter(is_recent)
+            .is_some_and(|snapshot| snapshot.holding_queue(wait.device).is_some())
+            || self.are_newer_than(state, Some(wait.netns), wait.enqueued, waiting_since)
     }
 
     /// The same for the node and `pod`, after any time.
@@ -80,7 +91,11 @@ impl SnapshotRequests {
         for netns in [Some(state.node.id), pod].into_iter().flatten() {
             ready &= self.has_one_since(state, netns, time);
         }
-        ready || self.are_over || state.now.since(waiting_since) >= LONGEST_WAIT
+        ready || self.is_overdue(state, waiting_since)
+    }
+
+    fn is_overdue(&self, state: &NodeState, waiting_since: Time) -> bool {
+        self.are_over || state.now.since(waiting_since) >= LONGEST_WAIT
     }
 
     /// Whether the namespace has a snapshot of any age. Asks if not.

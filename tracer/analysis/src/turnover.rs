@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use podpath_model::{NodeState, PodEvent};
 
-use crate::flow::{self, Failure, FailureKind, Flow};
+use crate::flow::{self, Failure, FailureKind, Flow, Symptom, SymptomKind};
 
 /// Probes may be refused for this long after a pod has come.
 const STARTING: Duration = Duration::from_secs(60);
@@ -26,14 +26,22 @@ pub enum Standing {
 }
 
 pub fn standing(state: &NodeState, flow: &Flow) -> Standing {
-    let Some(failure) = &flow.failure else { return Standing::Real };
-    let (server, sent) = (flow.destination().address, failure.path.first().time);
-    let is_refused_probe = is_from_kubelet(state, flow) && found_no_listener(failure);
+    let (sent, is_refused_probe, is_cut_off) = match (&flow.failure, flow.symptom()) {
+        (Some(failure), _) => {
+            (failure.path.first().time, is_from_kubelet(state, flow) && found_no_listener(failure), false)
+        }
+        (_, Some(Symptom { kind: SymptomKind::Reset(reset), time, .. })) => (*time, false, !reset.is_foreign()),
+        (_, Some(symptom)) => (symptom.time, false, false),
+        (None, None) => return Standing::Real,
+    };
+    let server = flow.destination().address;
+    // A process that ends refuses probes, and resets the requests that it has not read.
+    let may_be_stopping = is_refused_probe || is_cut_off;
     let is_expected = match state.turnover.latest(server) {
         Some((PodEvent::Came, came)) => is_refused_probe && sent.since(came) < STARTING,
         Some((PodEvent::Went, went)) => {
             let is_picked_anew = flow.backend.is_some() && flow.first_seen.since(went) > SERVICE_LAGS;
-            went.since(sent) < if is_refused_probe { STOPPING } else { NEWS_LAGS }
+            went.since(sent) < if may_be_stopping { STOPPING } else { NEWS_LAGS }
                 && sent.since(went) < ADDRESS_LINGERS
                 && !is_picked_anew
         }
@@ -41,7 +49,7 @@ pub fn standing(state: &NodeState, flow: &Flow) -> Standing {
     };
     if is_expected {
         Standing::Expected
-    } else if is_refused_probe && state.pod_at(server).is_some() {
+    } else if may_be_stopping && state.pod_at(server).is_some() {
         Standing::ExpectedIfStopping
     } else {
         Standing::Real

@@ -341,6 +341,15 @@ impl ApiCache {
         backends.into_iter().collect()
     }
 
+    /// The zone of each endpoint that has one.
+    pub fn zones(&self) -> HashMap<IpAddr, &str> {
+        let slices = self.all(Kind::EndpointSlice, None);
+        let slices =
+            slices.filter_map(|(_, object)| if let Object::EndpointSlice(slice) = object { Some(slice) } else { None });
+        let endpoints = slices.flat_map(|slice| &slice.endpoints);
+        endpoints.filter_map(|endpoint| Some((endpoint.address, endpoint.zone.as_deref()?))).collect()
+    }
+
     pub fn endpoints_changed(&self, service: &ObjectName) -> Option<Time> {
         self.endpoint_changes.get(service).copied()
     }

@@ -1,4 +1,4 @@
-//! Limits how much of the time goes on something, and still lets it happen at once after a quiet time.
+//! Limits how often something happens, or for how much of the time, and still lets it happen at once after a quiet time.
 
 use std::time::Duration;
 
@@ -19,11 +19,6 @@ impl TimeBudget {
         Self { share, credit, paid_at: Time(0) }
     }
 
-    /// For [`Self::take_turn`].
-    pub fn of_turns(per_second: u32, at_once: u32) -> Self {
-        Self::new(1_000_000_000 / per_second, Duration::from_nanos((at_once - 1).into()))
-    }
-
     pub fn has_room(&self, now: Time) -> bool {
         self.paid_at.since(now) <= self.credit * self.share
     }
@@ -31,11 +26,25 @@ impl TimeBudget {
     pub fn spend(&mut self, now: Time, cost: Duration) {
         self.paid_at = self.paid_at.max(now) + cost * self.share;
     }
+}
+
+/// Each turn uses up one interval of a budget that may take all of the time.
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimit {
+    interval: Duration,
+    budget: TimeBudget,
+}
+
+impl RateLimit {
+    pub fn new(per_second: u32, at_once: u32) -> Self {
+        let interval = Duration::from_secs(1) / per_second;
+        Self { interval, budget: TimeBudget::new(1, interval * (at_once - 1)) }
+    }
 
     pub fn take_turn(&mut self, now: Time) -> bool {
-        let has_room = self.has_room(now);
+        let has_room = self.budget.has_room(now);
         if has_room {
-            self.spend(now, Duration::from_nanos(1));
+            self.budget.spend(now, self.interval);
         }
         has_room
     }
@@ -47,7 +56,7 @@ mod tests {
 
     #[test]
     fn turns_come_in_a_burst_and_then_at_their_rate() {
-        let mut budget = TimeBudget::of_turns(20, 100);
+        let mut budget = RateLimit::new(20, 100);
         assert_eq!((0..500).filter(|_| budget.take_turn(Time(5))).count(), 100);
         assert_eq!((1..=3000).filter(|&step| budget.take_turn(Time(5) + Duration::from_millis(step))).count(), 60);
     }

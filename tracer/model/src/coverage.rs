@@ -20,6 +20,7 @@ pub enum KernelProbe {
     RouteRules,
     Netfilter,
     Vxlan,
+    Queues,
 }
 
 impl KernelProbe {

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Endpoint, IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
+use super::{DnsMessage, Endpoint, IfIndex, Mac, NetnsId, ObjectName, Packet, Time, Tuple};
 
 /// Stands for an skb's address without revealing it. The kernel reuses addresses at once, so it names no packet alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +39,10 @@ pub struct PacketEvent {
     pub while_counting: bool,
     /// The pod on the host network whose socket sent it.
     pub sender: Option<Arc<ObjectName>>,
+    /// One of its ends is a socket of the podpath that is tracing, such as its connection to the API server.
+    pub is_podpaths: bool,
+    /// Only the packet's first event has it.
+    pub dns: Option<Arc<DnsMessage>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -188,6 +192,12 @@ pub struct Counts {
     pub closed: bool,
     /// Recordings in formats 1 and 2 have zeroes.
     pub data: TcpData,
+    /// A FIN has passed.
+    pub finished: bool,
+    /// When the first TCP data passed.
+    pub first_data: Option<Time>,
+    /// Set while the sender of these packets advertises no room for TCP data.
+    pub zero_window_since: Option<Time>,
 }
 
 /// TCP's data in bytes, which offloads do not change as they do the number of packets.
@@ -226,6 +236,22 @@ pub struct DropCounter {
     pub after: Time,
     pub tuple: Tuple,
     pub packets: u64,
+}
+
+/// A followed packet has waited in a device's qdisc.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueueWait {
+    pub enqueued: Time,
+    pub dequeued: Time,
+    pub tuple: Tuple,
+    pub netns: NetnsId,
+    pub device: IfIndex,
+}
+
+impl QueueWait {
+    pub fn duration(&self) -> std::time::Duration {
+        self.dequeued.since(self.enqueued)
+    }
 }
 
 /// The totals of TCP connections between the same ends that were answered and closed without any trouble.

@@ -6,6 +6,7 @@ mod budget;
 mod change;
 mod check;
 mod coverage;
+mod dns;
 mod encryption;
 mod event;
 mod filter;
@@ -13,6 +14,7 @@ mod firewall;
 mod gaps;
 mod header;
 mod inbound;
+mod latency;
 mod names;
 mod netns;
 mod network_policy;
@@ -37,6 +39,7 @@ pub use budget::*;
 pub use change::*;
 pub use check::*;
 pub use coverage::*;
+pub use dns::*;
 pub use encryption::*;
 pub use event::*;
 pub use filter::*;
@@ -44,6 +47,7 @@ pub use firewall::*;
 pub use gaps::*;
 pub use header::*;
 pub use inbound::*;
+pub use latency::*;
 pub use names::*;
 pub use netns::*;
 pub use network_policy::*;
@@ -85,6 +89,7 @@ pub enum Record {
     Packet(Arc<PacketEvent>),
     FlowCounters(FlowCounters),
     DropCounter(DropCounter),
+    QueueWait(QueueWait),
     HookVerdict(HookVerdict),
     /// An nftables rule matched the packet in this buffer.
     RuleActed {
@@ -127,6 +132,7 @@ impl Record {
                 | Self::Route(_)
                 | Self::FlowCounters(_)
                 | Self::DropCounter(_)
+                | Self::QueueWait(_)
         )
     }
 }

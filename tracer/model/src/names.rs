@@ -17,6 +17,23 @@ impl ObjectName {
     pub fn new(namespace: impl Into<Arc<str>>, name: impl Into<Arc<str>>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
+
+    /// A pod's name without the suffixes that its controllers have added, as in `shop/orders`.
+    pub fn workload(&self) -> String {
+        // Kubernetes leaves the vowels, and the digits that look like them, out of its random text.
+        let is_random = |part: &str| part.chars().all(|letter| "bcdfghjklmnpqrstvwxz2456789".contains(letter));
+        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        let name = match self.name.rsplit_once('-') {
+            Some((owner, suffix)) if suffix.len() == 5 && is_random(suffix) => match owner.rsplit_once('-') {
+                // A ReplicaSet's hash, or the time of a CronJob's run.
+                Some((name, hash)) if (6..=10).contains(&hash.len()) && (is_random(hash) || is_number(hash)) => name,
+                _ => owner,
+            },
+            Some((stateful_set, ordinal)) if is_number(ordinal) => stateful_set,
+            _ => &self.name,
+        };
+        format!("{}/{name}", self.namespace)
+    }
 }
 
 impl fmt::Display for ObjectName {
@@ -105,6 +122,24 @@ impl ServiceEntry {
         match self {
             Self::ClusterIp(address) | Self::External(address) => Some(address),
             Self::NodePort => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_workload_is_its_pods_name_less_what_controllers_add() {
+        for (pod, workload) in [
+            ("order-api-5d8f7c9b6-x2k4p", "order-api"),
+            ("node-exporter-x2k4p", "node-exporter"),
+            ("backup-29310480-x2k4p", "backup"),
+            ("redis-12", "redis"),
+            ("ingress-nginx", "ingress-nginx"),
+        ] {
+            assert_eq!(ObjectName::new("shop", pod).workload(), format!("shop/{workload}"));
         }
     }
 }

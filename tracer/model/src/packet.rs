@@ -10,6 +10,9 @@ use serde::Serialize;
 
 use super::Tunnel;
 
+/// IPv6 needs every link to carry packets of this length, so few paths carry less.
+pub const NEARLY_ALWAYS_FITS: u32 = 1280;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {

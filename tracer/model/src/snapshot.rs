@@ -20,7 +20,7 @@ pub struct NetnsSnapshot {
     pub neighbour_tables: Reading<[Option<TableUse>; 2]>,
     pub ruleset: Reading<Arc<Ruleset>>,
     pub tc_programs: Reading<Vec<TcProgram>>,
-    /// The qdiscs that have dropped packets.
+    /// The qdiscs that can hold packets. In formats 1 and 2, only those that have dropped some.
     pub queues: Reading<Vec<Queue>>,
     pub virtual_services: Reading<Vec<VirtualService>>,
     /// Those that were seen to run in the node's namespace. podpath may not see the node's processes at all.
@@ -97,6 +97,16 @@ impl NetnsSnapshot {
         let attached =
             self.tc_programs.items().filter(|program| (program.device, program.on_ingress) == (device, on_ingress));
         attached.map(|program| &*program.name).collect()
+    }
+
+    /// The device's qdisc that is likeliest to have held a packet: one that delays by design, or else the first real one.
+    pub fn holding_queue(&self, device: IfIndex) -> Option<&Queue> {
+        let rank = |queue: &&Queue| match queue.description.split(' ').next() {
+            Some("netem" | "tbf") => 0,
+            Some("mq" | "mqprio" | "noqueue") => 2,
+            _ => 1,
+        };
+        self.queues.items().filter(|queue| queue.device == device).min_by_key(rank)
     }
 
     pub fn virtual_service(&self, protocol: Protocol, endpoint: Endpoint) -> Option<&VirtualService> {

@@ -215,6 +215,7 @@ impl NodeState {
             | Record::Route(_)
             | Record::FlowCounters(_)
             | Record::DropCounter(_)
+            | Record::QueueWait(_)
             | Record::Probe(_) => {}
         }
     }

@@ -138,6 +138,8 @@ pub fn event(netns: NetnsId, device: u32, point: Point, packet: Packet) -> Packe
         repeat: false,
         while_counting: false,
         sender: None,
+        is_podpaths: false,
+        dns: None,
     }
 }
 

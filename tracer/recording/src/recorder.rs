@@ -3,7 +3,7 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::{Result, ensure};
-use podpath_model::{Header, Record, Time, Tuple};
+use podpath_model::{DnsMessage, Header, PacketEvent, Record, Time, Tuple};
 
 use crate::{
     Chunker, FlowStatus, Output, Pruner, StopReason, end_mark, preamble,
@@ -18,9 +18,16 @@ pub struct Limits {
     pub window: Option<Duration>,
     /// Whether a flood of cleanly finished connections is kept only as totals. It takes calls of [`Recorder::sum`].
     pub sums_connections: bool,
+    /// Whether the names in DNS queries are kept.
+    pub keeps_dns_names: bool,
 }
 
 impl Limits {
+    /// Keeps every record, but no DNS name, until it has this size.
+    pub const fn of(bytes: u64) -> Self {
+        Self { bytes, window: None, sums_connections: false, keeps_dns_names: false }
+    }
+
     /// The window of a ring that makes room only when it is full.
     pub const ENDLESS: Duration = Duration::MAX;
 
@@ -100,6 +107,8 @@ impl Recorder {
 
     pub fn push(&mut self, node: usize, record: &Record) {
         self.events += u64::from(record.is_event());
+        let nameless = if self.limits.keeps_dns_names { None } else { without_dns_name(record) };
+        let record = nameless.as_ref().unwrap_or(record);
         match &mut self.parts[node].summer {
             Some(summer) => summer.push(record.clone()),
             None => self.encode(node, record),
@@ -245,4 +254,12 @@ impl Recorder {
         self.flush()?;
         output.append(&[self.rings_as_file(), end_mark(Some(StopReason::Saved))].concat())
     }
+}
+
+/// `None` if the record has no such name.
+fn without_dns_name(record: &Record) -> Option<Record> {
+    let Record::Packet(event) = record else { return None };
+    let message = event.dns.as_deref().filter(|message| message.name.is_some())?;
+    let dns = Some(DnsMessage { name: None, ..*message }.into());
+    Some(Record::Packet(PacketEvent { dns, ..PacketEvent::clone(event) }.into()))
 }

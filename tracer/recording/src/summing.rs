@@ -10,7 +10,7 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use podpath_model::{
-    BufferId, ConnectionSum, Counts, Endpoint, HookCall, PacketEvent, Point, Record, RouteStep, Time, TimeBudget, Tuple,
+    BufferId, ConnectionSum, Counts, Endpoint, HookCall, PacketEvent, Point, RateLimit, Record, RouteStep, Time, Tuple,
 };
 
 /// This many connections a second are kept whole, and after a quiet time [`BURST`] at once.
@@ -42,7 +42,7 @@ pub struct Connection {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
     Open,
-    /// A packet was dropped, refused, unanswered or retransmitted.
+    /// A packet was dropped, refused, unanswered, retransmitted or slow.
     Troubled,
     ClosedCleanly,
 }
@@ -62,8 +62,8 @@ pub struct Summer {
     waiting: VecDeque<Record>,
     /// The latest tick that has come in.
     now: Time,
-    whole: TimeBudget,
-    samples: TimeBudget,
+    whole: RateLimit,
+    samples: RateLimit,
     last_samples: HashMap<Ends, Time>,
     sums: BTreeMap<Ends, ConnectionSum>,
     last_written: Time,
@@ -80,8 +80,8 @@ impl Default for Summer {
         Self {
             waiting: VecDeque::new(),
             now: Time::default(),
-            whole: TimeBudget::of_turns(WHOLE_PER_SECOND, BURST),
-            samples: TimeBudget::of_turns(SAMPLES_PER_SECOND, BURST),
+            whole: RateLimit::new(WHOLE_PER_SECOND, BURST),
+            samples: RateLimit::new(SAMPLES_PER_SECOND, BURST),
             last_samples: HashMap::default(),
             sums: BTreeMap::new(),
             last_written: Time::default(),
@@ -127,6 +127,7 @@ impl Summer {
             Record::Packet(event) => self.fate_of_packet(event, find, is_last)? == Fate::Summed,
             Record::FlowCounters(counters) => self.is_in_a_sum(counters.tuple, counters.time, find),
             Record::DropCounter(counter) => self.is_in_a_sum(counter.tuple, counter.after, find),
+            Record::QueueWait(wait) => self.is_in_a_sum(wait.tuple, wait.enqueued, find),
             Record::HookVerdict(verdict) => self.summed_calls.remove(&verdict.call),
             Record::RuleActed { buffer, .. } | Record::Route(RouteStep { buffer: Some(buffer), .. }) => {
                 self.summed_buffers.contains(buffer)

@@ -71,7 +71,7 @@ impl Consumer for Collector {
 impl Answer {
     /// `notify` gets the source's notices as they come.
     pub async fn collect(source: Box<dyn Source>, output: Option<Output>, notify: fn(&dyn Display)) -> Result<Self> {
-        let limits = Limits { bytes: ATTACHMENT_BYTES, window: None, sums_connections: false };
+        let limits = Limits::of(ATTACHMENT_BYTES);
         let mut collector = Collector { cluster: source.cluster(), notify };
         let mut session = Session::new(source, output.map(|output| Recording { output: Some(output), limits }))?;
         session.run(&mut collector, |_, _| false).await?;

@@ -22,8 +22,7 @@ use super::{
 };
 
 /// How far back the key that saves can reach. It outlasts a crashing pod's back-off.
-pub const RECENT_PAST: Limits =
-    Limits { bytes: 8_000_000, window: Some(Duration::from_secs(6 * 60)), sums_connections: false };
+pub const RECENT_PAST: Limits = Limits { window: Some(Duration::from_secs(6 * 60)), ..Limits::of(8_000_000) };
 
 /// Where to run `why` for a flow that is on the screen.
 #[derive(Clone)]

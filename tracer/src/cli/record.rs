@@ -49,6 +49,9 @@ pub struct Options {
     /// Keep the packets of every connection. Otherwise, past 20 a second, those that end cleanly are only counted
     #[arg(long)]
     every_connection: bool,
+    /// Keep the names in DNS queries. Otherwise only their types, codes and times are kept
+    #[arg(long)]
+    dns_names: bool,
     #[command(flatten)]
     flows: flows::Options,
 }
@@ -69,7 +72,12 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
         (ring, false) => ring,
         (ring, true) => Some(ring.map_or(Limits::ENDLESS, |ring| ring.max(MIN_RING_UNTIL_FINDING))),
     };
-    let limits = Limits { bytes: options.max_size, window, sums_connections: !options.every_connection };
+    let limits = Limits {
+        bytes: options.max_size,
+        window,
+        sums_connections: !options.every_connection,
+        keeps_dns_names: options.dns_names,
+    };
     let recording = Recording { output: Some(output), limits };
     let Trace { mut session, cluster, mut signals, .. } =
         options.flows.start(common, plugin, Some(recording), options.flows.all).await?;

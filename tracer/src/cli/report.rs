@@ -51,7 +51,7 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
     let report = Report::read(&timeline, if common.format == Format::Json { Some(&mut send) } else { None })?;
     drop(sender);
     ensure!(
-        timeline.filter.is_empty() || !report.flows.is_empty(),
+        timeline.filter.is_empty() || !report.flows.is_empty() || !report.findings.is_empty(),
         "no flow in the recording matches {}. Without a filter, --format json lists them all",
         timeline.filter
     );

@@ -79,6 +79,7 @@ pub fn totals(report: &Report) -> String {
     let part = |(health, count): (&Health, &u64)| {
         let word = match health {
             Health::Failing => "failing",
+            Health::Degraded => "degraded",
             Health::Recovered => "recovered",
             Health::Expected => "to pods that were starting or had just gone",
             Health::Waiting => "still waiting for an answer",

@@ -15,6 +15,7 @@ use super::{
 
 /// An issue can have 65,536 characters.
 const MAX_BYTES: usize = 60_000;
+const TABLE_WIDTH: usize = 120;
 
 pub fn report(report: &Report) -> String {
     let recording = |about: &podpath_analysis::playback::About| {
@@ -26,7 +27,11 @@ pub fn report(report: &Report) -> String {
         format!("- **{}**: {}{details}", text(&about.node), text(&about::extent(about)))
     };
     let recordings: Vec<_> = report.recordings.iter().map(recording).collect();
-    let foot = format!("### Recordings\n\n{}\n\n{}", recordings.join("\n"), text(&about::totals(report)));
+    let table = |(label, lines): (&str, Vec<String>)| {
+        (!lines.is_empty()).then(|| format!("### {label}\n\n{}\n\n", textwrap::indent(&lines.join("\n"), "    ")))
+    };
+    let tables: String = sheet::statistics(report, TABLE_WIDTH, false).into_iter().filter_map(table).collect();
+    let foot = format!("{tables}### Recordings\n\n{}\n\n{}", recordings.join("\n"), text(&about::totals(report)));
     let failures =
         sheet::by_fault(report, false).into_iter().map(|(first, alike)| section(&first.finding, Some(first), &alike));
     let mut sections = failures.chain(report.passed.iter().map(|finding| section(finding, None, &[])));
@@ -64,6 +69,12 @@ fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) 
         "Backends",
         finding.backends.iter().map(|counts| text(&words::backend_counts(counts))).collect(),
     ));
+    blocks.extend(labelled(
+        "Pattern",
+        finding.loss_pattern.iter().map(|shared| text(&words::loss_pattern(shared))).collect(),
+    ));
+    let split = finding.timing.as_ref().and_then(|timing| words::timing::split(timing, false));
+    blocks.extend(labelled("Time", split.iter().map(|split| text(split)).collect()));
     for section in words::tried::sections(finding, false) {
         let row = |cells: &Vec<String>| {
             text(&cells.iter().filter(|cell| !cell.is_empty()).cloned().collect::<Vec<_>>().join(" "))

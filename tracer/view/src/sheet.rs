@@ -76,6 +76,10 @@ pub fn context(finding: &Finding, width: usize) -> Vec<Line> {
     let changes = finding.changes.iter().flat_map(|change| wrap(&words::recent_change(change), room));
     [
         labelled("Backends", finding.backends.iter().map(words::backend_counts).collect()),
+        labelled(
+            "Pattern",
+            finding.loss_pattern.iter().flat_map(|shared| wrap(&words::loss_pattern(shared), room)).collect(),
+        ),
         labelled("Policies", words::policy_checks(finding).iter().flat_map(|text| wrap(text, room)).collect()),
         labelled("Ruled out", finding.ruled_out.iter().flat_map(|item| wrap(&words::ruled_out(item), room)).collect()),
         labelled("Changed", changes.collect()),
@@ -89,6 +93,18 @@ pub fn tried(finding: &Finding, width: usize, shows_all: bool) -> Vec<Line> {
     sections
         .flat_map(|section| labelled(section.label, table(&section.rows, width.saturating_sub(LABEL_WIDTH))))
         .collect()
+}
+
+/// Where the time went, if it was long or `shows_all`.
+pub fn timing(finding: &Finding, width: usize, shows_all: bool) -> Vec<Line> {
+    let split = finding.timing.as_ref().and_then(|timing| words::timing::split(timing, shows_all));
+    split.map(|text| paragraph("Time", &text, width)).unwrap_or_default()
+}
+
+/// A report's tables of TCP and of DNS, each with its label.
+pub fn statistics(report: &Report, width: usize, shows_all: bool) -> [(&'static str, Vec<String>); 2] {
+    [("TCP", words::timing::pair_table(&report.pairs, shows_all)), ("DNS", words::dns::table(&report.dns, shows_all))]
+        .map(|(label, rows)| (label, table(&rows, width.saturating_sub(LABEL_WIDTH))))
 }
 
 /// Empty columns are left out. A row of one cell is a sentence.

@@ -74,6 +74,7 @@ pub fn report(report: &Report, width: usize, verbose: bool) -> String {
         sections.push(sheet::labelled("Also", also.chain(more).map(|text| clean(&text).into_owned()).collect()));
     }
     sections.extend(report.passed.iter().flat_map(|finding| body(finding, width, verbose)));
+    sections.extend(sheet::statistics(report, width, verbose).map(|(label, lines)| sheet::labelled(label, lines)));
     sections.push(vec![vec![(Tone::Plain, about::totals(report))]]);
     join(sections)
 }
@@ -84,7 +85,7 @@ fn body(finding: &Finding, width: usize, verbose: bool) -> Vec<Vec<Line>> {
         vec![sheet::title(finding)],
         sheet::path(finding, verbose),
         sheet::summary(finding, width),
-        sheet::tried(finding, width, verbose),
+        [sheet::timing(finding, width, verbose), sheet::tried(finding, width, verbose)].concat(),
         [sheet::cause(finding), sheet::fix(finding, width)].concat(),
         evidence,
     ]
@@ -98,11 +99,15 @@ fn join(sections: Vec<Vec<Line>>) -> String {
 pub fn line(finding: &Finding) -> String {
     let mut line = sheet::title(finding);
     line.pop();
-    let mut text = format!("  {}  [{}]  {}", finding.protocol, finding.cause.id, words::summary(finding));
-    for counts in &finding.backends {
+    let time = humantime::format_rfc3339_seconds(finding.wall_time);
+    let query = words::query(finding).map(|query| query + ": ").unwrap_or_default();
+    let mut text =
+        format!("  {}  [{}]  {time}  {query}{}", finding.protocol, finding.cause.id, words::summary(finding));
+    // The worst comes first, and one more shows whether the others work.
+    for counts in finding.backends.first().into_iter().chain(finding.backends.iter().skip(1).last()) {
         text += &format!("  {}.", words::backend_counts(counts));
     }
-    for change in &finding.changes {
+    if let Some(change) = finding.changes.first() {
         text += &format!("  Changed: {}.", words::recent_change(change));
     }
     for read in &finding.failed_reads {

@@ -17,7 +17,7 @@ use podpath_model::{
 pub use self::{
     firewall::{FirewallDrop, MatchedRule},
     listeners::{Listeners, takes},
-    other::{CheckCase, Checks, FlowCase, NodeCase, ProbeCase},
+    other::{CheckCase, Checks, FlowCase, NodeCase, ProbeCase, SymptomCase},
     remedy::Blocked,
     routing::{RoutingDrop, Unsent},
     service::{AskedService, NoBackend},
@@ -255,7 +255,18 @@ impl<'a> Case<'a> {
     /// Whether packets of this connection have got there and back, or since then those of another between the same ends.
     pub fn has_worked(&self) -> bool {
         let is_mid_connection = self.last().packet.segment().is_some_and(|segment| !segment.syn);
-        is_mid_connection && self.flow.reply.last_packet.is_some() || self.others_answered().is_some()
+        is_mid_connection && self.flow.reply.last_packet.is_some()
+            || self.has_answers_beside()
+            || self.others_answered().is_some()
+    }
+
+    /// Whether the packet is a DNS query, and the server has answered another from this client at that time or since.
+    pub fn has_answers_beside(&self) -> bool {
+        /// A resolver sends its A and AAAA queries within this many nanoseconds, on one socket or on two.
+        const AT_ONCE: i64 = 20_000_000;
+        let (flow, since) = (self.flow, self.failure.path.first().time.shifted(-AT_ONCE));
+        let is_live_query = self.is_request() && self.failure.path.dns().is_some() && flow.landmarks.is_none();
+        is_live_query && (flow.reply.last_packet >= Some(since) || self.flows.siblings.successes_since(flow, since).is_some())
     }
 
     /// How many connections between the same two ends have worked, if one has since this packet was sent.

@@ -10,7 +10,7 @@ use podpath_model::{
 use crate::{
     ApplicationProblem, Confidence, Culprit, Diagnosis, NamedAddress, Note, Verdict,
     datapaths::{cilium, cni},
-    flow::{Flow, Landmarks},
+    flow::{Flow, Landmarks, SymptomKind},
 };
 
 /// A flow that has not failed.
@@ -24,6 +24,26 @@ pub struct FlowCase<'a> {
 impl FlowCase<'_> {
     pub fn is_answered(&self) -> bool {
         self.is_probe || self.flow.request.last_packet.is_some() && self.flow.reply.last_packet.is_some()
+    }
+}
+
+/// A flow that has lost no packet, and has gone wrong all the same.
+pub struct SymptomCase<'a> {
+    pub state: &'a NodeState,
+    pub flow: &'a Flow,
+    pub symptom: &'a SymptomKind,
+}
+
+impl SymptomCase<'_> {
+    /// Only on the server's own node is it sure that nothing on the way has done it.
+    pub fn blame_server(&self, verdict: Verdict, problem: ApplicationProblem) -> Diagnosis {
+        let confidence = if self.is_server_here() { Confidence::Inferred } else { Confidence::Suspected };
+        let culprit = Culprit::Application { server: self.flow.server(), stage: WebStage::Response, problem };
+        Diagnosis::new(verdict, confidence, culprit)
+    }
+
+    pub fn is_server_here(&self) -> bool {
+        self.state.hosts(self.flow.destination().address)
     }
 }
 

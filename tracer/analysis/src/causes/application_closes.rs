@@ -3,9 +3,14 @@
 use podpath_model::WebFailure;
 
 use super::{Cause, Class};
-use crate::{ApplicationProblem, Diagnosis, Task, Verdict, case::CheckCase};
+use crate::{
+    ApplicationProblem, Diagnosis, Task, Verdict,
+    case::{CheckCase, SymptomCase},
+    flow::SymptomKind,
+};
 
-pub static CAUSE: Cause = Cause { on_check: Some(explain), ..Cause::new("application-closes", Class::Root) };
+pub static CAUSE: Cause =
+    Cause { on_check: Some(explain), on_symptom: Some(of_flow), ..Cause::new("application-closes", Class::Root) };
 
 fn explain(case: &CheckCase) -> Option<Diagnosis> {
     let (stage, problem) = match case.web_failure()? {
@@ -14,4 +19,10 @@ fn explain(case: &CheckCase) -> Option<Diagnosis> {
         _ => return None,
     };
     Some(case.blame_server(Verdict::Refused, stage, problem).quick_fix(Task::ReadServerLog).quick_fix(Task::JoinMesh))
+}
+
+fn of_flow(case: &SymptomCase) -> Option<Diagnosis> {
+    let SymptomKind::Reset(_) = case.symptom else { return None };
+    let diagnosis = case.blame_server(Verdict::Refused, ApplicationProblem::Resets);
+    Some(diagnosis.quick_fix(Task::ReadServerLog).quick_fix(Task::JoinMesh))
 }

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     Diagnosis,
-    case::{Case, CheckCase, FlowCase, NodeCase, ProbeCase},
+    case::{Case, CheckCase, FlowCase, NodeCase, ProbeCase, SymptomCase},
     expected::{NodePair, PodLeg, RemoteLeg},
 };
 
@@ -25,6 +25,7 @@ pub struct Cause {
     pub(crate) misdirects: bool,
     pub(super) on_failure: Option<fn(&Case) -> Option<Diagnosis>>,
     pub(super) on_flow: Option<fn(&FlowCase) -> Option<Diagnosis>>,
+    pub(super) on_symptom: Option<fn(&SymptomCase) -> Option<Diagnosis>>,
     pub(super) on_probe: Option<fn(&ProbeCase) -> Option<Diagnosis>>,
     pub(super) on_check: Option<fn(&CheckCase) -> Option<Diagnosis>>,
     /// The conditions of the expected path, which come before every other test.
@@ -55,6 +56,7 @@ impl Cause {
             misdirects: false,
             on_failure: None,
             on_flow: None,
+            on_symptom: None,
             on_probe: None,
             on_check: None,
             on_pod_leg: None,

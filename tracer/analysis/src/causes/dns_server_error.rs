@@ -5,11 +5,16 @@ use podpath_model::{DnsFault, Endpoint, Lookup, Protocol};
 use super::{Cause, Class};
 use crate::{
     Address, Confidence, Culprit, Diagnosis, NamedAddress, NextCheck, Task, Verdict,
-    case::{CheckCase, ProbeCase},
+    case::{CheckCase, ProbeCase, SymptomCase},
+    flow::SymptomKind,
 };
 
-pub static CAUSE: Cause =
-    Cause { on_probe: Some(of_lookup), on_check: Some(of_replica), ..Cause::new("dns-server-error", Class::Root) };
+pub static CAUSE: Cause = Cause {
+    on_probe: Some(of_lookup),
+    on_check: Some(of_replica),
+    on_symptom: Some(of_flow),
+    ..Cause::new("dns-server-error", Class::Root)
+};
 
 fn of_lookup(case: &ProbeCase) -> Option<Diagnosis> {
     let &ProbeCase::Lookup { server, replica, result: Lookup::Error(code), .. } = case else { return None };
@@ -19,6 +24,11 @@ fn of_lookup(case: &ProbeCase) -> Option<Diagnosis> {
 fn of_replica(case: &CheckCase) -> Option<Diagnosis> {
     let answer = case.checks.dns.as_ref().filter(|answer| answer.fault == Some(DnsFault::Server))?;
     Some(diagnose(case.asked, Some(&case.server), &answer.code))
+}
+
+fn of_flow(case: &SymptomCase) -> Option<Diagnosis> {
+    let SymptomKind::DnsError { code, .. } = case.symptom else { return None };
+    Some(diagnose(case.flow.tuple.dst, Some(&case.flow.server()), &code.to_string()))
 }
 
 fn diagnose(server: Endpoint, replica: Option<&NamedAddress>, code: &str) -> Diagnosis {

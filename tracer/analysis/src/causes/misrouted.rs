@@ -115,6 +115,12 @@ fn into_dead_end(leg: &RemoteLeg) -> Option<(RouteDecision, Detour)> {
         if cilium_net.is_some_and(|link| link.index == device.index) {
             return false;
         }
+        // Cilium takes only the pods' blocks from the node, and those are in the main table.
+        let is_by_foreign_table = route.winner().and_then(|winner| winner.table) != Some(TableId::MAIN);
+        let is_to_cilium = cilium::host_device(leg.node()).is_some_and(|host| host.index == device.index);
+        if is_to_cilium && is_by_foreign_table && !cilium::is_by_own_table(route) {
+            return false;
+        }
         let mut ports = leg.node().links.iter().filter(|link| link.master == Some(device.index)).peekable();
         let is_on_link = leg.namespaces.is_on_link(device.index, leg.end.address);
         // Nothing answers ARP on the CNI's tunnel.

@@ -15,6 +15,7 @@ mod conntrack_full;
 mod conntrack_insert_failed;
 mod conntrack_invalid;
 mod dns_no_such_name;
+mod dns_query_lost;
 mod dns_search_captures;
 mod dns_server_error;
 mod dns_server_silent;
@@ -32,6 +33,7 @@ mod foreign_source_address;
 mod forwarding_off;
 mod hairpin_off;
 mod icmp_error;
+mod idle_timeout;
 mod incomplete_trace;
 mod ipsec_no_state;
 mod ipsec_policy;
@@ -93,6 +95,8 @@ mod service_not_translated;
 mod service_without_endpoints;
 mod service_without_local_endpoints;
 pub(crate) mod sidecar_redirect;
+mod slow_application;
+mod slow_queue;
 mod source_ports_used_up;
 mod stale_conntrack_entry;
 mod stale_fdb_entry;
@@ -122,6 +126,7 @@ mod wrong_eni;
 mod wrong_listen_address;
 mod wrong_mac;
 mod wrong_protocol;
+mod zero_window;
 
 use std::cmp::Reverse;
 
@@ -133,7 +138,7 @@ pub use self::{
 };
 use crate::{
     Confidence, Diagnosis, Effect, Fact, Note,
-    case::{Case, CheckCase, FlowCase, NodeCase, ProbeCase},
+    case::{Case, CheckCase, FlowCase, NodeCase, ProbeCase, SymptomCase},
     expected::{Leg, NodePair},
 };
 
@@ -227,7 +232,9 @@ pub static ALL: &[&Cause] = &[
     &dns_server_error::CAUSE,
     &dns_upstream_fails::CAUSE,
     &dns_search_captures::CAUSE,
+    &dns_query_lost::CAUSE,
     &dns_server_silent::CAUSE,
+    &idle_timeout::CAUSE,
     &reset_on_the_way::CAUSE,
     &reply_lost::CAUSE,
     &tls_certificate::CAUSE,
@@ -236,6 +243,9 @@ pub static ALL: &[&Cause] = &[
     &application_error::CAUSE,
     &application_closes::CAUSE,
     &application_hangs::CAUSE,
+    &slow_queue::CAUSE,
+    &zero_window::CAUSE,
+    &slow_application::CAUSE,
     &syn_retransmitted::CAUSE,
     &packet_loss::CAUSE,
     &nothing_arrived::CAUSE,
@@ -280,6 +290,11 @@ pub fn of_failure(case: &Case) -> Diagnosed {
 
 pub fn of_flow(case: &FlowCase) -> Diagnosed {
     strongest(|cause| cause.on_flow?(case))
+}
+
+/// The first that fits.
+pub fn of_symptom(case: &SymptomCase) -> Option<Diagnosed> {
+    ALL.iter().find_map(|&cause| Some((cause, cause.on_symptom?(case)?)))
 }
 
 pub fn of_probe(case: &ProbeCase) -> Diagnosed {

@@ -1,10 +1,10 @@
 //! A packet vanished that was larger than any that got through: on its connection, or to the next node.
 
-use podpath_model::WayBack;
+use podpath_model::{NEARLY_ALWAYS_FITS, WayBack};
 
 use super::{Cause, Class};
 use crate::{
-    Confidence, Culprit, Diagnosis, Fact, Note, PermanentFix, Task, Verdict,
+    Confidence, Culprit, Diagnosis, Fact, Note, PermanentFix, SymptomNote, SymptomTask, Task, Verdict,
     case::{Case, CheckCase},
     names::host_name,
 };
@@ -14,11 +14,9 @@ pub static CAUSE: Cause =
 
 /// Every link carries packets of this length.
 const ALWAYS_FITS: u32 = 576;
-/// IPv6 needs this much of every link, so few paths carry less.
-const NEARLY_ALWAYS_FITS: u32 = 1280;
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    measured(case).or_else(|| between_nodes(case))
+    measured(case).or_else(|| between_nodes(case)).or_else(|| of_first_large_packet(case))
 }
 
 /// `why` has searched for the largest size that passes.
@@ -68,4 +66,29 @@ fn between_nodes(case: &Case) -> Option<Diagnosis> {
             .quick_fix(Task::FindPathMtu { device, to, largest_passed, smallest_lost })
             .permanent_fix(PermanentFix::SameMtuEverywhere);
     Some(diagnosis)
+}
+
+/// A connection has stalled at its first large packet. Loss by chance would let one of the retransmissions through.
+fn of_first_large_packet(case: &Case) -> Option<Diagnosis> {
+    let (flow, packet, direction) = (case.flow, &case.last().packet, case.failure.direction);
+    let first_large =
+        flow.side(direction).first_large_seq.filter(|_| flow.first_seq.is_some() && flow.landmarks.is_none())?;
+    let device = case.device().filter(|_| case.vanished() && case.far_node.is_none())?;
+    let mtu = case.state.link(case.netns(), device.index)?.mtu;
+    let size = packet.wire_length().min(mtu);
+    if packet.segment()?.seq != first_large
+        || size <= NEARLY_ALWAYS_FITS
+        || case.flows.siblings.has_stalled_since(flow, flow.first_seen)
+    {
+        return None;
+    }
+    let is_heard_since = flow.side(direction.opposite()).last_packet > Some(case.failure.path.first().time);
+    let small_ones_pass = is_heard_since || case.others_answered().is_some();
+    let confidence = if small_ones_pass { Confidence::Inferred } else { Confidence::Suspected };
+    let culprit = Culprit::PathMtu { to: host_name(case.state, packet.wire_ends().1), device, mtu };
+    let diagnosis = Diagnosis::new(Verdict::Lost, confidence, culprit)
+        .note(Note::Symptom(SymptomNote::OnlyLargeStalls(size)))
+        .note((!small_ones_pass).then_some(Note::MayBeCut))
+        .quick_fix(Task::Symptom(SymptomTask::MeasurePathMtu));
+    Some(diagnosis.permanent_fix(PermanentFix::SameMtuEverywhere))
 }

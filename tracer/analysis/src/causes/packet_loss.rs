@@ -66,7 +66,7 @@ mod tests {
     /// Of 1,000 segments of 100 bytes.
     fn tally(repeated: u64, skipped: u64) -> Option<Tally> {
         let data = TcpData { sent: 100_000, repeated: repeated * 100, skipped: skipped * 100 };
-        Some(Tally { data, retransmissions: repeated, spells: 10 })
+        Some(Tally { data, packets: 1000, retransmissions: repeated, spells: 10 })
     }
 
     fn rate(at_sender: Option<Tally>, at_receiver: Option<Tally>) -> Option<u32> {
@@ -84,8 +84,12 @@ mod tests {
     fn a_few_retransmissions_keep_alives_and_duplicates_are_no_loss() {
         assert_eq!([rate(tally(20, 0), None), rate(tally(6, 0), None)], [Some(20), None]);
         assert_eq!([rate(None, tally(20, 20)), rate(None, tally(20, 0))], [Some(20), None]);
-        let keep_alives =
-            Tally { data: TcpData { sent: 50, repeated: 50, skipped: 0 }, retransmissions: 50, spells: 50 };
+        let keep_alives = Tally {
+            data: TcpData { sent: 50, repeated: 50, skipped: 0 },
+            packets: 50,
+            retransmissions: 50,
+            spells: 50,
+        };
         assert_eq!(rate(tally(40, 0).map(|burst| Tally { spells: 2, ..burst }), None), None);
         assert_eq!(rate(Some(keep_alives), None), None);
     }

@@ -6,13 +6,14 @@ use podpath_model::{BlindSpot, KernelProbe, NetnsId, Packet, Time};
 
 use super::{ClockSync, Cluster, FlowRef, Member};
 use crate::{
-    Basis, Class, Confidence, CoverageGap, Culprit, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Verdict,
+    Basis, Class, Confidence, CoverageGap, Culprit, Evidence, Fact, Finding, Hop, HopStep, Outcome, PlaceKind, Timing,
+    Verdict,
     case::{Absence, Case, FarNode},
     causes,
     causes::{foreign_dnat, sidecar_redirect},
     datapaths::{encryption, mesh},
     explain,
-    flow::{Direction, End, Failure, FailureKind, Flow},
+    flow::{Direction, End, Failure, FailureKind, Flow, SymptomKind},
     hops::hops_with_rules,
 };
 
@@ -76,6 +77,9 @@ impl Cluster {
             finding.backend = Some(last.flow.server());
             finding.backends = first.member.analysis.flows.backend_counts(first.flow);
         }
+        if failure.is_none() && legs.len() > 1 {
+            add_far_times(&mut finding, own, &legs);
+        }
         if own.tried.is_some() {
             keep_what_why_knows(&mut finding, own, legs[asking + 1..].last().filter(|_| failure.is_none()));
         }
@@ -136,6 +140,21 @@ impl Cluster {
         let basis = if matches!(clocks, ClockSync::Synchronised(_)) { Basis::Inferred } else { Basis::Observed };
         finding.evidence.push(Evidence { basis, fact: Fact::NeverArrived { node: name.clone(), clocks } });
         Some(to)
+    }
+}
+
+/// Splits the network's share with what the other nodes have timed. A long queue on any of them is the finding.
+fn add_far_times(finding: &mut Finding, own: &Finding, legs: &[Leg]) {
+    let flows: Vec<_> = legs.iter().map(|leg| leg.flow).collect();
+    let by_socket = own.tried.as_ref().and_then(|tried| tried.web.as_ref()?.first_byte_time);
+    let joined = Timing::of(&flows).map(|timing| by_socket.map_or(timing, |time| timing.with_first_byte(time)));
+    finding.timing = joined.map(Box::new).or(finding.timing.take());
+    for Leg { member, flow, .. } in legs {
+        // `why` has its own checks of what a server does.
+        let is_queue = flow.symptom().is_some_and(|symptom| matches!(symptom.kind, SymptomKind::Queued(_)));
+        if is_queue || own.tried.is_none() {
+            explain::add_symptom(finding, &member.analysis.state, flow);
+        }
     }
 }
 

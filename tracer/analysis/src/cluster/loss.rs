@@ -60,9 +60,14 @@ impl Cluster {
         for flow_ref in due {
             examples.extend(self.chain(flow_ref).first().map(|&(first, flow)| ((first.node, flow.pair()), first)));
         }
+        let mut patterns = BTreeMap::new();
         for (pair, example) in examples {
             let found = [Direction::Request, Direction::Reply].map(|direction| self.loss_finding(example, direction));
-            for finding in found.into_iter().flatten().map(Arc::new) {
+            for (mut finding, sender) in found.into_iter().flatten() {
+                let pattern_of =
+                    |node| patterns.entry(node).or_insert_with(|| self.loss_pattern(node).map(Arc::new)).clone();
+                finding.loss_pattern = sender.and_then(pattern_of);
+                let finding = Arc::new(finding);
                 let earlier = self.loss.findings.insert(pair, (example, finding.clone()));
                 self.touch([example].into_iter().chain(earlier.map(|(flow_ref, _)| flow_ref)));
                 self.has_found_failure = true;
@@ -71,7 +76,8 @@ impl Cluster {
         }
     }
 
-    fn loss_finding(&self, example: FlowRef, direction: Direction) -> Option<Finding> {
+    /// With the sender's node, if that is traced.
+    fn loss_finding(&self, example: FlowRef, direction: Direction) -> Option<(Finding, Option<usize>)> {
         let chain = self.chain(example);
         let (&client, &server) = chain.first().zip(chain.last())?;
         let state_of = |flow_ref: FlowRef| &self.members[flow_ref.node].analysis.state;
@@ -92,6 +98,6 @@ impl Cluster {
         let mut finding = explain::working_flow(state_of(client.0), client.1, false);
         finding.replace_cause(&packet_loss::CAUSE, packet_loss::diagnose(loss, (ends[0].1, ends[1].1), nodes));
         finding.outcome = Outcome::Loss(loss);
-        Some(finding)
+        Some((finding, at_sender.map(|_| ends[0].0.0.node)))
     }
 }

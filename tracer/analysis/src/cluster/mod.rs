@@ -2,12 +2,15 @@
 
 mod arrivals;
 mod consult;
+mod dns;
 mod encrypted;
 mod inbound;
 mod join;
 mod links;
 mod loss;
+mod loss_pattern;
 mod offset;
+mod pairs;
 mod rings;
 mod summary;
 mod sums;
@@ -22,13 +25,15 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use podpath_model::{Filter, Record, Time};
 
-use self::{arrivals::Arrivals, links::Links, loss::LossMeter};
+use self::{arrivals::Arrivals, links::Links, loss::LossMeter, pairs::Pairs};
 pub use self::{
+    dns::{DnsReplica, DnsSummary},
     offset::{ClockOffset, ClockSync},
+    pairs::PairSummary,
     summary::FlowSummary,
 };
 use super::{Analysis, Finding, analysis::Update};
-use crate::flow::{Flow, FlowId, Health};
+use crate::flow::{Flow, FlowId, Health, SymptomKind};
 
 /// A finding waits this long for what the other nodes make of the same packet.
 const JOIN_WAIT: Duration = Duration::from_secs(3);
@@ -64,6 +69,7 @@ pub struct Cluster {
     /// The changed and the expired flows are collected only once a caller has asked for them.
     touched: Option<HashSet<FlowRef>>,
     departed: Option<Vec<FlowSummary>>,
+    pairs: Option<Pairs>,
 }
 
 impl From<Analysis> for Cluster {
@@ -90,6 +96,7 @@ impl Cluster {
             expired: BTreeMap::new(),
             touched: None,
             departed: None,
+            pairs: None,
         }
     }
 
@@ -144,6 +151,7 @@ impl Cluster {
                 let finding = self.joined.remove(&flow_ref).or(finding).or(self.loss.forget(flow_ref, &flow));
                 if self.is_listed(flow_ref, &flow) {
                     *self.expired.entry(self.health(flow_ref, &flow)).or_default() += flow.connections();
+                    self.add_to_pairs(flow_ref, &flow);
                     let summary = self.departed.is_some().then(|| self.summarise(flow_ref, &flow, finding.as_deref()));
                     self.departed.iter_mut().zip(summary).for_each(|(departed, summary)| departed.push(summary));
                 }
@@ -169,7 +177,7 @@ impl Cluster {
                 self.news.push(self.with_upstream(node, own));
                 continue;
             };
-            if !self.admits(flow_ref) {
+            if !self.admits(flow_ref) || self.is_told_nearer_server(flow_ref, &own) {
                 continue;
             }
             let (finding, first) =
@@ -180,6 +188,15 @@ impl Cluster {
                 self.news.push(finding);
             }
         }
+    }
+
+    /// Every node on the way sees a reset, a full window or a DNS error. The last one knows most about the server.
+    fn is_told_nearer_server(&self, flow_ref: FlowRef, own: &Finding) -> bool {
+        let symptom = |flow_ref| Some(&self.flow(flow_ref)?.symptom()?.kind);
+        let onward = self.links.of(flow_ref).downstream.and_then(symptom);
+        let is_shared =
+            |(own, onward): (&SymptomKind, _)| own.is_like(onward) && !matches!(own, SymptomKind::Queued(_));
+        own.tried.is_none() && symptom(flow_ref).zip(onward).is_some_and(is_shared)
     }
 
     /// The findings made since the last call.
@@ -245,7 +262,7 @@ impl Cluster {
     /// A finding for any flow, failing or not.
     pub fn describe(&self, flow_ref: FlowRef) -> Option<Arc<Finding>> {
         let flow = self.flow(flow_ref)?;
-        if let Some(loss) = self.loss.finding_of(flow_ref, flow).filter(|_| flow.failure.is_none()) {
+        if let Some(loss) = self.loss.finding_of(flow_ref, flow).filter(|_| !flow.has_had_trouble()) {
             return Some(loss.clone());
         }
         let own = self.members[flow_ref.node].analysis.describe(flow);

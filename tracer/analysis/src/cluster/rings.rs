@@ -57,7 +57,7 @@ impl Cluster {
 }
 
 fn health(flow: &Flow) -> FlowHealth {
-    if flow.failure.is_some() {
+    if flow.has_had_trouble() {
         FlowHealth::Failed
     } else if flow.request.wait.is_some() || flow.reply.wait.is_some() {
         FlowHealth::Waiting

@@ -29,6 +29,7 @@ pub struct FlowSummary {
     pub retransmissions: u32,
     pub dropped: u64,
     pub handshake_microseconds: Option<u64>,
+    pub first_byte_microseconds: Option<u64>,
     pub nodes: Vec<String>,
 }
 
@@ -45,7 +46,7 @@ impl Cluster {
     /// A flow that looks healthy on its first node has failed if it has on the next node.
     pub fn health(&self, flow_ref: FlowRef, flow: &Flow) -> Health {
         let onward =
-            self.links.of(flow_ref).downstream.and_then(|next| self.flow(next)).filter(|next| next.failure.is_some());
+            self.links.of(flow_ref).downstream.and_then(|next| self.flow(next)).filter(|next| next.has_had_trouble());
         onward.map_or(flow.health(), |next| next.health().min(flow.health()))
     }
 
@@ -79,6 +80,7 @@ impl Cluster {
                 .filter_map(|&other| self.flow(other))
                 .fold(flow.dropped.packets, |sum, other| sum.saturating_add(other.dropped.packets)),
             handshake_microseconds: flow.handshake.map(|time| time.as_micros() as u64),
+            first_byte_microseconds: flow.first_byte().map(|time| time.as_micros() as u64),
             nodes: chain.into_iter().map(|flow_ref| state_of(flow_ref).name.clone()).collect(),
         }
     }

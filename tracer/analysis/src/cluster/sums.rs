@@ -14,7 +14,7 @@ impl Cluster {
 
     fn connection_at(&self, node: usize, tuple: Tuple, time: Time) -> Option<Connection> {
         let flow = self.members[node].analysis.flows.find_at(tuple, time)?;
-        let is_troubled = |flow: &Flow| flow.failure.is_some() || flow.retransmissions() > 0;
+        let is_troubled = |flow: &Flow| flow.has_had_trouble() || flow.retransmissions() > 0 || flow.is_slow();
         let is_troubled_elsewhere = self.members.len() > 1
             && self.chain(FlowRef { node, id: flow.id }).into_iter().any(|(_, flow)| is_troubled(flow));
         let progress = if is_troubled(flow) || is_troubled_elsewhere {

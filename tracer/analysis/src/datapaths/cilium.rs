@@ -80,9 +80,11 @@ pub fn way_to_pod<'a>(node: &'a Netns, veth: &'a Link) -> Option<&'a Link> {
 
 /// Whether the node hands the packet to Cilium, which then finds the pod by itself.
 pub fn takes_over(node: &Netns, route: &RouteDecision) -> bool {
-    let is_by_own_table =
-        route.winner().and_then(|winner| winner.table).is_some_and(|table| OWN_TABLES.contains(&table));
-    host_device(node).is_some_and(|host| is_by_own_table || route.leaves_by(host.index))
+    host_device(node).is_some_and(|host| is_by_own_table(route) || route.leaves_by(host.index))
+}
+
+pub fn is_by_own_table(route: &RouteDecision) -> bool {
+    route.winner().and_then(|winner| winner.table).is_some_and(|table| OWN_TABLES.contains(&table))
 }
 
 /// The blocks of pod addresses that the node routes to Cilium: its own, and with a tunnel those of the other nodes.

@@ -106,6 +106,8 @@ fn event(netns: NetnsId, packet: Packet, ingress: Option<IfIndex>) -> PacketEven
         counts: None,
         repeat: false,
         while_counting: false,
+        is_podpaths: false,
+        dns: None,
         sender: None,
     }
 }

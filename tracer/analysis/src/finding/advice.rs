@@ -379,6 +379,7 @@ pub enum Task {
     /// The usual remedy for such a drop.
     ForDrop(DropKind),
     Inbound(super::InboundTask),
+    Symptom(super::SymptomTask),
 }
 
 /// What AWS limits for an instance.

@@ -155,6 +155,13 @@ pub enum Culprit {
         device: Device,
         qdisc: String,
     },
+    /// It holds packets for long. `qdisc` is `None` if it could not be read.
+    #[serde(rename = "qdisc")]
+    SlowQdisc {
+        place: String,
+        device: Device,
+        qdisc: Option<String>,
+    },
     TcProgram {
         place: String,
         device: Device,
@@ -384,6 +391,15 @@ pub enum Culprit {
         stage: WebStage,
         problem: ApplicationProblem,
     },
+    /// This end of the connection does not read what it is sent.
+    ReceiveWindow {
+        receiver: String,
+    },
+    /// Something between the two hosts forgets idle connections.
+    IdleTimeout {
+        from: IpAddr,
+        to: IpAddr,
+    },
     /// Something between the two hosts answers in the server's name.
     Middlebox {
         from: IpAddr,
@@ -460,6 +476,13 @@ pub enum Culprit {
         replica: Option<NamedAddress>,
         /// `None` if it gave no answer.
         code: Option<String>,
+    },
+    /// Some queries get lost, and others are answered.
+    DnsQuery {
+        server: Address,
+        replica: NamedAddress,
+        #[serde(rename = "type")]
+        record_type: Option<podpath_model::RecordType>,
     },
     /// The server that the cluster's DNS asks for other names. `address` is known if that query was traced.
     DnsUpstream {
@@ -565,6 +588,7 @@ impl Culprit {
         matches!(
             self,
             Self::Network { .. }
+                | Self::IdleTimeout { .. }
                 | Self::PathMtu { .. }
                 | Self::SourceCheck { .. }
                 | Self::EnaAllowance { .. }

@@ -23,3 +23,23 @@ pub enum LossSign {
     /// It reached the receiver's node after later data. It may only have been overtaken.
     CameLate,
 }
+
+/// What sets a node's lossy pairs of client and server apart from those that lose nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct LossPattern {
+    pub lossy_pairs: usize,
+    pub clean_pairs: usize,
+    /// Every lossy pair has each of these, and no clean one.
+    pub shared: Vec<PathFeature>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", content = "value", rename_all = "kebab-case")]
+pub enum PathFeature {
+    /// Its name, or else its address.
+    Node(String),
+    Zone(String),
+    Uplink(String),
+    Tunnel,
+    LargePackets,
+}

@@ -4,13 +4,17 @@ mod advice;
 mod author;
 mod culprit;
 mod datapath;
-mod details;
+mod evidence;
 mod hop;
 mod inbound;
 mod loss;
+mod notes;
+mod outcome;
 mod parts;
 mod policy;
 mod rule;
+mod symptom;
+mod timing;
 mod tried;
 mod values;
 
@@ -20,8 +24,8 @@ use podpath_model::{MissingProbe, Protocol, StatePart, Time};
 use serde::Serialize;
 
 pub use self::{
-    advice::*, author::*, culprit::*, datapath::*, details::*, hop::*, inbound::*, loss::*, parts::*, policy::*,
-    rule::*, tried::*, values::*,
+    advice::*, author::*, culprit::*, datapath::*, evidence::*, hop::*, inbound::*, loss::*, notes::*, outcome::*,
+    parts::*, policy::*, rule::*, symptom::*, timing::*, tried::*, values::*,
 };
 use crate::{
     Cause,
@@ -46,6 +50,11 @@ pub struct Finding {
     pub outcome: Outcome,
     /// The name that `why` was resolving, if this finding is about one of its DNS queries.
     pub lookup: Option<String>,
+    /// The DNS query of live traffic that this finding is about.
+    pub query: Option<DnsQuery>,
+    /// Set if the first request was answered.
+    pub timing: Option<Box<Timing>>,
+    pub loss_pattern: Option<Arc<LossPattern>>,
     /// Set if the packets are not those of the application's own connection.
     pub leg: Option<LegKind>,
     /// All else that `why` has tried.

@@ -107,6 +107,7 @@ pub enum BranchPart {
 #[serde(rename_all = "kebab-case")]
 pub enum ApplicationProblem {
     Hangs,
+    Slow,
     Resets,
     Closes,
     ErrorStatus,

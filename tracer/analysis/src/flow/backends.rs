@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use podpath_model::{Endpoint, Protocol, Time};
 use serde::Serialize;
 
-use super::Flow;
+use super::{Flow, Health};
 
 /// A finding lists no more than this many, the worst first.
 const MAX_LISTED: usize = 8;
@@ -28,9 +28,12 @@ pub struct Backends(HashMap<(Protocol, Endpoint), HashMap<Endpoint, BackendCount
 impl Backends {
     pub fn note(&mut self, flow: &mut Flow) {
         let Some(backend) = flow.backend else { return };
-        let is_answered = (flow.reply.path.is_some() || flow.summed.is_some()) && flow.active_failure().is_none();
+        let is_answered = (flow.reply.path.is_some() || flow.summed.is_some())
+            && flow.health() != Health::Failing
+            && flow.active_failure().is_none();
         let (was_answered, had_failed) = flow.counted_as;
-        flow.counted_as = (was_answered || is_answered, flow.failure.is_some());
+        flow.counted_as =
+            (was_answered || is_answered, had_failed || flow.failure.is_some() || flow.health() == Health::Failing);
         if flow.counted_as == (was_answered, had_failed) && flow.active_failure().is_none() {
             return;
         }

@@ -1,6 +1,10 @@
 //! The one line through a journey that tells what became of the packet.
 
-use podpath_model::{Conntrack, IfIndex, Link, NetnsId, NodeState, Observer, Packet, PacketEvent, Point, Role, Tuple};
+use std::{net::IpAddr, sync::Arc};
+
+use podpath_model::{
+    Conntrack, DnsMessage, Endpoint, Protocol, IfIndex, Link, NetnsId, NodeState, Observer, Packet, PacketEvent, Point, Role, Tuple,
+};
 use smallvec::SmallVec;
 
 use super::{
@@ -14,6 +18,15 @@ pub struct Path {
     /// Never empty.
     pub steps: Box<[PathStep]>,
     pub end: End,
+}
+
+/// Equal for packets between the same ends that have ended at the same place.
+#[derive(PartialEq, Eq, Hash)]
+pub struct FailureKey {
+    sender: IpAddr,
+    protocol: Protocol,
+    destination: Endpoint,
+    end: (Option<NetnsId>, Option<IfIndex>, Point),
 }
 
 /// Where a path ends. If a packet had several copies, the one with the latest variant tells its fate.
@@ -92,6 +105,16 @@ impl Path {
     /// Its tuple when it was sent or came in, even if it was first seen after NAT.
     pub fn first_tuple(&self) -> Tuple {
         self.first().conntrack.map_or(self.first().packet.tuple, |entry| entry.untranslated())
+    }
+
+    pub fn failure_key(&self) -> FailureKey {
+        let (packet, last) = (&self.first().packet, self.last());
+        let end = (last.netns, last.device, last.point.clone());
+        FailureKey { sender: packet.sender(), protocol: packet.tuple.protocol, destination: packet.tuple.dst, end }
+    }
+
+    pub fn dns(&self) -> Option<&Arc<DnsMessage>> {
+        self.first().dns.as_ref()
     }
 
     pub(super) fn is_repeat(&self) -> bool {

@@ -21,12 +21,19 @@ struct Successes {
 pub struct Siblings {
     /// By the client's address and the server's port, after any DNAT.
     successes: HashMap<(Protocol, IpAddr, Endpoint), Successes>,
+    /// When the latest connection began whose SYN has had to be sent again.
+    stalled_openings: HashMap<(Protocol, IpAddr, Endpoint), Time>,
     /// The flows that were dropped for coming in with one of the receiver's own addresses, by that source.
     returned: HashMap<(Protocol, Endpoint), (FlowId, Time)>,
 }
 
 impl Siblings {
     pub(super) fn note(&mut self, flow: &mut Flow) {
+        let is_stalled =
+            flow.reply.last_packet.is_none() && flow.request.wait.as_ref().is_some_and(|wait| wait.sent > 1);
+        if is_stalled && flow.first_seq.is_some() && self.stalled_openings.len() < MAX_ENTRIES {
+            self.stalled_openings.insert(ends(flow), flow.first_seen);
+        }
         if let Some(failure) = flow.active_failure() {
             let last = failure.path.last();
             let may_be_own = matches!(DropKind::at(last), Some(DropKind::LocalSource | DropKind::InputRouting));
@@ -51,6 +58,11 @@ impl Siblings {
         self.successes.get(&ends(flow)).filter(|known| known.latest > time).map(|known| known.count)
     }
 
+    /// Whether a new connection between the same two ends has stalled since that time.
+    pub fn has_stalled_since(&self, flow: &Flow, time: Time) -> bool {
+        self.stalled_openings.get(&ends(flow)).is_some_and(|&opened| opened > time)
+    }
+
     /// The flow that came in from this source, and may have been dropped because that is the node's own address.
     pub fn returned_from(&self, protocol: Protocol, source: Endpoint) -> Option<FlowId> {
         self.returned.get(&(protocol, source)).map(|&(id, _)| id)
@@ -58,6 +70,7 @@ impl Siblings {
 
     pub(super) fn forget_idle(&mut self, now: Time, after: Duration) {
         self.successes.retain(|_, known| now.since(known.latest) < after);
+        self.stalled_openings.retain(|_, opened| now.since(*opened) < after);
         self.returned.retain(|_, (_, time)| now.since(*time) < after);
     }
 }

@@ -13,14 +13,14 @@ use std::{
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
 use podpath_model::{
-    ApiChange, ConnectionSum, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, Record, SETTLE, Segment,
-    Time, Tuple,
+    ApiChange, ConnectionSum, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, QueueWait, Record,
+    SETTLE, Segment, Time, Tuple,
 };
 use smallvec::SmallVec;
 
 use super::{
-    BackendCounts, Direction, Failure, Flow, FlowId, Path, arrival, backends::Backends, losses::Losses,
-    serial::SerialMap, siblings::Siblings, tracker::Tracker, traffic::Traffic,
+    BackendCounts, Direction, DnsStats, Failure, Flow, FlowId, Path, arrival, backends::Backends, dormant::Dormant,
+    losses::Losses, serial::SerialMap, servers::Servers, siblings::Siblings, tracker::Tracker, traffic::Traffic,
 };
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -53,6 +53,9 @@ pub struct Flows {
     pub losses: Losses,
     pub siblings: Siblings,
     pub traffic: Traffic,
+    pub dns: DnsStats,
+    servers: Servers,
+    dormant: Dormant,
     /// When silence becomes a failure, and when a flow expires unless it has been seen since.
     reviews: Deadlines,
     expiries: Deadlines,
@@ -63,6 +66,7 @@ pub struct Flows {
     /// Counters wait for the tick, since after a stall they arrive together with the packets that start their flows.
     counters: Vec<FlowCounters>,
     drop_counters: Vec<DropCounter>,
+    queue_waits: Vec<QueueWait>,
     /// When a reply last came through a tunnel from each peer.
     tunnel_replies: HashMap<IpAddr, Time>,
     last_sweep: Time,
@@ -75,7 +79,7 @@ pub struct Flows {
 }
 
 fn expiry(flow: &Flow) -> Time {
-    flow.last_seen + if flow.failure.is_some() { KEEP_FAILED } else { KEEP_HEALTHY }
+    flow.last_seen + if flow.has_had_trouble() { KEEP_FAILED } else { KEEP_HEALTHY }
 }
 
 impl Flows {
@@ -92,6 +96,7 @@ impl Flows {
             Record::Route(step) => self.tracker.route(&step),
             Record::FlowCounters(counter) if self.counters.len() < MAX_COUNTERS => self.counters.push(counter),
             Record::DropCounter(counter) if self.drop_counters.len() < MAX_COUNTERS => self.drop_counters.push(counter),
+            Record::QueueWait(wait) if self.queue_waits.len() < MAX_COUNTERS => self.queue_waits.push(wait),
             Record::Summed(sum) => self.add_sum(&sum, state),
             // The API answers after the first packets.
             Record::Api(changes) if changes.contains(&ApiChange::Settled) => {
@@ -111,7 +116,7 @@ impl Flows {
         self.flows.values().map(Box::as_ref)
     }
 
-    /// The flows that have failed, whether or not they have recovered.
+    /// The flows that have had a failure or a symptom, whether or not they have recovered.
     pub fn failed(&self) -> impl Iterator<Item = FlowId> {
         self.failed.iter().copied()
     }
@@ -181,9 +186,31 @@ impl Flows {
             self.add(Arc::new(path), state);
         }
         self.apply_counters(state.now);
-        self.review(state.now);
+        self.apply_queue_waits(state.now);
+        self.review(state, false);
         self.shed_paths(state.now);
         self.expire(state.now);
+    }
+
+    /// There are no more records, so no flow's counts can change.
+    pub fn finish(&mut self, state: &NodeState) {
+        self.review(state, true);
+    }
+
+    /// A wait comes before its packet's path has settled, and is kept for a moment.
+    fn apply_queue_waits(&mut self, now: Time) {
+        for wait in std::mem::take(&mut self.queue_waits) {
+            let owner = self.find(wait.tuple).and_then(|(id, direction)| Some((self.flows.get_mut(&id)?, direction)));
+            let is_due = now.since(wait.dequeued) >= 2 * SETTLE;
+            match owner {
+                Some((flow, direction)) if is_due || flow.times(direction, &wait) => {
+                    flow.add_queue_wait(direction, wait);
+                    self.changed.push(flow.id);
+                }
+                _ if is_due => {}
+                _ => self.queue_waits.push(wait),
+            }
+        }
     }
 
     fn apply_counters(&mut self, now: Time) {
@@ -224,6 +251,9 @@ impl Flows {
         let (id, direction) =
             known.filter(is_same_connection).unwrap_or_else(|| self.open(&path, known.map(|(id, _)| id)));
         let Some(flow) = self.flows.get_mut(&id) else { return };
+        if known.is_none() {
+            self.dormant.wake(flow, keys.iter().map(|&(hash, _)| hash), (direction, &path), state);
+        }
         for (hash, is_from_lower) in keys {
             let known = self.by_ends.insert(hash, (id, is_from_lower == (direction == Direction::Request)));
             if known.is_none_or(|(owner, _)| owner != id) && !flow.keys.contains(&hash) {
@@ -280,29 +310,33 @@ impl Flows {
         (flow.id, direction)
     }
 
-    fn review(&mut self, now: Time) {
+    fn review(&mut self, state: &NodeState, is_last: bool) {
+        let now = state.now;
         while let Some(&Reverse((due, id))) = self.reviews.peek()
-            && due <= now
+            && (due <= now || is_last)
         {
             self.reviews.pop();
             if let Some(flow) = self.flows.get_mut(&id) {
                 flow.next_review = None;
-                self.changed.extend(flow.is_waiting().then_some(id));
+                self.changed.extend((flow.is_waiting() || flow.awaits_symptom()).then_some(id));
             }
         }
         self.changed.sort_unstable();
         self.changed.dedup();
         for &id in &self.changed {
             let Some(flow) = self.flows.get_mut(&id) else { continue };
-            if let Some(due) = flow.review(now).filter(|&due| flow.next_review.is_none_or(|planned| due < planned)) {
+            let due = [flow.review(now), flow.review_symptoms(now, is_last), self.servers.review(flow, state)];
+            let due = due.into_iter().flatten().min();
+            if let Some(due) = due.filter(|&due| flow.next_review.is_none_or(|planned| due < planned)) {
                 flow.next_review = Some(due);
                 self.reviews.push(Reverse((due, id)));
             }
+            self.dns.note(flow, state);
             self.wants_following |= flow.wants_following(now);
             self.backends.note(flow);
             self.siblings.note(flow);
             self.traffic.note(flow, now);
-            if flow.failure.is_some() {
+            if flow.has_had_trouble() {
                 self.failed.insert(id);
             }
         }
@@ -316,7 +350,7 @@ impl Flows {
             && passed_over < MAX_PASSED_OVER
             && let Some(id) = self.with_paths.pop_front()
         {
-            match self.flows.get_mut(&id).filter(|flow| flow.failure.is_none()) {
+            match self.flows.get_mut(&id).filter(|flow| !flow.has_had_trouble()) {
                 Some(flow) if flow.is_waiting() || now.since(flow.last_seen) < KEEP_PATHS => {
                     passed_over += 1;
                     self.with_paths.push_back(id);
@@ -347,6 +381,9 @@ impl Flows {
             self.last_sweep = now;
             self.backends.forget_idle(now, KEEP_FAILED);
             self.losses.forget_old(now);
+            self.servers.forget_idle(now, KEEP_FAILED);
+            self.dormant.forget_old(now);
+            self.dns.forget_old(now);
             self.siblings.forget_idle(now, KEEP_HEALTHY);
             self.tunnel_replies.retain(|_, time| now.since(*time) < KEEP_HEALTHY);
         }
@@ -362,9 +399,10 @@ impl Flows {
                 entry.remove();
             }
         }
-        if flow.failure.is_some() {
+        if flow.has_had_trouble() {
             self.failed.remove(&id);
         }
+        self.dormant.keep(&flow);
         self.departed.push_back(flow);
     }
 

@@ -3,9 +3,9 @@
 use std::{net::IpAddr, time::Duration};
 
 use foldhash::HashMap;
-use podpath_model::{Counts, Endpoint, Protocol, TcpData, Time};
+use podpath_model::{Counts, Endpoint, IfIndex, Protocol, TcpData, Time};
 
-use super::{Direction, FailureKind, Flow, FlowId};
+use super::{Direction, End, FailureKind, Flow, FlowId, history::Side};
 
 /// The tallies cover one to two of these.
 const PERIOD: Duration = Duration::from_secs(30);
@@ -18,6 +18,7 @@ pub type Pair = (IpAddr, Endpoint);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
     pub data: TcpData,
+    pub packets: u64,
     pub retransmissions: u64,
     /// In how many half seconds they came.
     pub spells: u64,
@@ -30,22 +31,39 @@ impl Tally {
         let repeated = retransmissions.saturating_mul(counts.bytes / counts.packets.max(1));
         let data =
             if counts.data.sent > 0 { counts.data } else { TcpData { sent: counts.bytes, repeated, skipped: 0 } };
-        Self { data, retransmissions, spells: 0 }
+        Self { data, packets: counts.packets, retransmissions, spells: 0 }
     }
 
     fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             data: self.data.combine(other.data, operation),
+            packets: operation(self.packets, other.packets),
             retransmissions: operation(self.retransmissions, other.retransmissions),
             spells: operation(self.spells, other.spells),
         }
     }
 }
 
+/// How the packets of one direction leave the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Way {
+    pub uplink: IfIndex,
+    /// The far end of their tunnel.
+    pub tunnel_peer: Option<IpAddr>,
+}
+
 #[derive(Default)]
 struct Running {
     tally: Tally,
     last_spell: Option<Time>,
+    way: Option<Way>,
+}
+
+impl Way {
+    fn of(side: &Side) -> Option<Self> {
+        let sent = side.path.as_ref().filter(|path| path.end == End::Left)?.last();
+        Some(Self { uplink: sent.device?, tunnel_peer: sent.packet.tunnel.map(|outer| outer.dst.address) })
+    }
 }
 
 #[derive(Default)]
@@ -79,11 +97,14 @@ impl Traffic {
         let has_failed =
             flow.failure.as_ref().is_some_and(|failure| !failure.is_over || failure.kind == FailureKind::Dropped);
         let current = &mut self.periods[0];
-        if has_failed || flow.reply.last_packet.is_none() || current.len() >= MAX_PAIRS {
+        if has_failed || flow.symptom().is_some() || flow.reply.last_packet.is_none() || current.len() >= MAX_PAIRS {
             return;
         }
         let tallies = current.entry(flow.pair()).or_default();
-        for ((Running { tally, last_spell }, total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
+        for (running, side) in tallies.iter_mut().zip([&flow.request, &flow.reply]) {
+            running.way = running.way.or_else(|| Way::of(side));
+        }
+        for ((Running { tally, last_spell, .. }, total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
             let added = total.combine(noted, u64::saturating_sub);
             *tally = tally.combine(added, u64::saturating_add);
             if added.retransmissions == 0 {
@@ -103,6 +124,16 @@ impl Traffic {
         let tallies = self.periods.iter().filter_map(|period| period.get(&pair));
         tallies
             .fold(Tally::default(), |sum, tallies| sum.combine(tallies[direction as usize].tally, u64::saturating_add))
+    }
+
+    /// Each direction of each pair whose packets have left the node in this period or the last.
+    pub fn leaving(&self) -> impl Iterator<Item = (Pair, Direction, Way)> {
+        let [current, last] = &self.periods;
+        let pairs = current.iter().chain(last.iter().filter(|(pair, _)| !current.contains_key(pair)));
+        pairs.flat_map(|(&pair, running)| {
+            let directions = [Direction::Request, Direction::Reply].into_iter();
+            directions.filter_map(move |direction| Some((pair, direction, running[direction as usize].way?)))
+        })
     }
 
     /// One flow of each pair that has had a retransmission since the last call, oldest first.

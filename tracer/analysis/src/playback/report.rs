@@ -8,7 +8,10 @@ use podpath_recording::{Ending, ReadError, StopReason};
 use serde::Serialize;
 
 use super::Timeline;
-use crate::{Cause, Datapath, Finding, FlowSummary, Outcome, RepeatKey, Verdict, datapaths, flow::Health};
+use crate::{
+    Cause, Datapath, DnsSummary, Finding, FlowSummary, Outcome, PairSummary, RepeatKey, Verdict, datapaths,
+    flow::Health,
+};
 
 /// Findings with one cause and source are limited, so that a port scan leaves room for the one failure that matters.
 const MAX_ALIKE_OF_SOURCE: usize = 100;
@@ -25,12 +28,14 @@ pub struct Report {
     /// Findings for which there was no room.
     pub omitted: u64,
     pub flows: BTreeMap<Health, u64>,
+    pub pairs: Vec<PairSummary>,
+    pub dns: DnsSummary,
     /// When each finding's packet was last seen, with its place in `findings`.
     pub last_events: HashMap<Time, usize>,
 }
 
 pub struct Reported {
-    /// The first of its kind, with the backends' counts of the last.
+    /// The first of its kind, with the backends' counts of the last, and a queue's longest wait.
     pub finding: Arc<Finding>,
     /// How many between the same ends failed from the same fault.
     pub connections: u64,
@@ -64,6 +69,7 @@ impl Report {
     ) -> Result<Self, ReadError> {
         let (mut playback, mut cluster) = timeline.play()?;
         let (mut report, mut index, mut batch) = (Self::default(), Index::default(), Vec::new());
+        cluster.keep_pairs();
         let mut has_more = true;
         while has_more {
             if let Some(take_flows) = &mut take_flows {
@@ -83,6 +89,10 @@ impl Report {
             }
         }
         report.flows = cluster.census();
+        // The connections of `why` are not the application's traffic.
+        if cluster.members.iter().all(|member| member.analysis.probe_run.is_none()) {
+            (report.pairs, report.dns) = (cluster.take_pairs(), cluster.dns());
+        }
         // `why` has put its own in order, and they come before whatever else the other nodes saw.
         let runs = cluster.members.iter().filter_map(|member| member.analysis.probe_run.as_ref());
         let asked: Vec<_> = runs
@@ -133,6 +143,15 @@ impl Report {
             // Loss is measured again and again, and the latest figure rests on the most packets.
             if matches!(finding.outcome, Outcome::Loss(_)) {
                 return known.finding = finding;
+            }
+            if let (&Outcome::Queued { wait, is_worsening }, &Outcome::Queued { wait: longest, .. }) =
+                (&finding.outcome, &known.finding.outcome)
+            {
+                known.connections += u64::from(!is_worsening);
+                if wait > longest {
+                    Arc::make_mut(&mut known.finding).outcome = finding.outcome.clone();
+                }
+                return;
             }
             if !finding.backends.is_empty() {
                 Arc::make_mut(&mut known.finding).backends.clone_from(&finding.backends);

@@ -67,6 +67,11 @@ pub fn conclude(attempt: &Attempt, analysis: &mut Analysis) -> Option<Arc<Findin
         finding.replace_cause(cause, diagnosis);
         finding.outcome = Outcome::FailedAfterHandshake;
     }
+    if let Some((timing, first_byte)) =
+        finding.timing.as_mut().zip(checks.web.as_ref().and_then(|web| web.first_byte_time))
+    {
+        **timing = timing.with_first_byte(first_byte);
+    }
     if finding.verdict == Verdict::Delivered {
         add_notes(&mut finding, &case);
     }

@@ -114,6 +114,16 @@ pub fn events(edit: impl Fn(&mut PacketEvent) + 'static) -> Edit {
     })
 }
 
+pub fn counts(edit: fn(&mut Counts)) -> Edit {
+    let of_events = events(move |event| event.counts.iter_mut().for_each(edit));
+    Box::new(move |mut record| {
+        if let Record::FlowCounters(counters) = &mut record {
+            edit(&mut counters.counts);
+        }
+        of_events(record)
+    })
+}
+
 pub fn drop_reason(reason: &'static str) -> Edit {
     events(move |event| {
         if let Point::Drop(site) = &mut event.point {

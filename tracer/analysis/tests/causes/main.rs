@@ -40,6 +40,11 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
     let unpinned = || netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false));
     let is_icmp_error = |event: &PacketEvent| matches!(event.packet.content, Content::IcmpError(_));
     vec![
+        ("slow-queue", without(|record| matches!(record, Record::QueueWait(_))), ""),
+        ("zero-window", counts(|counts| counts.zero_window_since = None), ""),
+        ("slow-application", counts(|counts| counts.first_data = None), ""),
+        ("idle-timeout", events(|event| event.repeat = true), "no-reply"),
+        ("dns-query-lost", without_packets(|event| event.packet.tuple.src.port == 53), "no-reply"),
         ("sidecar-redirect", netns(|netns| netns.addresses.clear()), ""),
         ("link-down", links(|link| link.up = true), ""),
         ("branch-eni-unrouted", links(|link| link.name = link.name.replace("vlan.eth", "storage")), ""),

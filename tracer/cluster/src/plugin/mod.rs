@@ -41,7 +41,7 @@ fn arguments(command: &str) -> Vec<String> {
 /// A node does not know the names of other nodes' pods, so it gets only the filter's addresses, ports and protocols.
 fn record_arguments(filter: &Filter, options: TraceOptions) -> Vec<String> {
     let mut arguments = arguments("record");
-    arguments.extend(["--max-size=1PB", "--every-connection"].map(str::to_owned));
+    arguments.extend(["--max-size=1PB", "--every-connection", "--dns-names"].map(str::to_owned));
     arguments.extend(options.always_follows.then(|| "--always-follow".to_owned()));
     arguments.extend(options.echoes.then(|| "--echo-size-tests".to_owned()));
     arguments.extend(filter.hosts.iter().map(|host| format!("--host={host}")));

@@ -1,6 +1,6 @@
 //! Turns the kernel's events into records.
 
-use std::{net::IpAddr, num::NonZeroUsize, sync::Arc};
+use std::{hash::RandomState, net::IpAddr, num::NonZeroUsize, sync::Arc};
 
 use bytemuck::pod_read_unaligned;
 use foldhash::HashMap;
@@ -8,12 +8,15 @@ use lru::LruCache;
 use nix::libc;
 use podpath_ebpf::{
     counter::Counter,
-    event::{FirewallRuleEvent, HAS_CONNTRACK_ENTRY, RouteEvent, SkbEvent, VerdictEvent, flag, hook, kind},
+    event::{
+        FirewallRuleEvent, HAS_CONNTRACK_ENTRY, QueueEvent, RouteEvent, SkbEvent, SkbEventWithBytes, VerdictEvent,
+        flag, hook, kind,
+    },
     headers::{self, Headers, content, encapsulation, tcp},
 };
 use podpath_model::*;
 
-use super::{btf::Btf, clock, drop_reasons::DropReasons};
+use super::{btf::Btf, clock, dns, drop_reasons::DropReasons};
 use crate::kernel::Symbols;
 
 // Values of the kernel's `enum ip_conntrack_info`.
@@ -23,24 +26,12 @@ const IP_CT_ESTABLISHED_REPLY: u16 = 3;
 const IP_CT_UNTRACKED: u16 = 7;
 
 pub enum Event {
-    Packet(Box<SkbEvent>),
+    Packet(Box<SkbEvent>, Option<Arc<DnsMessage>>),
+    QueueWait(QueueEvent),
     ReplacedCounter(Box<SkbEvent>),
     Verdict(VerdictEvent),
     Route(RouteEvent),
     FirewallRule(FirewallRuleEvent),
-}
-
-impl Event {
-    /// The kernel programs are built from the same types, so the bytes always have the right size.
-    pub fn read(bytes: &[u8]) -> Self {
-        match pod_read_unaligned(&bytes[..4]) {
-            kind::PACKET => Self::Packet(Box::new(pod_read_unaligned(bytes))),
-            kind::REPLACED_COUNTER => Self::ReplacedCounter(Box::new(pod_read_unaligned(bytes))),
-            kind::VERDICT => Self::Verdict(pod_read_unaligned(bytes)),
-            kind::FIREWALL_RULE => Self::FirewallRule(pod_read_unaligned(bytes)),
-            _ => Self::Route(pod_read_unaligned(bytes)),
-        }
-    }
 }
 
 pub struct Decoder {
@@ -49,6 +40,7 @@ pub struct Decoder {
     functions: HashMap<u64, Option<Arc<str>>>,
     buffers: Numbering,
     calls: Numbering,
+    dns_hasher: RandomState,
 }
 
 /// Gives each kernel address a serial number. That keeps kernel addresses out of recordings, and takes less space.
@@ -84,13 +76,32 @@ impl Decoder {
             functions: HashMap::default(),
             buffers: Numbering::default(),
             calls: Numbering::default(),
+            dns_hasher: RandomState::new(),
+        }
+    }
+
+    /// The kernel programs are built from the same types, so the bytes always have the right size.
+    pub fn read(&self, bytes: &[u8]) -> Event {
+        match pod_read_unaligned(&bytes[..4]) {
+            kind::PACKET if bytes.len() == size_of::<SkbEventWithBytes>() => {
+                let SkbEventWithBytes { event, snap } = pod_read_unaligned(bytes);
+                Event::Packet(Box::new(event), dns::parse(snap.udp_payload(), &self.dns_hasher).map(Arc::new))
+            }
+            kind::PACKET => Event::Packet(Box::new(pod_read_unaligned(bytes)), None),
+            kind::REPLACED_COUNTER => Event::ReplacedCounter(Box::new(pod_read_unaligned(bytes))),
+            kind::QUEUE_WAIT => Event::QueueWait(pod_read_unaligned(bytes)),
+            kind::VERDICT => Event::Verdict(pod_read_unaligned(bytes)),
+            kind::FIREWALL_RULE => Event::FirewallRule(pod_read_unaligned(bytes)),
+            _ => Event::Route(pod_read_unaligned(bytes)),
         }
     }
 
     pub fn decode(&mut self, event: &Event, mut sink: impl FnMut(Record)) {
         match event {
-            Event::Packet(raw) if raw.flags & flag::DECRYPTED != 0 => {
-                for event in self.packet_event(raw).into_iter().flat_map(|event| around_decryption(raw, event)) {
+            Event::Packet(raw, dns) if raw.flags & flag::DECRYPTED != 0 => {
+                for event in
+                    self.packet_event(raw, dns.clone()).into_iter().flat_map(|event| around_decryption(raw, event))
+                {
                     sink(Record::Packet(Arc::new(event)));
                 }
             }
@@ -100,7 +111,14 @@ impl Decoder {
 
     fn record(&mut self, event: &Event) -> Option<Record> {
         Some(match event {
-            Event::Packet(event) => Record::Packet(Arc::new(self.packet_event(event)?)),
+            Event::Packet(event, dns) => Record::Packet(Arc::new(self.packet_event(event, dns.clone())?)),
+            Event::QueueWait(event) => Record::QueueWait(QueueWait {
+                enqueued: clock::from_kernel(event.enqueued),
+                dequeued: clock::from_kernel(event.dequeued),
+                tuple: tuple(&event.tuple)?,
+                netns: netns(event.netns)?,
+                device: IfIndex::new(event.ifindex)?,
+            }),
             Event::ReplacedCounter(event) => flow_counters(tuple(&event.headers.tuple)?, &event.counter),
             Event::Verdict(event) => Record::HookVerdict(HookVerdict {
                 call: HookCall(self.calls.numbers.pop(&event.call)?),
@@ -117,7 +135,7 @@ impl Decoder {
         })
     }
 
-    fn packet_event(&mut self, event: &SkbEvent) -> Option<PacketEvent> {
+    fn packet_event(&mut self, event: &SkbEvent, dns: Option<Arc<DnsMessage>>) -> Option<PacketEvent> {
         let has = |flag| event.flags & flag != 0;
         let observer = match event.flags & (flag::BY_TC | flag::BY_SOCKET) {
             flag::BY_TC => Observer::Tc,
@@ -136,7 +154,7 @@ impl Decoder {
         let mut totals = counts(&event.counter);
         // A drop site gets only some of a flow's segments, so it finds holes where there are none.
         if event.hook == hook::DROP {
-            totals.data = TcpData::default();
+            totals = Counts { data: TcpData::default(), first_data: None, zero_window_since: None, ..totals };
         }
         let entry = tuple(&event.original).zip(tuple(&event.reply)).filter(|_| !is_entering_node);
         Some(PacketEvent {
@@ -170,8 +188,10 @@ impl Decoder {
             counts: has(flag::COUNTED).then_some(totals),
             repeat: has(flag::COUNTED) && event.counter.last_was_repeat != 0,
             while_counting: has(flag::WHILE_COUNTING),
-            // `live` fills this in from the cgroup.
+            // `live` fills these two in.
             sender: None,
+            is_podpaths: false,
+            dns,
         })
     }
 
@@ -266,6 +286,7 @@ pub fn flow_counters(tuple: Tuple, counter: &Counter) -> Record {
 
 fn counts(counter: &Counter) -> Counts {
     let seen = |flags: u8| counter.tcp_flags & u32::from(flags) != 0;
+    let time = |nanoseconds: u64| (nanoseconds != 0).then(|| clock::from_kernel(nanoseconds));
     Counts {
         packets: counter.packets,
         bytes: counter.bytes,
@@ -273,6 +294,9 @@ fn counts(counter: &Counter) -> Counts {
         ack: seen(tcp::ACK).then_some(counter.ack),
         closed: seen(tcp::FIN | tcp::RST),
         data: TcpData { sent: counter.data, repeated: counter.repeated_data, skipped: counter.skipped_data },
+        finished: seen(tcp::FIN),
+        first_data: time(counter.first_data),
+        zero_window_since: time(counter.zero_window_since),
     }
 }
 

@@ -5,6 +5,7 @@ mod clock;
 mod counters;
 mod decode;
 mod device_hooks;
+mod dns;
 mod drop_reasons;
 mod error;
 mod features;
@@ -273,10 +274,10 @@ impl Capture {
         }
         let mut is_quiet = true;
         for _ in 0..MAX_EVENTS_PER_READ {
-            let Some(event) = self.events.next().map(|bytes| Event::read(&bytes)) else { break };
+            let Some(event) = self.events.next().map(|bytes| self.decoder.read(&bytes)) else { break };
             is_quiet = false;
             let mut cgroup = None;
-            if let Event::Packet(packet) = &event {
+            if let Event::Packet(packet, _) = &event {
                 self.counters.note(packet);
                 cgroup = CgroupId::new(packet.cgroup);
             }

@@ -45,6 +45,8 @@ const fn attachment(probe: KernelProbe, program: &'static str, site: Site, optio
 }
 
 const DROPS: Attachment = attachment(KernelProbe::Drops, "pp_drop", Site::Tracepoint("kfree_skb"), false);
+/// It fires only where a qdisc has held a packet.
+const QUEUES: Attachment = attachment(KernelProbe::Queues, "pp_dequeue", Site::Tracepoint("qdisc_dequeue"), false);
 /// These two fire for every device of the machine, so they are attached only while the devices' own hooks are not enough.
 const RECEIVE: Attachment =
     attachment(KernelProbe::Devices, "pp_receive", Site::TypedTracepoint("netif_receive_skb"), false);
@@ -91,6 +93,7 @@ pub struct Probes {
     is_following_wanted: bool,
     has_kprobes: bool,
     drops: Option<Link>,
+    queues: Option<Link>,
     receive: Option<Link>,
     transmit: Option<Link>,
     deep: Vec<Link>,
@@ -117,17 +120,19 @@ impl Probes {
             programs,
             has_kprobes: features::has_kprobes(),
             drops: None,
+            queues: None,
             receive: None,
             transmit: None,
             deep: Vec::new(),
             missing,
             untraced_pods: 0,
         };
-        probes.load_together(&[DROPS, RECEIVE, TRANSMIT], has_tcx);
+        probes.load_together(&[DROPS, QUEUES, RECEIVE, TRANSMIT], has_tcx);
         match [DROPS, RECEIVE, TRANSMIT].map(|attachment| probes.try_attach(&attachment)) {
             [Err(_), Err(_), Err(error)] => return Err(error),
             links => [probes.drops, probes.receive, probes.transmit] = links.map(Result::ok),
         }
+        probes.queues = probes.try_attach(&QUEUES).ok();
         probes.kernel_types = None;
         if !probes.has_kprobes {
             for probe in [KernelProbe::RouteRules, KernelProbe::Netfilter, KernelProbe::Vxlan] {

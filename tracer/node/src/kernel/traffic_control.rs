@@ -43,7 +43,7 @@ impl Routing {
         Ok(names)
     }
 
-    /// The qdiscs that have dropped packets.
+    /// The qdiscs that can hold packets, or have dropped some.
     pub fn queues(&self) -> io::Result<Vec<Queue>> {
         self.0.dump(libc::RTM_GETQDISC, &[0; HEADER_LENGTH], queue).map_err(cannot_read("the qdiscs"))
     }
@@ -64,14 +64,14 @@ fn queue(payload: &[u8]) -> Option<Queue> {
     let TcMessage { device, kind, attributes, .. } = TcMessage::parse(payload)?;
     let drops = attributes.nested(libc::TCA_STATS2).bytes(TCA_STATS_QUEUE)?.get(DROPS..)?.try_get_u32_ne().ok()?;
     // These two queue nothing. They only count what their filters drop.
-    if drops == 0 || kind == "clsact" || kind == "ingress" {
+    if kind == "clsact" || kind == "ingress" || kind == "noqueue" && drops == 0 {
         return None;
     }
     let description = with_main_setting(&kind, attributes.nested(libc::TCA_OPTIONS)).unwrap_or(kind);
     Some(Queue { device, description, drops })
 }
 
-/// The qdisc's kind and the setting that makes it drop, as `tc` prints them.
+/// The qdisc's kind and the setting that makes it drop or delay, as `tc` prints them.
 fn with_main_setting(kind: &str, mut options: Attributes) -> Option<String> {
     const TCA_TBF_PARMS: u16 = 1;
     /// The offset of `rate.rate`, which is in bytes a second, in `struct tc_tbf_qopt`.
@@ -81,6 +81,11 @@ fn with_main_setting(kind: &str, mut options: Attributes) -> Option<String> {
         "tbf" => {
             let bytes_per_second = options.bytes(TCA_TBF_PARMS)?.get(RATE..)?.try_get_u32_ne().ok()?;
             Some(format!("tbf rate {}Kbit", bytes_per_second / 125))
+        }
+        // `struct tc_netem_qopt` starts with the delay, in ticks of 64 ns.
+        "netem" => {
+            let milliseconds = (u64::from(options.0.try_get_u32_ne().ok()?) * 64 + 500_000) / 1_000_000;
+            (milliseconds > 0).then(|| format!("netem delay {milliseconds}ms"))
         }
         _ => None,
     }

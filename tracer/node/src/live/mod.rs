@@ -6,6 +6,7 @@ mod following;
 mod local;
 mod nic_stats;
 mod origin;
+mod own_sockets;
 mod selection;
 mod senders;
 mod snapshots;
@@ -32,6 +33,7 @@ pub use watcher::NodeWatcher;
 use self::{
     deep_probes::{DeepProbes, Step},
     following::Following,
+    own_sockets::OwnSockets,
     snapshots::SnapshotReader,
     watch::WatchThread,
 };
@@ -63,6 +65,7 @@ pub struct Live {
     interest: Interest,
     /// The local ports that podpath's own sockets have had.
     own_ports: BTreeSet<u16>,
+    own_sockets: OwnSockets,
     deep_probes: DeepProbes,
     following: Following,
     api: ApiUpdates,
@@ -112,6 +115,7 @@ impl Live {
             capture,
             interest,
             own_ports: BTreeSet::new(),
+            own_sockets: OwnSockets::default(),
             deep_probes: DeepProbes::default(),
             following: Following::default(),
             api,
@@ -174,6 +178,9 @@ impl Live {
                 // podpath connects on a pod's behalf, so the cgroup of its own socket does not name the sender.
                 if self.own_ports.contains(&event.packet.tuple.src.port) {
                     Arc::make_mut(event).sender = None;
+                }
+                if matches!(self.interest, Interest::Flows { .. }) && self.own_sockets.has_sent(event, capture::now) {
+                    Arc::make_mut(event).is_podpaths = true;
                 }
             }
             sink(record);

@@ -5,7 +5,7 @@
 //! drives `why`.
 
 mod attempt;
-mod dns;
+pub(crate) mod dns;
 mod link;
 mod lookup;
 mod ping;

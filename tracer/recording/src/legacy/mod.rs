@@ -164,6 +164,7 @@ impl Upgrade for Site {
             followed: self.followed,
             repeat: self.repeat,
             while_counting: false,
+            is_podpaths: false,
         }
     }
 }
@@ -272,6 +273,7 @@ impl Decoder {
             segment_size: packed.segment_size,
             digest: packed.digest,
             counts: packed.counts.upgrade(),
+            dns: None,
         };
         let time = step_by(&mut block.last_event, packed.after);
         Ok(Record::Packet(block.unpack(time, event, Definitions::get)?.into()))

@@ -29,7 +29,9 @@ frozen_structs! {
     Segment { seq: u32, ack: Option<u32>, syn: bool, fin: bool, rst: bool };
     IcmpError { reporter: IpAddr, kind: u8, code: u8, info: u32 };
     Frame { dst: Mac, src: Mac, device: Mac };
-    Counts { packets: u64, bytes: u64, retransmissions: u32, ack: Option<u32>, closed: bool } with { data: model::TcpData::default() };
+    Counts {
+        packets: u64, bytes: u64, retransmissions: u32, ack: Option<u32>, closed: bool,
+    } with { data: model::TcpData::default(), finished: false, first_data: None, zero_window_since: None };
     DropSite { reason: Option<Name>, function: Option<Name>, other_host: bool, in_socket: bool, tc_code: u8 };
     DropCounter { after: Time, tuple: Tuple, packets: u64 };
     NetfilterHook { family: u8, number: u8 };

@@ -152,6 +152,9 @@ impl Redactor {
             Record::DropCounter(DropCounter { after, tuple, packets }) => {
                 Record::DropCounter(DropCounter { after, tuple: self.tuple(tuple), packets })
             }
+            Record::QueueWait(QueueWait { enqueued, dequeued, tuple, netns, device }) => {
+                Record::QueueWait(QueueWait { enqueued, dequeued, tuple: self.tuple(tuple), netns, device })
+            }
             Record::FlowCounters(FlowCounters { time, tuple, counts }) => {
                 Record::FlowCounters(FlowCounters { time, tuple: self.tuple(tuple), counts })
             }
@@ -202,11 +205,18 @@ impl Redactor {
             counts: _,
             repeat: _,
             while_counting: _,
+            is_podpaths: _,
+            dns,
         } = &mut event;
         let Packet { tuple, content, tunnel, ip_id: _, ttl: _, length: _, payload: _, segment_size: _, digest: _ } =
             packet;
         *tuple = self.tuple(*tuple);
         *sender = sender.as_ref().map(|pod| self.name(pod).into());
+        if let Some(DnsMessage { name: Some(name), id: _, code: _, record_type: _, stem: _ }) =
+            dns.as_mut().map(Arc::make_mut)
+        {
+            *name = self.text(name);
+        }
         if let Content::IcmpError(error) = content {
             error.reporter = self.addresses.ip(error.reporter);
             // In other errors than "packet too big", this word can hold an address.

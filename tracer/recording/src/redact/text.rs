@@ -91,10 +91,9 @@ impl Redactor {
 
     /// Its kind, and then a setting as podpath has spelled it, such as `tbf rate 800Kbit`.
     pub(super) fn qdisc(&mut self, description: &str) -> String {
-        let (kind, setting) = match split_number(description, " rate ", "Kbit", u32::MAX) {
-            (_, "") => split_number(description, " limit ", "", u32::MAX),
-            with_rate => with_rate,
-        };
+        let splits = [(" rate ", "Kbit"), (" delay ", "ms"), (" limit ", "")]
+            .map(|(prefix, suffix)| split_number(description, prefix, suffix, u32::MAX));
+        let (kind, setting) = splits.into_iter().find(|(_, setting)| !setting.is_empty()).unwrap_or((description, ""));
         self.identifier(kind) + setting
     }
 }

@@ -108,6 +108,7 @@ impl KeptFlows {
             Record::Packet(event) => self.owner_of_packet(event, find_flow),
             Record::FlowCounters(counters) => self.owner(counters.tuple, counters.time, find_flow),
             Record::DropCounter(counter) => self.owner(counter.tuple, counter.after, find_flow),
+            Record::QueueWait(wait) => self.owner(wait.tuple, wait.enqueued, find_flow),
             Record::HookVerdict(verdict) => self.by_hook_call.remove(&verdict.call),
             Record::RuleActed { buffer, .. } | Record::Route(RouteStep { buffer: Some(buffer), .. }) => {
                 self.by_buffer.get(buffer).copied()

@@ -33,7 +33,7 @@ fn a_ring_gives_whole_states_after_it_has_dropped_what_they_are_changes_from() {
     for (bytes, window) in [(u64::MAX, 3), (5000, 1000)] {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("ring");
-        let limits = Limits { bytes, window: Some(Duration::from_secs(window)), sums_connections: false };
+        let limits = Limits { window: Some(Duration::from_secs(window)), ..Limits::of(bytes) };
         let mut recorder = recorder_at(&path, &[Header::default()], limits);
         record_rules(&mut recorder, 100);
         recorder.finish(StopReason::Signal).unwrap();
@@ -52,8 +52,7 @@ fn a_ring_gives_whole_states_after_it_has_dropped_what_they_are_changes_from() {
 fn a_full_file_is_whole_and_says_that_it_reached_its_limit() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("full");
-    let mut recorder =
-        recorder_at(&path, &[Header::default()], Limits { bytes: 4000, window: None, sums_connections: false });
+    let mut recorder = recorder_at(&path, &[Header::default()], Limits::of(4000));
     record_rules(&mut recorder, 100);
     recorder.finish(StopReason::TimeUp).unwrap();
     let (_, reader) = read_path(&path);
@@ -67,7 +66,7 @@ fn each_node_of_one_file_reads_back_alone() {
     let path = folder.path().join("both");
     let samples = ["v1-n1.gz", "v1-n2.gz"].map(sample);
     let headers = samples.each_ref().map(|sample| sample.header.clone());
-    let mut recorder = recorder_at(&path, &headers, Limits { bytes: u64::MAX, window: None, sums_connections: false });
+    let mut recorder = recorder_at(&path, &headers, Limits::of(u64::MAX));
     let mut readers = samples.each_ref().map(|sample| sample.read().unwrap());
     while readers.iter().any(|reader| reader.ending.is_none()) {
         (0..2).for_each(|node| readers[node].by_ref().take(7).for_each(|record| recorder.push(node, &record)));

@@ -39,6 +39,7 @@ pub mod kind {
     pub const LOST: u32 = 23;
     pub const STOP: u32 = 24;
     pub const SUMMED: u32 = 25;
+    pub const QUEUE_WAIT: u32 = 26;
 }
 
 /// Whose entries a block has. It is the block's first item.
@@ -101,6 +102,7 @@ impl Encoder {
             Record::Packet(event) => self.block.push_packet(event),
             Record::FlowCounters(counters) => self.block.push_counters(counters),
             Record::DropCounter(counter) => write_entry!(out, kind::DROP_COUNTER, counter),
+            Record::QueueWait(wait) => write_entry!(out, kind::QUEUE_WAIT, wait),
             Record::HookVerdict(verdict) => write_entry!(out, kind::HOOK_VERDICT, verdict),
             Record::RuleActed { buffer, handle } => write_entry!(out, kind::RULE_ACTED, buffer, handle),
             Record::Route(step) => write_entry!(out, kind::ROUTE, step),
@@ -199,6 +201,7 @@ impl Decoder {
                 counts: fields.next(input)?,
             }),
             kind::DROP_COUNTER => Record::DropCounter(fields.next(input)?),
+            kind::QUEUE_WAIT => Record::QueueWait(fields.next(input)?),
             kind::HOOK_VERDICT => Record::HookVerdict(fields.next(input)?),
             kind::RULE_ACTED => Record::RuleActed { buffer: fields.next(input)?, handle: fields.next(input)? },
             kind::ROUTE => Record::Route(fields.next(input)?),

@@ -23,6 +23,7 @@ pub struct Site {
     pub followed: bool,
     pub repeat: bool,
     pub while_counting: bool,
+    pub is_podpaths: bool,
 }
 
 /// The rest of an event, with the numbers of the block's definitions in place of their values.
@@ -42,6 +43,7 @@ pub struct PackedEvent {
     pub segment_size: u16,
     pub digest: Option<u32>,
     pub counts: Option<Counts>,
+    pub dns: Option<Arc<DnsMessage>>,
 }
 
 pub struct PackedConntrack {
@@ -53,11 +55,11 @@ pub struct PackedConntrack {
 structs! {
     Site {
         0 point, 1 netns, 2 device, 3 ingress, 4 routed_to, 5 mark, 6 frame, 7 connection_state, 8 ttl, 9 followed,
-        10 repeat, 11 while_counting,
+        10 repeat, 11 while_counting, 12 is_podpaths,
     }
     PackedEvent {
         0 site, 1 tuple, 2 conntrack, 3 call, 4 tunnel, 5 sender, 6 buffer, 7 content, 8 ip_id, 9 length, 10 payload,
-        11 segment_size, 12 digest, 13 counts,
+        11 segment_size, 12 digest, 13 counts, 14 dns,
     }
     PackedConntrack { 0 original, 1 reply, 2 is_reply }
 }
@@ -127,7 +129,9 @@ impl EncoderBlock {
             counts,
             repeat,
             while_counting,
+            is_podpaths,
             sender,
+            dns,
         } = event.clone();
         let Packet { tuple, content, ip_id, ttl, length, payload, segment_size, digest, tunnel } = packet;
         let (point, call) = match point {
@@ -147,6 +151,7 @@ impl EncoderBlock {
             followed,
             repeat,
             while_counting,
+            is_podpaths,
         };
         let tuple = self.define_tuple(tuple);
         let conntrack = conntrack.map(|Conntrack { original, reply, is_reply }| {
@@ -168,6 +173,7 @@ impl EncoderBlock {
             segment_size,
             digest,
             counts,
+            dns,
         };
         write_entry!(&mut self.out, kind::PACKET, step_to(&mut self.last_event, time), packed);
     }
@@ -238,6 +244,7 @@ impl DecoderBlock {
             followed,
             repeat,
             while_counting,
+            is_podpaths,
         } = self.sites.get(packed.site)?;
         let point = match point {
             Point::Netfilter { hook, .. } => Point::Netfilter { hook, call: packed.call.ok_or(Fault::Damaged)? },
@@ -270,7 +277,9 @@ impl DecoderBlock {
             counts,
             repeat,
             while_counting,
+            is_podpaths,
             sender: packed.sender.map(|number| self.senders.get(number)).transpose()?,
+            dns: packed.dns,
         })
     }
 }

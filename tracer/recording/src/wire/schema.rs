@@ -16,7 +16,7 @@ use crate::StopReason;
 /// Stands in for a firewall condition that only a newer podpath understands.
 const UNKNOWN_MATCH: &str = "unknown match";
 
-newtypes!(AttemptId, Time, NetnsId, IfIndex, Mac, TableId, BufferId, HookCall, Selector);
+newtypes!(AttemptId, Time, NetnsId, IfIndex, Mac, TableId, BufferId, HookCall, Selector, DnsCode, RecordType);
 
 // Packets and events.
 structs! {
@@ -26,7 +26,12 @@ structs! {
     Segment { 0 seq, 1 ack, 2 syn, 3 fin, 4 rst }
     IcmpError { 0 reporter, 1 kind, 2 code, 3 info }
     Frame { 0 dst, 1 src, 2 device }
-    Counts { 0 packets, 1 bytes, 2 retransmissions, 3 ack, 4 closed, 5 data = TcpData::default() }
+    Counts {
+        0 packets, 1 bytes, 2 retransmissions, 3 ack, 4 closed, 5 data = TcpData::default(), 6 finished, 7 first_data,
+        8 zero_window_since,
+    }
+    DnsMessage { 0 id, 1 code, 2 record_type, 3 stem, 4 name }
+    QueueWait { 0 enqueued, 1 dequeued, 2 tuple, 3 netns, 4 device }
     TcpData { 0 sent, 1 repeated, 2 skipped }
     DropSite { 0 reason, 1 function, 2 other_host, 3 in_socket, 4 tc_code }
     DropCounter { 0 after, 1 tuple, 2 packets }
@@ -234,7 +239,7 @@ structs! {
 enums! {
     Tier { 0 Following, 1 CountingByTracepoint, 2 CountingByTc _ => Self::CountingByTc }
     KernelProbe {
-        0 Devices, 1 Drops, 2 DropReasons, 3 DropPlaces, 4 RouteTables, 5 RouteRules, 6 Netfilter, 7 Vxlan,
+        0 Devices, 1 Drops, 2 DropReasons, 3 DropPlaces, 4 RouteTables, 5 RouteRules, 6 Netfilter, 7 Vxlan, 8 Queues,
     }
     ProbeStep {
         0 NoAddress { source, destination, protocol, has_namespace, reason }, 1 Attempt(start),

@@ -3,14 +3,16 @@
 use std::net::IpAddr;
 
 use podpath_analysis::{
-    Address, Basis, Cause, Confidence, Culprit, Destination, Device, FailedRead, Finding, Hop, HopStep, LegKind, Loss,
-    NamedAddress, Outcome, PlaceKind, RouteDecision, Verdict, flow::Direction, playback::Reported,
+    Address, Basis, Cause, Confidence, Culprit, Destination, Device, DnsQuery, FailedRead, Finding, Hop, HopStep,
+    LegKind, Loss, LossPattern, NamedAddress, Outcome, PlaceKind, RouteDecision, Verdict, flow::Direction,
+    playback::Reported,
 };
 use podpath_model::{Encapsulation, Frame, HookResult, Mac, MissingProbe, Observer, Protocol, Tunnel};
 use serde::Serialize;
 
 use super::{
     policy::PolicyCheckJson,
+    statistics::DelayJson,
     tried::{self, BackendJson, TriedJson},
 };
 use crate::words;
@@ -43,6 +45,14 @@ pub struct FindingJson<'a> {
     lost_events: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     loss: Option<Loss>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    loss_pattern: Option<&'a LossPattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    query: Option<&'a DnsQuery>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delay_microseconds: Option<DelayJson>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queued_microseconds: Option<u128>,
     /// Only from `why`.
     #[serde(flatten)]
     tried: Option<TriedJson<'a>>,
@@ -94,6 +104,14 @@ impl<'a> From<&'a Finding> for FindingJson<'a> {
             failed_reads: &finding.failed_reads,
             lost_events: finding.lost_events,
             loss: if let Outcome::Loss(loss) = finding.outcome { Some(loss) } else { None },
+            loss_pattern: finding.loss_pattern.as_deref(),
+            query: finding.query.as_ref(),
+            delay_microseconds: finding.timing.as_deref().map(Into::into),
+            queued_microseconds: if let Outcome::Queued { wait, .. } = finding.outcome {
+                Some(wait.as_micros())
+            } else {
+                None
+            },
             tried: finding.tried.as_deref().map(Into::into),
             connections: None,
         }

@@ -2,6 +2,7 @@
 
 mod finding;
 mod policy;
+mod statistics;
 mod tried;
 
 use std::io::{self, Read, Write};
@@ -11,6 +12,7 @@ use podpath_model::Feature;
 use serde::Serialize;
 
 pub(crate) use self::finding::FindingJson;
+use self::statistics::{DnsJson, PairJson};
 use super::clean::is_unsafe;
 
 pub(crate) fn document(value: &impl Serialize) -> String {
@@ -54,12 +56,15 @@ pub fn report(report: &Report, mut flows: impl Read, out: &mut impl Write) -> io
         omitted_findings: u64,
         passed: &'a P,
         recordings: &'a R,
+        pairs: Vec<PairJson<'a>>,
+        dns: DnsJson<'a>,
     }
     let Report { findings, passed, recordings, omitted, .. } = report;
     let findings: &Vec<_> = &findings.iter().map(FindingJson::from).collect();
     let passed: &Vec<_> = &passed.iter().map(|finding| FindingJson::from(&**finding)).collect();
-    let head = document(&Head { findings, omitted_findings: *omitted, passed, recordings });
-    write!(out, "{},\n  \"flows\": [", head.trim_end_matches('}').trim_end())?;
+    let (pairs, dns) = (report.pairs.iter().map(Into::into).collect(), (&report.dns).into());
+    let head = document(&Head { findings, omitted_findings: *omitted, passed, recordings, pairs, dns });
+    write!(out, "{},\n  \"flows\": [", head.strip_suffix('}').unwrap_or(&head).trim_end())?;
     io::copy(&mut flows, out)?;
     writeln!(out, "\n  ]\n}}")
 }

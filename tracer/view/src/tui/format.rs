@@ -64,6 +64,11 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// How long ago something was. Counters are read every second, so a shorter time is still going on.
+pub fn age(time: Duration) -> String {
+    if time < Duration::from_secs(3) { "now".to_owned() } else { whole_seconds(time) }
+}
+
 pub fn whole_seconds(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),

@@ -4,7 +4,12 @@ use podpath_analysis::playback::Move;
 use podpath_model::Protocol;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::{Request, Screen, rows::Grouping, tab::Tab, widgets::Viewport};
+use super::{
+    Request, Screen,
+    rows::{Grouping, State},
+    tab::Tab,
+    widgets::Viewport,
+};
 use crate::sheet::Tone;
 
 const MAX_SEARCH_LENGTH: usize = 200;
@@ -71,6 +76,7 @@ impl Screen {
             }
             KeyCode::Char('s') => self.sort_by_next_column(),
             KeyCode::Char('b') => self.use_next_grouping(),
+            KeyCode::Char('d') if self.tab == Tab::Flows => self.dismiss(),
             KeyCode::Char('a') => self.path.toggle_all_hops(),
             KeyCode::Char(' ' | 'p') => self.is_paused = !self.is_paused,
             KeyCode::Char('w') => self.run_why(),
@@ -156,12 +162,25 @@ impl Screen {
         let grouping = self.rows.grouping().next();
         self.rows.set_grouping(grouping);
         let text = match grouping {
-            Grouping::Cause => "Grouped by cause and culprit",
+            Grouping::Workload => "Grouped by cause and workload",
+            Grouping::Culprit => "Grouped by cause and culprit",
             Grouping::Service => "Grouped by Service",
             Grouping::Pod => "Grouped by pod",
             Grouping::None => "Not grouped",
         };
         self.notify(Tone::Strong, text);
+    }
+
+    fn dismiss(&mut self) {
+        let Some(row) = self.selected.as_ref().map(|selected| selected.summary).filter(|row| row.state.is_troubled())
+        else {
+            return self.notify(Tone::Doubtful, "Only a row that has failed can be dismissed");
+        };
+        self.rows.toggle_dismissed(&row);
+        if row.state != State::Dismissed {
+            self.cursor.follow_top();
+            self.notify(Tone::Strong, "Dismissed. The row is now at the end of the table, where d brings it back");
+        }
     }
 
     fn run_why(&mut self) {

@@ -11,9 +11,9 @@ use ratatui::{
 use super::{
     Screen,
     panes::{
-        compare, empty, finding, flow_detail,
+        compare, dns, empty, finding, flow_detail,
         flow_table::{FlowTable, HEADER_HEIGHT},
-        header, help, node, prompt, status, timeline,
+        header, help, node, prompt, status, time, timeline,
     },
     tab::Tab,
     theme,
@@ -76,7 +76,17 @@ impl Screen {
                 );
             }
             (Tab::Node, _) => node::page(&self.nodes, area).render(area, buffer, &mut self.page_viewport),
-            (Tab::Flows | Tab::Path | Tab::Finding | Tab::Compare, _) => empty::render(self, area, buffer),
+            (Tab::Time, Some(finding)) => {
+                let area = render_finding_title(finding, "", area, buffer);
+                time::render(
+                    finding,
+                    self.selected.as_ref().map(|selected| (&self.rows, &selected.summary)),
+                    area,
+                    buffer,
+                );
+            }
+            (Tab::Dns, _) => dns::page(self.dns.as_ref(), area).render(area, buffer, &mut self.page_viewport),
+            (Tab::Flows | Tab::Path | Tab::Finding | Tab::Compare | Tab::Time, _) => empty::render(self, area, buffer),
         }
     }
 
@@ -96,7 +106,7 @@ impl Screen {
             String::new()
         };
         let detail_area = render_finding_title(finding, &note, detail_area, buffer);
-        flow_detail::render(finding, &selected.summary, detail_area, buffer);
+        flow_detail::render(finding, (&self.rows, &selected.summary), detail_area, buffer);
     }
 }
 

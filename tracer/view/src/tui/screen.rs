@@ -7,7 +7,7 @@ use podpath_model::Tuple;
 
 use super::{
     Reply, Request, SharedState, Theme,
-    panes::{node::NodeOverview, path::PathPane, status::Status},
+    panes::{dns::DnsOverview, node::NodeOverview, path::PathPane, status::Status},
     rows::{Counterpart, Cursor, FlowRows, Row, Summary},
     tab::Tab,
     widgets::Viewport,
@@ -58,6 +58,7 @@ pub struct Screen {
     pub(super) status: Status,
     pub(super) replay: Option<Position>,
     pub(super) nodes: Vec<NodeOverview>,
+    pub(super) dns: Option<DnsOverview>,
     counterpart: Counterpart,
 }
 
@@ -82,6 +83,7 @@ impl Screen {
             status: Status::default(),
             replay: None,
             nodes: Vec::new(),
+            dns: None,
             counterpart: Counterpart::default(),
         }
     }
@@ -100,6 +102,9 @@ impl Screen {
         self.selected = self.select(&shared.cluster);
         if self.tab == Tab::Node && (!self.is_paused || self.nodes.is_empty()) {
             self.nodes = shared.cluster.members.iter().map(|member| NodeOverview::of(&member.analysis)).collect();
+        }
+        if self.tab == Tab::Dns && (!self.is_paused || self.dns.is_none()) {
+            self.dns = Some(DnsOverview::of(&shared.cluster));
         }
     }
 
@@ -159,6 +164,7 @@ impl Screen {
         self.page_viewport = Viewport::default();
         self.path.set_evidence_open(false);
         self.nodes.clear();
+        self.dns = None;
         self.counterpart = Counterpart::default();
         if tab == Tab::Flows && self.why_finding.take().is_some() {
             self.path.reset_selection();

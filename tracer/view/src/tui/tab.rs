@@ -8,11 +8,14 @@ pub enum Tab {
     Finding,
     Compare,
     Node,
+    Time,
+    Dns,
 }
 
 impl Tab {
     /// In the order of the header and of the number keys.
-    pub const ALL: [Self; 5] = [Self::Flows, Self::Path, Self::Finding, Self::Compare, Self::Node];
+    pub const ALL: [Self; 7] =
+        [Self::Flows, Self::Path, Self::Finding, Self::Compare, Self::Node, Self::Time, Self::Dns];
 
     pub fn title(self) -> &'static str {
         match self {
@@ -21,12 +24,14 @@ impl Tab {
             Self::Finding => "Finding",
             Self::Compare => "Compare",
             Self::Node => "Node",
+            Self::Time => "Time",
+            Self::Dns => "DNS",
         }
     }
 
     /// Whether the tab is about the selected flow alone, so that the selection must not move under the reader.
     pub fn shows_one_flow(self) -> bool {
-        matches!(self, Self::Path | Self::Finding | Self::Compare)
+        matches!(self, Self::Path | Self::Finding | Self::Compare | Self::Time)
     }
 
     pub fn for_digit(digit: char) -> Option<Self> {

@@ -139,6 +139,7 @@ fn task(finding: &Finding, task: &Task) -> String {
         ),
         Task::FindOtherPolicy(engine) => super::policy::find_other_policy(*engine, node),
         Task::ReplaceIpBlock => "Select a pod with `podSelector` and `namespaceSelector`. On Cilium, allow a node by its entity in a CiliumNetworkPolicy.".into(),
+        Task::Symptom(task) => super::symptom::task(finding, task),
         Task::Inbound(task) => super::inbound::task(finding, task),
         Task::ReadCiliumLog => super::cilium::advice(finding),
         Task::WidenSnat => {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use podpath_analysis::{Address, ApplicationProblem, Finding, Mesh, NamedAddress};
+use podpath_analysis::{Address, ApplicationProblem, Finding, Mesh, NamedAddress, Outcome};
 use podpath_model::{Certificate, WebCheck, WebFailure, WebStage};
 
-use super::listed;
+use super::{listed, timing};
 
 fn web(finding: &Finding) -> Option<&WebCheck> {
     finding.tried.as_ref()?.web.as_ref()
@@ -32,6 +32,10 @@ pub fn problem(finding: &Finding, server: &NamedAddress, at: WebStage, problem: 
     let what = match problem {
         ApplicationProblem::Hangs if at == WebStage::Body => "began its response, and then stopped".to_owned(),
         ApplicationProblem::Hangs => format!("accepted the connection, and does not answer {stage}"),
+        ApplicationProblem::Slow => match finding.outcome {
+            Outcome::SlowResponse(time) => format!("is slow: it takes {} to respond", timing::duration(time)),
+            _ => "is slow".to_owned(),
+        },
         ApplicationProblem::Resets => format!("reset the connection during {stage}"),
         ApplicationProblem::Closes => format!("closed the connection during {stage}"),
         ApplicationProblem::ErrorStatus => match web.and_then(|web| web.status) {

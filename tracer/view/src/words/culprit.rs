@@ -1,14 +1,14 @@
 //! The start of a summary: what is to blame.
 
 use podpath_analysis::{
-    BranchPart, Confidence, Culprit, FailedPacket, Finding, HopStep, IpsecDirection, NamedRule, PacketKind,
+    BranchPart, Confidence, Culprit, FailedPacket, Finding, HopStep, IpsecDirection, NamedRule, Outcome, PacketKind,
     RulePurpose, SnatPurpose, TrafficPolicyField, TrafficSide, Verdict, flow::Direction,
 };
 use podpath_model::HookResult;
 
 use super::{
     application, command::rule_spec, drop, error_reply, evidence::failed_read, family, firewall, joined, packet, route,
-    rule, side, traffic,
+    rule, side, timing, traffic,
 };
 
 /// A sentence without its full stop. `None` if there is neither a culprit nor a packet to speak of.
@@ -81,6 +81,14 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         }
         Culprit::Hairpin { device, bridge } => format!("Hairpin mode is off on {device}, a port of {bridge}"),
         Culprit::Qdisc { device, qdisc, .. } => format!("The queue of {device} (`{qdisc}`) was full or over its rate"),
+        Culprit::SlowQdisc { place, device, qdisc } => {
+            let qdisc = qdisc.as_ref().map(|qdisc| format!(" (`{qdisc}`)")).unwrap_or_default();
+            let wait = match finding.outcome {
+                Outcome::Queued { wait, .. } => timing::duration(wait),
+                _ => "long".to_owned(),
+            };
+            format!("The qdisc of {device} in {place}{qdisc} holds packets in its queue for {wait}")
+        }
         Culprit::TcProgram { place, device, side: at, programs, .. } => format!(
             "{place} dropped the {packet} in a program at tc {} of {device}: {}",
             side(*at),
@@ -247,6 +255,18 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
             application::redirect(place, *address, *mesh, *is_inbound)
         }
         Culprit::Application { server, stage, problem } => application::problem(finding, server, *stage, *problem),
+        Culprit::ReceiveWindow { receiver } => {
+            format!(
+                "The application at {receiver} has stopped reading, so its receive window has been zero for seconds"
+            )
+        }
+        Culprit::IdleTimeout { from, to } => format!(
+            "{} a NAT gateway, load balancer or firewall between {from} and {to} has forgotten the idle connection",
+            if finding.confidence == Confidence::Suspected { "The first suspect is that" } else { "An idle timeout:" }
+        ),
+        Culprit::Middlebox { from, to, .. } if finding.tried.is_none() => {
+            format!("Something in the network between {from} and {to} reset the connection after it had opened")
+        }
         Culprit::Middlebox { from, to, stage } => {
             format!(
                 "Something in the network between {from} and {to} reset the connection during {}",
@@ -280,6 +300,10 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
             traffic(*protocol, *port)
         ),
         Culprit::LossyPath { from, to } => format!("The way from {from} to {to} loses packets"),
+        Culprit::PathMtu { to, device, mtu } if finding.confidence == Confidence::Suspected => format!(
+            "The first suspect is an MTU black hole between {node} and {to}: {device} has MTU {mtu}, and something on \
+             the way may carry less and send no ICMP error"
+        ),
         Culprit::PathMtu { to, device, mtu } => format!(
             "The network between {node} and {to} is an MTU black hole: {device} has MTU {mtu}, and something on the \
              way carries less and sends no ICMP error"
@@ -314,6 +338,10 @@ pub fn clause(finding: &Finding, culprit: &Culprit) -> Option<String> {
         Culprit::DnsServer { server, replica, code } => {
             application::dns_server(*server, replica.as_ref(), code.as_deref())
         }
+        Culprit::DnsQuery { replica, record_type, .. } => format!(
+            "The {} query to {replica} got no answer, while other queries to it did",
+            record_type.map_or("DNS".to_owned(), |kind| kind.to_string())
+        ),
         Culprit::DnsUpstream { replica, address, code } => {
             application::dns_upstream(replica, *address, code.as_deref())
         }

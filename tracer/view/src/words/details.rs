@@ -168,6 +168,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::PoliciesAllow => "The NetworkPolicies in the API allow it, so the datapath disagrees with them.",
         Note::OnlyIpBlockAllows(check) => return super::policy::only_ip_block_allows(check),
         Note::MeshPort { mesh, port } => return super::policy::mesh_port(*mesh, *port),
+        Note::Symptom(note) => return super::symptom::note(note),
         Note::Inbound(note) => return super::inbound::note(finding, note),
         Note::SourceIsOn { source, is_own, device } => {
             return format!("{source} is {} node's address on {device}.", if *is_own { "this" } else { "another" });

@@ -256,6 +256,7 @@ pub(super) fn probe_shows(probe: KernelProbe) -> &'static str {
         KernelProbe::RouteRules => "routing rules",
         KernelProbe::Netfilter => "netfilter verdicts",
         KernelProbe::Vxlan => "VXLAN calls",
+        KernelProbe::Queues => "waits in qdiscs",
     }
 }
 

@@ -7,6 +7,7 @@ mod cilium;
 mod command;
 mod culprit;
 mod details;
+pub mod dns;
 mod drop;
 mod evidence;
 mod firewall;
@@ -17,6 +18,8 @@ mod manifest;
 mod policy;
 mod route;
 mod rule;
+mod symptom;
+pub mod timing;
 pub mod tried;
 mod tunnel;
 
@@ -36,6 +39,7 @@ pub use self::{
         backend_counts, basis, change, checked, coverage_notes, evidence, facts, failed_read, recent_change, ruled_out,
     },
     hop::{applied_by, applied_by_name, describe_hop, device_kind, hook_verdict},
+    loss::{pattern as loss_pattern, percent},
     manifest::network_policy,
     policy::{policy_checks, policy_verdict},
     route::{prefix, route, route_result, table, table_tried},
@@ -94,6 +98,12 @@ pub fn headline(finding: &Finding) -> String {
         Outcome::HttpStatus(status) => format!("HTTP {status}"),
         Outcome::Sometimes { affected, of } => format!("{affected} of {} met loss", counted(*of, "attempt")),
         Outcome::Loss(loss) => loss::headline(loss),
+        Outcome::Queued { wait, .. } => format!("queued for {}", timing::duration(*wait)),
+        Outcome::Reset { idle: Some(time) } => format!("reset after {} idle", symptom::idle(*time)),
+        Outcome::Reset { idle: None } => "connected, then reset".to_owned(),
+        Outcome::ZeroWindow => "stalled by a zero window".to_owned(),
+        Outcome::NoResponse => "request acknowledged, no response".to_owned(),
+        Outcome::SlowResponse(time) => format!("the response took {}", timing::duration(*time)),
         Outcome::NothingArrived => "nothing arrived".to_owned(),
         Outcome::NotTrusted => "connected, but TLS would fail".to_owned(),
         Outcome::NothingSent => "nothing could be sent".to_owned(),
@@ -107,8 +117,13 @@ pub fn headline(finding: &Finding) -> String {
         LegKind::Upstream => Some("the DNS server's own query".to_owned()),
     });
     let share = finding.tried.as_deref().and_then(tried::share);
-    let lookup = finding.lookup.as_ref().map(|name| format!("looking up {name}"));
+    let lookup = finding.lookup.as_ref().map(|name| format!("looking up {name}")).or_else(|| query(finding));
     joined([lookup, share, leg, Some(outcome)].into_iter().flatten(), ": ")
+}
+
+/// The DNS query of live traffic that the finding is about.
+pub fn query(finding: &Finding) -> Option<String> {
+    finding.query.as_ref().map(symptom::query)
 }
 
 /// The culprit and what it does, and then the notes.

@@ -11,7 +11,7 @@ use crate::{
     testing::*,
 };
 
-const RING: Limits = Limits { bytes: 30_000, window: Some(Duration::from_secs(60)), sums_connections: false };
+const RING: Limits = Limits { window: Some(Duration::from_secs(60)), ..Limits::of(30_000) };
 
 /// A node that is traced with a ring, as in the TUI.
 struct Traced {

@@ -39,6 +39,7 @@ fn connect(stage: &mut Stage, number: u32, port: u16, course: Course) {
         ack: Some(6),
         closed: course != Course::StaysOpen,
         data: TcpData::default(),
+        ..Counts::default()
     };
     stage.count(flow, counts);
     stage.count(flow.reversed(), Counts { ack: answer.ack, ..counts });
@@ -48,7 +49,7 @@ fn connect(stage: &mut Stage, number: u32, port: u16, course: Course) {
 fn record(courses: &[Course], sums_connections: bool) -> (Report, Vec<FlowSummary>) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("recording");
-    let limits = Limits { bytes: u64::MAX, window: None, sums_connections };
+    let limits = Limits { sums_connections, ..Limits::of(u64::MAX) };
     let mut recorder = Recorder::new(&[Header::default()], Some(Output::new(&path, false).unwrap()), limits).unwrap();
     let mut stage = Stage::new("cart");
     let mut tick = |stage: &mut Stage, is_last| {

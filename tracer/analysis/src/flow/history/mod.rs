@@ -1,6 +1,9 @@
 //! One flow: what it has sent, what came back, and whether it is failing.
 
 mod packets;
+mod queries;
+mod symptoms;
+mod timing;
 mod waits;
 
 use std::{sync::Arc, time::Duration};
@@ -9,7 +12,13 @@ use podpath_model::{Counts, Endpoint, IfIndex, Packet, Time, Tuple};
 use serde::Serialize;
 use smallvec::SmallVec;
 
-pub use self::waits::{REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT};
+use self::queries::Queries;
+pub use self::{
+    queries::QueryResult,
+    symptoms::{Pause, Reset, Symptom, SymptomKind},
+    timing::Crossing,
+    waits::{REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT, Wait},
+};
 use super::{Activity, End, Landmarks, Parties, Path, Tally, landmarks, losses::DropCount};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +49,8 @@ impl Direction {
 #[serde(rename_all = "kebab-case")]
 pub enum Health {
     Failing,
+    /// It gets through, with a delay that an application would feel.
+    Degraded,
     /// It failed, and has got through since.
     Recovered,
     /// It failed because its pod was starting or had just gone.
@@ -90,16 +101,9 @@ pub struct Side {
     pub wait: Option<Wait>,
     /// A segment that the kernel freed without saying why.
     doubtful: Option<Arc<Path>>,
-}
-
-/// A packet that is waiting for a reply.
-#[derive(Clone, Debug)]
-pub struct Wait {
-    pub since: Time,
-    /// When it was last sent.
-    pub latest: Time,
-    pub path: Arc<Path>,
-    sent: u32,
+    crossing: Option<Crossing>,
+    /// The sequence number of the first packet that was too large for some paths.
+    pub first_large_seq: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -119,10 +123,12 @@ pub struct Flow {
     pub handshake: Option<Duration>,
     /// The flow's latest failure.
     pub failure: Option<Failure>,
-    /// Rises whenever `failure` becomes a different one.
+    symptom: Option<Box<Symptom>>,
+    /// Rises whenever `failure` or `symptom` becomes a different one.
     pub revision: u32,
     /// Its failure comes with its pod's start or end.
     pub is_expected: bool,
+    pub is_podpaths: bool,
     /// The sequence number of the SYN, if that was seen.
     pub first_seq: Option<u32>,
     /// The uplink that the SYN left by.
@@ -139,6 +145,14 @@ pub struct Flow {
     pub(super) next_review: Option<Time>,
     /// The connection that had these ports before.
     pub(super) replaced: Option<FlowId>,
+    pub(super) queries: Option<Box<Queries>>,
+    /// The latest.
+    pub(super) pause: Option<Pause>,
+    pub(super) server_ttl: Option<u8>,
+    /// It waits for the counts that tell whether the connection was done.
+    reset: Option<Box<Reset>>,
+    /// Whether its server's response has been counted as quick or slow.
+    pub(super) is_response_counted: bool,
     accepted: bool,
     is_reset_by_client: bool,
     /// Whether its backend has been credited with an answer, and charged with a failure.
@@ -161,7 +175,9 @@ impl Flow {
             request: Side::default(),
             reply: Side::default(),
             failure: None,
+            symptom: None,
             revision: 0,
+            is_podpaths: false,
             is_expected: false,
             activity: Activity::default(),
             handshake: None,
@@ -174,6 +190,11 @@ impl Flow {
             keys: SmallVec::new(),
             next_review: None,
             replaced: None,
+            queries: None,
+            pause: None,
+            server_ttl: None,
+            reset: None,
+            is_response_counted: false,
             accepted: false,
             is_reset_by_client: false,
             counted_as: (false, false),
@@ -221,9 +242,19 @@ impl Flow {
         self.failure.as_ref().filter(|failure| !failure.is_over)
     }
 
+    /// Whether it has ever had a failure or a symptom.
+    pub fn has_had_trouble(&self) -> bool {
+        self.failure.is_some() || self.symptom.is_some()
+    }
+
     pub fn health(&self) -> Health {
         match &self.failure {
-            Some(_) if self.is_expected => Health::Expected,
+            _ if self.is_expected => Health::Expected,
+            None if let Some(symptom) = &self.symptom => match symptom.is_over {
+                true => Health::Recovered,
+                false if symptom.kind.only_delays() => Health::Degraded,
+                false => Health::Failing,
+            },
             Some(failure) if !failure.is_over => Health::Failing,
             Some(_) => Health::Recovered,
             None if self.request.counts.closed || self.reply.counts.closed => Health::Closed,
@@ -255,7 +286,13 @@ impl Flow {
         old.bytes = old.bytes.max(new.bytes);
         old.retransmissions = old.retransmissions.max(new.retransmissions);
         old.closed |= new.closed;
+        old.finished |= new.finished;
         old.data = old.data.combine(new.data, u64::max);
+        old.first_data = old.first_data.into_iter().chain(new.first_data).min();
+        if is_latest {
+            old.zero_window_since =
+                new.zero_window_since.map(|since| old.zero_window_since.unwrap_or(since).min(since));
+        }
         old.ack = if is_latest { new.ack.or(old.ack) } else { old.ack.or(new.ack) };
         self.activity.add(time, added);
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use podpath_model::{Content, Demand, NodeState, PacketEvent, Point};
+use podpath_model::{Content, Demand, DnsMessage, NEARLY_ALWAYS_FITS, NodeState, PacketEvent, Point};
 
 use super::{Direction, Failure, FailureKind, Flow};
 use crate::flow::{DropKind, End, Path, drops};
@@ -30,6 +30,11 @@ impl Flow {
 
     pub(in crate::flow) fn record(&mut self, direction: Direction, path: &Arc<Path>, state: &NodeState) {
         let packet = path.first().packet;
+        self.is_podpaths |= path.first().is_podpaths;
+        self.note_pause(direction, path);
+        if direction == Direction::Reply {
+            self.note_server_packet(path);
+        }
         if !matches!(packet.content, Content::IcmpError(_)) {
             path.events().for_each(|event| self.count(direction, event.counts, event.time));
         }
@@ -65,8 +70,19 @@ impl Flow {
         }
         let is_first_answer =
             is_reply && self.handshake.is_none() && self.reply.path.is_none() && self.request.wait.is_some();
-        if is_first_answer && packet.segment().is_none_or(|segment| segment.syn) {
-            self.handshake = self.request.wait.as_ref().map(|wait| path.first().time.since(wait.since));
+        let is_handshake = packet.segment().is_none_or(|segment| segment.syn);
+        let mut is_timed = !is_reply && is_handshake && self.reply.last_packet.is_none();
+        if let Some(wait) = self.request.wait.as_ref().filter(|_| is_first_answer && is_handshake) {
+            self.handshake = Some(path.first().time.since(wait.since));
+            let id = |path: &Path| path.dns().map(|message| message.id);
+            is_timed = wait.sent == 1 && id(&wait.path) == id(path);
+        }
+        self.time_crossing(direction, path, is_timed);
+        if let Some(segment) = packet.segment().filter(|_| path.last().packet.wire_length() > NEARLY_ALWAYS_FITS) {
+            self.side_mut(direction).first_large_seq.get_or_insert(segment.seq);
+        }
+        if let Some(&DnsMessage { id, code: Some(code), .. }) = path.dns().map(Arc::as_ref).filter(|_| is_reply) {
+            self.answer(path, id, code);
         }
         if drops::starts_mtu_discovery(path.last(), state) && !path.is_repeat() {
             return;
@@ -124,6 +140,10 @@ impl Flow {
         }
     }
 
+    pub(super) fn query_in<'a>(&self, direction: Direction, path: &'a Path) -> Option<&'a Arc<DnsMessage>> {
+        path.dns().filter(|message| direction == Direction::Request && message.code.is_none() && self.tuple.is_dns())
+    }
+
     fn note_backend(&mut self, direction: Direction, path: &Path) {
         let seen = if direction == Direction::Request { path.last().packet.tuple.dst } else { path.first_tuple().src };
         let tracked = path.events().filter_map(|event| event.conntrack).map(|entry| entry.reply.src);
@@ -146,6 +166,9 @@ impl Flow {
 
     fn lose(&mut self, direction: Direction, path: &Arc<Path>) {
         self.side_mut(direction).wait = None;
+        if let Some(query) = self.query_in(direction, path) {
+            self.lose_query(path, query);
+        }
         let answer = self.active_failure().and_then(|known| known.answer.clone());
         let is_about_it = |answer: &Arc<Path>| {
             direction == Direction::Request && path.last().time.since(answer.first().time) < ANSWER_WINDOW
@@ -155,6 +178,7 @@ impl Flow {
 
     fn refuse(&mut self, answer: &Arc<Path>) {
         self.request.wait = None;
+        self.abandon_queries();
         let is_about_drop =
             |known: &&Failure| (known.kind, known.direction) == (FailureKind::Dropped, Direction::Request);
         // A SYN that waits for its neighbour has no confirmed entry, so its repeat can go to another backend.

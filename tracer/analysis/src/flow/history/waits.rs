@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use podpath_model::{Content, Time};
 
-use super::{Direction, Failure, FailureKind, Flow, Wait};
+use super::{Direction, Failure, FailureKind, Flow};
 use crate::flow::{End, Path};
 
 /// A packet that needs a reply has failed if none comes for this long.
@@ -15,6 +15,31 @@ pub const REPLY_TIMEOUT_IN_TRANSIT: Duration = Duration::from_secs(5);
 const FOLLOW_AFTER: Duration = Duration::from_millis(300);
 /// Data is often sent twice for no reason. An established connection has stalled only after this many repeats.
 const STALL_REPEATS: u32 = 3;
+
+/// A packet that is waiting for a reply.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub since: Time,
+    /// When it was last sent.
+    pub latest: Time,
+    pub path: Arc<Path>,
+    pub sent: u32,
+}
+
+impl Wait {
+    pub(super) fn of(path: &Arc<Path>) -> Self {
+        Self { since: path.first().time, latest: path.first().time, path: path.clone(), sent: 1 }
+    }
+
+    /// Takes the same packet sent again, or seen further on.
+    pub(super) fn repeat(&mut self, path: &Arc<Path>) {
+        self.sent += u32::from(self.latest < path.first().time);
+        self.latest = self.latest.max(path.first().time);
+        if path.supersedes(&self.path) {
+            self.path = path.clone();
+        }
+    }
+}
 
 impl Flow {
     /// When each packet that waits, and whose end was not seen, becomes worth following.
@@ -52,17 +77,14 @@ impl Flow {
         if !needs_reply {
             return;
         }
+        if let Some(query) = self.query_in(direction, path) {
+            return self.ask(path, query);
+        }
         self.end_answered_waits();
         let seq = |path: &Path| path.first().packet.segment().map(|segment| segment.seq);
         match &mut self.side_mut(direction).wait {
-            Some(wait) if seq(&wait.path) == seq(path) => {
-                wait.sent += u32::from(wait.latest < first.time);
-                wait.latest = wait.latest.max(first.time);
-                if path.supersedes(&wait.path) {
-                    wait.path = path.clone();
-                }
-            }
-            other => *other = Some(Wait { since: first.time, latest: first.time, path: path.clone(), sent: 1 }),
+            Some(wait) if seq(&wait.path) == seq(path) => wait.repeat(path),
+            other => *other = Some(Wait::of(path)),
         }
     }
 
@@ -76,7 +98,10 @@ impl Flow {
             // A window probe can have one byte, which the answer does not acknowledge.
             Some(_) if sent.packet.payload == 1 && other_has_sent => true,
             Some((_, end)) => other.counts.ack.is_some_and(|ack| ack.wrapping_sub(end) as i32 >= 0),
-            None => other_has_sent,
+            None => match self.query_in(direction, path).zip(self.queries.as_ref()) {
+                Some((query, queries)) => !queries.is_open(query.id),
+                None => other_has_sent,
+            },
         }
     }
 
@@ -90,6 +115,7 @@ impl Flow {
 
     /// Ends the waits that have been answered, and fails those that have timed out. Returns when the next one times out.
     pub(in crate::flow) fn review(&mut self, now: Time) -> Option<Time> {
+        let next_query = self.review_queries(now);
         self.end_answered_waits();
         let has_recovered = |failure: &Failure| {
             let lost = &failure.path.last().packet;
@@ -103,7 +129,7 @@ impl Flow {
         {
             failure.is_over = true;
         }
-        let mut next = self.following_due().filter(|&due| now < due).min();
+        let mut next = self.following_due().filter(|&due| now < due).chain(next_query).min();
         // A lost reply explains a repeated request, so it is looked at first.
         for direction in [Direction::Reply, Direction::Request] {
             let Some(wait) = &self.side(direction).wait else { continue };

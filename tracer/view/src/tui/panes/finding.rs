@@ -21,6 +21,7 @@ pub fn page(finding: &Finding, area: Rect) -> Page {
     let labelled = [
         sheet::paragraph("Cause", &words::cause(finding), width),
         sheet::paragraph("Node", &finding.node, width),
+        sheet::timing(finding, width, false),
         sheet::tried(finding, width, false),
         sheet::fix(finding, width),
     ];

@@ -13,8 +13,8 @@ use crate::{
     path_nodes::path_nodes,
     sheet::{self, Tone},
     tui::{
-        format::{duration, elide_line, number},
-        rows::Summary,
+        format::{duration, elide_line, number, whole_seconds},
+        rows::{FlowRows, Summary},
         theme::{self, span},
         widgets::{Diagram, MAX_TEXT_WIDTH, by_direction, fold},
     },
@@ -24,13 +24,13 @@ use crate::{
 type Lines = Vec<Line<'static>>;
 
 /// Shows as much as fits. The diagram gives up its details first, and the fix is the last to be pushed out.
-pub fn render(finding: &Finding, row: &Summary, area: Rect, buffer: &mut Buffer) {
+pub fn render(finding: &Finding, row: (&FlowRows, &Summary), area: Rect, buffer: &mut Buffer) {
     let text_width = area.width.min(MAX_TEXT_WIDTH).into();
     let text = |lines| fold(theme::lines(lines), area.width);
     let figures = vec![elide_line(figures(finding, row), area.width)];
     let summary = [text(sheet::summary(finding, text_width)), failed_reads(finding, text_width)].concat();
     let cause = text(sheet::cause(finding));
-    let context = text(sheet::context(finding, text_width));
+    let context = text([sheet::timing(finding, text_width, false), sheet::context(finding, text_width)].concat());
     let advice = text(sheet::advice(finding, text_width));
 
     let nodes = path_nodes(finding);
@@ -69,11 +69,14 @@ fn spaced(sections: &[&[Line<'static>]]) -> Lines {
 }
 
 /// All of the row's figures, since a narrow table leaves some out.
-fn figures(finding: &Finding, row: &Summary) -> Line<'static> {
+fn figures(finding: &Finding, (rows, row): (&FlowRows, &Summary)) -> Line<'static> {
     let counted = |count: u64, noun| words::counted(count.try_into().unwrap_or(u32::MAX), noun);
     let mut parts = Vec::new();
-    if row.flows > 1 {
-        parts.push(format!("{} flows", row.flows));
+    if row.totals.connections > 1 {
+        parts.push(format!("{} flows", row.totals.connections));
+    }
+    if row.state.is_troubled() {
+        parts.push(format!("first {} ago", whole_seconds(rows.time.since(row.first_seen))));
     }
     parts.push(counted(row.totals.packets, "packet"));
     parts.push(format!("{}B", number(row.totals.bytes)));
@@ -81,7 +84,7 @@ fn figures(finding: &Finding, row: &Summary) -> Line<'static> {
         parts.push(counted(row.totals.retransmits, "retransmit"));
     }
     if let Some(time) = row.connect_time {
-        parts.push(format!("connect time {}", duration(time)));
+        parts.push(format!("connect time {}", duration(time.p95)));
     }
     if let Some(backend) = &finding.backend {
         parts.push(format!("backend {backend}"));

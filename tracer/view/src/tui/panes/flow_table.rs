@@ -11,8 +11,8 @@ use ratatui::{
 use crate::{
     sheet::Tone,
     tui::{
-        format::{duration, number},
-        rows::{FlowRows, Order, Row, Summary},
+        format::{age, duration, number},
+        rows::{FlowRows, Grouping, Order, Row, State, Summary},
         theme::{span, style},
         widgets::{Column, Grid, Viewport},
     },
@@ -26,6 +26,7 @@ const WIDE_SCREEN: u16 = 150;
 enum Field {
     State,
     Flows,
+    Share,
     Source,
     Destination,
     Backend,
@@ -33,23 +34,28 @@ enum Field {
     Bytes,
     Retransmits,
     ConnectTime,
+    FirstSeen,
+    LastSeen,
     Trend,
     Cause,
 }
 
 impl Field {
     /// From left to right, each with the least width of a screen that has room for it.
-    const ALL: [(Self, u16); 11] = [
+    const ALL: [(Self, u16); 14] = [
         (Self::State, 0),
         (Self::Flows, 0),
+        (Self::Share, 0),
         (Self::Source, 0),
         (Self::Destination, 0),
-        (Self::Backend, 100),
-        (Self::Packets, 70),
-        (Self::Bytes, 120),
-        (Self::Retransmits, 110),
-        (Self::ConnectTime, 120),
-        (Self::Trend, 78),
+        (Self::Backend, 130),
+        (Self::Packets, 110),
+        (Self::Bytes, 160),
+        (Self::Retransmits, 120),
+        (Self::ConnectTime, 110),
+        (Self::FirstSeen, 100),
+        (Self::LastSeen, 70),
+        (Self::Trend, 90),
         (Self::Cause, 0),
     ];
 
@@ -70,6 +76,9 @@ impl Field {
         match self {
             Self::State => Column::whole("STATE").min_width("answered".len()),
             Self::Flows => Column::number("FLOWS"),
+            Self::Share => Column::number("FAIL"),
+            Self::FirstSeen => Column::number("FIRST"),
+            Self::LastSeen => Column::number("LAST"),
             Self::Source => Column::name(title("SOURCE")),
             Self::Destination => Column::name(title("DESTINATION")),
             Self::Backend => Column::name("BACKEND"),
@@ -127,9 +136,11 @@ impl FlowTable<'_> {
 
     /// The columns that a screen of this width has. The sorted column is always among them.
     fn fields(&self, visible: &[VisibleRow], width: u16) -> Vec<Field> {
-        let has_groups = visible.iter().any(|visible| visible.summary.flows > 1 || visible.row.member.is_some());
+        let has_groups =
+            visible.iter().any(|visible| visible.summary.totals.connections > 1 || visible.row.member.is_some());
         let is_shown = |&(field, from_width): &(Field, u16)| match field {
             Field::Flows => has_groups || width >= WIDE_SCREEN,
+            Field::Share => visible.iter().any(|visible| visible.summary.state.is_troubled()) || width >= WIDE_SCREEN,
             _ => width >= from_width || Some(field) == Field::sorted_by(self.rows.order()),
         };
         Field::ALL.into_iter().filter(is_shown).map(|(field, _)| field).collect()
@@ -138,33 +149,54 @@ impl FlowTable<'_> {
     fn cell(&self, field: Field, VisibleRow { row, summary }: &VisibleRow) -> Span<'static> {
         let labels = self.rows.labels(summary);
         let distinct = summary.distinct;
+        let by_workload = row.member.is_none() && !matches!(self.rows.grouping(), Grouping::Pod | Grouping::None);
         let text = match field {
             Field::State => return span(summary.state.tone(), summary.state.label()),
             Field::Cause => return span(summary.state.tone(), self.cause(summary)),
             Field::Flows if row.member.is_some() => return span(Tone::Faint, "│"),
-            Field::Flows if summary.flows == 1 => String::new(),
+            Field::Flows if summary.totals.connections == 1 => String::new(),
+            // A recording has summed these, so there are no flows to list.
+            Field::Flows if summary.flows == 1 => format!("{}  ", number(summary.totals.connections)),
             Field::Flows => {
-                format!("{} {}", number(summary.flows as u64), if self.rows.is_open(row.group) { "▾" } else { "▸" })
+                format!(
+                    "{} {}",
+                    number(summary.totals.connections),
+                    if self.rows.is_open(row.group) { "▾" } else { "▸" }
+                )
             }
+            Field::Share => {
+                let share = self.rows.failing_share(summary).filter(|_| row.member.is_none());
+                return span(summary.state.tone(), share.map(|share| format!("{share}%")).unwrap_or_default());
+            }
+            Field::Source if by_workload => name_or_count(&labels.workloads[0], distinct.workloads[0], "sources"),
             Field::Source => name_or_count(&labels.source, distinct.sources, "sources"),
+            Field::Destination if by_workload => {
+                name_or_count(&labels.workloads[1], distinct.workloads[1], "destinations")
+            }
             Field::Destination => name_or_count(&labels.destination, distinct.destinations, "destinations"),
+            Field::FirstSeen => age(self.rows.time.since(summary.first_seen)),
+            Field::LastSeen => age(self.rows.time.since(summary.last_seen)),
             Field::Backend => name_or_count(labels.backend.as_deref().unwrap_or(""), distinct.backends, "backends"),
             Field::Packets => number(summary.totals.packets),
             Field::Bytes => number(summary.totals.bytes),
             Field::Retransmits if summary.totals.retransmits == 0 => String::new(),
             Field::Retransmits => number(summary.totals.retransmits),
-            Field::ConnectTime => summary.connect_time.map(duration).unwrap_or_default(),
+            Field::ConnectTime => summary.connect_time.map(|times| duration(times.p95)).unwrap_or_default(),
             // The sparkline is drawn over this cell.
             Field::Trend => String::new(),
         };
-        span(Tone::Plain, text)
+        span(if summary.state.tone() == Tone::Faint { Tone::Faint } else { Tone::Plain }, text)
     }
 
     fn cause(&self, summary: &Summary) -> String {
+        if summary.state == State::Expected {
+            return "pod starting or gone".to_owned();
+        }
         let id = self.rows.labels(summary).cause.unwrap_or("");
         let cause = name_or_count(&id.replace('-', " "), summary.distinct.causes, "causes");
-        let is_mixed = summary.failing > 0 && summary.failing < summary.flows;
-        if is_mixed { format!("{} of {}: {cause}", summary.failing, summary.flows) } else { cause }
+        let has_healthy_flows = matches!(self.rows.grouping(), Grouping::Service | Grouping::Pod);
+        let is_mixed = has_healthy_flows && summary.failing > 0 && summary.failing < summary.flows;
+        if is_mixed { format!("{} of {}: {cause}", summary.failing, summary.totals.connections) } else { cause }
     }
 
     fn sparkline(&self, summary: &Summary, bars: usize, is_selected: bool) -> Sparkline<'static> {

@@ -12,14 +12,17 @@ use crate::{
     tui::{
         Screen,
         format::elide_line,
+        rows::Counts,
         tab::Tab,
         theme::{span, style},
         widgets::{cells, render_at_right},
     },
 };
 
+const WIDE_SCREEN: u16 = 100;
+
 pub fn render(screen: &Screen, area: Rect, buffer: &mut Buffer) {
-    let area = render_at_right(counts(screen), area, buffer);
+    let area = render_at_right(counts(screen, area.width), area, buffer);
     let open_tab = (!screen.shows_help).then_some(screen.tab);
     // The brackets mark the open tab on a terminal that ignores styles.
     let titles = Tab::ALL
@@ -36,11 +39,12 @@ pub fn render(screen: &Screen, area: Rect, buffer: &mut Buffer) {
     elide_line(span(Tone::Strong, &screen.status.nodes).into(), nodes_area.width).render(nodes_area, buffer);
 }
 
-fn counts(screen: &Screen) -> Line<'static> {
-    let failing = screen.rows.failing_flows();
+fn counts(screen: &Screen, width: u16) -> Line<'static> {
+    let Counts { all, failing, past } = screen.rows.counts();
     Line::from(vec![
         span(Tone::Doubtful, if screen.is_paused { "PAUSED  " } else { "" }),
         span(if failing > 0 { Tone::Bad } else { Tone::Good }, format!("{failing} failing")),
-        span(Tone::Plain, format!(" of {}", screen.rows.matching_flows())),
+        span(Tone::Plain, format!(" of {all}")),
+        span(Tone::Faint, if past > 0 && width >= WIDE_SCREEN { format!(", {past} earlier") } else { String::new() }),
     ])
 }

@@ -1,6 +1,7 @@
 //! One file for each part of the screen. `layout` says where each goes.
 
 pub mod compare;
+pub mod dns;
 pub mod empty;
 pub mod finding;
 pub mod flow_detail;
@@ -12,4 +13,5 @@ pub mod node;
 pub mod path;
 pub mod prompt;
 pub mod status;
+pub mod time;
 pub mod timeline;

@@ -45,7 +45,8 @@ fn key_hints(screen: &Screen, width: usize) -> Line<'static> {
         Tab::Flows => &[("Enter", "open"), ("Tab", "next"), ("/", "search")],
         Tab::Path if screen.path.is_evidence_open() => &[("j/k", "scroll"), ("Esc", "back")],
         Tab::Path => &[("j/k", "hop"), ("Enter", "evidence"), ("a", "all hops"), ("Esc", "back")],
-        Tab::Finding | Tab::Compare | Tab::Node => &[("j/k", "scroll"), ("Tab", "next"), ("Esc", "back")],
+        Tab::Finding | Tab::Compare | Tab::Node | Tab::Dns => &[("j/k", "scroll"), ("Tab", "next"), ("Esc", "back")],
+        Tab::Time => &[("Tab", "next"), ("Esc", "back")],
     };
     let for_source: &[Hint] = match &screen.replay {
         Some(position) => {
@@ -54,8 +55,11 @@ fn key_hints(screen: &Screen, width: usize) -> Line<'static> {
         }
         None => &[("w", "why"), ("p", if screen.is_paused { "resume" } else { "pause" })],
     };
-    let for_table: &[Hint] =
-        if screen.tab == Tab::Flows && !screen.shows_help { &[("s", "sort"), ("b", "group")] } else { &[] };
+    let for_table: &[Hint] = if screen.tab == Tab::Flows && !screen.shows_help {
+        &[("d", "dismiss"), ("s", "sort"), ("b", "group")]
+    } else {
+        &[]
+    };
     let for_live: &[Hint] = if screen.replay.is_none() { &[("S", "save")] } else { &[] };
 
     let mut last = [spans(("?", "help")), spans(("q", "quit"))].concat();

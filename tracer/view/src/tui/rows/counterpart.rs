@@ -44,7 +44,7 @@ struct Likeness {
 
 /// `None` if `other` cannot be compared with `flow`.
 fn likeness(flow: &FlowEntry, other: &FlowEntry) -> Option<Likeness> {
-    let is_opposite = if flow.state.is_working() { other.state.is_failing() } else { other.state.is_working() };
+    let is_opposite = if flow.state.is_working() { other.state.is_troubled() } else { other.state.is_working() };
     if !is_opposite || !other.has_paths || other.labels.destination != flow.labels.destination {
         return None;
     }

@@ -3,111 +3,26 @@
 use std::{hash::BuildHasher, net::IpAddr, sync::Arc, time::Duration};
 
 use foldhash::quality::FixedState;
-use podpath_analysis::{
-    Cluster, FlowRef, Verdict,
-    flow::{Flow, Health},
-};
-use podpath_model::Protocol;
+use podpath_analysis::{Cluster, FlowRef, Outcome, flow::Flow};
+use podpath_model::{Protocol, Time};
 
-use super::{GroupKey, Trend};
-use crate::{clean, sheet::Tone};
+use super::{GroupKey, State, Trend, state::Severity};
+use crate::clean;
 
-/// From worst to best. A group shows the worst state among its flows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum State {
-    Dropped,
-    Lost,
-    Refused,
-    /// The flow is failing, and its finding is not ready yet.
-    Failing,
-    Degraded,
-    Unknown,
-    Recovered,
-    Answered,
-    Closed,
-    Waiting,
-    OneWay,
-    Expected,
-}
-
-/// Rows are ordered by this first, whichever column they are sorted by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Severity {
-    Failing,
-    Unknown,
-    Recovered,
-    Healthy,
-}
-
-impl State {
-    fn of(health: Health, verdict: Option<Verdict>) -> Self {
-        match (health, verdict) {
-            (Health::Failing, Some(Verdict::Dropped)) => Self::Dropped,
-            (Health::Failing, Some(Verdict::Lost)) => Self::Lost,
-            (Health::Failing, Some(Verdict::Refused)) => Self::Refused,
-            (Health::Failing, Some(Verdict::Unknown)) => Self::Unknown,
-            (Health::Failing, _) => Self::Failing,
-            (Health::Expected, _) => Self::Expected,
-            (_, Some(Verdict::Degraded)) => Self::Degraded,
-            (Health::Recovered, _) => Self::Recovered,
-            (Health::Waiting, _) => Self::Waiting,
-            (Health::Answered, _) => Self::Answered,
-            (Health::OneWay, _) => Self::OneWay,
-            (Health::Closed, _) => Self::Closed,
-        }
-    }
-
-    pub fn severity(self) -> Severity {
-        match self {
-            Self::Dropped | Self::Lost | Self::Refused | Self::Failing | Self::Degraded => Severity::Failing,
-            Self::Unknown => Severity::Unknown,
-            Self::Recovered => Severity::Recovered,
-            Self::Answered | Self::Closed | Self::Waiting | Self::OneWay | Self::Expected => Severity::Healthy,
-        }
-    }
-
-    pub fn is_failing(self) -> bool {
-        self.severity() == Severity::Failing
-    }
-
-    /// Whether the flow is known to work in both directions.
-    pub fn is_working(self) -> bool {
-        matches!(self, Self::Answered | Self::Closed)
-    }
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Dropped => "DROPPED",
-            Self::Lost => "LOST",
-            Self::Refused => "REFUSED",
-            Self::Failing => "FAILING",
-            Self::Unknown => "UNKNOWN",
-            Self::Recovered => "recovered",
-            Self::Answered => "answered",
-            Self::Closed => "closed",
-            Self::Waiting => "waiting",
-            Self::OneWay => "one-way",
-            Self::Expected => "expected",
-            Self::Degraded => "DEGRADED",
-        }
-    }
-
-    pub fn tone(self) -> Tone {
-        match self.severity() {
-            Severity::Failing => Tone::Bad,
-            Severity::Unknown | Severity::Recovered => Tone::Doubtful,
-            Severity::Healthy if self.is_working() => Tone::Good,
-            Severity::Healthy if self == Self::Expected => Tone::Faint,
-            Severity::Healthy => Tone::Plain,
-        }
-    }
-}
+/// Trouble that has not shown for this long is no longer failing now. A SYN is sent again sooner.
+pub const FADE_AFTER: Duration = Duration::from_secs(15);
 
 /// The names that a flow is shown, grouped and searched by. Flows with the same names share one copy.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Labels {
     pub source: Arc<str>,
     pub destination: Arc<str>,
+    /// The same two, with each pod named by its workload.
+    pub workloads: [Arc<str>; 2],
+    /// A hash of those. Clients without a name count as one.
+    pub pair: u64,
+    /// A hash of the cause and the workloads. Addresses without a name count as one, so that a scan takes one row.
+    pub problem: u64,
     pub backend: Option<Arc<str>>,
     /// The id of the finding's cause.
     pub cause: Option<&'static str>,
@@ -128,11 +43,25 @@ impl Labels {
             Protocol::Esp => " esp",
             Protocol::Ipip | Protocol::Ipv6InIp => " ipip",
         };
+        let state = &cluster.members[id.node].analysis.state;
+        let (asked, cause) = (flow.asked_for(), finding.map(|finding| finding.cause.id));
+        let pod = flow.parties.backend.as_ref().filter(|_| flow.backend.is_none() && flow.parties.service.is_none());
+        let server = match pod {
+            Some(pod) if flow.tuple.protocol.has_ports() => format!("{}:{}", pod.workload(), flow.tuple.dst.port),
+            Some(pod) => pod.workload(),
+            None => asked.to_string(),
+        };
+        let workloads: [Arc<str>; 2] = [clean(&flow.source_workload(state)).into(), clean(&(server + suffix)).into()];
+        let client = (flow.parties.source.is_some() || state.hosts(flow.tuple.src.address)).then_some(&workloads[0]);
+        let server = (pod.is_some() || flow.parties.service.is_some() || client.is_none()).then_some(&workloads[1]);
         Self {
-            source: clean(&flow.source_name(&cluster.members[id.node].analysis.state)).into(),
-            destination: clean(&(flow.asked_for().to_string() + suffix)).into(),
+            source: clean(&flow.source_name(state)).into(),
+            destination: clean(&(asked.to_string() + suffix)).into(),
+            pair: FixedState::default().hash_one((client, &workloads[1])),
+            problem: FixedState::default().hash_one((cause, client, server)),
+            workloads,
             backend: cluster.backend(id, flow).map(|backend| clean(&backend).into()),
-            cause: finding.map(|finding| finding.cause.id),
+            cause,
             fault: finding.map(|finding| FixedState::default().hash_one(finding.fault_key())),
             protocol: flow.tuple.protocol,
             addresses: [flow.tuple.src, flow.tuple.dst, flow.destination()].map(|end| end.address),
@@ -143,6 +72,7 @@ impl Labels {
 /// What adds up over the flows of a group. Both directions are counted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
+    pub connections: u64,
     pub packets: u64,
     pub bytes: u64,
     pub retransmits: u64,
@@ -162,6 +92,7 @@ impl Totals {
     }
 
     fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
+        self.connections = operation(self.connections, other.connections);
         self.packets = operation(self.packets, other.packets);
         self.bytes = operation(self.bytes, other.bytes);
         self.retransmits = operation(self.retransmits, other.retransmits);
@@ -170,10 +101,18 @@ impl Totals {
 
 pub struct FlowEntry {
     pub state: State,
+    /// What `state` is unless the user has dismissed it.
+    pub own_state: State,
     /// An idle, healthy flow loses its hops when there are many flows.
     pub has_paths: bool,
     pub totals: Totals,
     pub connect_time: Option<Duration>,
+    pub first_byte: Option<Duration>,
+    /// When its trouble first and last showed, or else its packets. They are on the clock that all nodes share.
+    pub first_seen: Time,
+    pub last_seen: Time,
+    /// When the traffic between its two workloads began. A healthy row keeps its place by this while flows come and go.
+    pub pair_since: Time,
     pub labels: Arc<Labels>,
     /// `None` if the search hides the flow.
     pub group: Option<GroupKey>,
@@ -181,16 +120,33 @@ pub struct FlowEntry {
 
 impl FlowEntry {
     pub fn new(cluster: &Cluster, id: FlowRef, flow: &Flow, labels: Arc<Labels>) -> Self {
+        let (member, finding) = (&cluster.members[id.node], cluster.failure_of(id));
+        let loss =
+            finding.filter(|finding| matches!(finding.outcome, Outcome::Loss(_))).map(|loss| (loss.time, loss.time));
+        let (first_seen, last_seen) = flow.trouble_span().or(loss).unwrap_or((flow.first_seen, flow.last_seen));
+        let mut state = State::of(cluster.health(id, flow), finding.map(|finding| finding.verdict));
+        let is_old = cluster.now.since(member.offset.common(last_seen)) >= FADE_AFTER && !flow.is_stuck();
+        if is_old && state.severity() < Severity::Past {
+            let has_worked_since = member.analysis.flows.siblings.successes_since(flow, last_seen).is_some();
+            state = if has_worked_since || state == State::Degraded { State::Recovered } else { State::Failed };
+        }
+        let [first_seen, last_seen] = [first_seen, last_seen].map(|time| member.offset.common(time));
         Self {
-            state: State::of(cluster.health(id, flow), cluster.failure_of(id).map(|finding| finding.verdict)),
+            state,
+            own_state: state,
             has_paths: flow.has_paths,
             totals: Totals {
+                connections: flow.connections(),
                 packets: flow.packets(),
                 bytes: flow.bytes(),
                 retransmits: flow.retransmissions().into(),
-                trend: Trend::of(&flow.activity, &cluster.members[id.node]),
+                trend: Trend::of(&flow.activity, member),
             },
-            connect_time: flow.handshake,
+            connect_time: flow.round_trip().or(flow.handshake),
+            first_byte: flow.first_byte(),
+            first_seen,
+            last_seen,
+            pair_since: first_seen,
             labels,
             group: None,
         }

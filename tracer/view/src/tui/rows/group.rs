@@ -9,17 +9,20 @@ use std::{
 
 use foldhash::quality::FixedState;
 use podpath_analysis::FlowRef;
+use podpath_model::{Latencies, Percentiles, Time};
 
 use super::{FlowEntry, Flows, State, Totals};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Grouping {
-    /// Failures by their cause and culprit, and the other flows by their source and destination.
+    /// By the two workloads, and failures by their cause too.
     #[default]
-    Cause,
+    Workload,
     Service,
     Pod,
     None,
+    /// Failures by their cause and culprit, whichever workloads they hit.
+    Culprit,
 }
 
 /// A hash of what a group's flows have in common.
@@ -29,20 +32,25 @@ pub struct GroupKey(u64);
 impl Grouping {
     pub fn next(self) -> Self {
         match self {
-            Self::Cause => Self::Service,
+            Self::Workload => Self::Service,
             Self::Service => Self::Pod,
             Self::Pod => Self::None,
-            Self::None => Self::Cause,
+            Self::None => Self::Culprit,
+            Self::Culprit => Self::Workload,
         }
     }
 
     pub fn key(self, id: FlowRef, flow: &FlowEntry) -> GroupKey {
         let hasher = FixedState::default();
         let labels = &flow.labels;
-        let severity = flow.state.severity();
+        // A failure keeps its row as it fades.
+        let is_expected = flow.state == State::Expected;
         GroupKey(match self {
-            Self::Cause if labels.fault.is_some() => hasher.hash_one((severity, labels.fault)),
-            Self::Cause => hasher.hash_one((severity, &labels.source, &labels.destination)),
+            Self::Culprit if labels.fault.is_some() => hasher.hash_one((is_expected, labels.fault)),
+            Self::Workload | Self::Culprit if flow.state.is_troubled() || is_expected => {
+                hasher.hash_one((is_expected, labels.problem))
+            }
+            Self::Workload | Self::Culprit => labels.pair,
             Self::Service => hasher.hash_one(&labels.destination),
             Self::Pod => hasher.hash_one(&labels.source),
             Self::None => hasher.hash_one(id),
@@ -59,8 +67,10 @@ pub struct Summary {
     pub flows: usize,
     pub failing: usize,
     pub totals: Totals,
-    /// The longest among the row's flows.
-    pub connect_time: Option<Duration>,
+    pub connect_time: Option<Percentiles>,
+    pub first_byte: Option<Percentiles>,
+    pub first_seen: Time,
+    pub last_seen: Time,
     pub distinct: Distinct,
 }
 
@@ -69,6 +79,8 @@ pub struct Summary {
 pub struct Distinct {
     pub sources: usize,
     pub destinations: usize,
+    /// The same two by their workloads.
+    pub workloads: [usize; 2],
     pub backends: usize,
     pub causes: usize,
 }
@@ -81,10 +93,14 @@ impl Summary {
             flows: 1,
             failing: flow.state.is_failing().into(),
             totals: flow.totals,
-            connect_time: flow.connect_time,
+            connect_time: flow.connect_time.map(Percentiles::of_one),
+            first_byte: flow.first_byte.map(Percentiles::of_one),
+            first_seen: flow.first_seen,
+            last_seen: flow.last_seen,
             distinct: Distinct {
                 sources: 1,
                 destinations: 1,
+                workloads: [1, 1],
                 backends: flow.labels.backend.is_some().into(),
                 causes: flow.labels.cause.is_some().into(),
             },
@@ -160,7 +176,12 @@ pub struct Aggregate {
     members: BTreeSet<Member>,
     failing: usize,
     totals: Totals,
-    connect_times: Multiset<Duration>,
+    connect_times: Latencies,
+    first_bytes: Latencies,
+    first_seen: Multiset<Time>,
+    /// In whole seconds, which many flows share.
+    last_seen: Multiset<u64>,
+    workloads: [Multiset<Arc<str>>; 2],
     sources: Multiset<Arc<str>>,
     destinations: Multiset<Arc<str>>,
     backends: Multiset<Arc<str>>,
@@ -192,8 +213,15 @@ impl Aggregate {
         if let Some(cause) = &labels.cause {
             self.causes.count(cause, change);
         }
-        if let Some(time) = &flow.connect_time {
-            self.connect_times.count(time, change);
+        self.workloads.iter_mut().zip(&labels.workloads).for_each(|(names, name)| names.count(name, change));
+        self.first_seen.count(if flow.state.is_troubled() { &flow.first_seen } else { &flow.pair_since }, change);
+        self.last_seen.count(&flow.last_seen.since(Time::default()).as_secs(), change);
+        for (times, time) in [(&mut self.connect_times, flow.connect_time), (&mut self.first_bytes, flow.first_byte)] {
+            match time {
+                Some(time) if change > 0 => times.add(time),
+                Some(time) => times.remove(time),
+                None => {}
+            }
         }
     }
 
@@ -205,10 +233,14 @@ impl Aggregate {
             flows: self.members.len(),
             failing: self.failing,
             totals: self.totals,
-            connect_time: self.connect_times.0.last_key_value().map(|(time, _)| *time),
+            connect_time: self.connect_times.percentiles(),
+            first_byte: self.first_bytes.percentiles(),
+            first_seen: *self.first_seen.0.first_key_value()?.0,
+            last_seen: Time::default() + Duration::from_secs(*self.last_seen.0.last_key_value()?.0),
             distinct: Distinct {
                 sources: self.sources.0.len(),
                 destinations: self.destinations.0.len(),
+                workloads: self.workloads.each_ref().map(|names| names.0.len()),
                 backends: self.backends.0.len(),
                 causes: self.causes.0.len(),
             },

@@ -2,7 +2,7 @@
 
 use podpath_analysis::FlowRef;
 
-use super::{FlowRows, GroupKey, Labels, Row, SortedKeys, Summary, member_key};
+use super::{FlowRows, GroupKey, Labels, Row, Sample, SortedKeys, Summary, member_key};
 
 impl FlowRows {
     pub fn row_count(&self) -> usize {
@@ -54,6 +54,20 @@ impl FlowRows {
     /// The names of the flow that stands for the row.
     pub fn labels(&self, row: &Summary) -> &Labels {
         &self.flows[&row.lead].labels
+    }
+
+    /// How much of the traffic between the row's two workloads fails, in percent. `None` if it has more than two.
+    pub fn failing_share(&self, row: &Summary) -> Option<u64> {
+        let labels = self.labels(row);
+        // Loss is measured over all of a pair's connections, and one of them stands for it.
+        let has_share =
+            row.state.is_troubled() && labels.cause != Some("packet-loss") && row.distinct.workloads[1] == 1;
+        self.histories.failing_share(labels.pair, row.first_seen).filter(|_| has_share)
+    }
+
+    /// The last two-second slots of the traffic between the row's two workloads, oldest first.
+    pub fn history(&self, row: &Summary, slots: usize) -> Vec<Sample> {
+        self.histories.recent(self.labels(row).pair, self.now, slots)
     }
 
     /// The group's position among the groups alone.

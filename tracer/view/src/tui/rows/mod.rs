@@ -7,26 +7,32 @@ mod counterpart;
 mod cursor;
 mod flow;
 mod group;
+mod history;
 mod lookup;
 mod order;
 mod search;
+mod state;
 mod trend;
 
-use std::{mem, sync::Arc};
+use std::{cmp::Reverse, collections::BinaryHeap, mem, sync::Arc};
 
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use indexmap::IndexMap;
 use podpath_analysis::{Cluster, FlowRef};
+use podpath_model::Time;
 
 pub use self::{
     counterpart::Counterpart,
     cursor::Cursor,
     group::{Grouping, Summary},
+    history::Sample,
     order::Order,
+    state::{Severity, State},
 };
 use self::{
-    flow::{FlowEntry, Labels, State, Totals},
+    flow::{FADE_AFTER, FlowEntry, Labels, Totals},
     group::{Group, GroupKey},
+    history::Histories,
     order::{SortKey, SortedKeys, sorted_keys},
     search::Search,
     trend::{Slot, Trend},
@@ -48,6 +54,23 @@ struct ListedGroup {
     sort_key: Option<SortKey>,
 }
 
+/// Of the connections that match the search.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub all: i64,
+    pub failing: i64,
+    /// They have failed a while ago, or have recovered.
+    pub past: i64,
+}
+
+impl Counts {
+    fn add(&mut self, flow: &FlowEntry, sign: i64) {
+        self.all += sign * flow.totals.connections.cast_signed();
+        self.failing += sign * i64::from(flow.state.is_failing());
+        self.past += sign * i64::from(flow.state.severity() == Severity::Past);
+    }
+}
+
 pub struct FlowRows {
     order: Order,
     grouping: Grouping,
@@ -58,6 +81,13 @@ pub struct FlowRows {
     /// The flows that the last update read.
     updated_flows: Vec<FlowRef>,
     now: Slot,
+    pub time: Time,
+    histories: Histories,
+    /// When each failing flow is due to fade.
+    fading: BinaryHeap<Reverse<(Time, FlowRef)>>,
+    awaiting_fade: HashSet<FlowRef>,
+    /// Each [`Labels::problem`] that the user has dismissed.
+    dismissed: HashSet<u64>,
 
     groups: IndexMap<GroupKey, ListedGroup, RandomState>,
     sorted_groups: SortedKeys,
@@ -65,8 +95,7 @@ pub struct FlowRows {
     changed_groups: HashSet<GroupKey>,
     /// The flows of each open group, in order.
     open_groups: HashMap<GroupKey, SortedKeys>,
-    matching_flows: usize,
-    failing_flows: usize,
+    counts: Counts,
 }
 
 impl Default for FlowRows {
@@ -79,12 +108,16 @@ impl Default for FlowRows {
             labels: HashSet::default(),
             updated_flows: Vec::new(),
             now: Slot::default(),
+            time: Time::default(),
+            histories: Histories::default(),
+            fading: BinaryHeap::new(),
+            awaiting_fade: HashSet::default(),
+            dismissed: HashSet::default(),
             groups: IndexMap::default(),
             sorted_groups: sorted_keys(),
             changed_groups: HashSet::default(),
             open_groups: HashMap::default(),
-            matching_flows: 0,
-            failing_flows: 0,
+            counts: Counts::default(),
         }
     }
 }
@@ -111,13 +144,8 @@ impl FlowRows {
         self.flows.len()
     }
 
-    pub fn matching_flows(&self) -> usize {
-        self.matching_flows
-    }
-
-    /// How many of the flows that match the search are failing.
-    pub fn failing_flows(&self) -> usize {
-        self.failing_flows
+    pub fn counts(&self) -> Counts {
+        self.counts
     }
 
     pub fn is_open(&self, group: GroupKey) -> bool {
@@ -125,22 +153,44 @@ impl FlowRows {
     }
 
     pub fn update(&mut self, cluster: &mut Cluster) {
-        let changed: Vec<_> = match cluster.take_touched() {
+        let mut changed: Vec<_> = match cluster.take_touched() {
             Some(changed) => changed.into_iter().collect(),
             // The cluster cannot say what has changed, for example after a replay has gone back in time.
             None => {
                 self.clear_groups();
                 self.flows.clear();
                 self.labels.clear();
+                (self.histories, self.fading, self.awaiting_fade) = Default::default();
                 cluster.listed_flows().map(|(id, _)| id).collect()
             }
         };
+        // The oldest flow of a pair comes first, and says since when the pair has had traffic.
+        changed.sort_unstable();
+        self.time = cluster.now;
+        while let Some(&Reverse((due, id))) = self.fading.peek()
+            && due <= self.time
+        {
+            self.fading.pop();
+            changed.push(id);
+            self.awaiting_fade.remove(&id);
+        }
         for &id in &changed {
             self.update_flow(cluster, id);
         }
         self.sort_changed_groups();
         self.updated_flows = changed;
         self.now = cluster.members.iter().map(Slot::current).max().unwrap_or_default();
+        self.histories.forget_old(self.now);
+    }
+
+    /// Moves the row's problem to the end of the table, for the flows to come too, or brings it back.
+    pub fn toggle_dismissed(&mut self, row: &Summary) {
+        let problem = self.labels(row).problem;
+        if !self.dismissed.remove(&problem) {
+            self.dismissed.insert(problem);
+        }
+        self.flows.values_mut().for_each(|flow| flow.state = shown_state(flow, &self.dismissed));
+        self.regroup();
     }
 
     pub fn set_order(&mut self, order: Order) {
@@ -176,7 +226,16 @@ impl FlowRows {
         let previous = match cluster.flow(id).filter(|flow| cluster.is_listed(id, flow)) {
             Some(flow) => {
                 let labels = self.share(Labels::of(cluster, id, flow));
-                let previous = self.flows.insert(id, FlowEntry::new(cluster, id, flow, labels));
+                let (mut entry, previous) = (FlowEntry::new(cluster, id, flow, labels), self.flows.get(&id));
+                if let Some(troubled) = previous.filter(|previous| previous.own_state.is_troubled()) {
+                    entry.first_seen = entry.first_seen.min(troubled.first_seen);
+                }
+                self.histories.note(&mut entry, previous);
+                if entry.own_state.severity() < Severity::Past && !flow.is_stuck() && self.awaiting_fade.insert(id) {
+                    self.fading.push(Reverse((entry.last_seen + FADE_AFTER, id)));
+                }
+                entry.state = shown_state(&entry, &self.dismissed);
+                let previous = self.flows.insert(id, entry);
                 self.join_group(id);
                 previous
             }
@@ -203,8 +262,7 @@ impl FlowRows {
         let flow = &mut self.flows[&id];
         flow.group = self.search.matches(flow).then(|| self.grouping.key(id, flow));
         let Some(key) = flow.group else { return };
-        self.matching_flows += 1;
-        self.failing_flows += usize::from(flow.state.is_failing());
+        self.counts.add(flow, 1);
         self.groups.entry(key).or_default().group.add(id, &self.flows);
         if let Some(members) = self.open_groups.get_mut(&key) {
             members.insert(member_key(self.order, id, &self.flows));
@@ -215,8 +273,7 @@ impl FlowRows {
     fn leave_group(&mut self, id: FlowRef) {
         let Some(flow) = self.flows.get(&id) else { return };
         let Some(key) = flow.group else { return };
-        self.matching_flows -= 1;
-        self.failing_flows -= usize::from(flow.state.is_failing());
+        self.counts.add(flow, -1);
         self.groups[&key].group.remove(id, flow);
         if let Some(members) = self.open_groups.get_mut(&key) {
             members.remove(&member_key(self.order, id, &self.flows));
@@ -249,8 +306,7 @@ impl FlowRows {
         self.groups.clear();
         self.sorted_groups = sorted_keys();
         self.open_groups.values_mut().for_each(|members| *members = sorted_keys());
-        self.matching_flows = 0;
-        self.failing_flows = 0;
+        self.counts = Counts::default();
     }
 
     fn regroup(&mut self) {
@@ -260,6 +316,14 @@ impl FlowRows {
             self.join_group(id);
         }
         self.sort_changed_groups();
+    }
+}
+
+fn shown_state(flow: &FlowEntry, dismissed: &HashSet<u64>) -> State {
+    if flow.own_state.is_troubled() && dismissed.contains(&flow.labels.problem) {
+        State::Dismissed
+    } else {
+        flow.own_state
     }
 }
 

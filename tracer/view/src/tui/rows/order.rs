@@ -3,8 +3,9 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use podpath_analysis::FlowRef;
+use podpath_model::Time;
 
-use super::{Flows, Summary, flow::Severity};
+use super::{Flows, Summary, state::Severity};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Order {
@@ -45,13 +46,15 @@ impl Order {
 
     pub fn key(self, row: &Summary, flows: &Flows) -> SortKey {
         let value = match self {
-            Self::Newest => SortValue::None,
+            // Rows that go on failing must not change places, and of those that have stopped the latest matters most.
+            Self::Newest if row.state.severity() == Severity::Past => SortValue::Moment(Reverse(row.last_seen)),
+            Self::Newest => SortValue::Moment(Reverse(row.first_seen)),
             Self::Source => SortValue::Name(flows[&row.lead].labels.source.clone()),
             Self::Destination => SortValue::Name(flows[&row.lead].labels.destination.clone()),
             Self::Packets => SortValue::Count(Reverse(row.totals.packets)),
             Self::Bytes => SortValue::Count(Reverse(row.totals.bytes)),
             Self::Retransmits => SortValue::Count(Reverse(row.totals.retransmits)),
-            Self::ConnectTime => SortValue::Time(Reverse(row.connect_time)),
+            Self::ConnectTime => SortValue::Time(Reverse(row.connect_time.map(|times| times.p95))),
         };
         SortKey { severity: row.state.severity(), value, lead: Reverse(row.lead) }
     }
@@ -73,7 +76,7 @@ impl SortKey {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum SortValue {
-    None,
+    Moment(Reverse<Time>),
     Name(Arc<str>),
     Count(Reverse<u64>),
     Time(Reverse<Option<Duration>>),

@@ -88,7 +88,8 @@ fn check_summary(rows: &FlowRows, row: Row, cluster: &Cluster) {
     assert_eq!(summary.failing, flows.iter().filter(|(_, flow)| flow.state.is_failing()).count());
     assert_eq!(Some(summary.state), flows.iter().map(|(_, flow)| flow.state).min());
     assert_eq!(summary.totals.packets, originals.iter().map(|flow| flow.packets()).sum::<u64>());
-    assert_eq!(summary.connect_time, originals.iter().filter_map(|flow| flow.handshake).max());
+    let timed = originals.iter().filter(|flow| flow.handshake.is_some()).count();
+    assert_eq!(summary.connect_time.map_or(0, |times| times.samples), timed as u64);
     let destinations: BTreeSet<_> = originals.iter().map(|flow| flow.tuple.dst.port).collect();
     assert_eq!(summary.distinct.destinations, destinations.len());
 

@@ -4,6 +4,7 @@ use podpath_analysis::{
     Member,
     flow::{Activity, SLOT_NANOSECONDS, SLOTS},
 };
+use podpath_model::Time;
 
 /// A period of two seconds on the clock that all nodes share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,7 +13,19 @@ pub struct Slot(u64);
 impl Slot {
     /// The slot that this node's records have reached.
     pub fn current(node: &Member) -> Self {
-        Self(node.offset.common(node.analysis.state.now).0 / SLOT_NANOSECONDS)
+        Self::of(node.offset.common(node.analysis.state.now))
+    }
+
+    pub fn of(time: Time) -> Self {
+        Self(time.0 / SLOT_NANOSECONDS)
+    }
+
+    pub fn back(self, slots: u64) -> Self {
+        Self(self.0.saturating_sub(slots))
+    }
+
+    pub fn age_at(self, now: Self) -> usize {
+        now.0.saturating_sub(self.0).try_into().unwrap_or(usize::MAX)
     }
 }
 
@@ -30,7 +43,7 @@ impl Trend {
 
     /// The packets in each slot up to `now`, oldest first.
     pub fn until(&self, now: Slot) -> [u32; SLOTS] {
-        let expired = now.0.saturating_sub(self.newest.0).min(SLOTS as u64) as usize;
+        let expired = self.newest.age_at(now).min(SLOTS);
         let mut packets = [0; SLOTS];
         packets[..SLOTS - expired].copy_from_slice(&self.packets[expired..]);
         packets
