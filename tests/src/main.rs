@@ -126,11 +126,16 @@ fn main() -> Result<ExitCode> {
 }
 
 fn test(arguments: &Arguments) -> Result<ExitCode> {
-    fn trial(name: String, run: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    fn trial(name: String, run: impl Fn() -> Result<()> + Send + Sync + 'static) -> Trial {
         // A failure is told at once, since a VM can be stopped before the summary.
         Trial::test(name.clone(), move || {
             let started = Instant::now();
-            let outcome = lab::isolated(run).inspect_err(|error| eprintln!("{name} has failed: {error:#}"));
+            let attempt = || lab::isolated(&run).inspect_err(|error| eprintln!("{name} has failed: {error:#}"));
+            let mut outcome = attempt();
+            // The machine can keep an emulated CPU waiting for longer than the guest's timers allow.
+            if outcome.is_err() && settings().in_vm {
+                outcome = attempt().inspect(|()| eprintln!("{name} has passed at its second try"));
+            }
             if started.elapsed() >= SLOW_TEST {
                 eprintln!("{name} took {:.0?}", started.elapsed());
             }

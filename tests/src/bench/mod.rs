@@ -1,5 +1,6 @@
 //! What tracing costs. docs/performance.md has the results.
 
+mod cluster;
 pub mod loads;
 mod rates;
 mod scale;
@@ -21,7 +22,7 @@ pub struct Options {
     /// Another tracer's command, such as pwru's or retis'. A pcap filter is added as its last argument
     #[arg(long)]
     rival: Vec<String>,
-    /// Measure only the rows whose names contain one of these, or `idle`, `why`, `growth`, `large node` or `Services`
+    /// Measure only the rows whose names contain one of these, or `idle`, `why`, `growth`, `large node`, `Services` or `check`
     #[arg(long)]
     only: Vec<String>,
 }
@@ -66,6 +67,9 @@ pub fn run(options: &Options) -> Result<()> {
         if options.wants(&format!("Services {}", mode.name())) && !settings().in_vm {
             in_eni_lab(|_lab| services::measure(mode))?;
         }
+    }
+    if options.wants("check") && !settings().in_vm {
+        cluster::check()?;
     }
     Ok(())
 }

@@ -28,7 +28,8 @@ pub fn real_kubelets() -> Result<()> {
     let _control_plane = kubernetes::start_control_plane().with_context(logs)?;
     let _kubelets = [kubelet::start(1, "10.244.1.5")?, kubelet::start(2, "10.244.2.7")?];
     start_pods().with_context(logs)?;
-    let parts: [(_, fn() -> _); 6] = [
+    let parts: [(_, fn() -> _); 7] = [
+        ("check", check),
         ("why", why),
         ("live", live),
         ("doctor", doctor),
@@ -119,6 +120,29 @@ fn why() -> Result<()> {
     expect(&answer, expected)?;
     recordings::must_replay(&path, &[answer])?;
     no_pods_remain()
+}
+
+/// The lab has no DNS, and no Service for the API server, so only the pods and the nodes are tested.
+fn check() -> Result<()> {
+    let check = |options: &str| {
+        let arguments = format!("check {options} --image {BUSYBOX} {START_TIMEOUT} --format json");
+        let answer: Value = serde_json::from_str(&podpath::run("n1", &mut plugin(&arguments))?.stdout)?;
+        no_pods_remain().map(|()| answer)
+    };
+    let across = |result| json!({"kind": "other-pod", "source": ["shop/"], "destination_node": "n2", "result": result});
+    expect(&check("")?, json!({"checks": [across("passed")]}))?;
+
+    Namespace("fabric").shell(
+        "nft add table bridge closed
+        nft add chain bridge closed on '{ type filter hook forward priority 0; }'
+        nft add rule bridge closed on udp dport 8472 drop",
+    )?;
+    let blocked = check("");
+    Namespace("fabric").shell("nft delete table bridge closed")?;
+    expect(&blocked?, json!({"findings": [{"cause": "tunnel-blocked"}], "checks": [across("failed")]}))?;
+
+    let own = json!({"kind": "same-node", "node": "n2", "destination": ["default/podpath-"], "result": "passed"});
+    expect(&check("--test-pods -n default")?, json!({"checks": [own]}))
 }
 
 fn knock(pod: &str) -> Result<()> {

@@ -76,7 +76,7 @@ pub fn is_placed_without_a_common_clock() -> Result<()> {
     let places = [("n1", "eth0", "queue"), ("vpc", "n2-eth0", "network"), ("n2", "eni5b7a0c9e3f2", "far_queue")];
     for (netns, device, part) in places {
         Namespace(netns).shell(&format!("tc qdisc add dev {device} root netem delay {}ms", DELAY.as_millis()))?;
-        let (far, near) = (Tracer::record("n2", "")?, recordings::new_path());
+        let (far, near) = (Tracer::record("n2", "--always-follow")?, recordings::new_path());
         podpath::run("n1", podpath::command("n1", &format!("why {ASK} -o")).arg(&near))?;
         // The server's node must have read the qdisc that it names.
         thread::sleep(Duration::from_secs(2));

@@ -6,6 +6,7 @@ pub mod busy;
 mod changes;
 mod cluster;
 mod coexistence;
+mod connectivity;
 mod conntrack;
 mod daemons;
 mod delay;
@@ -23,7 +24,7 @@ mod networks;
 mod output;
 mod places;
 mod plugin;
-mod plugin_runs;
+pub mod plugin_runs;
 mod policies;
 mod privacy;
 mod probes;
@@ -169,6 +170,21 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("plugin-heartbeats-while-waiting", Needs::Host, plugin_runs::heartbeats_while_waiting),
     ("plugin-why-on-very-many-nodes", Needs::Host, plugin_runs::why_on_very_many_nodes),
     ("plugin-screen", Needs::Host, plugin_runs::screen),
+    ("check-empty-table", Needs::Host, || {
+        connectivity::names_the_founding_fault("eni-empty-table", "empty-route-table")
+    }),
+    ("check-missing-rule", Needs::Host, || {
+        connectivity::names_the_founding_fault("eni-missing-rule", "missing-source-rule")
+    }),
+    ("check-stale-mac", Needs::Host, || connectivity::names_the_founding_fault("eni-stale-mac", "stale-gateway-mac")),
+    ("check-blocked-tunnel", Needs::Host, || connectivity::names_the_founding_fault("vxlan-blocked", "tunnel-blocked")),
+    ("check-healthy", Needs::Host, connectivity::passes_and_touches_no_application),
+    ("check-size-direction-and-loss", Needs::Alone, connectivity::finds_size_direction_and_loss),
+    ("check-takes-what-is-meant", Needs::Host, connectivity::takes_what_is_meant),
+    ("diff", Needs::Host, connectivity::diff),
+    ("plugin-pod-and-binary", Needs::Host, plugin_runs::pod_and_binary),
+    ("plugin-lists-again", Needs::Host, plugin_runs::lists_again),
+    ("plugin-old-certificate", Needs::Kubernetes, plugin::old_certificate),
     ("findings-have-the-time", Needs::Host, plugin_runs::findings_have_the_time),
     ("retest-leaves-nothing", Needs::Host, plugin_runs::retest_leaves_nothing),
     ("real-kubelets", Needs::Kubelets, cluster::real_kubelets),

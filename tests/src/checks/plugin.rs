@@ -1,6 +1,6 @@
 //! What the plugin says when it cannot get a pod running. The API server is real, and the test plays the kubelet.
 
-use std::process::Stdio;
+use std::{fs, process::Stdio};
 
 use anyhow::{Result, ensure};
 use nix::{
@@ -11,8 +11,9 @@ use serde_json::json;
 
 use super::{api, expect, must_contain};
 use crate::{
-    kubernetes::{self, create, kubectl, node, plugin, plugin_pods},
+    kubernetes::{self, WORK, create, kubectl, node, plugin, plugin_pods},
     lab::Lab,
+    namespace::Namespace,
     podpath::{self, Outcome, eventually},
 };
 
@@ -76,4 +77,29 @@ pub fn refusals() -> Result<()> {
     fails(run("doctor")?, &["6 nodes", "--yes"])?;
     fails(run("doctor --node n9")?, &["no node called n9"])?;
     fails(run("doctor --yes --start-timeout 1")?, &["UNEXAMINED  n6", "0 of 6 nodes"])
+}
+
+/// MicroK8s gives its administrator an X.509 v1 certificate.
+pub fn old_certificate() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let _control_plane = kubernetes::start_control_plane()?;
+    api::populate()?;
+    // From OpenSSL 3.2 on, v1 has to be asked for.
+    let (request, signed) =
+        ("openssl req -new -key key -subj /O=system:masters/CN=old", "-CA ca.crt -CAkey key -out old.crt");
+    let text = Namespace("n1").shell(&format!(
+        "cd {WORK}; {request} -config /dev/null -x509v1 {signed} || {request} | openssl x509 -req {signed}
+        openssl x509 -in old.crt -text"
+    ))?;
+    must_contain(&text, &["Version: 1"])?;
+    let mut config = kubernetes::kubeconfig("");
+    let key = Namespace("n1").shell(&format!("base64 -w0 {WORK}/key"))?;
+    config["users"] =
+        json!([{"name": "own", "user": {"client-certificate": "old.crt", "client-key-data": key.trim()}}]);
+    fs::write(format!("{WORK}/old"), config.to_string())?;
+    // It gets as far as its pod, which no kubelet starts.
+    fails(
+        podpath::run("n1", &mut plugin(&format!("{WHY} --start-timeout 1 --kubeconfig {WORK}/old")))?,
+        &["never answered"],
+    )
 }

@@ -4,6 +4,7 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     net::TcpListener,
+    path::Path,
     process::Stdio,
     thread,
     time::{Duration, SystemTime},
@@ -304,4 +305,48 @@ pub fn retest_leaves_nothing() -> Result<()> {
     tmux.press("w", &[&["shop/cart -> shop/orders-7d9f:8080"], &["Full-size packets"]])?;
     ensure!(api.state().lists == lists_before, "it listed the cluster again");
     eventually("its descriptors to close", || Ok(count_descriptors()? <= descriptors_before))
+}
+
+/// The pod lands on any node, ends by itself, and gets the binary of its node's architecture.
+pub fn pod_and_binary() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let api = start_on_laptop(lab_objects())?;
+    run(&api, "record --node n1 --duration 1s -o /run/short.gz --priority-class urgent")?;
+    run(&api, "doctor --node n1")?;
+    let created = std::mem::take(&mut api.state().created);
+    for (pod, priority) in created.iter().zip([json!("urgent"), Value::Null]) {
+        expect(&pod["spec"], json!({"nodeName": "n1", "restartPolicy": "Never"}))?;
+        ensure!(pod["spec"]["tolerations"] == json!([{"operator": "Exists"}]), "{pod}");
+        ensure!(pod["spec"]["priorityClassName"] == priority, "{pod}");
+        ensure!(
+            pod["spec"]["activeDeadlineSeconds"].as_u64().is_some_and(|limit| (60..3600).contains(&limit)),
+            "{pod}"
+        );
+    }
+    ensure!(created.len() == 2, "{created:?}");
+
+    let other = if std::env::consts::ARCH == "x86_64" { "aarch64" } else { "x86_64" };
+    let error_on_n2 = |machine: &str| {
+        api.state().machines.insert("n2".to_owned(), machine.to_owned());
+        let answer: Value = serde_json::from_str(&run(&api, "doctor --format json")?.stdout)?;
+        expect(&answer["nodes"][0], json!({"condition": "healthy"}))?;
+        anyhow::Ok(answer["nodes"][1]["error"].to_string())
+    };
+    must_contain(&error_on_n2("s390x")?, &["the node is s390x"])?;
+    must_contain(&error_on_n2(other)?, &[&format!("podpath-{other}"), "cargo xtask dist"])?;
+    let beside = Path::new(mock_api::PLUGIN).with_file_name(format!("podpath-{other}"));
+    fs::write(beside, "#!/bin/sh\necho the other binary ran >&2; exit 2\n")?;
+    must_contain(&error_on_n2(other)?, &["the other binary ran"])
+}
+
+/// A list that fails once is not an empty one.
+pub fn lists_again() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let api = start_on_laptop(lab_objects())?;
+    api.state().failing_lists = 2;
+    expect(&run(&api, "why shop/cart shop/orders --format json")?.finding()?, json!({"verdict": "delivered"}))?;
+    ensure!(api.state().failing_lists == 0, "no list has failed");
+
+    let unreachable = format!("why shop/cart shop/orders --kubeconfig {}", mock_api::KUBECONFIG);
+    podpath::run("n1", &mut podpath::command("n1", &unreachable))?.must_complain(&["--kubeconfig", "cannot reach"])
 }

@@ -82,7 +82,7 @@ pub fn start_control_plane() -> Result<[Process; 2]> {
     fs::create_dir(WORK)?;
     fs::write(KUBECONFIG, kubeconfig("lab").to_string())?;
     fs::write(Path::new(WORK).join("tokens"), TOKENS)?;
-    Namespace("n1").shell(&format!("openssl genrsa -out {WORK}/key 2048"))?;
+    Namespace("n1").shell(&format!("cd {WORK}; openssl genrsa -out key 2048; openssl req -x509 -config /dev/null -key key -subj /CN=lab -addext basicConstraints=CA:TRUE -out ca.crt"))?;
     let etcd = start(
         "etcd",
         "--data-dir etcd --unsafe-no-fsync --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380",
@@ -91,7 +91,7 @@ pub fn start_control_plane() -> Result<[Process; 2]> {
     let options = "--etcd-servers http://127.0.0.1:2379 --cert-dir certs --advertise-address 192.168.50.1 --token-auth-file tokens \
                    --service-cluster-ip-range 10.96.0.0/16 --disable-admission-plugins ServiceAccount --service-account-issuer lab \
                    --service-account-key-file key --service-account-signing-key-file key --authorization-mode Node,RBAC \
-                   --allow-privileged --kubelet-preferred-address-types InternalIP --enable-priority-and-fairness=false";
+                   --allow-privileged --client-ca-file ca.crt --kubelet-preferred-address-types InternalIP --enable-priority-and-fairness=false";
     let server = start("kube-apiserver", options, "")?;
     eventually("the API server", || Ok(kubectl("get --raw /readyz", "").is_ok()))?;
     Ok([etcd, server])

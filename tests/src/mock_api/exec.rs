@@ -20,13 +20,13 @@ use nix::{
 use serde_json::json;
 use tungstenite::{Message, WebSocket, handshake::derive_accept_key, protocol::Role};
 
-use super::{Shared, http::Request, tmp_of};
+use super::{Shared, http::Request, simulated, tmp_of};
 use crate::{lab, namespace::on_own_thread, podpath};
 
-const STDIN: u8 = 0;
-const STDOUT: u8 = 1;
+pub const STDIN: u8 = 0;
+pub const STDOUT: u8 = 1;
 const STDERR: u8 = 2;
-const STATUS: u8 = 3;
+pub const STATUS: u8 = 3;
 /// How long a read of the WebSocket keeps the command's output waiting.
 const READ_TIMEOUT: Duration = Duration::from_millis(10);
 /// `sh -c SCRIPT NAME`. Any further words are podpath's arguments.
@@ -41,10 +41,17 @@ pub fn serve(mut stream: TcpStream, request: &Request, pod: &str, shared: &Share
          Sec-WebSocket-Protocol: v4.channel.k8s.io\r\nSec-WebSocket-Accept: {}\r\n\r\n",
         derive_accept_key(key.as_bytes())
     )?;
-    stream.set_read_timeout(Some(READ_TIMEOUT))?;
     let mut socket = WebSocket::from_raw_socket(stream, Role::Server, None);
+    let mut words: Vec<_> = request.parameter("command").collect();
+    if simulated::is_simulated(&node) {
+        return simulated::play(&mut socket, &node, &words);
+    }
+    if let Some(machine) = shared.lock().machines.get(&node) {
+        words.iter_mut().for_each(|word| *word = word.replace("uname -m", &format!("echo {machine}")));
+    }
+    socket.get_mut().set_read_timeout(Some(READ_TIMEOUT))?;
 
-    let mut child = start(pod, &node, request.parameter("command").collect())?;
+    let mut child = start(pod, &node, words)?;
     let relayed = relay(&mut socket, &mut child, || shared.lock().pods.contains_key(pod));
     if relayed.is_err() {
         killpg(Pid::from_raw(child.id().try_into()?), Signal::SIGKILL)?;

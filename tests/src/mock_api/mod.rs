@@ -5,6 +5,7 @@
 
 mod exec;
 mod http;
+pub mod simulated;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -36,6 +37,12 @@ pub struct State {
     pub pods: BTreeMap<String, String>,
     /// The pods on these nodes do not start.
     pub stalled_nodes: BTreeSet<String>,
+    /// Each pod as it was asked for.
+    pub created: Vec<Value>,
+    /// What `uname -m` prints on these nodes.
+    pub machines: BTreeMap<String, String>,
+    /// This many whole lists of pods fail, as when etcd changes its leader.
+    pub failing_lists: usize,
     /// How many lists have been asked for.
     pub lists: usize,
     /// It only plays the kubelets, and passes what is not about its own pods on to the real API server.
@@ -135,6 +142,9 @@ fn serve(stream: TcpStream, shared: &Shared) -> Result<()> {
     let found = match (&*request.method, rest) {
         ("GET", ["pods", name, "exec"]) => return exec::serve(stream, &request, name, shared),
         ("GET", [_]) if request.parameter("watch").next().is_some() => return http::hold_open(stream),
+        ("GET", ["pods"]) if request.parameter("limit").any(|limit| limit != "1") && shared.lock().fail_a_list() => {
+            return http::respond(stream, 500, &json!({"status": "Failure", "message": "leader changed", "code": 500}));
+        }
         ("GET", [resource]) => Some(shared.lock().list(resource, namespace, &request)),
         ("GET", ["pods", name]) => shared.lock().pod(name),
         ("GET", [resource, name]) => {
@@ -156,17 +166,26 @@ fn serve(stream: TcpStream, shared: &Shared) -> Result<()> {
 impl State {
     fn objects_in(&self, resource: &str, namespace: Option<&str>) -> impl Iterator<Item = &Value> {
         self.objects.iter().filter(move |object| {
-            let plural = format!("{}s", object["kind"].as_str().unwrap_or_default().to_lowercase());
+            let plural =
+                format!("{}s", object["kind"].as_str().unwrap_or_default().to_lowercase()).replace("ys", "ies");
             plural == resource && namespace.is_none_or(|namespace| object["metadata"]["namespace"] == namespace)
         })
+    }
+
+    fn fail_a_list(&mut self) -> bool {
+        self.failing_lists.checked_sub(1).map(|left| self.failing_lists = left).is_some()
     }
 
     fn list(&mut self, resource: &str, namespace: Option<&str>, request: &Request) -> Value {
         self.lists += 1;
         // The plugin selects by label only to find the pods of earlier runs, and there are none.
         let has_selector = request.parameter("labelSelector").next().is_some();
-        let items: Vec<_> = self.objects_in(resource, namespace).filter(|_| !has_selector).collect();
-        json!({"metadata": {"resourceVersion": "1"}, "items": items})
+        let number = |name| request.parameter(name).next().and_then(|text| text.parse().ok());
+        let (start, limit) = (number("continue").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
+        let mut all = self.objects_in(resource, namespace).filter(|_| !has_selector).skip(start);
+        let items: Vec<_> = all.by_ref().take(limit).collect();
+        let next = all.next().map(|_| (start + limit).to_string());
+        json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items})
     }
 
     fn create_pod(&mut self, pod: Value) -> Result<Value> {
@@ -174,6 +193,7 @@ impl State {
         let node = pod["spec"]["nodeName"].as_str().context("the pod has no node")?;
         fs::create_dir(tmp_of(name))?;
         self.pods.insert(name.to_owned(), node.to_owned());
+        self.created.push(pod.clone());
         Ok(pod)
     }
 

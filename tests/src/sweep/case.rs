@@ -26,6 +26,7 @@ use crate::{
 
 const DESCRIPTION: &str = "case.json";
 const DOCTOR: &str = "doctor.gz";
+const CHECK: &str = "check.json";
 /// To prove that a packet never arrived, podpath needs the far node's recording to extend past it.
 const MARGIN: Duration = Duration::from_millis(400);
 /// Long enough for retransmissions, and for ARP to give up.
@@ -58,6 +59,8 @@ pub struct Answers {
     /// The first finding about the flow that was asked about, or else about any other.
     pub traffic: Option<Value>,
     pub doctor: Vec<Value>,
+    /// What `check` found on the changed node, when the case was made.
+    pub check: Vec<Value>,
 }
 
 pub struct Trial<'a> {
@@ -101,6 +104,7 @@ impl Trial<'_> {
         fs::create_dir_all(folder)?;
         let recordings = self.record(flow, flow_health, node, folder)?;
         run_into(node, "doctor", &folder.join(DOCTOR))?;
+        fs::write(folder.join(CHECK), podpath::run(node, &mut podpath::command(node, "check --format json"))?.stdout)?;
         // A WireGuard peer learns its endpoint again from the next packet that comes in.
         if self.change.piece.may_heal() && flow_health != Health::Works && flow.send(RECORDED_TIMEOUT)? == Health::Works
         {
@@ -195,7 +199,9 @@ impl Answers {
             |finding: &Value| case.recordings[0].starts_with("record") && finding["hops"].to_string().contains(target);
         all.sort_by_cached_key(|finding| !is_recorded_flow(finding));
         let traffic = all.into_iter().next();
-        Ok(Self { folder: folder.to_owned(), traffic, doctor: findings(folder, &[DOCTOR])?, case })
+        let check = serde_json::from_slice(&fs::read(folder.join(CHECK))?).context("`check` gave no answer")?;
+        let check = recordings::list(&check, "findings").to_vec();
+        Ok(Self { folder: folder.to_owned(), traffic, doctor: findings(folder, &[DOCTOR])?, check, case })
     }
 
     pub fn commands(&self) -> &[Value] {

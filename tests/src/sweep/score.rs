@@ -8,6 +8,7 @@ use super::{case::Answers, repair::Repair};
 
 const RIGHT_PERCENT: usize = 95;
 const DOCTOR_PERCENT: usize = 75;
+const CHECK_PERCENT: usize = 90;
 /// These culprits put the fault between the nodes, where the sweep changes nothing.
 const NETWORK_KINDS: [&str; 4] = ["network", "path-mtu", "source-check", "ena-allowance"];
 /// These say where the packet ended, and blame no piece.
@@ -71,6 +72,14 @@ impl Answers {
         self.doctor.iter().find(|finding| self.is_harmless() && !self.names_the_piece(finding))
     }
 
+    fn check_names_it(&self) -> bool {
+        self.check.iter().any(|finding| self.names_the_piece(finding))
+    }
+
+    fn check_false_alarm(&self) -> Option<&Value> {
+        self.check.iter().find(|finding| self.is_harmless() && !self.names_the_piece(finding))
+    }
+
     /// A line for each thing that is not right.
     pub fn complaints(&self, with_doctor_misses: bool) -> Vec<String> {
         let line = |label: &str, finding: Option<&Value>| {
@@ -95,6 +104,10 @@ impl Answers {
         if with_doctor_misses && !self.is_harmless() && !self.doctor_names_it() {
             lines.push(line("DoctorMissed", self.doctor.first()));
         }
+        lines.extend(self.check_false_alarm().map(|finding| line("CheckFalseAlarm", Some(finding))));
+        if with_doctor_misses && !self.is_harmless() && !self.check_names_it() {
+            lines.push(line("CheckMissed", self.check.first()));
+        }
         lines
     }
 }
@@ -111,6 +124,8 @@ pub struct Counts {
     harmless: usize,
     pub false_alarms: usize,
     doctor_false_alarms: usize,
+    check_right: usize,
+    check_false_alarms: usize,
 }
 
 impl Counts {
@@ -122,6 +137,8 @@ impl Counts {
         self.false_alarms += usize::from(answers.grade() == Grade::FalseAlarm);
         self.doctor_right += usize::from(!answers.is_harmless() && answers.doctor_names_it());
         self.doctor_false_alarms += usize::from(answers.doctor_false_alarm().is_some());
+        self.check_right += usize::from(!answers.is_harmless() && answers.check_names_it());
+        self.check_false_alarms += usize::from(answers.check_false_alarm().is_some());
         self.restored += usize::from(matches!(answers.repair(), Repair::Restored | Repair::RestoredOneFlow));
         self.bad_commands += usize::from(answers.has_bad_commands());
         self.untried_commands += usize::from(answers.repair() == Repair::NotTried);
@@ -161,7 +178,7 @@ impl Score {
         self.goals().iter().all(|goal| goal.is_met)
     }
 
-    fn goals(&self) -> [Goal; 7] {
+    fn goals(&self) -> [Goal; 9] {
         let total = &self.total;
         let share = |name, count, least| Goal {
             name,
@@ -180,6 +197,8 @@ impl Score {
             none("Wrong answers", total.wrong, total.broken),
             none("Commands that fail or do harm", total.bad_commands, total.bad_commands + total.restored),
             share("doctor alone names it", total.doctor_right, DOCTOR_PERCENT),
+            share("check on that node names it", total.check_right, CHECK_PERCENT),
+            none("False alarms of check", total.check_false_alarms, total.harmless),
             none("False alarms of why", total.false_alarms, total.harmless),
             none("False alarms of doctor", total.doctor_false_alarms, total.harmless),
             none("Cases that could not run", self.errors, total.broken + total.harmless + self.errors),

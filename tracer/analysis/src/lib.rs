@@ -9,6 +9,7 @@ mod author;
 mod case;
 mod causes;
 mod changes;
+pub mod check;
 mod cluster;
 mod datapaths;
 mod doctor;

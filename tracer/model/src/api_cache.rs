@@ -52,6 +52,7 @@ pub enum Object {
 pub struct ApiNode {
     pub addresses: Vec<IpAddr>,
     pub is_linux: bool,
+    pub zone: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -5,6 +5,7 @@ mod attempt;
 mod budget;
 mod change;
 mod check;
+pub mod connectivity;
 mod coverage;
 mod dns;
 mod encryption;

@@ -5,3 +5,4 @@ pub mod kernel;
 pub mod kube;
 pub mod live;
 pub mod probe;
+pub mod tester;

@@ -7,7 +7,7 @@ use clap::Command;
 use podpath_model::spec::{did_you_mean, starts_expression};
 
 /// kubectl's `yaml` and `wide` are among them, so that they get an error and do not become the name of a file.
-const FORMATS: [&str; 7] = ["text", "json", "markdown", "md", "pcapng", "yaml", "wide"];
+const FORMATS: [&str; 8] = ["text", "json", "markdown", "md", "junit", "pcapng", "yaml", "wide"];
 
 /// Turns `-o json` into `--format=json`. Any other value of `-o` is a file.
 pub fn with_format_option(arguments: impl IntoIterator<Item = OsString>) -> Vec<OsString> {

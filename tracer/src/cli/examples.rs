@@ -6,12 +6,16 @@ const EXIT_STATUS: &str =
     "Exit status: 0 nothing fails, 1 a failure was found, 2 podpath could not run or could not tell.";
 
 /// The command whose help has it, its arguments, and what it does. Those with `from:` are the plugin's.
-const EXAMPLES: [(&str, &str, &str); 19] = [
+const EXAMPLES: [(&str, &str, &str); 24] = [
+    ("", "check", "Test everything, and name the causes"),
     ("", "why shop/cart orders", "Test a pod's connection to a Service"),
     ("", "-n shop", "Show the live flows of a namespace"),
     ("", "-l app=cart -o json", "Print the failures of some pods as JSON"),
     ("", "host 10.0.2.7 and port 80", "Filter as tcpdump does"),
     ("", "doctor", "Look for faults without sending anything"),
+    ("check", "check", "Test from a pod on each node and ENI"),
+    ("check", "check example.com:443 -o all.gz", "Test the outside too, and keep a recording"),
+    ("check", "check -o junit", "Answer for a CI system"),
     ("why", "why shop/cart", "Check a pod's gateway, DNS and the API server"),
     ("why", "why shop/cart orders:http", "Connect to a Service's port, in the pod's namespace"),
     ("why", "why shop/cart https://example.com/health", "Look a name up, and GET the URL"),
@@ -25,6 +29,7 @@ const EXAMPLES: [(&str, &str, &str); 19] = [
     ("report", "report n1.gz n2.gz", "Join the recordings of two nodes"),
     ("report", "report shop.gz -o markdown", "Print a report to paste into an issue"),
     ("replay", "replay shop.gz", "Browse a recording"),
+    ("diff", "diff before.gz after.gz", "Compare a run that works with one that fails"),
     ("redact", "redact shop.gz -o public.gz", "Make a copy that can be shared"),
 ];
 

@@ -29,6 +29,10 @@ pub struct OpenFile {
 }
 
 impl Files {
+    pub fn of(path: &Path) -> Self {
+        Self { paths: vec![path.to_owned()] }
+    }
+
     pub fn has_folder(&self) -> bool {
         self.paths.iter().any(|path| is_folder(path))
     }

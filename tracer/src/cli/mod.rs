@@ -1,7 +1,11 @@
 //! The command line. Each command's file only wires the other modules together.
 
+#[cfg(target_os = "linux")]
+mod agent;
 mod answer;
 mod arguments;
+mod check;
+mod diff;
 mod doctor;
 mod examples;
 mod files;
@@ -33,7 +37,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use podpath_model::spec::PodSpec;
 use podpath_view::clean;
@@ -65,6 +69,8 @@ fn command_as(is_plugin: bool) -> clap::Command {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Test who reaches what, find the pattern in what fails, and trace it to its cause
+    Check(check::Options),
     /// Make one connection from a pod, trace it and explain it
     Why(why::Options),
     /// List what this kernel lets podpath see, and the faults that show without traffic
@@ -75,11 +81,16 @@ enum Command {
     Report(report::Options),
     /// Show recordings in the TUI
     Replay(files::Files),
+    /// Say what differs between a recording that works and one that does not
+    Diff(diff::Options),
     /// Copy recordings with their addresses, MACs and names replaced
     Redact(redact::Options),
     /// The plugin runs this on a node.
     #[command(hide = true)]
     Relay { server: std::net::SocketAddr },
+    /// So does its `check`.
+    #[command(hide = true)]
+    Agent,
 }
 
 #[derive(Args, Clone)]
@@ -114,9 +125,11 @@ struct Common {
 enum Format {
     Text,
     Json,
-    /// For `report`: to paste into an issue
+    /// For `check` and `report`: to paste into an issue
     #[value(alias = "md")]
     Markdown,
+    /// For `check`: for a CI system
+    Junit,
     /// For `report`: for Wireshark
     Pcapng,
 }
@@ -165,7 +178,7 @@ impl Cli {
             command.is_none() || *flows == flows::Options::default(),
             "filters, --all and --duration are for live flows, or go after `record`"
         );
-        let takes_no_filter = matches!(command, Some(Command::Replay(_) | Command::Redact(_)));
+        let takes_no_filter = matches!(command, Some(Command::Replay(_) | Command::Redact(_) | Command::Diff(_)));
         ensure!(
             !takes_no_filter || common.namespace.is_empty(),
             "-n does not apply to this command. In `replay`, / filters"
@@ -174,11 +187,13 @@ impl Cli {
             is_plugin || !common.cluster.is_given(),
             "that option is for `kubectl podpath`, which runs this file under the name kubectl-podpath"
         );
-        ensure!(
-            matches!(command, Some(Command::Report(_))) || matches!(common.format, Format::Text | Format::Json),
-            "only `report` has that format. Write a recording with -o, and give it to `podpath report`"
-        );
-        Ok(())
+        match (common.format, command) {
+            (Format::Text | Format::Json, _)
+            | (Format::Markdown | Format::Junit, Some(Command::Check(_)))
+            | (Format::Markdown | Format::Pcapng, Some(Command::Report(_))) => Ok(()),
+            (Format::Junit, _) => bail!("only `check` has that format"),
+            _ => bail!("only `report` has that format. Write a recording with -o, and give it to `podpath report`"),
+        }
     }
 
     fn run(self, is_plugin: bool) -> Result<Exit> {
@@ -187,6 +202,11 @@ impl Cli {
         match self.command {
             Some(Command::Report(options)) => report::run(&options, common),
             Some(Command::Redact(options)) => redact::run(&options),
+            Some(Command::Diff(options)) => diff::run(&options, common),
+            Some(Command::Agent) => on_runtime(common, false, async |_| node::serve_plugin(common).await),
+            Some(Command::Check(options)) => {
+                on_runtime(common, is_plugin, async |plugin| check::run(&options, common, plugin).await)
+            }
             Some(Command::Relay { server }) => relay::run(server),
             Some(Command::Replay(files)) => on_runtime(common, false, async |_| replay::run(files).await),
             Some(Command::Why(options)) => {

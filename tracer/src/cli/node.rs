@@ -1,6 +1,6 @@
 //! Wires podpath-node to the session, and the API server's names to podpath-node.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use podpath_analysis::{Analysis, Cluster};
 use podpath_cluster::api::{Credentials, NodeApi};
 use podpath_model::{
@@ -14,17 +14,19 @@ use podpath_node::{
 };
 
 use super::{
-    Common,
+    Common, Exit,
+    agent::Agent,
+    check::Nodes,
     source::{Collected, Ready, Source},
 };
 
 pub async fn trace(filter: &FilterSpec, options: TraceOptions, common: &Common) -> Result<Box<dyn Source>> {
-    let live = Live::trace(|| Ok(open_with_api(common)?.0), filter, options).await?;
+    let live = Live::trace(async || Ok(open_with_api(common).await?.0), filter, options).await?;
     Ok(Box::new(LiveSource { live, is_explaining: false }))
 }
 
 pub async fn why(request: &WhyRequest, common: &Common) -> Result<Box<dyn Source>> {
-    let (node, api) = open_with_api(common)?;
+    let (node, api) = open_with_api(common).await?;
     start_why(node, request, Some(&api)).await
 }
 
@@ -48,15 +50,24 @@ pub fn doctor(common: &Common) -> Result<(Collected, Vec<Feature>)> {
     Ok((Collected::new(vec![(node.header(Filter::default()), node.examination())]), capture::features()))
 }
 
-fn open_with_api(common: &Common) -> Result<(LocalNode, NodeApi)> {
+pub async fn check(common: &Common) -> Result<Box<dyn Nodes>> {
+    Ok(Box::new(Agent::new(open_with_api(common).await?.0, common).await))
+}
+
+pub async fn serve_plugin(common: &Common) -> Result<Exit> {
+    Agent::new(open_with_api(common).await?.0, common).await.serve()
+}
+
+async fn open_with_api(common: &Common) -> Result<(LocalNode, NodeApi)> {
     let given = common.kubeconfig.as_deref().map(Credentials::from_path).transpose()?;
     let mut node = LocalNode::open(common.host_root.as_deref())?;
-    let candidates = match given {
-        Some(given) => vec![given],
-        None if common.no_api => Vec::new(),
-        None => credentials_on(&node),
+    let addresses = node.state().node.reachable_addresses().collect();
+    let (api, changes) = match given {
+        Some(given) => NodeApi::connect_with(given, addresses)
+            .await
+            .context("cannot use --kubeconfig. Without it, podpath takes its names from the node")?,
+        None => NodeApi::connect(if common.no_api { Vec::new() } else { credentials_on(&node) }, addresses),
     };
-    let (api, changes) = NodeApi::connect(candidates, node.state().node.reachable_addresses().collect());
     node.use_api(ApiUpdates::new(changes));
     Ok((node, api))
 }

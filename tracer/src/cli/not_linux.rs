@@ -7,7 +7,8 @@ use podpath_model::{
 };
 
 use super::{
-    Common,
+    Common, Exit,
+    check::Nodes,
     source::{Collected, Source},
 };
 
@@ -31,5 +32,13 @@ pub async fn why_with_names(_: &WhyRequest, _: &[ApiChange], _: &Common) -> Resu
 }
 
 pub fn doctor(_: &Common) -> Result<(Collected, Vec<Feature>)> {
+    unsupported()
+}
+
+pub async fn check(_: &Common) -> Result<Box<dyn Nodes>> {
+    unsupported()
+}
+
+pub async fn serve_plugin(_: &Common) -> Result<Exit> {
     unsupported()
 }

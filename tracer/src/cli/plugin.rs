@@ -12,7 +12,7 @@ use podpath_analysis::Cluster;
 use podpath_cluster::{
     api::Connection,
     launch::{AgentPods, DEFAULT_IMAGE, LaunchOptions},
-    plugin::{FEW_NODES, PodsNeeded, doctor, inbound, trace, why},
+    plugin::{FEW_NODES, PodsNeeded, check, doctor, inbound, trace, why},
     remote::Remote,
 };
 use podpath_model::{
@@ -23,11 +23,13 @@ use podpath_view::words::shell_word;
 use tokio::runtime::Runtime;
 
 use super::{
-    Common, notice, parse_duration,
+    Common,
+    check::Nodes,
+    notice, parse_duration,
     source::{Collected, Ready, Source},
 };
 
-const HEADING: &str = "Cluster";
+pub const HEADING: &str = "Cluster";
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args, Clone, Default, PartialEq)]
@@ -48,6 +50,9 @@ pub struct Options {
     /// How long a node gets to start its pod [default: 30s]
     #[arg(long, global = true, help_heading = HEADING, value_parser = parse_duration, value_name = "TIME")]
     start_timeout: Option<Duration>,
+    /// For a node that is full or under pressure. A critical class, such as system-node-critical, can evict other pods
+    #[arg(long, global = true, help_heading = HEADING, value_name = "NAME")]
+    priority_class: Option<String>,
     /// Start pods on more than five nodes without asking
     #[arg(short, long, global = true, help_heading = HEADING)]
     yes: bool,
@@ -56,6 +61,14 @@ pub struct Options {
 impl Options {
     pub fn is_given(&self) -> bool {
         *self != Self::default()
+    }
+}
+
+impl Common {
+    /// Empty for all. Test pods are started in the launch namespace.
+    pub(super) fn namespaces_to_check(&self) -> Vec<String> {
+        let of_test_pods = self.cluster.launch_namespace.iter().filter(|_| !self.namespace.is_empty());
+        self.namespace.iter().chain(of_test_pods).cloned().collect()
     }
 }
 
@@ -68,7 +81,9 @@ pub fn adapt_help(command: Command, is_plugin: bool) -> Command {
             option.get_help_heading() == Some(HEADING)
         }
     };
-    let command = command.mut_args(|option| if is_hidden(&option) { option.hide(true) } else { option });
+    let hide =
+        |command: Command| command.mut_args(|option| if is_hidden(&option) { option.hide(true) } else { option });
+    let command = hide(command).mut_subcommands(hide);
     if is_plugin { command.bin_name("kubectl podpath") } else { command }
 }
 
@@ -133,6 +148,18 @@ impl<'a> Plugin<'a> {
         Ok(needed.nodes.into_iter().zip(results).collect())
     }
 
+    pub async fn check(&mut self, with_test_pods: bool) -> Result<Box<dyn Nodes>> {
+        let connection = self.connect().await?;
+        let plan = check::plan(&connection, &self.common.cluster.node, &self.common.namespaces_to_check()).await?;
+        let pods = self.allow_pods(&connection, &plan.pods_needed).await?;
+        let show_progress = |done: usize, count: usize| {
+            if count > FEW_NODES && done * 10 / count > (done - 1) * 10 / count {
+                notice(format_args!("started on {done} of {count} nodes"));
+            }
+        };
+        Ok(Box::new((plan.pods_needed.nodes.clone(), plan.start(&pods, with_test_pods, show_progress).await)))
+    }
+
     async fn connect(&self) -> Result<Connection> {
         let common = self.common;
         let mut connection = Connection::open(
@@ -158,6 +185,7 @@ impl<'a> Plugin<'a> {
             image: options.image.as_deref().unwrap_or(DEFAULT_IMAGE).to_owned(),
             deadline: needed.deadline,
             start_timeout: options.start_timeout.unwrap_or(DEFAULT_START_TIMEOUT),
+            priority_class: options.priority_class.clone(),
         };
         let nodes = if count > FEW_NODES { format!("{count} nodes") } else { needed.nodes.join(", ") };
         notice(format_args!("starting podpath on {nodes}, in the namespace {}", launch.namespace));

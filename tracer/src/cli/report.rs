@@ -70,6 +70,7 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
             view::json::report(&report, &mut flows, &mut stdout).and_then(|()| stdout.flush()).map_err(Into::into)
         }
         Format::Pcapng => view::pcapng::write(&timeline, &report, stdout),
+        Format::Junit => unreachable!("only `check` is given that format"),
     };
     let is_broken_pipe = |error: &anyhow::Error| {
         error.root_cause().downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)

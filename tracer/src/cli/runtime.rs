@@ -9,6 +9,8 @@ use tokio::runtime::{Builder, Runtime};
 pub fn start() -> io::Result<Runtime> {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     avoid_name_service_modules();
+    // A node has a socket for each pod, and the plugin two for each node. With the usual limit, fewer would do.
+    let _ = rlimit::increase_nofile_limit(1 << 16);
     // The worker looks at the timers after every task, so that a long list from the API cannot delay reading events.
     Builder::new_multi_thread().worker_threads(1).event_interval(1).enable_all().build()
 }

@@ -92,7 +92,7 @@ impl Options {
     }
 }
 
-fn parse_target(text: &str) -> Result<TargetSpec> {
+pub fn parse_target(text: &str) -> Result<TargetSpec> {
     // A pasted URL may hold a password, which must not be repeated.
     let shown = text.rsplit('@').next().unwrap_or(text);
     text.parse().with_context(|| format!("bad target {shown:.80}"))

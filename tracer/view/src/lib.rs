@@ -1,10 +1,13 @@
 //! Findings and flows, for people and for programs.
 
 pub mod about;
+pub mod check;
 mod clean;
+pub mod diff;
 pub mod json;
 pub mod markdown;
 pub mod nodes;
+mod parting;
 mod path_nodes;
 pub mod pcapng;
 mod repeats;

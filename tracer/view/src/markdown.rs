@@ -14,7 +14,7 @@ use super::{
 };
 
 /// An issue can have 65,536 characters.
-const MAX_BYTES: usize = 60_000;
+pub(crate) const MAX_BYTES: usize = 60_000;
 const TABLE_WIDTH: usize = 120;
 
 pub fn report(report: &Report) -> String {
@@ -46,7 +46,7 @@ pub fn report(report: &Report) -> String {
     page + &foot
 }
 
-fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) -> String {
+pub(crate) fn section(finding: &Finding, reported: Option<&Reported>, alike: &[&Reported]) -> String {
     let ends = |finding: &Finding| format!("{} → {}", text(&finding.source), text(&finding.destination.to_string()));
     let occurrence = reported.map(about::occurrence).unwrap_or_default();
     let mut blocks = vec![
@@ -157,7 +157,7 @@ fn label(text: &str) -> String {
 }
 
 /// Escapes the text, so that GitHub shows it as it is and makes no link, mention or reference of it.
-fn text(text: &str) -> String {
+pub(crate) fn text(text: &str) -> String {
     let escape = |(index, character): (usize, char)| match character {
         '@' | '#' => format!("\\{character}<!---->"),
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '&' | '|' | '~' | '$' | '!' => format!("\\{character}"),

@@ -124,6 +124,18 @@ fn table(rows: &[Vec<String>], width: usize) -> Vec<String> {
     rows.iter().flat_map(lines).collect()
 }
 
+/// Lines the cells up in columns.
+pub fn grid(rows: &[Vec<(Tone, String)>]) -> Vec<Line> {
+    let width = |column: usize| rows.iter().map(|row| display_width(&clean(&row[column].1))).max().unwrap_or(0);
+    let line = |row: &Vec<(Tone, String)>| {
+        let cell = |(column, (tone, text)): (usize, &(Tone, String))| {
+            (*tone, if column + 1 < row.len() { pad(text, width(column)) } else { clean(text).into_owned() })
+        };
+        row.iter().enumerate().map(cell).collect()
+    };
+    rows.iter().map(line).collect()
+}
+
 /// With a gap after it.
 fn pad(text: &str, width: usize) -> String {
     let text = clean(text);

@@ -79,7 +79,7 @@ pub fn report(report: &Report, width: usize, verbose: bool) -> String {
     join(sections)
 }
 
-fn body(finding: &Finding, width: usize, verbose: bool) -> Vec<Vec<Line>> {
+pub(crate) fn body(finding: &Finding, width: usize, verbose: bool) -> Vec<Vec<Line>> {
     let evidence = if verbose { sheet::evidence(finding, width) } else { Vec::new() };
     vec![
         vec![sheet::title(finding)],
@@ -91,7 +91,7 @@ fn body(finding: &Finding, width: usize, verbose: bool) -> Vec<Vec<Line>> {
     ]
 }
 
-fn join(sections: Vec<Vec<Line>>) -> String {
+pub(crate) fn join(sections: Vec<Vec<Line>>) -> String {
     let paint_all = |section: &Vec<Line>| section.iter().map(paint).collect::<Vec<_>>().join("\n");
     sections.iter().filter(|section| !section.is_empty()).map(paint_all).collect::<Vec<_>>().join("\n\n")
 }

@@ -266,7 +266,8 @@ impl<'a> Case<'a> {
         const AT_ONCE: i64 = 20_000_000;
         let (flow, since) = (self.flow, self.failure.path.first().time.shifted(-AT_ONCE));
         let is_live_query = self.is_request() && self.failure.path.dns().is_some() && flow.landmarks.is_none();
-        is_live_query && (flow.reply.last_packet >= Some(since) || self.flows.siblings.successes_since(flow, since).is_some())
+        is_live_query
+            && (flow.reply.last_packet >= Some(since) || self.flows.siblings.successes_since(flow, since).is_some())
     }
 
     /// How many connections between the same two ends have worked, if one has since this packet was sent.

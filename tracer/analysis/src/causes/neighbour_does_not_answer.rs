@@ -1,12 +1,13 @@
 //! Nobody answers ARP or neighbour discovery for the next hop.
 
-use super::{Cause, Class};
+use super::{Cause, Class, node_address_on_wrong_eni};
 use crate::{Confidence, Culprit, Diagnosis, Hop, Task, Verdict, case::Case, flow::DropKind};
 
 pub static CAUSE: Cause = Cause { on_failure: Some(explain), ..Cause::new("neighbour-does-not-answer", Class::Root) };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
-    if case.drop_kind()? != DropKind::NeighbourUnresolved {
+    // A VPC ignores ARP that comes with the address of another ENI.
+    if case.drop_kind()? != DropKind::NeighbourUnresolved || node_address_on_wrong_eni::explain(case).is_some() {
         return None;
     }
     let device = case.device()?;

@@ -11,13 +11,13 @@ use crate::{
     case::{Case, NodeCase, on_node},
     datapaths::aws,
     firewall::PacketFields,
-    flow::End,
+    flow::{DropKind, End},
 };
 
 pub static CAUSE: Cause =
     Cause { on_failure: Some(explain), on_node: Some(check), ..Cause::new("node-address-on-wrong-eni", Class::Root) };
 
-fn explain(case: &Case) -> Option<Diagnosis> {
+pub(super) fn explain(case: &Case) -> Option<Diagnosis> {
     let state = case.state;
     let (source, used) = source_and_exit(case)?;
     let owner = state.node.link(state.node.holder_of(source)?).filter(|owner| owner.index != used.index)?;
@@ -60,6 +60,9 @@ fn explain(case: &Case) -> Option<Diagnosis> {
 
 fn source_and_exit(case: &Case) -> Option<(IpAddr, Device)> {
     let packet = &case.last().packet;
+    if case.drop_kind() == Some(DropKind::NeighbourUnresolved) && packet.tunnel.is_none() {
+        return Some((packet.sender(), case.device()?));
+    }
     match case.unanswered_end().filter(|_| packet.tunnel.is_none())? {
         End::Left => Some((packet.sender(), case.device()?)),
         // It waits for ARP, which may go unanswered for a foreign address too. The replies show its source after SNAT.

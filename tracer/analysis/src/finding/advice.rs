@@ -31,6 +31,23 @@ impl Advice {
             }
         }
     }
+
+    /// For a port that only podpath uses. Opening it would mend nothing.
+    pub(crate) fn without_port(&mut self, port: u16) {
+        let names_it = |step: &QuickFix| match step {
+            QuickFix::Run(Command { edit, .. }) | QuickFix::RunFirst(Command { edit, .. }) => match edit {
+                Edit::AcceptAhead { traffic, .. } => traffic.port == Some(port),
+                Edit::FirewalldOpenPort { port: own, .. } | Edit::UfwAllow { port: own, .. } => *own == Some(port),
+                _ => false,
+            },
+            QuickFix::Do(Task::AllowInNetwork { port: own, .. }) => *own == Some(port),
+            _ => false,
+        };
+        if self.quick.iter().any(names_it) {
+            self.quick.retain(|step| !names_it(step) && !matches!(step, QuickFix::Do(Task::RunIfTrafficIsWanted)));
+            self.quick.insert(0, Task::AllowEveryPort.into());
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -318,6 +335,7 @@ pub enum Task {
     /// The pods' packets of up to this size get through.
     FitPathMtu(u32),
     RepeatTest,
+    AllowEveryPort,
     StartProxy,
 
     AllowInNetwork {

@@ -3,7 +3,8 @@
 use std::{net::IpAddr, sync::Arc};
 
 use podpath_model::{
-    Conntrack, DnsMessage, Endpoint, Protocol, IfIndex, Link, NetnsId, NodeState, Observer, Packet, PacketEvent, Point, Role, Tuple,
+    Conntrack, DnsMessage, Endpoint, IfIndex, Link, NetnsId, NodeState, Observer, Packet, PacketEvent, Point, Protocol,
+    Role, Tuple,
 };
 use smallvec::SmallVec;
 

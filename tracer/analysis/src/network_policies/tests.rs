@@ -51,7 +51,7 @@ fn cluster_within(listed: Option<&str>, policies: &[ApiPolicy]) -> NodeState {
         put(&mut state, name, Object::Pod(pod));
     }
     for (text, address) in &OTHERS[..2] {
-        put(&mut state, name(text), Object::Node(ApiNode { addresses: vec![ip(address)], is_linux: true }));
+        put(&mut state, name(text), Object::Node(ApiNode { addresses: vec![ip(address)], is_linux: true, zone: None }));
     }
     let agent = ApiPod {
         addresses: vec![ip("192.168.0.2")],

@@ -1,11 +1,13 @@
 //! Feeds recordings to an analysis, several nodes' side by side.
 
 mod alignment;
+mod diff;
 mod player;
 mod report;
 mod stream;
 
 pub use alignment::line_up_live;
+pub use diff::{Diff, Difference, NodeDiff, Part};
 pub use player::{Move, Player, Position};
 use podpath_model::{Filter, Record, Time};
 use podpath_recording::{ReadError, Recording};

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::Timeline;
 use crate::{
-    Cause, Datapath, DnsSummary, Finding, FlowSummary, Outcome, PairSummary, RepeatKey, Verdict, datapaths,
+    Cause, Cluster, Datapath, DnsSummary, Finding, FlowSummary, Outcome, PairSummary, RepeatKey, Verdict, datapaths,
     flow::Health,
 };
 
@@ -63,10 +63,15 @@ pub struct About {
 
 impl Report {
     /// Flows are handed to `take_flows` in batches, once they have ended or the recordings have.
-    pub fn read(
+    pub fn read(timeline: &Timeline, take_flows: Option<&mut dyn FnMut(Vec<FlowSummary>)>) -> Result<Self, ReadError> {
+        Self::read_keeping(timeline, take_flows).map(|(report, _)| report)
+    }
+
+    /// Also returns the analysis as it ends.
+    pub(super) fn read_keeping(
         timeline: &Timeline,
         mut take_flows: Option<&mut dyn FnMut(Vec<FlowSummary>)>,
-    ) -> Result<Self, ReadError> {
+    ) -> Result<(Self, Cluster), ReadError> {
         let (mut playback, mut cluster) = timeline.play()?;
         let (mut report, mut index, mut batch) = (Self::default(), Index::default(), Vec::new());
         cluster.keep_pairs();
@@ -130,7 +135,7 @@ impl Report {
                 redacted: header.redacted,
             });
         }
-        Ok(report)
+        Ok((report, cluster))
     }
 
     fn add(&mut self, finding: Arc<Finding>, index: &mut Index) {

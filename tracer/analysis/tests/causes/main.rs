@@ -40,6 +40,7 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
     let unpinned = || netns(|netns| netns.neighbours.iter_mut().for_each(|entry| entry.permanent = false));
     let is_icmp_error = |event: &PacketEvent| matches!(event.packet.content, Content::IcmpError(_));
     vec![
+        ("mtu-black-hole", events(|event| event.packet.length = event.packet.length.min(500)), ""),
         ("slow-queue", without(|record| matches!(record, Record::QueueWait(_))), ""),
         ("zero-window", counts(|counts| counts.zero_window_since = None), ""),
         ("slow-application", counts(|counts| counts.first_data = None), ""),
@@ -207,8 +208,8 @@ fn near_misses() -> Vec<(&'static str, Edit, &'static str)> {
 }
 
 /// Their near miss is the sending node's recording alone.
-const PROVEN_BY_TWO_NODES: [&str; 5] =
-    ["tunnel-blocked", "mtu-black-hole", "foreign-source-address", "lost-between-nodes", "not-decrypted"];
+const PROVEN_BY_TWO_NODES: [&str; 4] =
+    ["tunnel-blocked", "foreign-source-address", "lost-between-nodes", "not-decrypted"];
 
 /// These have tests of their own, below or in src/analysis/tests.rs.
 const TESTED_APART: [&str; 8] = [

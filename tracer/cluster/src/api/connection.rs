@@ -65,7 +65,9 @@ impl Connection {
         let (sender, changes) = mpsc::unbounded_channel();
         let _ = sender.send(ApiChange::Asked);
         let client = self.client.clone();
-        tokio::spawn(async move { watch::start(&client, WatchScope { namespaces, own_node: None }, sender).await });
+        tokio::spawn(async move {
+            watch::start(&client, WatchScope { namespaces, own_node: None, needs_whole_lists: true }, sender).await
+        });
         Ok(changes)
     }
 

@@ -4,6 +4,7 @@ mod connection;
 mod credentials;
 mod node;
 mod objects;
+mod old_certificate;
 mod policies;
 mod watch;
 
@@ -29,7 +30,11 @@ async fn client(mut config: Config) -> anyhow::Result<Client> {
         config.root_cert.get_or_insert_default();
     }
     // This runs the kubeconfig's command that fetches a token, which blocks.
-    Ok(tokio::task::spawn_blocking(|| Client::try_from(config)).await??)
+    let build = || match Client::try_from(config.clone()) {
+        Err(error) if old_certificate::is_why(&error) => old_certificate::client(config),
+        built => Ok(built?),
+    };
+    tokio::task::spawn_blocking(build).await?
 }
 
 /// The latest warning among the pod's events.

@@ -40,8 +40,7 @@ impl NodeApi {
         let chosen = api.client.clone();
         tokio::spawn(async move {
             for candidate in candidates {
-                let checked = timeout(CREDENTIALS_TIMEOUT, check(candidate, &addresses)).await;
-                match checked.context("the API server does not answer").flatten() {
+                match check_in_time(candidate, &addresses).await {
                     Ok((client, scope)) => return watch::start(chosen.get_or_init(|| client), scope, sender).await,
                     Err(error) => log::debug!("skipping a set of credentials: {error:#}"),
                 }
@@ -51,10 +50,24 @@ impl NodeApi {
         (api, changes)
     }
 
+    /// For credentials that the user has named. It waits until they have worked, and says why they do not.
+    pub async fn connect_with(credentials: Credentials, addresses: Vec<IpAddr>) -> Result<(Self, Changes)> {
+        let (client, scope) = check_in_time(credentials, &addresses).await?;
+        let (sender, changes) = mpsc::unbounded_channel();
+        let _ = sender.send(ApiChange::Asked);
+        let api = Self { client: Arc::new(client.clone().into()) };
+        tokio::spawn(async move { watch::start(&client, scope, sender).await });
+        Ok((api, changes))
+    }
+
     /// The latest warning among the pod's events.
     pub async fn last_warning(&self, pod: &ObjectName) -> Option<String> {
         super::last_warning(self.client.get()?, pod).await
     }
+}
+
+async fn check_in_time(credentials: Credentials, addresses: &[IpAddr]) -> Result<(Client, WatchScope)> {
+    timeout(CREDENTIALS_TIMEOUT, check(credentials, addresses)).await.context("the API server does not answer")?
 }
 
 /// The credentials must be allowed to list Services, and be for the cluster that this node is in.
@@ -70,7 +83,7 @@ async fn check(credentials: Credentials, addresses: &[IpAddr]) -> Result<(Client
         async move { api.list(&ListParams::default().limit(limit)).await }
     };
     let (services, nodes) = tokio::join!(list(Kind::Service, 1), list(Kind::Node, MAX_NODES_CHECKED));
-    services?;
+    services.map_err(super::explain)?;
     if let Ok(nodes) = nodes
         && !nodes.items.is_empty()
         && nodes.metadata.continue_.as_deref().is_none_or(str::is_empty)
@@ -79,7 +92,7 @@ async fn check(credentials: Credentials, addresses: &[IpAddr]) -> Result<(Client
             Some(Object::Node(node)) => node.addresses.iter().any(|address| addresses.contains(address)),
             _ => false,
         };
-        ensure!(nodes.into_iter().any(is_this_node), "they are for a cluster that does not have this node");
+        ensure!(nodes.into_iter().any(is_this_node), "the credentials are for a cluster that does not have this node");
     }
-    Ok((client, WatchScope { namespaces: Vec::new(), own_node }))
+    Ok((client, WatchScope { namespaces: Vec::new(), own_node, needs_whole_lists: false }))
 }

@@ -48,6 +48,7 @@ pub fn reduce(kind: Kind, mut object: DynamicObject) -> Option<Object> {
             Object::Node(ApiNode {
                 addresses: addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect(),
                 is_linux: system.as_deref() != Some("windows"),
+                zone: labels.remove("topology.kubernetes.io/zone"),
             })
         }
         Kind::Pod => {

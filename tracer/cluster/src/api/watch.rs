@@ -28,6 +28,8 @@ pub struct WatchScope {
     pub namespaces: Vec<String>,
     /// A kubelet may see only its own node and pods.
     pub own_node: Option<String>,
+    /// A list that fails is tried again before anybody goes on, since the answer rests on it.
+    pub needs_whole_lists: bool,
 }
 
 pub fn api(client: &Client, kind: Kind, namespace: Option<&str>) -> Api<DynamicObject> {
@@ -68,6 +70,7 @@ pub async fn start(client: &Client, scope: WatchScope, changes: mpsc::UnboundedS
                 field_selector: field_selector.clone(),
                 changes: changes.clone(),
                 listing: Some(listing.clone()),
+                needs_whole_list: scope.needs_whole_lists,
                 known: HashMap::default(),
             };
             tokio::spawn(watch.run(api));
@@ -85,6 +88,7 @@ struct Watch {
     changes: mpsc::UnboundedSender<ApiChange>,
     /// Held until the first list has come or failed.
     listing: Option<mpsc::Sender<()>>,
+    needs_whole_list: bool,
     known: HashMap<ObjectName, Arc<Object>>,
 }
 
@@ -108,8 +112,8 @@ impl Watch {
                 Ok(Event::Delete(object)) => self.remove(objects::name_of(&object)),
                 Err(error) => {
                     log::debug!("watching {:?}: {error}", self.kind);
-                    self.listing = None;
-                    if is_forbidden(&error) {
+                    self.listing.take_if(|_| !self.needs_whole_list);
+                    if is_final(&error) {
                         return;
                     }
                 }
@@ -154,10 +158,11 @@ impl Watch {
     }
 }
 
-fn is_forbidden(error: &watcher::Error) -> bool {
+/// RBAC refuses the kind, or this API server does not have it.
+fn is_final(error: &watcher::Error) -> bool {
     match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.is_forbidden(),
+        | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => status.is_forbidden() || status.is_not_found(),
         _ => false,
     }
 }

@@ -44,7 +44,11 @@ pub fn progress(pod: &Pod, image: &str) -> Result<Progress> {
     let status = pod.status.clone().unwrap_or_default();
     let Some(state) = status.container_statuses.into_iter().flatten().find_map(|container| container.state) else {
         if status.phase.as_deref() == Some("Failed") {
-            bail!("the kubelet rejected the pod: {}", status.message.or(status.reason).unwrap_or_default());
+            bail!(
+                "the kubelet rejected the pod: {}. A node that is full or under pressure takes it with --priority-class \
+                 system-node-critical, and may evict others for it",
+                status.message.or(status.reason).unwrap_or_default().trim_end_matches(['.', ' '])
+            );
         }
         return Ok(Progress::Unclaimed);
     };

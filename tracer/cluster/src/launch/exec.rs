@@ -42,6 +42,21 @@ pub struct RemoteProcess {
     pub last_message: JoinHandle<String>,
 }
 
+/// podpath, reading and writing lines in a pod. It ends when this is dropped.
+pub struct Conversation {
+    pub input: Box<dyn AsyncWrite + Send + Unpin>,
+    pub output: Box<dyn AsyncRead + Send + Unpin>,
+    pub last_message: JoinHandle<String>,
+}
+
+/// The last line on podpath's stderr, once it has ended.
+async fn last_message(mut process: AttachedProcess) -> String {
+    let stderr = read_text(process.stderr()).await;
+    // Dropping the process would cut its stdout off.
+    let _ = process.join().await;
+    stderr.lines().last().unwrap_or(CONNECTION_BROKE).trim_start_matches("podpath: ").to_owned()
+}
+
 /// Reads a stream to its end. Of a long text, only the end is kept.
 async fn read_text(stream: Option<impl AsyncRead + Unpin>) -> String {
     let Some(mut stream) = stream else { return String::new() };
@@ -100,13 +115,14 @@ impl Container {
             let _ = stop_requested.await;
             stdin.write_all(b"stop\n").await
         });
-        let last_message = tokio::spawn(async move {
-            let stderr = read_text(process.stderr()).await;
-            // Dropping the process would cut its stdout off.
-            let _ = process.join().await;
-            stderr.lines().last().unwrap_or(CONNECTION_BROKE).trim_start_matches("podpath: ").to_owned()
-        });
-        Ok(RemoteProcess { stdout, stop, last_message })
+        Ok(RemoteProcess { stdout, stop, last_message: tokio::spawn(last_message(process)) })
+    }
+
+    pub async fn converse(&self, arguments: &[String]) -> Result<Conversation> {
+        let mut process = self.exec(manifest::RELAY_SCRIPT, arguments).await?;
+        let input = Box::new(process.stdin().context("exec gave no input")?);
+        let output = Box::new(process.stdout().context("exec gave no output")?);
+        Ok(Conversation { input, output, last_message: tokio::spawn(last_message(process)) })
     }
 
     /// A TCP connection from the node. The process that relays it must be kept for as long as it is used.

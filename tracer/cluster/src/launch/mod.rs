@@ -23,7 +23,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-pub(crate) use self::exec::RemoteProcess;
+pub(crate) use self::exec::{Conversation, RemoteProcess};
 pub use self::manifest::{DEFAULT_IMAGE, URL_PATH_VARIABLE};
 use self::{binary::Binaries, errors::Progress, exec::Container};
 use crate::api::{Connection, explain};
@@ -31,8 +31,11 @@ use crate::api::{Connection, explain};
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(2);
-/// Each launch uploads the binary through the API server.
-pub(crate) const LAUNCHES_AT_ONCE: usize = 16;
+/// Most of a launch is waiting for a kubelet, and a node that is down takes its place for the whole timeout.
+pub(crate) const LAUNCHES_AT_ONCE: usize = 128;
+/// Each goes through the API server.
+const UPLOADS_AT_ONCE: usize = 16;
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct LaunchOptions {
     pub namespace: String,
@@ -41,6 +44,7 @@ pub struct LaunchOptions {
     pub deadline: Duration,
     /// How long a node gets for each step of the start.
     pub start_timeout: Duration,
+    pub priority_class: Option<String>,
 }
 
 /// The pods of one run. The caller must end with [`Self::delete_all`].
@@ -48,6 +52,7 @@ pub struct AgentPods {
     pods: Api<Pod>,
     pub options: LaunchOptions,
     binaries: Binaries,
+    uploads: Semaphore,
     /// Every pod that has been asked for. `None` once they have been deleted.
     names: Mutex<Option<Vec<String>>>,
 }
@@ -84,6 +89,7 @@ impl AgentPods {
             pods: Api::namespaced(connection.client.clone(), &options.namespace),
             options,
             binaries: Binaries::default(),
+            uploads: Semaphore::new(UPLOADS_AT_ONCE),
             names: Mutex::new(Some(Vec::new())),
         })
     }
@@ -93,23 +99,33 @@ impl AgentPods {
         in_parallel(LAUNCHES_AT_ONCE, nodes.iter().map(|node| self.clone().launch(node.clone())).collect()).await
     }
 
-    pub(crate) async fn launch(self: Arc<Self>, node: String) -> Result<AgentPod> {
-        let LaunchOptions { namespace, image, deadline, start_timeout } = &self.options;
+    /// A plain pod on the pod network, for `check` to test from.
+    pub(crate) async fn launch_test_pod(&self, node: &str) -> Result<()> {
+        self.create(manifest::test_pod(node, &self.options)).await.map(drop)
+    }
+
+    /// Returns the pod's name, once it runs.
+    async fn create(&self, mut pod: Pod) -> Result<String> {
         let name = format!("podpath-{:010x}", getrandom::u64().expect("there is a source of randomness") >> 24);
         match &mut *self.names.lock().expect("no holder panics") {
             Some(names) => names.push(name.clone()),
             None => bail!("interrupted"),
         }
-        let pod = manifest::pod(&name, &node, image, *deadline, *start_timeout);
+        pod.metadata.name = Some(name.clone());
         let created = self.in_time(self.pods.create(&PostParams::default(), &pod)).await?;
-        created.map_err(|error| errors::explain_create(error, namespace))?;
+        created.map_err(|error| errors::explain_create(error, &self.options.namespace))?;
         self.await_running(&name).await?;
+        Ok(name)
+    }
 
-        let container = Container { pods: self.pods.clone(), pod_name: name, timeout: *start_timeout };
+    pub(crate) async fn launch(self: Arc<Self>, node: String) -> Result<AgentPod> {
+        let pod_name = self.create(manifest::pod(&node, &self.options)).await?;
+        let container = Container { pods: self.pods.clone(), pod_name, timeout: self.options.start_timeout };
         let mut heartbeats = JoinSet::new();
         heartbeats.spawn(container.clone().keep_alive());
         let machine = container.run("uname -m", &[]).await?;
         let binary = self.binaries.gzipped(machine.trim()).await?;
+        let _turn = self.uploads.acquire().await?;
         container.run(&manifest::upload_script(binary.len()), &binary).await?;
         Ok(AgentPod { container, _heartbeats: heartbeats.into() })
     }
@@ -125,7 +141,9 @@ impl AgentPods {
             let pod = self.in_time(self.pods.get(name)).await?.map_err(explain)?;
             match errors::progress(&pod, image)? {
                 Progress::Running => return Ok(()),
-                _ if started.elapsed() < *start_timeout => sleep(POLL_INTERVAL).await,
+                _ if started.elapsed() < *start_timeout => {
+                    sleep((started.elapsed() / 4).clamp(POLL_INTERVAL, MAX_POLL_INTERVAL)).await
+                }
                 Progress::Unclaimed => bail!(
                     "the node never answered: its kubelet reported nothing about the pod in {start_timeout:?}. It is \
                      down, or cannot reach the API server"
@@ -150,8 +168,11 @@ impl AgentPods {
         if let Ok(Ok(earlier)) = timeout(LIST_TIMEOUT, self.pods.list(&finished)).await {
             names.extend(earlier.into_iter().filter_map(|pod| pod.metadata.name));
         }
-        let deletions = names.into_iter().map(async |name| (!delete(&self.pods, &name).await).then_some(name));
-        futures::future::join_all(deletions).await.into_iter().flatten().collect()
+        let deletion = |name: String| {
+            let pods = self.pods.clone();
+            async move { (!delete(&pods, &name).await).then_some(name) }
+        };
+        in_parallel(LAUNCHES_AT_ONCE, names.into_iter().map(deletion).collect()).await.into_iter().flatten().collect()
     }
 }
 

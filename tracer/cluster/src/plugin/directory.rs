@@ -56,7 +56,10 @@ impl Directory {
             }
         };
         if timeout(LISTING_TIMEOUT, listing).await.is_err() {
-            bail!("the API server has not listed the pods in {LISTING_TIMEOUT:?}. -n makes the list shorter");
+            bail!(
+                "the API server has not listed the cluster's objects in {LISTING_TIMEOUT:?}. -v shows its errors, and \
+                 -n makes the lists shorter"
+            );
         }
         let mut state = NodeState::default();
         state.apply(&Record::Api(listed.into()));

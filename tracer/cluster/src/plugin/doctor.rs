@@ -8,7 +8,7 @@ use podpath_model::{Header, Record};
 use super::{PodsNeeded, SHORT_DEADLINE, arguments, directory::Directory};
 use crate::{
     api::Connection,
-    launch::{AgentPods, LAUNCHES_AT_ONCE, in_parallel},
+    launch::{AgentPod, AgentPods, LAUNCHES_AT_ONCE, in_parallel},
     remote::Feed,
 };
 
@@ -27,10 +27,11 @@ pub async fn examine(pods: &Arc<AgentPods>, nodes: &[String]) -> Vec<Result<(Hea
 
 async fn examine_node(pods: Arc<AgentPods>, node: String) -> Result<(Header, Vec<Record>)> {
     let pod = pods.launch(node).await?;
-    let result = match Feed::start(pod.clone(), arguments("doctor"), Arc::default()).await {
-        Ok(feed) => feed.collect().await,
-        Err(error) => Err(error),
-    };
+    let result = read(pod.clone()).await;
     pod.delete().await;
     result
+}
+
+pub(super) async fn read(pod: AgentPod) -> Result<(Header, Vec<Record>)> {
+    Feed::start(pod, arguments("doctor"), Arc::default()).await?.collect().await
 }

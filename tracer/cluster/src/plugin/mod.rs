@@ -2,6 +2,7 @@
 //!
 //! Each command first makes a plan from the API alone. The caller can ask the user about it, and then starts it.
 
+pub mod check;
 mod directory;
 pub mod doctor;
 pub mod inbound;

@@ -120,11 +120,22 @@ impl Plan {
 
 /// Repeats a connection that a live trace has seen, in that trace's pods. `own_pod` is on the source's node.
 pub async fn repeat(tuple: Tuple, own_pod: AgentPod, other_pods: Vec<AgentPod>, api_cache: &Record) -> Result<Remote> {
+    in_pods(&WhyRequest::repeating(tuple), vec![tuple.src.address], own_pod, other_pods, api_cache).await
+}
+
+/// Runs a request that needs no API in pods that are there already. The others record these addresses.
+pub(super) async fn in_pods(
+    request: &WhyRequest,
+    addresses: Vec<IpAddr>,
+    own_pod: AgentPod,
+    other_pods: Vec<AgentPod>,
+    api_cache: &Record,
+) -> Result<Remote> {
     let arrivals = Arc::default();
     let other_pods = other_pods.into_iter().take(FEW_NODES).map(Ok).collect();
-    let results = start_echoing(other_pods, &filter_for(vec![tuple.src.address]), &arrivals).await;
+    let results = start_echoing(other_pods, &filter_for(addresses), &arrivals).await;
     let others = results.into_iter().flatten().collect();
-    connect(own_pod, &WhyRequest::repeating(tuple), others, arrivals, api_cache, Vec::new()).await
+    connect(own_pod, request, others, arrivals, api_cache, Vec::new()).await
 }
 
 /// Runs `why` in `own_pod`, now that the other nodes are recording.

@@ -221,7 +221,8 @@ mod tests {
             let ports = ports.iter().map(port).collect();
             Object::Pod(ApiPod { node: Some("n2".into()), addresses: vec![ip(address)], ports, ..ApiPod::default() })
         };
-        let node = |address| Object::Node(ApiNode { addresses: vec![ip("fd00::9"), ip(address)], is_linux: true });
+        let node =
+            |address| Object::Node(ApiNode { addresses: vec![ip("fd00::9"), ip(address)], is_linux: true, zone: None });
         let entry = |entry, port| Service {
             name: ObjectName::new("shop", "orders"),
             port_name: Some("http".into()),

@@ -38,7 +38,7 @@ pub struct ResultsVersion(Vec<(Option<SystemTime>, u64, OsString)>);
 
 impl ResultsVersion {
     pub fn read(host: &Host) -> Self {
-        let files = host.list(RESULTS_FOLDER).into_iter();
+        let files = host.list(&super::folder_on(host, RESULTS_FOLDER)).into_iter();
         let mut files: Vec<_> =
             files.map(|(name, metadata)| (metadata.modified().ok(), metadata.len(), name)).collect();
         files.sort_by(|a, b| b.cmp(a));
@@ -49,9 +49,10 @@ impl ResultsVersion {
 /// The sandboxes, newest first. A sandbox has a file for each network, loopback included, and these are merged.
 pub fn sandboxes(host: &Host, version: &ResultsVersion) -> Vec<Sandbox> {
     let mut found: Vec<Sandbox> = Vec::new();
+    let folder = super::folder_on(host, RESULTS_FOLDER);
     for (.., name) in &version.0 {
         let mut text = Vec::new();
-        let file = host.file(&Path::new(RESULTS_FOLDER).join(name));
+        let file = host.file(&Path::new(&folder).join(name));
         let read = file.and_then(|file| file.take(MAX_FILE_LENGTH).read_to_end(&mut text));
         match read.and_then(|_| Ok(parse(&text)?)) {
             Err(error) => log::debug!("skipping the CNI result {}: {error}", name.display()),

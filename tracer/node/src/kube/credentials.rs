@@ -6,13 +6,17 @@ use crate::kernel::Host;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// Administrators' files, then kubelets': kubeadm, k3s, MicroK8s, EKS, Bottlerocket and Talos.
-const LAYOUTS: [&str; 9] = [
+/// Administrators' files, then kubelets': kubeadm, k3s, RKE2, k0s, MicroK8s, EKS, Bottlerocket and Talos.
+const LAYOUTS: [&str; 13] = [
     "/etc/kubernetes/admin.conf",
     "/etc/rancher/k3s/k3s.yaml",
+    "/etc/rancher/rke2/rke2.yaml",
+    "/var/lib/k0s/pki/admin.conf",
     "/var/snap/microk8s/current/credentials/client.config",
     "/etc/kubernetes/kubelet.conf",
     "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+    "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+    "/var/lib/k0s/kubelet.conf",
     "/var/snap/microk8s/current/credentials/kubelet.config",
     "/var/lib/kubelet/kubeconfig",
     "/etc/kubernetes/kubelet/kubeconfig",

@@ -16,7 +16,7 @@ pub const LOGS_FOLDER: &str = "/var/log/pods";
 
 /// A pod for each folder named `NAMESPACE_NAME_UID`, newest first.
 pub fn logged_pods(host: &Host) -> Vec<Sandbox> {
-    let mut folders = host.list(LOGS_FOLDER);
+    let mut folders = host.list(&super::folder_on(host, LOGS_FOLDER));
     folders.sort_by_key(|(_, metadata)| std::cmp::Reverse(metadata.modified().ok()));
     let pod = |folder: &str| match folder.split('_').collect::<Vec<_>>()[..] {
         [namespace, name, uid] if !uid.is_empty() => Some(Sandbox {

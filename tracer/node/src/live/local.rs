@@ -4,7 +4,7 @@ use std::{env, io, path::Path};
 
 use anyhow::{Context, Result};
 use podpath_model::{
-    Filter, Header, NodeState, PodSelector, ProbeStep, Record, Versions,
+    Filter, Header, NetnsId, NodeState, ObjectName, PodSelector, ProbeStep, Record, Versions,
     spec::{FilterSpec, PodSpec, Scope},
 };
 
@@ -12,6 +12,7 @@ use super::{ApiUpdates, NodeWatcher, Origin};
 use crate::{
     capture::{self, CaptureError},
     kernel::{self, Host, versions},
+    kube::{self, Resolver},
 };
 
 pub struct LocalNode {
@@ -58,6 +59,27 @@ impl LocalNode {
         if let Some(record) = self.api.take_listed().await {
             self.watcher.publish(record);
         }
+    }
+
+    /// Takes in what the API server has said since.
+    pub(crate) fn follow_api(&mut self) {
+        if let Some(record) = self.api.take() {
+            self.watcher.publish(record);
+        }
+    }
+
+    /// The DNS settings of a pod in this namespace, or of the node.
+    pub(crate) fn resolver(&self, netns: NetnsId, pod: Option<&ObjectName>) -> Option<Resolver> {
+        let is_own = |sandbox: &&kube::Sandbox| pod.is_some() && sandbox.pod.as_ref() == pod;
+        if netns != self.state().node.id {
+            let sandbox = self.watcher.sandboxes().map(|(sandbox, _)| sandbox).find(is_own);
+            return Resolver::of_pod(self.host(), Some(netns), sandbox);
+        }
+        // A pod on the host network can have the cluster's DNS all the same.
+        let logged = kube::logged_pods(self.host());
+        let mut own = logged.iter().filter(is_own);
+        own.find_map(|sandbox| Resolver::of_pod(self.host(), None, Some(sandbox)))
+            .or_else(|| Resolver::of_node(self.host()))
     }
 
     pub fn header(&self, filter: Filter) -> Header {

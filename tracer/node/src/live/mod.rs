@@ -87,12 +87,12 @@ impl Live {
     ///
     /// The programs are loaded while `open_node` reads the node's state, since both take a while.
     pub async fn trace(
-        open_node: impl FnOnce() -> Result<LocalNode>,
+        open_node: impl AsyncFnOnce() -> Result<LocalNode>,
         filter: &FilterSpec,
         TraceOptions { always_follows, echoes }: TraceOptions,
     ) -> Result<Self> {
         let capture = tokio::task::spawn_blocking(|| Capture::start(Capacity::WHOLE_NODE));
-        let mut node = open_node()?;
+        let mut node = open_node().await?;
         let filter = node.resolve_filter(filter).await?;
         let header = node.header(filter.clone());
         let echoes_from = echoes.then(|| node.watcher.snapshot_reader());

@@ -12,7 +12,7 @@ use super::{
     attempt::Attempt,
     dns::{self, Question},
 };
-use crate::{kernel::NetnsHandle, kube, kube::Resolver, live::LocalNode};
+use crate::{kernel::NetnsHandle, kube::Resolver, live::LocalNode};
 
 /// The pod, or the node, that the connections start from.
 pub struct ProbeSource {
@@ -152,15 +152,6 @@ impl ProbeSource {
     }
 
     fn resolver(&self, node: &LocalNode) -> Option<Resolver> {
-        let (host, netns) = (node.host(), self.netns.id);
-        let is_own = |sandbox: &&kube::Sandbox| self.pod.is_some() && sandbox.pod == self.pod;
-        if netns != node.state().node.id {
-            let sandbox = node.watcher.sandboxes().map(|(sandbox, _)| sandbox).find(is_own);
-            return Resolver::of_pod(host, Some(netns), sandbox);
-        }
-        // A pod on the host network can have the cluster's DNS all the same.
-        let logged = kube::logged_pods(host);
-        let of_pod = logged.iter().filter(is_own).find_map(|sandbox| Resolver::of_pod(host, None, Some(sandbox)));
-        of_pod.or_else(|| Resolver::of_node(host))
+        node.resolver(self.netns.id, self.pod.as_ref())
     }
 }

@@ -166,7 +166,7 @@ frozen_structs! {
     } with { assigned: Vec::new() };
     Eni { device_number: u32, table: TableId };
     Service { name: ObjectName, port_name: Option<Text>, entry: ServiceEntry, protocol: Protocol, port: u16 };
-    ApiNode { addresses: List<IpAddr>, is_linux: bool };
+    ApiNode { addresses: List<IpAddr>, is_linux: bool } with { zone: None };
     ApiPod {
         node: Option<Text>, addresses: List<IpAddr>, is_on_host_network: bool, is_ready: bool, waiting: Option<Text>,
         labels: Map<Text>,

@@ -69,7 +69,7 @@ fn pod(text: &str, address: Option<&str>, app: &str) -> ApiChange {
 }
 
 fn node(text: &str, address: &str) -> ApiChange {
-    put(text, Object::Node(ApiNode { addresses: vec![ip(address)], is_linux: true }))
+    put(text, Object::Node(ApiNode { addresses: vec![ip(address)], is_linux: true, zone: None }))
 }
 
 fn entry(text: &str, cluster_ip: &str) -> Service {

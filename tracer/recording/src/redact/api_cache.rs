@@ -23,8 +23,8 @@ impl Redactor {
 
     fn object(&mut self, object: Object) -> Object {
         match object {
-            Object::Node(ApiNode { addresses, is_linux }) => {
-                Object::Node(ApiNode { addresses: self.ips(addresses), is_linux })
+            Object::Node(ApiNode { addresses, is_linux, zone: _ }) => {
+                Object::Node(ApiNode { addresses: self.ips(addresses), is_linux, zone: None })
             }
             Object::Pod(ApiPod {
                 node,

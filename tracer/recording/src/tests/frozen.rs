@@ -230,7 +230,7 @@ fn objects() -> Vec<Record> {
     let selector = Selector(vec![Requirement { key: text("app"), values: Some(vec![text("cart")]), negated: true }]);
     let endpoints = vec![ApiEndpoint { address: addresses[0], is_ready: true, node: Some(text("n1")), zone: None }];
     let objects = [
-        Object::Node(ApiNode { addresses: addresses.clone(), is_linux: true }),
+        Object::Node(ApiNode { addresses: addresses.clone(), is_linux: true, zone: None }),
         Object::Pod(ApiPod {
             node: Some(text("n1")),
             addresses,

@@ -189,7 +189,7 @@ structs! {
     AssignedAddress { 0 address, 1 gateway, 2 eni }
     Eni { 0 device_number, 1 table }
     Service { 0 name, 1 port_name, 2 entry, 3 protocol, 4 port }
-    ApiNode { 0 addresses, 1 is_linux }
+    ApiNode { 0 addresses, 1 is_linux, 2 zone }
     ApiPod { 0 node, 1 addresses, 2 is_on_host_network, 3 is_ready, 4 waiting, 5 labels, 6 identity, 7 ports, 8 mesh }
     ContainerPort { 0 name, 1 protocol, 2 number }
     ApiService { 0 entries, 1 selector, 2 named_target_ports, 3 is_external_local, 4 source_ranges, 5 balancer_name }

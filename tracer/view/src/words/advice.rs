@@ -204,6 +204,9 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::FindMiddlebox => "Look for a firewall, proxy or intrusion filter on the way that judges by the server's name or by content.".into(),
         Task::CheckMtuBack => format!("Check the MTUs on the way back from {server}, and that ICMP errors can reach it."),
         Task::FitPathMtu(mtu) => format!("Set the pods' MTU to {mtu} in the CNI's settings, or raise the MTU on the way."),
+        Task::AllowEveryPort => "Let pods reach each other on every port there. For a command that opens a single one, run \
+                                 `podpath why POD TARGET` with that port."
+            .to_owned(),
         Task::RepeatTest => "Add `--count 50` to see how much is lost, and where.".into(),
         Task::CheckDnsUpstream => {
             "Check the servers that it forwards to (its `forward` line, or its node's resolv.conf), and that its pod can reach them.".into()

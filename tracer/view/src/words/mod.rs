@@ -17,7 +17,7 @@ mod loss;
 mod manifest;
 mod policy;
 mod route;
-mod rule;
+pub(crate) mod rule;
 mod symptom;
 pub mod timing;
 pub mod tried;
@@ -124,6 +124,11 @@ pub fn headline(finding: &Finding) -> String {
 /// The DNS query of live traffic that the finding is about.
 pub fn query(finding: &Finding) -> Option<String> {
     finding.query.as_ref().map(symptom::query)
+}
+
+/// The culprit alone, as a sentence without its full stop.
+pub(crate) fn culprit_clause(finding: &Finding) -> Option<String> {
+    culprit::clause(finding, &finding.culprit)
 }
 
 /// The culprit and what it does, and then the notes.

@@ -1,14 +1,12 @@
 //! The Compare tab: a failing flow beside a working one to the same destination.
 
-use std::net::IpAddr;
-
-use podpath_analysis::{Address, Finding, Hop, HopStep, RouteResult, flow::Direction};
-use podpath_model::{DeviceKind, TableId};
+use podpath_analysis::Finding;
 use ratatui::{layout::Rect, text::Span};
 
 use super::hop_details;
 use crate::{
-    path_nodes::{PathNode, PathNodeKind, path_nodes},
+    parting::Course,
+    path_nodes::PathNodeKind,
     sheet::Tone,
     tui::{
         theme::{span, wrapped},
@@ -24,13 +22,12 @@ pub fn page(selected: &Finding, counterpart: Option<&Finding>, area: Rect) -> Pa
         page.text(wrapped(Tone::Plain, &no_counterpart(selected), page.text_width()));
         return page;
     };
-    let mut sides = [selected, counterpart].map(Side::of);
+    let mut sides = [selected, counterpart].map(Course::of);
     if counterpart.verdict.is_failure() {
         sides.reverse();
     }
     let [failing, working] = &sides;
-    // What the working flow does long after the other has died explains nothing.
-    let difference = (0..=failing.nodes.len()).find(|&index| failing.signature(index) != working.signature(index));
+    let difference = failing.parts_from(working);
     let length = failing.nodes.len().max(difference.map_or(0, |index| index + 1));
 
     let mut rows = vec![vec![failing.heading(), working.heading()]];
@@ -68,62 +65,7 @@ fn no_counterpart(finding: &Finding) -> String {
     }
 }
 
-/// The part of a step that is the same for any two pods on the same path. Their names, veths and ports are not.
-#[derive(PartialEq)]
-enum Signature<'a> {
-    Any,
-    Address(Address),
-    SourceIp(IpAddr),
-    /// The mark, and each rule and table that was tried with its result.
-    Route(u32, Vec<(Option<u32>, Option<TableId>, &'a RouteResult)>),
-    /// A tunnel device's name, and the far end that it sends to or receives from.
-    Tunnel(&'a str, Option<IpAddr>),
-    /// A device, a drop reason or a node.
-    Name(&'a str),
-}
-
-struct Side<'a> {
-    finding: &'a Finding,
-    nodes: Vec<PathNode>,
-}
-
-impl<'a> Side<'a> {
-    fn of(finding: &'a Finding) -> Self {
-        Self { finding, nodes: path_nodes(finding) }
-    }
-
-    fn hop(&self, node: &PathNode) -> &Hop {
-        &self.finding.hops[node.hop]
-    }
-
-    fn signature(&self, index: usize) -> Option<(Direction, PathNodeKind, Signature<'_>)> {
-        let node = self.nodes.get(index)?;
-        let signature = match (node.kind, &self.hop(node).step) {
-            (PathNodeKind::Pod | PathNodeKind::Device(DeviceKind::Veth) | PathNodeKind::UndoSnat, _) => Signature::Any,
-            (PathNodeKind::Device(DeviceKind::Tunnel(_)), _) => Signature::Tunnel(&node.name, self.tunnel_peer(node)),
-            (PathNodeKind::Dnat, HopStep::Dnat { to, .. }) => Signature::Address(to.address),
-            (PathNodeKind::Snat, HopStep::Snat { to, .. }) => Signature::SourceIp(to.ip),
-            // A reply's last route leads to the pod's own veth, so only the names of its tables are compared.
-            (PathNodeKind::Route, HopStep::Route(route)) if node.direction == Direction::Request => Signature::Route(
-                route.mark,
-                route.notable().map(|tried| (tried.rule, tried.table, &tried.result)).collect(),
-            ),
-            _ => Signature::Name(&node.name),
-        };
-        Some((node.direction, node.kind, signature))
-    }
-
-    /// The other end of the tunnel that a device sends into or receives from.
-    fn tunnel_peer(&self, node: &PathNode) -> Option<IpAddr> {
-        let (before, after) = self.finding.hops.split_at(node.hop);
-        let step_of = |hop: &'a Hop| (!hop.is_minor).then_some(&hop.step);
-        match (before.iter().rev().find_map(step_of), after.iter().skip(1).find_map(step_of)) {
-            (_, Some(HopStep::Encapsulate { tunnel: Some(outer), .. })) => Some(outer.dst.address),
-            (Some(HopStep::Decapsulate { tunnel: Some(outer) }), _) => Some(outer.src.address),
-            _ => None,
-        }
-    }
-
+impl Course<'_> {
     fn heading(&self) -> Span<'static> {
         let verdict = self.finding.verdict;
         span(Tone::of(verdict), format!("{:9} {}", words::verdict(verdict), self.finding.source))
