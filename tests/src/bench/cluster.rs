@@ -42,6 +42,6 @@ fn measure(nodes: u32) -> Result<()> {
     ensure!(child.wait()?.success(), "it has failed: {failed:?}");
     let Usage { peak_mebibytes, processor_time, .. } = usage.context("it ended at once")?;
     let tests = list(&answer, "checks").len();
-    println!("{nodes:8}{tests:8}{:10.1?}{processor_time:10.1?}{peak_mebibytes:6} MiB", started.elapsed());
+    println!("{nodes:8}{tests:8}{:>10.1?}{processor_time:>10.1?}{peak_mebibytes:6} MiB", started.elapsed());
     Ok(())
 }

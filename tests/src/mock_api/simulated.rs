@@ -1,6 +1,6 @@
 //! Nodes that exist only in the mock API server, so that the plugin can be measured against a thousand.
 
-use std::net::TcpStream;
+use std::{net::TcpStream, thread, time::Duration};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -78,6 +78,8 @@ fn reply(node: u32, order: &Value) -> Value {
         return json!({"Listening": listening});
     }
     if let Some(outcomes) = each("Dial", json!({"Passed": {"at_full_size": true}})) {
+        let starts = order["Dial"].as_array().into_iter().flatten().filter_map(|dial| dial["after"]["secs"].as_u64());
+        thread::sleep(Duration::from_secs(starts.max().unwrap_or(0)));
         return json!({"Dialled": outcomes});
     }
     let pod = |pod| json!({"label": format!("shop/{}", pod_name(node, pod)), "addresses": [address(node, pod + 2)], "eni": pod % 3});

@@ -59,7 +59,7 @@ pub struct Answers {
     /// The first finding about the flow that was asked about, or else about any other.
     pub traffic: Option<Value>,
     pub doctor: Vec<Value>,
-    /// What `check` found on the changed node, when the case was made.
+    /// What `check` found on the changed node, given the host outside, when the case was made.
     pub check: Vec<Value>,
 }
 
@@ -104,7 +104,9 @@ impl Trial<'_> {
         fs::create_dir_all(folder)?;
         let recordings = self.record(flow, flow_health, node, folder)?;
         run_into(node, "doctor", &folder.join(DOCTOR))?;
-        fs::write(folder.join(CHECK), podpath::run(node, &mut podpath::command(node, "check --format json"))?.stdout)?;
+        let outside = plan.flows.iter().map(|flow| flow.target).find(|target| Plan::is_outside(target.ip()));
+        let check = format!("check {} --format json", outside.context("no flow goes outside")?);
+        fs::write(folder.join(CHECK), podpath::run(node, &mut podpath::command(node, &check))?.stdout)?;
         // A WireGuard peer learns its endpoint again from the next packet that comes in.
         if self.change.piece.may_heal() && flow_health != Health::Works && flow.send(RECORDED_TIMEOUT)? == Health::Works
         {

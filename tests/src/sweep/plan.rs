@@ -1,6 +1,6 @@
 //! A lab of the sweep: the files in `topologies/sweep`, with the names and addresses of one seed.
 
-use std::{collections::BTreeMap, fs, iter};
+use std::{collections::BTreeMap, fs, iter, net::IpAddr};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
@@ -55,6 +55,11 @@ impl Plan {
             Namespace(namespace).shell(script)?;
         }
         Ok(lab)
+    }
+
+    /// The host outside has an address for documentation, as nothing else in a lab does.
+    pub fn is_outside(address: IpAddr) -> bool {
+        matches!(address, IpAddr::V4(v4) if v4.is_documentation())
     }
 
     pub fn pods(&self) -> &BTreeMap<String, Pod> {

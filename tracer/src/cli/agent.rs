@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use podpath_analysis::check::inventory;
 use podpath_model::{
-    Header, NodeState, Record,
+    NodeState,
     connectivity::{Order, Reply},
     spec::WhyRequest,
 };
@@ -13,7 +13,7 @@ use podpath_node::{live::LocalNode, tester::Tester};
 
 use super::{
     Common, Exit,
-    check::{Nodes, Pending},
+    check::{Examination, Nodes, Pending},
     node,
     source::Source,
 };
@@ -69,7 +69,7 @@ impl Nodes for Agent {
         Box::pin(async move { node::why_with_names(request, &names, &self.common).await })
     }
 
-    fn examine<'a>(&'a self, nodes: &'a [usize]) -> Pending<'a, Vec<Result<(Header, Vec<Record>)>>> {
+    fn examine<'a>(&'a self, nodes: &'a [usize]) -> Pending<'a, Vec<Examination>> {
         let node = self.tester.node();
         Box::pin(async { nodes.iter().map(|_| Ok((node.header(Default::default()), node.examination()))).collect() })
     }

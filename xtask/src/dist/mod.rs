@@ -32,6 +32,8 @@ pub fn build(shell: &Shell, address: Option<&str>) -> Result<PathBuf> {
     let common = scratch.path().join("common");
     cmd!(shell, "cargo run --locked --package podpath --example manual {common}").run()?;
     cmd!(shell, "cp -R README.md LICENSE-MIT LICENSE-APACHE docs deploy {common}").quiet().run()?;
+    // krew's index wants a file of just this name.
+    shell.write_file(common.join("LICENSE"), "podpath is under LICENSE-MIT or LICENSE-APACHE, at your option.\n")?;
 
     let mut platforms = Vec::new();
     for architecture in Architecture::ALL {

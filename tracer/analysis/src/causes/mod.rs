@@ -101,7 +101,7 @@ mod source_ports_used_up;
 mod stale_conntrack_entry;
 mod stale_fdb_entry;
 mod stale_gateway_mac;
-mod stale_neighbour_entry;
+pub(crate) mod stale_neighbour_entry;
 mod stale_pod_subnet;
 mod stale_service_rules;
 mod state_unreadable;

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use podpath_model::{Link, Mac, Neighbour, Netns, Role};
+use podpath_model::{Link, Mac, Neighbour, Netns, NodeState, Role};
 
 use super::{Cause, Class};
 use crate::{
     Confidence, Culprit, Device, Diagnosis, Edit, Hop, Note, Task, Verdict,
-    case::Case,
+    case::{Case, on_node},
     datapaths::cni,
     expected::{NodePair, PodLeg, RemoteLeg},
 };
@@ -60,28 +60,27 @@ fn of_tunnel(leg: &RemoteLeg) -> Option<Diagnosis> {
 
 fn of_pair(pair: &NodePair) -> Option<Diagnosis> {
     let leg = pair.leg.as_ref()?;
-    let blame = |device: &Link, entry: &Neighbour, mac| {
-        let pin = Edit::SetNeighbour { address: entry.address, mac, device: device.into() };
-        leg.blame(culprit(leg.node_name(), device.into(), entry, Some(mac))).quick_fix(leg.on_node(pin))
-    };
-    if let Some(hop) = leg.tunnel_hop()
-        && let Some((entry, mac)) = hop.neighbour.zip(pair.far_tunnel.and_then(|tunnel| tunnel.mac))
-        && entry.mac != mac
-    {
-        let forward = hop.fdb_entry.map(|old| Edit::SetFdbEntry { mac, device: hop.device.into(), remote: old.remote });
-        return Some(
-            forward
-                .into_iter()
-                .fold(blame(hop.device, entry, mac), |diagnosis, edit| diagnosis.quick_fix(leg.on_node(edit))),
-        );
-    }
-    // A cloud may want its gateway's MAC for every address, so an uplink's entry is wrong only if a frame shows it.
-    let wire = leg.wire_route();
-    let (uplink, next_hop) =
-        (leg.node().link(wire.device.as_ref()?.index)?, wire.next_hop().unwrap_or(leg.wire_query().key.dst));
-    let entry = pinned(leg.node(), uplink, next_hop).filter(|entry| Some(entry.mac) == pair.refused_mac)?;
-    let mac = pair.far.node.link(pair.far.node.holder_of(next_hop)?)?.mac?;
-    Some(blame(uplink, entry, mac))
+    let hop = leg.tunnel_hop()?;
+    let (entry, mac) = hop.neighbour.zip(pair.far_tunnel?.mac).filter(|(entry, mac)| entry.mac != *mac)?;
+    let pin = Edit::SetNeighbour { address: entry.address, mac, device: hop.device.into() };
+    let forward = hop.fdb_entry.map(|old| Edit::SetFdbEntry { mac, device: hop.device.into(), remote: old.remote });
+    let diagnosis = leg.blame(culprit(leg.node_name(), hop.device.into(), entry, Some(mac)));
+    Some([pin].into_iter().chain(forward).fold(diagnosis, |diagnosis, edit| diagnosis.quick_fix(leg.on_node(edit))))
+}
+
+/// `receiver` has turned a frame away for this MAC, and `sender` has it pinned for one of the receiver's addresses.
+///
+/// A cloud may want its gateway's MAC for every address, so an uplink's entry is wrong only if a frame shows it.
+pub fn behind_refusal(sender: &NodeState, receiver: &NodeState, refused: Mac) -> Option<Diagnosis> {
+    sender.node.neighbours.iter().filter(|entry| entry.permanent && entry.mac == refused).find_map(|entry| {
+        let mac = receiver.node.link(receiver.node.holder_of(entry.address)?)?.mac.filter(|&mac| mac != refused)?;
+        let device: Device = sender.node.link(entry.device)?.into();
+        let pin = on_node(sender, Edit::SetNeighbour { address: entry.address, mac, device: device.clone() });
+        Some(
+            Diagnosis::from_state(Verdict::Dropped, culprit(sender.name.clone(), device, entry, Some(mac)))
+                .quick_fix(pin),
+        )
+    })
 }
 
 /// Few networks pin the next hop of an uplink, and a wrong MAC there loses every packet without a trace.

@@ -161,12 +161,16 @@ impl Check {
         }
         places.sort_unstable();
         places.dedup();
-        // Where a Service sends a connection is not known, so it may have crossed nodes.
         let crossings: &[bool] = if from.node == to.node { &[false] } else { &[false, true] };
-        let is_to_service = to.role == Role::Server && to.node.is_none() && test.has_passed();
+        // Where a Service sends a connection is not known. A failure may be of the way between nodes, and a pass says
+        // nothing of it.
+        let is_to_service = to.role == Role::Server && to.node.is_none();
         for place in places {
-            for &is_across_nodes in crossings.iter().filter(|&&is_across| !(is_across && is_to_service)) {
+            for &is_across_nodes in crossings {
                 for kind in [None, Some(test.kind)] {
+                    if is_across_nodes && is_to_service && (kind.is_some() || !test.has_failed()) {
+                        continue;
+                    }
                     for is_ipv6 in [None, Some(test.source.is_ipv6())] {
                         take(Description { place, is_across_nodes, kind, is_ipv6 });
                     }

@@ -206,6 +206,11 @@ impl Check {
         if finding.verdict == crate::Verdict::Delivered || is_closed_port {
             return Err("It got through when it was traced, so the fault comes and goes.".to_owned());
         }
+        if matches!(test.probe, Probe::Listener(_)) && *finding.cause == causes::nothing_listens::CAUSE {
+            return Err(
+                "It arrives where podpath's listener is not, so something else has that address too.".to_owned()
+            );
+        }
         let knows_policies = api.api_cache.is_listed(Kind::NetworkPolicy, "");
         if is_unattended && !knows_policies && finding.cause.class == Class::Unexplained {
             return Err(format!(

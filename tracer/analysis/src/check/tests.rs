@@ -64,12 +64,12 @@ fn tests_that_send_nothing_large_do_not_speak_against_a_size_pattern() {
 
 #[test]
 fn many_nodes_that_fail_alike_cost_one_trace() {
-    let simulation = Simulation::new(60, 4, false);
+    let simulation = Simulation::new(200, 4, false);
     let is_broken = |host: &&Host| host.is_on_secondary_eni() && host.node.is_some_and(|node| node % 5 == 2);
     let check = simulation.run(|check, test| {
         (crosses(check, test) && ends(check, test).iter().any(is_broken)).then_some(Outcome::Silent)
     });
-    assert_eq!(check.patterns().len(), 12);
+    assert_eq!(check.patterns().len(), 40);
     assert_eq!(check.examples(&simulation.api).len(), 1);
 }
 
@@ -81,7 +81,9 @@ fn a_policys_denial_is_no_failure_and_what_it_allows_still_is() {
     let put = ApiChange::Put(ObjectName::new("shop", "deny"), Arc::new(Object::NetworkPolicy(policy)));
     simulation.api.apply(&Record::Api([put].into()));
     let is_to_pod = |check: &Check, test: &Test| {
-        ends(check, test)[1].role != Role::Node && !matches!(test.kind, TestKind::ApiServer)
+        ends(check, test)[1].role != Role::Node
+            && test.kind != TestKind::ApiServer
+            && test.server().unwrap().ip() != test.source
     };
     let check = simulation.run(|check, test| is_to_pod(check, test).then_some(Outcome::Silent));
     let failed: Vec<_> = check.tests.iter().filter(|test| test.has_failed()).collect();

@@ -8,7 +8,7 @@ use super::{Cluster, Member};
 use crate::{
     Analysis, Confidence, Culprit, Diagnosis, Finding,
     case::Case,
-    causes::{Diagnosed, missing_ipsec_policy, mtu_too_small},
+    causes::{Diagnosed, missing_ipsec_policy, mtu_too_small, stale_neighbour_entry},
     doctor,
     expected::{self, End},
     flow::{Failure, Flow},
@@ -52,13 +52,18 @@ impl Cluster {
             let has_receiver = has(state, receiver.address) || has(state, on_wire.address);
             let own_fault = || Some((state, expected::first_fault(state, &ends)?));
             let found = match refused_mac {
-                Some(_) if has(state, on_wire.other) => expected::first_disagreement(state, own, on_wire, refused_mac),
+                Some(mac) => has(state, on_wire.other)
+                    .then(|| expected::first_disagreement(state, own, on_wire))
+                    .flatten()
+                    .or_else(|| {
+                        let fault = stale_neighbour_entry::behind_refusal(state, own, mac)?;
+                        Some((state, (&stale_neighbour_entry::CAUSE, fault)))
+                    }),
                 None if wants_encryption && has(state, sender.address) => missing_ipsec_policy::on_sender(&case, state)
                     .map(|fault| (state, (&missing_ipsec_policy::CAUSE, fault))),
-                None if has_receiver => is_off_node
-                    .then(own_fault)
-                    .flatten()
-                    .or_else(|| expected::first_disagreement(own, state, on_wire, None)),
+                None if has_receiver => {
+                    is_off_node.then(own_fault).flatten().or_else(|| expected::first_disagreement(own, state, on_wire))
+                }
                 None if is_off_node && own.node.owns(on_wire.other) => match former_address(state, own) {
                     Some(fault) => Some((own, fault)),
                     None => continue,
@@ -120,7 +125,7 @@ fn former_address(other: &NodeState, own: &NodeState) -> Option<Diagnosed> {
 
 fn disagreement<'a>(near: &'a NodeState, far: &'a NodeState) -> Option<(&'a NodeState, Diagnosed)> {
     let mut ends = far.pods.iter().find(|pod| !pod.addresses.is_empty()).map(End::of_pod)?.into_iter();
-    ends.find_map(|end| expected::first_disagreement(near, far, end, None))
+    ends.find_map(|end| expected::first_disagreement(near, far, end))
 }
 
 fn has(state: &NodeState, address: IpAddr) -> bool {

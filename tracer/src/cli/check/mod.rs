@@ -10,7 +10,7 @@ use podpath_analysis::check::{Check, Presence};
 use podpath_model::spec::TargetSpec;
 use podpath_view as view;
 
-pub use self::nodes::{Nodes, Pending};
+pub use self::nodes::*;
 use self::takes::Takes;
 use super::{Common, Exit, Format, answer, node, plugin::Plugin, print, saving::Saving, signals::Signals, why};
 

@@ -14,6 +14,8 @@ use crate::cli::source::Source;
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
+pub type Examination = Result<(Header, Vec<Record>)>;
+
 /// A node is known by its place among the names.
 pub trait Nodes {
     fn names(&self) -> Vec<String>;
@@ -28,7 +30,7 @@ pub trait Nodes {
     fn why<'a>(&'a self, request: &'a WhyRequest, nodes: &'a [usize]) -> Pending<'a, Result<Box<dyn Source>>>;
 
     /// What `doctor` reads on each.
-    fn examine<'a>(&'a self, nodes: &'a [usize]) -> Pending<'a, Vec<Result<(Header, Vec<Record>)>>>;
+    fn examine<'a>(&'a self, nodes: &'a [usize]) -> Pending<'a, Vec<Examination>>;
 }
 
 impl Nodes for (Vec<String>, Agents) {
@@ -49,7 +51,7 @@ impl Nodes for (Vec<String>, Agents) {
         Box::pin(async move { Ok(Box::new(self.1.why(request, nodes).await?) as _) })
     }
 
-    fn examine<'a>(&'a self, nodes: &'a [usize]) -> Pending<'a, Vec<Result<(Header, Vec<Record>)>>> {
+    fn examine<'a>(&'a self, nodes: &'a [usize]) -> Pending<'a, Vec<Examination>> {
         Box::pin(self.1.examine(nodes))
     }
 }

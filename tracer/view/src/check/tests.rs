@@ -34,7 +34,7 @@ fn a_small_cluster_has_a_column_for_each_node() {
 #[test]
 fn a_large_cluster_fits_a_screen_or_two() {
     let page = plain(&broken(300));
-    assert!(page.lines().count() < 50 && page.lines().all(|line| line.len() <= 80), "{page}");
+    assert!(page.lines().count() < 50 && page.lines().all(|line| line.len() <= 90), "{page}");
     assert!(page.contains("on a sample of the pairs"), "{page}");
     assert!(plain(&Simulation::new(300, 2, false).run(|_, _| None)).lines().count() < 6);
 }

@@ -97,7 +97,8 @@ pub fn heading(check: &Check, problem: &Problem) -> String {
         _ => first.node.clone(),
     };
     let what = words::culprit_clause(first).unwrap_or_else(|| words::headline(first));
-    format!("{place}: {what}")
+    // The network between two nodes is on neither.
+    if first.culprit.is_off_node() { what } else { format!("{place}: {what}") }
 }
 
 /// What belongs under a problem's heading, by label.
@@ -105,6 +106,10 @@ pub fn details(check: &Check, problem: &Problem) -> [(&'static str, Vec<String>)
     let of_patterns = |patterns: &[Pattern]| {
         let shown = patterns.iter().take(MAX_NAMES).map(|one| pattern(check, one));
         shown.chain(more(patterns.len())).collect::<Vec<_>>()
+    };
+    let alike = |first| match problem.alike.len() {
+        1 => pattern(check, first),
+        count => format!("{count} more patterns of that form, such as: {}", pattern(check, first)),
     };
     let has_own_heading = !problem.findings.is_empty();
     let others = problem.findings.iter().skip(1);
@@ -115,7 +120,7 @@ pub fn details(check: &Check, problem: &Problem) -> [(&'static str, Vec<String>)
             Vec::from_iter((has_own_heading && problem.nodes.len() > 1).then(|| node_names(check, &problem.nodes))),
         ),
         ("Pattern", if has_own_heading { of_patterns(&problem.patterns) } else { Vec::new() }),
-        ("Not traced", of_patterns(&problem.alike)),
+        ("Not traced", Vec::from_iter(problem.alike.first().map(alike))),
         ("Also", also.chain(more(problem.findings.len().saturating_sub(1))).collect()),
     ]
 }
@@ -204,9 +209,9 @@ pub fn totals(check: &Check) -> String {
     let failed = check.tests.iter().filter(|test| test.has_failed()).count();
     let running = check.nodes.iter().filter(|node| node.inventory().is_some()).count();
     let sampled = if check.is_sampled { ", on a sample of the pairs" } else { "" };
-    let extent = format!("{} from {}{sampled}", counted(made as u32, "test"), counted(running as u32, "node"));
+    let extent = format!("{} from {}", counted(made as u32, "test"), counted(running as u32, "node"));
     match check.problems.len() {
-        0 => format!("No fault was found in {extent}."),
-        count => format!("{}. {failed} of {extent} failed.", counted(count as u32, "problem")),
+        0 => format!("No fault was found in {extent}{sampled}."),
+        count => format!("{}. {failed} of {extent} failed{sampled}.", counted(count as u32, "problem")),
     }
 }

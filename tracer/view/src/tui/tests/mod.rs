@@ -123,6 +123,8 @@ fn every_tab_at_80_by_24() {
         ("finding", "\t"),
         ("compare", "\t"),
         ("node", "\t"),
+        ("time", "\t"),
+        ("dns", "\t"),
         ("help", "?"),
     ] {
         assert_snapshot!(name, session.press(keys));
@@ -210,7 +212,7 @@ fn any_keys_fill_any_screen() {
 fn colour_is_used_unless_it_is_turned_off() {
     for theme in [FULL, PLAIN] {
         let mut session = outage("cart", theme);
-        for tab in ["1", "2", "3", "4", "5"] {
+        for tab in ["1", "2", "3", "4", "5", "6"] {
             session.press(tab);
             let backend = draw(&mut session.screen, 80, 24);
             assert_eq!(backend.buffer().content.iter().any(|cell| cell.fg != Color::Reset), theme.has_colour);
@@ -219,16 +221,34 @@ fn colour_is_used_unless_it_is_turned_off() {
 }
 
 #[test]
-fn one_cause_with_two_culprits_has_two_rows() {
+fn one_cause_with_two_culprits_has_two_rows_only_when_grouped_by_culprit() {
     let mut session = Session::new("cart", FULL);
     session.fail(80, "NETFILTER_DROP", 2);
     session.fail(81, "NETFILTER_DROP", 1);
     session.fail(80, "TCP_MD5FAILURE", 4);
     // Each finding waits for a snapshot of the node, and snapshots are spaced out.
     session.stage.wait(3000);
-    let screen = session.press("");
+    assert_eq!(session.press("").matches("kernel drop").count(), 1);
+    let screen = session.press("bbbb");
     let rows: Vec<_> = screen.lines().filter(|line| line.contains("kernel drop")).collect();
     assert!(matches!(rows[..], [newer, older] if newer.contains(" 4 ▸") && older.contains(" 3 ▸")), "{screen}");
+}
+
+#[test]
+fn a_failure_fades_and_can_be_dismissed() {
+    let mut session = Session::new("cart", FULL);
+    session.fail(80, "NETFILTER_DROP", 1);
+    session.connect(443);
+    assert!(session.selected().1.contains("DROPPED"));
+    session.stage.wait(20_000);
+    let faded = session.selected().1;
+    assert!(faded.contains("failed") && faded.contains("kernel drop"), "{faded}");
+
+    let dismissed = session.press("d");
+    assert!(dismissed.contains("dismissed") && dismissed.contains("0 failing"), "{dismissed}");
+    session.fail(80, "NETFILTER_DROP", 1);
+    session.stage.wait(3000);
+    assert!(!session.press("").contains("> DROPPED"));
 }
 
 #[test]
