@@ -168,7 +168,9 @@ impl Check {
         for place in places {
             for &is_across_nodes in crossings {
                 for kind in [None, Some(test.kind)] {
-                    if is_across_nodes && is_to_service && (kind.is_some() || !test.has_failed()) {
+                    let names_service = kind.is_some()
+                        || matches!(place, Place::Host(host, _) | Place::BetweenHosts(_, host) if host == test.to);
+                    if is_across_nodes && is_to_service && (names_service || !test.has_failed()) {
                         continue;
                     }
                     for is_ipv6 in [None, Some(test.source.is_ipv6())] {
