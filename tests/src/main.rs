@@ -68,6 +68,9 @@ struct Settings {
     /// The folder with podpath.tar and busybox.tar, for the test with real kubelets
     #[arg(long)]
     images: Option<PathBuf>,
+    /// podpath.exe, to be tested under wine
+    #[arg(long)]
+    windows: Option<PathBuf>,
     /// This is the VM that has Debian's udevd, networkd, firewalld and ufw
     #[arg(long, requires = "in_vm")]
     daemons: bool,
@@ -166,6 +169,7 @@ fn test(arguments: &Arguments) -> Result<ExitCode> {
             Needs::Host => trials.push(trial.with_ignored_flag(in_vm)),
             Needs::Kubernetes => trials.push(trial.with_ignored_flag(settings().kubernetes.is_none())),
             Needs::Kubelets => last.push(trial.with_ignored_flag(!in_vm || settings().images.is_none())),
+            Needs::Wine => last.push(trial.with_ignored_flag(settings().windows.is_none())),
             Needs::Daemons => last.push(trial.with_ignored_flag(!settings().daemons)),
             Needs::Alone => last.push(trial.with_ignored_flag(in_vm)),
             Needs::FreshVm => first.push(trial.with_ignored_flag(!in_vm)),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{Binaries, daemons, setup, vm};
+use crate::{Binaries, daemons, dist::laptops, setup, vm};
 
 pub fn run(shell: &Shell) -> Result<()> {
     setup::toolchain(shell)?;
@@ -20,6 +20,7 @@ pub fn run(shell: &Shell) -> Result<()> {
             .env("RUSTFLAGS", format!("--cfg=bpf_target_arch=\"{architecture}\""))
             .run()?;
     }
+    laptops::lint(shell)?;
     cmd!(shell, "cargo test --locked --workspace").run()?;
     let binaries = Binaries::build(shell)?;
     binaries.lab_tests(shell, &[])?.run()?;

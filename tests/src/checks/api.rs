@@ -2,7 +2,7 @@
 
 use std::{fs, net::TcpListener, path::Path};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{expect, must_contain};
@@ -207,4 +207,22 @@ pub fn silent() -> Result<()> {
     )?;
     anyhow::ensure!(!outcome.stderr.contains("s3cret"), "{outcome:?}");
     must_contain(&outcome.stderr, &["not a valid kubeconfig"])
+}
+
+/// A second podpath, which does not use the API, does see the first one's watches.
+pub fn own_connections_are_hidden() -> Result<()> {
+    let _lab = Lab::build("vxlan")?;
+    let _control_plane = kubernetes::start_control_plane()?;
+    populate()?;
+    let mut bystander = Tracer::start("n2", "--all --no-api")?;
+    let mut tracer = Tracer::start("n2", &format!("--all --kubeconfig {}", kubernetes::KUBECONFIG))?;
+    let mut numbers = 10..;
+    let add_node = || create("default", numbers.next().map(node));
+    bystander.repeat_until(&json!({"destination": [":6443"]}), add_node)?;
+    create("default", [node(9)])?;
+    Namespace("orders").shell("curl --silent --max-time 1 telnet://10.244.1.5:8080 < /dev/null || true")?;
+    tracer.await_finding(&json!({"destination": [":8080"]}))?;
+    let shown = Value::from(tracer.finish()?).to_string();
+    ensure!(!shown.contains(":6443"), "{shown}");
+    Ok(())
 }

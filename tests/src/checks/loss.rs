@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Twenty connections each ask and answer with 200 bytes at a time, for five seconds.
-fn converse(listener: &TcpListener) -> Result<()> {
+fn converse(pod: &str, listener: &TcpListener) -> Result<()> {
     let talk = |(mut client, mut server): (TcpStream, TcpStream)| -> Result<()> {
         let (started, mut message) = (Instant::now(), [0; 200]);
         while started.elapsed() < Duration::from_secs(5) {
@@ -29,7 +29,7 @@ fn converse(listener: &TcpListener) -> Result<()> {
         }
         Ok(())
     };
-    let connect = |_| Namespace("cart").enter(|| Ok((TcpStream::connect("10.0.2.20:7000")?, listener.accept()?.0)));
+    let connect = |_| Namespace(pod).enter(|| Ok((TcpStream::connect("10.0.2.20:7000")?, listener.accept()?.0)));
     let connections: Vec<_> = (0..20).map(connect).collect::<Result<_>>()?;
     thread::scope(|scope| {
         let talks: Vec<_> = connections.into_iter().map(|ends| scope.spawn(|| talk(ends))).collect();
@@ -55,7 +55,7 @@ pub fn is_measured_with_its_direction() -> Result<()> {
         let rule = format!("tcp {port} 7000 ip length > 200 numgen inc mod {every} == {} drop", every - 1);
         Namespace("vpc").shell(&format!("nft 'flush chain inet vpc forward; add rule inet vpc forward {rule}'"))?;
         let tracers = [Tracer::record("n1", "")?, Tracer::record("n2", "")?];
-        converse(&listener)?;
+        converse("cart", &listener)?;
         let [client, server] = tracers.map(Tracer::finish_recording);
         let (client, server) = (client?, server?);
         let joined = recordings::report(&[&client, &server])?;
@@ -68,5 +68,20 @@ pub fn is_measured_with_its_direction() -> Result<()> {
         let alone = recordings::report(&[if direction == "request" { &client } else { &server }])?;
         expect(&alone, json!({"findings": [{"confidence": "suspected", "loss": {"direction": direction}}]}))?;
     }
+    Ok(())
+}
+
+/// Only the secondary ENI loses packets, and the pod on the primary one talks to the same server.
+pub fn has_a_pattern() -> Result<()> {
+    let _lab = Lab::build("eni")?;
+    let listener = Namespace("orders").enter(|| Ok(TcpListener::bind("0.0.0.0:7000")?))?;
+    Namespace("vpc")
+        .shell("nft 'insert rule inet vpc forward iifname n1-eth1 ip length > 200 numgen inc mod 20 == 19 drop'")?;
+    let tracer = Tracer::record("n1", "")?;
+    ["web", "cart"].into_iter().try_for_each(|pod| converse(pod, &listener))?;
+    let report = recordings::report(&[&tracer.finish_recording()?])?;
+    must_measure(&report, "request", 50)?;
+    let shared = &report["findings"][0]["loss_pattern"]["shared"];
+    ensure!(*shared == json!([{"kind": "uplink", "value": "eth1"}]), "{}", report["findings"][0]["loss_pattern"]);
     Ok(())
 }

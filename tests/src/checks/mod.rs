@@ -40,6 +40,7 @@ mod tiers;
 mod tunnels;
 mod typing;
 pub mod why;
+mod windows;
 
 use std::time::Duration;
 
@@ -66,6 +67,8 @@ pub enum Needs {
     Alone,
     /// The check needs the VM of `cargo xtask dist-test cluster`.
     Kubelets,
+    /// The check needs the program that `cargo xtask dist-test windows` builds.
+    Wine,
     /// The check needs the VM of `cargo xtask daemons`.
     Daemons,
     /// The check needs a kernel that nothing else has run on.
@@ -89,6 +92,8 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("tiers-sums-are-exact", Needs::Alone, tiers::sums_are_exact),
     ("tiers-loss-elsewhere-hides-nothing", Needs::Alone, tiers::loss_elsewhere_hides_nothing),
     ("loss-is-measured", Needs::Alone, loss::is_measured_with_its_direction),
+    ("loss-has-a-pattern", Needs::Alone, loss::has_a_pattern),
+    ("own-connections-are-hidden", Needs::Kubernetes, api::own_connections_are_hidden),
     ("delay-in-a-full-queue", Needs::Alone, delay::a_full_queue_is_named),
     ("delay-is-placed", Needs::Vm, delay::is_placed_without_a_common_clock),
     ("late-breaks", Needs::Host, late_breaks::each_has_its_cause),
@@ -187,6 +192,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("plugin-old-certificate", Needs::Kubernetes, plugin::old_certificate),
     ("findings-have-the-time", Needs::Host, plugin_runs::findings_have_the_time),
     ("retest-leaves-nothing", Needs::Host, plugin_runs::retest_leaves_nothing),
+    ("windows", Needs::Wine, windows::runs_the_plugin_and_reads_recordings),
     ("real-kubelets", Needs::Kubelets, cluster::real_kubelets),
     ("daemon-udevd", Needs::Daemons, daemons::udevd),
     ("daemon-networkd", Needs::Daemons, daemons::networkd),

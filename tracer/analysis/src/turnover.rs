@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use podpath_model::{NodeState, PodEvent};
+use podpath_model::{LinkKind, NodeState, PodEvent};
 
 use crate::flow::{self, Failure, FailureKind, Flow, Symptom, SymptomKind};
 
@@ -20,7 +20,7 @@ const NEWS_LAGS: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     Expected,
-    /// It is expected if the pod is gone within [`STOPPING`].
+    /// It is expected if the pod is gone within [`STOPPING`], or turns out by then to have just come.
     ExpectedIfStopping,
     Real,
 }
@@ -49,11 +49,21 @@ pub fn standing(state: &NodeState, flow: &Flow) -> Standing {
     };
     if is_expected {
         Standing::Expected
-    } else if may_be_stopping && state.pod_at(server).is_some() {
+    } else if may_be_stopping && (state.pod_at(server).is_some() || is_refused_probe && may_be_new_pod(state, flow)) {
         Standing::ExpectedIfStopping
     } else {
         Standing::Real
     }
+}
+
+/// The kubelet can probe a pod before podpath has read its namespace. The reset then comes from a bridge, from a veth
+/// that has no address as an uplink would, or from a device that is not known yet either.
+fn may_be_new_pod(state: &NodeState, flow: &Flow) -> bool {
+    let Some(device) = flow.failure.as_ref().and_then(|failure| failure.answer.as_ref()?.first().device) else {
+        return false;
+    };
+    let has_address = state.node.reachable_addresses().any(|own| state.node.holder_of(own) == Some(device));
+    state.node.link(device).is_none_or(|link| link.kind == LinkKind::Bridge || link.peer.is_some() && !has_address)
 }
 
 /// Probes come from the node itself, and go straight to the pod.

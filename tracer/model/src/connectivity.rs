@@ -62,7 +62,7 @@ pub struct LocalPod {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listening {
     pub port: u16,
-    /// The first in the pod's `resolv.conf`.
+    /// The first in the pod's `resolv.conf`, if that is set up for the cluster's DNS.
     pub dns_server: Option<IpAddr>,
 }
 

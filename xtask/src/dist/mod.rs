@@ -1,6 +1,7 @@
 //! `cargo xtask dist`: what a release is made of, in `target/artifacts`.
 
 mod image;
+pub mod laptops;
 pub mod trial;
 
 use std::path::{Path, PathBuf};
@@ -35,27 +36,50 @@ pub fn build(shell: &Shell, address: Option<&str>) -> Result<PathBuf> {
     // krew's index wants a file of just this name.
     shell.write_file(common.join("LICENSE"), "podpath is under LICENSE-MIT or LICENSE-APACHE, at your option.\n")?;
 
-    let mut platforms = Vec::new();
-    for architecture in Architecture::ALL {
-        let (name, inside) = (archive_name(architecture), scratch.path().join(architecture.to_string()));
-        let binaries = Architecture::ALL.map(binary);
+    // Each archive has the Linux binaries that are not its own program, for the plugin to send to the nodes.
+    let pack = |system: &str, architecture: &str, platform: &str, own: &Path, program: &str| {
+        let name = archive_name(system, architecture);
+        let (inside, others) = (scratch.path().join(&name), Architecture::ALL.map(binary));
+        let others = others.iter().filter(|other| *other != own);
         cmd!(shell, "cp -R {common} {inside}").quiet().run()?;
-        cmd!(shell, "cp {binaries...} {inside}").quiet().run()?;
+        cmd!(shell, "cp {others...} {inside}").quiet().run()?;
         // krew unpacks no links, and makes kubectl-podpath itself.
-        std::fs::rename(inside.join(format!("podpath-{architecture}")), inside.join("podpath"))?;
+        shell.copy_file(own, inside.join(program))?;
         let (archive, top) = (folder.join(&name), format!("--transform=s,^\\.,podpath-{VERSION},"));
         cmd!(
             shell,
             "tar --create --gzip --owner=0 --group=0 --sort=name {top} --file {archive} --directory {inside} ."
         )
         .run()?;
-        platforms.push(json!({
-            "selector": {"matchLabels": {"os": "linux", "arch": architecture.platform()}},
-            "uri": format!("{}/{name}", address.map_or(format!("file://{}", folder.display()), |address| address.trim_end_matches('/').to_owned())),
+        let served_at =
+            address.map_or(format!("file://{}", folder.display()), |url| url.trim_end_matches('/').to_owned());
+        anyhow::Ok(json!({
+            "selector": {"matchLabels": {"os": system, "arch": platform}},
+            "uri": format!("{served_at}/{name}"),
             "sha256": sha256(shell, &archive)?,
             "files": [{"from": format!("podpath-{VERSION}/*"), "to": "."}],
-            "bin": "podpath",
-        }));
+            "bin": program,
+        }))
+    };
+    let mut platforms = Vec::new();
+    for architecture in Architecture::ALL {
+        platforms.push(pack(
+            "linux",
+            &architecture.to_string(),
+            architecture.platform(),
+            &binary(architecture),
+            "podpath",
+        )?);
+    }
+    laptops::compile(shell)?;
+    for laptop in laptops::ALL {
+        platforms.push(pack(
+            laptop.system,
+            laptop.architecture,
+            laptop.platform,
+            &laptop.binary(shell)?,
+            laptop.program,
+        )?);
     }
     let spec = json!({"version": format!("v{VERSION}"), "shortDescription": "Say where a pod's traffic dies, and why", "platforms": platforms});
     let manifest = json!({"apiVersion": "krew.googlecontainertools.github.com/v1alpha2", "kind": "Plugin", "metadata": {"name": "podpath"}, "spec": spec});
@@ -70,8 +94,8 @@ pub fn build(shell: &Shell, address: Option<&str>) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn archive_name(architecture: Architecture) -> String {
-    format!("podpath-{VERSION}-linux-{architecture}.tar.gz")
+fn archive_name(system: &str, architecture: &str) -> String {
+    format!("podpath-{VERSION}-{system}-{architecture}.tar.gz")
 }
 
 fn image_name() -> String {

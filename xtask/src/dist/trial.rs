@@ -20,6 +20,8 @@ pub enum Way {
     Cluster,
     /// The lab's basic tests on an arm64 kernel
     Arm64,
+    /// The Windows archive under wine, with the real API server
+    Windows,
 }
 
 pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
@@ -34,13 +36,19 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
             let _outside = shell.push_dir(here);
             anyhow::Ok(lab.lab(shell).args(["test", "scenario::eni-empty-table"]).run()?)
         };
-        let unpack = |architecture| {
-            let (_inside, archive) = (shell.push_dir(&dist), archive_name(architecture));
+        let unpack_for = |system, architecture: Architecture| {
+            let (_inside, archive) = (shell.push_dir(&dist), archive_name(system, &architecture.to_string()));
             cmd!(shell, "sha256sum --check --quiet SHA256SUMS").run()?;
             cmd!(shell, "tar --extract --file {archive} --directory {here}").run()?;
             anyhow::Ok(here.join(format!("podpath-{VERSION}/podpath")))
         };
+        let unpack = |architecture| unpack_for("linux", architecture);
         match way {
+            Way::Windows => {
+                setup::packages(shell, &[("wine", "wine"), ("wine64", "wineserver")])?;
+                let program = unpack_for("windows", Architecture::X86_64)?.with_extension("exe");
+                binaries.lab_tests(shell, &[&format!("--windows={}", program.display())])?.arg("windows").run()?;
+            }
             Way::Archive => main_job(unpack(Architecture::X86_64)?)?,
             Way::Install => {
                 let (source, home, path) = (

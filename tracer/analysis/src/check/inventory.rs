@@ -6,7 +6,7 @@ use std::{
 };
 
 use podpath_model::{
-    Endpoint, NodeState, ObjectName, Protocol, Service, ServiceEntry, TableId,
+    Endpoint, NodeState, ObjectName, Pod, Protocol, Service, ServiceEntry, TableId,
     connectivity::{Inventory, LocalPod, ServiceAddresses},
     is_egress_only,
 };
@@ -30,7 +30,7 @@ pub fn inventory(state: &NodeState) -> Inventory {
     // A Service without endpoints is there too, with a rule that rejects.
     services.extend(state.services.iter().map(|service| (service.clone(), Vec::new())));
 
-    let pods = state.pods.iter().filter(|pod| pod.netns.is_some()).map(|pod| LocalPod {
+    let pods = state.pods.iter().filter(|pod| stands_for_others(state, pod)).map(|pod| LocalPod {
         label: pod.label(),
         addresses: one_of_each_family(pod.addresses.iter().copied().filter(|&address| !is_egress_only(address))),
         eni: pod.eni.map(|eni| eni.device_number),
@@ -46,6 +46,14 @@ pub fn inventory(state: &NodeState) -> Inventory {
         dns,
         api_server,
     }
+}
+
+/// Behind a tap device is a VM, which gets the pod's packets in place of any listener. A pod with a branch ENI has
+/// security groups of its own.
+fn stands_for_others(state: &NodeState, pod: &Pod) -> bool {
+    let has_branch_eni = pod.eni.is_none() && state.pods.iter().any(|other| other.eni.is_some());
+    let netns = pod.netns.and_then(|netns| state.netns(netns)).filter(|_| !has_branch_eni);
+    netns.is_some_and(|netns| !netns.links.iter().any(|link| link.name.starts_with("tap")))
 }
 
 /// For the cluster's DNS, and for the API server.

@@ -32,6 +32,9 @@ const MAX_FAILED_FLOWS: usize = 10_000;
 /// Paths are most of a flow's memory. Beyond this many, healthy flows that have been idle this long give theirs up.
 const MAX_WITH_PATHS: usize = 5_000;
 const KEEP_PATHS: Duration = Duration::from_secs(2);
+/// In a flood of new flows, two seconds would be all of them.
+const FLOOD_WITH_PATHS: usize = 20_000;
+const KEEP_PATHS_IN_FLOOD: Duration = Duration::from_millis(250);
 /// A bound on memory that is far above what one tick brings.
 const MAX_COUNTERS: usize = 500_000;
 /// How many connections on the same ports are searched for the one that a late record is about.
@@ -350,8 +353,9 @@ impl Flows {
             && passed_over < MAX_PASSED_OVER
             && let Some(id) = self.with_paths.pop_front()
         {
+            let keep = if self.with_paths.len() > FLOOD_WITH_PATHS { KEEP_PATHS_IN_FLOOD } else { KEEP_PATHS };
             match self.flows.get_mut(&id).filter(|flow| !flow.has_had_trouble()) {
-                Some(flow) if flow.is_waiting() || now.since(flow.last_seen) < KEEP_PATHS => {
+                Some(flow) if flow.is_waiting() || now.since(flow.last_seen) < keep => {
                     passed_over += 1;
                     self.with_paths.push_back(id);
                 }

@@ -52,6 +52,8 @@ impl Tester {
         listener.set_nonblocking(true).ok()?;
         let port = listener.local_addr().ok()?.port();
         self.listeners.spawn(exchange::serve(TcpListener::from_std(listener).ok()?));
+        // A server outside the cluster is not asked for the cluster's names.
+        let resolver = resolver.filter(|resolver| resolver.cluster_domain().is_some());
         Some(Listening { port, dns_server: resolver.map(|resolver| resolver.servers[0]) })
     }
 
