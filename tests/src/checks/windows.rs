@@ -15,6 +15,9 @@ use crate::{
     settings,
 };
 
+/// `cargo xtask dist-test` builds it, for a wine that has none.
+const LACKING_LIBRARY: &str = "bcryptprimitives.dll";
+
 fn wine(program: &Path, arguments: &str) -> Result<Outcome> {
     let mut command = Command::new("wine");
     command.arg(program).args(arguments.split_whitespace()).current_dir("/run");
@@ -29,6 +32,7 @@ pub fn runs_the_plugin_and_reads_recordings() -> Result<()> {
     let mock = MockApi::start("n1", lab_objects())?;
     let plugin = Path::new(mock_api::PLUGIN).with_extension("exe");
     fs::copy(podpath, &plugin)?;
+    fs::copy(podpath.with_file_name(LACKING_LIBRARY), plugin.with_file_name(LACKING_LIBRARY))?;
 
     // The real API server has no kubelet to start the pods.
     let real = wine(

@@ -67,6 +67,15 @@ pub fn lint(shell: &Shell) -> Result<()> {
     Ok(())
 }
 
+/// Rust's standard library takes its random numbers from a library that Debian 12's wine lacks.
+pub fn complete_wine(shell: &Shell, folder: &Path) -> Result<()> {
+    const SOURCE: &str = "unsigned char SystemFunction036(void *, unsigned long);
+        __declspec(dllexport) int ProcessPrng(void *to, unsigned long long n) { return SystemFunction036(to, n); }";
+    let (_inside, python) = (shell.push_dir(folder), setup::cache(shell)?.join("zig/bin/python"));
+    shell.write_file("random.c", SOURCE)?;
+    Ok(cmd!(shell, "{python} -m ziglang cc -target x86_64-windows-gnu -shared random.c -ladvapi32 -o bcryptprimitives.dll").run()?)
+}
+
 fn with_zig<'a>(shell: &'a Shell, command: &str, laptops: &[Laptop]) -> Result<Cmd<'a>> {
     let triples = &Vec::from_iter(laptops.iter().map(|laptop| laptop.triple));
     cmd!(shell, "rustup target add {triples...}").run()?;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use super::{VERSION, archive_name, compile, image, image_name};
+use super::{VERSION, archive_name, compile, image, image_name, laptops};
 use crate::{Binaries, debian::Architecture, guest, initramfs, setup, vm::Machine};
 
 const CLUSTER_TOOLS: [&str; 7] = ["containerd", "runc", "openssl", "mount", "tmux", "ncurses-base", "libc-bin"];
@@ -47,6 +47,7 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
             Way::Windows => {
                 setup::packages(shell, &[("wine", "wine"), ("wine64", "wineserver")])?;
                 let program = unpack_for("windows", Architecture::X86_64)?.with_extension("exe");
+                laptops::complete_wine(shell, program.parent().context("it is in a folder")?)?;
                 binaries.lab_tests(shell, &[&format!("--windows={}", program.display())])?.arg("windows").run()?;
             }
             Way::Archive => main_job(unpack(Architecture::X86_64)?)?,
