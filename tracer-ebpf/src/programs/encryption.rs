@@ -24,6 +24,7 @@ const LONGEST_WAIT: u64 = 200_000_000;
 /// What encryption adds, with padding and with a tunnel's headers inside it.
 const MIN_GROWTH: u32 = 16;
 const MAX_GROWTH: u32 = 320;
+const FROM_A_POD: u32 = u32::MAX;
 
 /// The node's reported packets that may yet be encrypted.
 #[map]
@@ -37,7 +38,7 @@ struct Plaintext {
     skb: u64,
     time: u64,
     headers: Headers,
-    /// The device that it came in by, which IPsec leaves in the skb.
+    /// The device that it came in by, which IPsec leaves in the skb. It is [`FROM_A_POD`] if only the pod's end saw it.
     ingress: u32,
     /// A hash of its ciphertext's headers once that has been seen, and else 0.
     became: u32,
@@ -88,9 +89,10 @@ fn restore_plaintext(event: &mut SkbEvent) {
     } else if !(MIN_GROWTH..=MAX_GROWTH).contains(&length.wrapping_sub(note.headers.length)) {
         false
     } else {
+        let ingress = read::<u32>(skb.0 + layout!(skb_iif));
         note.is_in_tunnel
             || ciphertext == encapsulation::ESP
-                && read::<u32>(skb.0 + layout!(skb_iif)) == note.ingress
+                && (ingress == note.ingress || note.ingress == FROM_A_POD && ingress != 0)
                 && now().wrapping_sub(note.time) < LONGEST_WAIT
     };
     if !is_same_packet || !follow::may_be_followed(skb) {
@@ -103,6 +105,16 @@ fn restore_plaintext(event: &mut SkbEvent) {
     // The flow's other packets cannot be told here, so a count would be wrong.
     if event.hook != hook::DROP {
         event.flags &= !flag::COUNTED;
+    }
+}
+
+/// Takes a packet that a pod sends while podpath only counts. The node may encrypt it before any other hook sees it.
+#[inline(always)]
+pub fn on_leaving_pod(event: &SkbEvent) {
+    if let Some(note) = slot(&PLAINTEXTS, PLAINTEXT_SLOT_BITS, event.skb) {
+        copy(&mut note.headers, &event.headers);
+        (note.skb, note.ingress) = (event.skb, FROM_A_POD);
+        (note.time, note.became, note.is_in_tunnel) = (event.time, 0, false);
     }
 }
 

@@ -174,6 +174,8 @@ extern "C" fn pp_report(program: u32) -> u32 {
         event.cgroup = if event.netns == settings.node && event.ingress == 0 { skb.cgroup() } else { 0 };
         if event.netns == settings.node {
             encryption::on_report(event, skb);
+        } else if event.hook == hook::TRANSMIT && event.flags & flag::WHILE_COUNTING != 0 {
+            encryption::on_leaving_pod(event);
         }
         follow::note_queueing(event, skb.length());
         if event.flags & flag::FOLLOWED == 0 && event.headers.may_be_dns() {

@@ -73,7 +73,11 @@ pub fn complete_wine(shell: &Shell, folder: &Path) -> Result<()> {
         __declspec(dllexport) int ProcessPrng(void *to, unsigned long long n) { return SystemFunction036(to, n); }";
     let (_inside, python) = (shell.push_dir(folder), setup::cache(shell)?.join("zig/bin/python"));
     shell.write_file("random.c", SOURCE)?;
-    Ok(cmd!(shell, "{python} -m ziglang cc -target x86_64-windows-gnu -shared random.c -ladvapi32 -o bcryptprimitives.dll").run()?)
+    Ok(cmd!(
+        shell,
+        "{python} -m ziglang cc -target x86_64-windows-gnu -shared random.c -ladvapi32 -o bcryptprimitives.dll"
+    )
+    .run()?)
 }
 
 fn with_zig<'a>(shell: &'a Shell, command: &str, laptops: &[Laptop]) -> Result<Cmd<'a>> {

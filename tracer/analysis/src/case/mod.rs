@@ -11,7 +11,7 @@ use std::{cell::OnceCell, net::IpAddr};
 
 use podpath_model::{
     BlindSpot, Endpoint, KernelProbe, Kind, Link, NetnsId, NetnsSnapshot, NodeState, Packet, PacketEvent, Point,
-    Protocol, Tunnel,
+    Protocol, Role, Tunnel,
 };
 
 pub use self::{
@@ -128,6 +128,13 @@ impl<'a> Case<'a> {
         self.drop_basis().into()
     }
 
+    /// What comes out of a tunnel device goes to an uplink, which is watched even while podpath only counts.
+    fn ends_in_tunnel(&self) -> bool {
+        let last = self.last();
+        let role = last.netns.zip(last.device).and_then(|(netns, device)| self.state.role(netns, device));
+        matches!(last.point, Point::Transmit(_)) && role == Some(Role::Tunnel)
+    }
+
     /// `None` if the packet was dropped or refused.
     pub fn silence(&self) -> Option<Silence> {
         if self.failure.kind != FailureKind::Unanswered {
@@ -140,7 +147,10 @@ impl<'a> Case<'a> {
                 BlindSpot::LostEvents => Silence::EventsLost,
                 BlindSpot::Missing(probe) => Silence::ProbeMissing(probe),
             }
-        } else if self.failure.path.end == End::InTransit && self.failure.path.has_unseen_end() {
+        } else if self.failure.path.end == End::InTransit
+            && self.failure.path.has_unseen_end()
+            && !self.ends_in_tunnel()
+        {
             Silence::NotFollowed
         } else if tuple.protocol == Protocol::Udp && !tuple.is_dns() && self.is_request() {
             Silence::Allowed
