@@ -14,7 +14,7 @@ use crate::{
 /// Part of the cached folders' names. It rises when `repack` keeps other modules.
 const MODULES_VERSION: u32 = 3;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Series {
     /// No drop reasons, no module BTF
     #[value(name = "5.10")]

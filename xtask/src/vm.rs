@@ -25,6 +25,8 @@ const KERNEL_OPTIONS: &str = "quiet panic=-1 mitigations=off cryptomgr.notests n
 
 /// The kernels of a routine run, the slowest first.
 const ROUTINE: [Series; 4] = [Series::V6_12, Series::V5_10, Series::V6_1, Series::V6_18];
+/// These take much the same paths through podpath as the first two, so a routine run gives them only the ENI scenarios.
+const BRIEF: ([Series; 2], &str) = ([Series::V6_1, Series::V6_18], "scenario::eni-");
 
 /// An empty list means a routine run: every kernel, without the extended tests.
 pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Option<&str>) -> Result<()> {
@@ -36,13 +38,18 @@ pub fn test(shell: &Shell, binaries: &Binaries, series: &[Series], filter: Optio
         .map(|series| Ok((series, series.fetch(shell, Architecture::X86_64)?)))
         .collect::<Result<Vec<_>>>()?;
     let scratch = shell.create_temp_dir()?;
-    let files =
-        fs::read(initramfs::build(shell, binaries, &initramfs::tests(filter.unwrap_or_default()), scratch.path())?)?;
+    let files_for = |filter: &str, folder: &str| {
+        let folder = shell.create_dir(scratch.path().join(folder))?;
+        anyhow::Ok(fs::read(initramfs::build(shell, binaries, &initramfs::tests(filter), &folder)?)?)
+    };
+    let whole = files_for(filter.unwrap_or_default(), "whole")?;
+    let brief = (is_routine && filter.is_none()).then(|| files_for(BRIEF.1, "brief")).transpose()?;
     let logs = shell.create_dir(binaries.target_dir.join("vm"))?;
 
     let run = |(series, kernel): &(&Series, Kernel)| {
         // The kernel unpacks concatenated cpio archives in turn, so the modules can be appended.
         let initramfs = scratch.path().join(format!("{series}.cpio"));
+        let files = brief.as_ref().filter(|_| BRIEF.0.contains(series)).unwrap_or(&whole);
         fs::write(&initramfs, [&files[..], &fs::read(&kernel.modules)?].concat())?;
         let log = logs.join(format!("{series}.log"));
         let passed =
