@@ -62,7 +62,9 @@ fn roll_out(lab: &mut Lab, number: u32, mut look: impl FnMut() -> Result<()>) ->
         look()?;
     }
     lab.remove_pod(&netns)?;
-    probe(8080)?.must_fail()
+    probe(8080)?.must_fail()?;
+    // A later pod gets the address again.
+    Namespace("n1").shell(&format!("ip rule delete to {address} priority 512")).map(drop)
 }
 
 pub fn stays_clear_for(calm: Duration, found_after: Duration) -> Result<()> {
