@@ -7,6 +7,8 @@ use crate::{Binaries, daemons, dist::laptops, setup, vm};
 
 pub fn run(shell: &Shell) -> Result<()> {
     setup::toolchain(shell)?;
+    // The firewall's tests need some of these, and come before the lab.
+    setup::packages(shell, setup::LAB_PACKAGES)?;
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?;
     // The kernel programs, as tracer-ebpf/compile.rs builds them. Each architecture has code of its own.
