@@ -1,13 +1,14 @@
 //! What the records leave out, and whether that can hide a packet of some flow.
 
-use std::net::IpAddr;
+use std::{collections::VecDeque, net::IpAddr};
 
 use foldhash::HashMap;
 
-use crate::{KernelProbe, NodeState, Time, Tuple};
+use crate::{KernelProbe, NodeState, Selection, Time, Tuple};
 
 /// Past this many pairs, the loss counts as anyone's.
 const MAX_PAIRS: usize = 10_000;
+const MAX_EARLIER_SELECTIONS: usize = 16;
 
 /// Events that never reached user space.
 #[derive(Clone, Debug)]
@@ -27,6 +28,8 @@ pub struct Gaps {
     last_loss: Option<Time>,
     last_loss_of_any_flow: Option<Time>,
     last_loss_between: HashMap<(IpAddr, IpAddr), Time>,
+    /// The latest comes first. A filter by name changes with each pod, and that must not hide the other pods' past.
+    earlier_selections: VecDeque<(Time, Selection)>,
 }
 
 /// Why podpath may not have seen a packet.
@@ -62,6 +65,19 @@ impl Gaps {
 }
 
 impl NodeState {
+    pub(crate) fn select(&mut self, selection: Selection) {
+        if let Some(earlier) = self.selection.replace((self.now, selection)) {
+            self.gaps.earlier_selections.push_front(earlier);
+            self.gaps.earlier_selections.truncate(MAX_EARLIER_SELECTIONS);
+        }
+    }
+
+    /// Since when the kernel's filter has admitted this tuple without a break. `None` if it does not now.
+    pub fn selected_since(&self, tuple: Tuple) -> Option<Time> {
+        let selections = self.selection.iter().chain(&self.gaps.earlier_selections);
+        selections.take_while(|(_, selection)| selection.admits(tuple)).map(|&(since, _)| since).last()
+    }
+
     /// `None` if `probes` would have shown whatever has happened since that time to a packet with one of these tuples.
     pub fn blind_spot(
         &self,
@@ -82,6 +98,18 @@ impl NodeState {
 mod tests {
     use super::*;
     use crate::{Protocol, Record, testing::*};
+
+    #[test]
+    fn a_new_address_in_the_filter_leaves_the_others_selected() {
+        let mut state = NodeState::default();
+        for (time, hosts) in [(10, &[1, 3][..]), (20, &[1]), (30, &[1, 3])] {
+            let addresses = Some(hosts.iter().map(|host| ip(&format!("10.0.0.{host}")).into()).collect());
+            state.apply(&Record::Tick(Time(time)));
+            state.apply(&Record::Selection(Selection { addresses, ..Selection::default() }));
+        }
+        let since = |src| state.selected_since(tuple(Protocol::Tcp, src, "10.0.0.2:80"));
+        assert_eq!(["10.0.0.1:5", "10.0.0.3:5", "10.0.0.4:5"].map(since), [Some(Time(10)), Some(Time(30)), None]);
+    }
 
     #[test]
     fn loss_hides_only_packets_between_the_same_addresses_and_from_before_it() {

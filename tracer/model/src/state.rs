@@ -11,9 +11,9 @@ use foldhash::HashMap;
 use lru::LruCache;
 
 use super::{
-    ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Encapsulation, Endpoint, Gaps, IfIndex, Kind, Link, LinkKind,
-    Netns, NetnsId, NetnsSnapshot, ObjectName, PacketEvent, Pod, ProbeStep, Protocol, Record, Selection, Service,
-    ServiceEntry, StateChange, Time, Turnover, differences, is_egress_only,
+    ApiCache, Change, Clock, Coverage, EnaAllowanceRise, Endpoint, Gaps, IfIndex, Kind, Link, Netns, NetnsId,
+    NetnsSnapshot, ObjectName, PacketEvent, Pod, ProbeStep, Protocol, Record, Role, Selection, Service, ServiceEntry,
+    StateChange, Time, Turnover, differences, is_egress_only,
 };
 
 const MAX_DEPARTED_LINKS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -66,44 +66,6 @@ struct PodIndex {
     by_netns: HashMap<NetnsId, usize>,
     by_device: HashMap<IfIndex, usize>,
     by_address: HashMap<IpAddr, usize>,
-}
-
-/// What a device is to the node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Loopback,
-    /// Either end of a pod's veth or netkit pair, or a pod's subinterface of a device of the node.
-    PodLink,
-    Bridge,
-    Tunnel,
-    /// Both of its ends are in the node's namespace.
-    Internal,
-    /// It leads off the node, where podpath sees nothing.
-    Uplink,
-    OpenVswitch,
-    /// It holds addresses, and discards what is sent to it.
-    Dummy,
-    /// podpath does not know its kind, and so not what becomes of a packet there.
-    Unknown,
-}
-
-/// What people would call a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeviceKind {
-    Loopback,
-    Veth,
-    Bridge,
-    Tunnel(Encapsulation),
-    Eni,
-    Uplink,
-    Bond,
-    Vlan,
-    Macvlan,
-    Ipvlan,
-    Netkit,
-    OpenVswitch,
-    Dummy,
-    Unknown,
 }
 
 impl NodeState {
@@ -203,7 +165,7 @@ impl NodeState {
             }
             Record::Lost(lost) => self.gaps.add(lost),
             Record::Summed(sum) => self.gaps.last_summed = self.gaps.last_summed.max(Some(sum.time)),
-            Record::Selection(selection) => self.selection = Some((self.now, selection.clone())),
+            Record::Selection(selection) => self.select(selection.clone()),
             // `why` adds each of its ports to the kernel's filter before it sends.
             Record::Probe(ProbeStep::Attempt(start)) => {
                 self.selection.iter_mut().for_each(|(_, selection)| selection.ports.push(start.local_port));
@@ -274,52 +236,6 @@ impl NodeState {
 
     pub fn device_name(&self, netns: NetnsId, index: IfIndex) -> String {
         self.link(netns, index).map_or_else(|| format!("if{}", index.0), |link| link.name.clone())
-    }
-
-    /// `None` for a device that the state does not have yet.
-    pub fn role(&self, netns: NetnsId, index: IfIndex) -> Option<Role> {
-        let link = self.link(netns, index)?;
-        let joins_a_pod = || match self.pod_in(netns) {
-            Some(pod) => !pod.devices.is_empty(),
-            None => netns != self.node.id || self.pod_behind(index).is_some(),
-        };
-        Some(match link.kind {
-            LinkKind::Loopback => Role::Loopback,
-            LinkKind::Bridge => Role::Bridge,
-            LinkKind::OpenVswitch => Role::OpenVswitch,
-            LinkKind::Vxlan { .. }
-            | LinkKind::Geneve { .. }
-            | LinkKind::Ipip { .. }
-            | LinkKind::WireGuard
-            | LinkKind::Xfrm => Role::Tunnel,
-            LinkKind::Veth | LinkKind::Netkit if link.peer.is_some_and(|peer| peer.nsid.is_none()) => Role::Internal,
-            LinkKind::Veth | LinkKind::Netkit if joins_a_pod() => Role::PodLink,
-            kind if kind.is_subinterface() && netns != self.node.id && link.parent.is_none() => Role::PodLink,
-            LinkKind::Other if link.is_dummy => Role::Dummy,
-            LinkKind::Other => Role::Unknown,
-            _ => Role::Uplink,
-        })
-    }
-
-    /// `None` for a device that the state does not have yet.
-    pub fn device_kind(&self, netns: NetnsId, index: IfIndex) -> Option<DeviceKind> {
-        let kind = self.link(netns, index)?.kind;
-        Some(match (kind, self.role(netns, index)?) {
-            (LinkKind::Bond, _) => DeviceKind::Bond,
-            (LinkKind::Vlan, _) => DeviceKind::Vlan,
-            (LinkKind::Macvlan, _) => DeviceKind::Macvlan,
-            (LinkKind::Ipvlan { .. }, _) => DeviceKind::Ipvlan,
-            (LinkKind::Netkit, _) => DeviceKind::Netkit,
-            (_, Role::Loopback) => DeviceKind::Loopback,
-            (_, Role::PodLink | Role::Internal) => DeviceKind::Veth,
-            (_, Role::Bridge) => DeviceKind::Bridge,
-            (_, Role::OpenVswitch) => DeviceKind::OpenVswitch,
-            (_, Role::Tunnel) => DeviceKind::Tunnel(kind.encapsulation()?),
-            (_, Role::Dummy) => DeviceKind::Dummy,
-            (_, Role::Unknown) => DeviceKind::Unknown,
-            (_, Role::Uplink) if self.pods.iter().any(|pod| pod.eni.is_some()) => DeviceKind::Eni,
-            (_, Role::Uplink) => DeviceKind::Uplink,
-        })
     }
 
     /// Whether the node or one of its pods has this address.

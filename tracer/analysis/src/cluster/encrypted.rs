@@ -41,7 +41,7 @@ impl Cluster {
         }
         let packet = Packet { tunnel: Some(outer), ..case.last().packet };
         let would_see_plaintext = state.blind_spot([packet.tuple, outer.tuple()], since, &[]).is_none()
-            && state.selection.as_ref().is_some_and(|(_, selection)| selection.admits(packet.tuple));
+            && state.selected_since(packet.tuple).is_some();
         let decrypts_any = to.arrivals.largest_since(since, node, &packet).is_some();
         if encryption::was_seen(flows, outer, since) && would_see_plaintext && !decrypts_any {
             join::reconsider(finding, case, FarNode::DecryptedNothing(&state.name));

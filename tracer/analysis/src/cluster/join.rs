@@ -294,10 +294,9 @@ fn coverage(
     // A packet that is not decrypted shows only as its ciphertext.
     let encrypted = packet.tunnel.filter(|outer| outer.encapsulation.is_encrypted());
     let on_wire = encrypted.map_or(packet.tuple, |outer| outer.tuple());
-    let selected = state.selection.as_ref().filter(|(_, selection)| selection.admits(on_wire));
-    let (selected_since, _) = selected.ok_or(CoverageGap::FilteredOut)?;
+    let selected_since = state.selected_since(on_wire).ok_or(CoverageGap::FilteredOut)?;
     let is_covered =
-        |time: &Time| span.start.max(*selected_since) + margin <= *time && *time + margin <= span.end.min(state.now);
+        |time: &Time| span.start.max(selected_since) + margin <= *time && *time + margin <= span.end.min(state.now);
     // Data that is sent again is reported only if it has been seen before.
     let is_data = packet.segment().is_some_and(|segment| !segment.syn);
     let covered = sent.into_iter().find(is_covered).filter(|_| !is_data || sent.iter().all(is_covered));

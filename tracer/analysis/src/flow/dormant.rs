@@ -45,7 +45,7 @@ impl Dormant {
         let pause = |start, began_earlier| Pause { start, end: event.time, ended_by, began_earlier };
         if let Some((last_seen, server_ttl)) = keys.find_map(|key| self.connections.remove(&key)) {
             (flow.pause, flow.server_ttl) = (Some(pause(last_seen, false)), server_ttl);
-        } else if let Some(&(since, _)) = state.selection.as_ref()
+        } else if let Some(since) = state.selected_since(event.packet.tuple)
             && event.time.since(since) >= LONG_UNSEEN
             && !self.has_forgotten
             && event.packet.payload > 0
