@@ -4,7 +4,7 @@ use std::{fs, net::IpAddr, path::Path};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::namespace::Namespace;
 
@@ -130,15 +130,11 @@ impl Pod {
         lines.join("\n") + "\n"
     }
 
-    /// Writes its log folder and libcni's cached result under the node's root.
-    pub fn write_records(&self, netns: &str, root: &Path) -> Result<()> {
-        let (namespace, name) = self.name.split_once('/').context("a pod's name is NAMESPACE/NAME")?;
-        let uid = format!("{UID_START}{netns}");
-        fs::create_dir_all(root.join(format!("var/log/pods/{namespace}_{name}_{uid}")))?;
-        let sandbox = format!("/var{}", Namespace(netns).path().display());
+    /// The name of its network, and what the CNI would print.
+    pub fn cni_result(&self, sandbox: &str) -> Option<(&'static str, Value)> {
         let (host, inside) = (json!({"name": self.veth}), json!({"name": "eth0", "sandbox": sandbox}));
         let (network, interfaces) = match self.wiring {
-            Wiring::LogFolderOnly => return Ok(()),
+            Wiring::LogFolderOnly => return None,
             Wiring::LoopbackOnly => ("cni-loopback", json!([{"name": "lo", "sandbox": sandbox}])),
             Wiring::Eni(number) => (
                 "aws-cni",
@@ -155,6 +151,16 @@ impl Pod {
             .iter()
             .map(|address| json!({"address": format!("{address}/{}", if address.is_ipv4() { 32 } else { 128 })}))
             .collect();
+        Some((network, json!({"cniVersion": "1.0.0", "interfaces": interfaces, "ips": ips})))
+    }
+
+    /// Writes its log folder and libcni's cached result under the node's root.
+    pub fn write_records(&self, netns: &str, root: &Path) -> Result<()> {
+        let (namespace, name) = self.name.split_once('/').context("a pod's name is NAMESPACE/NAME")?;
+        let uid = format!("{UID_START}{netns}");
+        fs::create_dir_all(root.join(format!("var/log/pods/{namespace}_{name}_{uid}")))?;
+        let sandbox = format!("/var{}", Namespace(netns).path().display());
+        let Some((network, result)) = self.cni_result(&sandbox) else { return Ok(()) };
         let file = json!({
             "kind": "cniCacheV1",
             "containerId": netns,
@@ -163,7 +169,7 @@ impl Pod {
             "networkName": network,
             "netns": sandbox,
             "cniArgs": [["IgnoreUnknown", "1"], ["K8S_POD_NAMESPACE", namespace], ["K8S_POD_NAME", name], ["K8S_POD_UID", uid]],
-            "result": {"cniVersion": "1.0.0", "interfaces": interfaces, "ips": ips},
+            "result": result,
         });
         let folder = root.join("var/lib/cni/results");
         fs::create_dir_all(&folder)?;

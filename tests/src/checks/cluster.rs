@@ -26,7 +26,10 @@ pub fn real_kubelets() -> Result<()> {
         |text: &str| text.lines().filter(|line| !line.contains("wiring =")).collect::<Vec<_>>().join("\n");
     let _lab = Lab::build_edited("vxlan", without_pods)?;
     let _control_plane = kubernetes::start_control_plane().with_context(logs)?;
-    let _kubelets = [kubelet::start(1, "10.244.1.5")?, kubelet::start(2, "10.244.2.7")?];
+    let _kubelets = [
+        kubelet::start("n1", "192.168.50.1", &kubelet::bridge_network(1, "10.244.1.5"))?,
+        kubelet::start("n2", "192.168.50.2", &kubelet::bridge_network(2, "10.244.2.7"))?,
+    ];
     start_pods().with_context(logs)?;
     let parts: [(_, fn() -> _); 7] = [
         ("check", check),
@@ -52,11 +55,11 @@ pub fn real_kubelets() -> Result<()> {
     Ok(())
 }
 
-fn logs() -> String {
+pub(super) fn logs() -> String {
     Namespace("n1").shell(&format!("tail -n 25 {WORK}/*.log | cut -c1-400")).unwrap_or_default()
 }
 
-fn await_pod(namespace: &str, name: &str, phase: &str) -> Result<()> {
+pub(super) fn await_pod(namespace: &str, name: &str, phase: &str) -> Result<()> {
     let mut pod = Value::Null;
     let waited = eventually(name, || {
         pod = serde_json::from_str(&kubectl(&format!("get --raw /api/v1/namespaces/{namespace}/pods/{name}"), "")?)?;
@@ -122,27 +125,29 @@ fn why() -> Result<()> {
     no_pods_remain()
 }
 
+pub(super) fn run_check(options: &str) -> Result<Value> {
+    let arguments = format!("check {options} --image {BUSYBOX} {START_TIMEOUT} --format json");
+    let outcome = podpath::run("n1", &mut plugin(&arguments))?;
+    no_pods_remain()?;
+    serde_json::from_str(&outcome.stdout).context(outcome.stderr)
+}
+
 /// The lab has no DNS, and no Service for the API server, so only the pods and the nodes are tested.
 fn check() -> Result<()> {
-    let check = |options: &str| {
-        let arguments = format!("check {options} --image {BUSYBOX} {START_TIMEOUT} --format json");
-        let answer: Value = serde_json::from_str(&podpath::run("n1", &mut plugin(&arguments))?.stdout)?;
-        no_pods_remain().map(|()| answer)
-    };
     let across = |result| json!({"kind": "other-pod", "source": ["shop/"], "destination_node": "n2", "result": result});
-    expect(&check("")?, json!({"checks": [across("passed")]}))?;
+    expect(&run_check("")?, json!({"checks": [across("passed")]}))?;
 
     Namespace("fabric").shell(
         "nft add table bridge closed
         nft add chain bridge closed on '{ type filter hook forward priority 0; }'
         nft add rule bridge closed on udp dport 8472 drop",
     )?;
-    let blocked = check("");
+    let blocked = run_check("");
     Namespace("fabric").shell("nft delete table bridge closed")?;
     expect(&blocked?, json!({"findings": [{"cause": "tunnel-blocked"}], "checks": [across("failed")]}))?;
 
     let own = json!({"kind": "same-node", "node": "n2", "destination": ["default/podpath-"], "result": "passed"});
-    expect(&check("--test-pods -n default")?, json!({"checks": [own]}))
+    expect(&run_check("--test-pods -n default")?, json!({"checks": [own]}))
 }
 
 fn knock(pod: &str) -> Result<()> {

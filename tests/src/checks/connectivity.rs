@@ -49,13 +49,13 @@ fn show(answer: &Value) -> String {
     pattern::show(&answer)
 }
 
-fn must_be_clean(answer: &Value) -> Result<()> {
+pub(super) fn must_be_clean(answer: &Value) -> Result<()> {
     let has_passed = |check: &Value| check["result"] == "passed";
     ensure!(list(answer, "findings").is_empty() && list(answer, "checks").iter().all(has_passed), "{}", show(answer));
     Ok(())
 }
 
-fn must_name(answer: &Value, expected: Value) -> Result<()> {
+pub(super) fn must_name(answer: &Value, expected: Value) -> Result<()> {
     ensure!(list(answer, "findings").len() == 1 && list(answer, "unexplained").is_empty(), "{}", show(answer));
     expect(&answer["findings"][0], expected)
 }

@@ -5,6 +5,7 @@ mod balancer;
 pub mod busy;
 mod changes;
 mod cluster;
+mod cluster_enis;
 mod coexistence;
 mod connectivity;
 mod conntrack;
@@ -24,6 +25,7 @@ mod networks;
 mod output;
 mod places;
 mod plugin;
+mod plugin_load;
 pub mod plugin_runs;
 mod policies;
 mod privacy;
@@ -171,6 +173,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("as-typed-in-the-plugin", Needs::Host, typing::in_the_plugin),
     ("plugin-inbound", Needs::Kubernetes, inbound::from_beyond_the_nodes),
     ("plugin-record", Needs::Host, plugin_runs::record),
+    ("plugin-asks-for-little", Needs::Kubernetes, plugin_load::asks_for_little),
     ("plugin-doctor", Needs::Host, plugin_runs::doctor),
     ("plugin-heartbeats-while-waiting", Needs::Host, plugin_runs::heartbeats_while_waiting),
     ("plugin-why-on-very-many-nodes", Needs::Host, plugin_runs::why_on_very_many_nodes),
@@ -194,6 +197,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("retest-leaves-nothing", Needs::Host, plugin_runs::retest_leaves_nothing),
     ("windows", Needs::Wine, windows::runs_the_plugin_and_reads_recordings),
     ("real-kubelets", Needs::Kubelets, cluster::real_kubelets),
+    ("kubelets-on-enis", Needs::Kubelets, cluster_enis::check_names_the_founding_faults),
     ("daemon-udevd", Needs::Daemons, daemons::udevd),
     ("daemon-networkd", Needs::Daemons, daemons::networkd),
     ("daemon-firewalld", Needs::Daemons, daemons::firewalld),

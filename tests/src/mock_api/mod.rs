@@ -45,6 +45,8 @@ pub struct State {
     pub failing_lists: usize,
     /// How many lists have been asked for.
     pub lists: usize,
+    /// The path and query of each request that was passed on to the real API server.
+    pub passed_on: Vec<String>,
     /// It only plays the kubelets, and passes what is not about its own pods on to the real API server.
     pub has_real_server: bool,
 }
@@ -137,6 +139,7 @@ fn serve(stream: TcpStream, shared: &Shared) -> Result<()> {
     };
     let is_own_pod = matches!(rest, ["pods", name, ..] if name.starts_with("podpath-"));
     if request.method == "GET" && !is_own_pod && shared.lock().has_real_server {
+        shared.lock().passed_on.push(request.url[url::Position::BeforePath..].to_owned());
         return http::pass_on(stream, &request, Namespace("n1").enter(|| Ok(TcpStream::connect(PLAIN_PROXY)?))?);
     }
     let found = match (&*request.method, rest) {
@@ -178,8 +181,9 @@ impl State {
 
     fn list(&mut self, resource: &str, namespace: Option<&str>, request: &Request) -> Value {
         self.lists += 1;
-        // The plugin selects by label only to find the pods of earlier runs, and there are none.
-        let has_selector = request.parameter("labelSelector").next().is_some();
+        // Nothing is selected: there are no pods of earlier runs, and the plugin finds addresses in whole lists too.
+        let has_selector =
+            request.parameter("labelSelector").chain(request.parameter("fieldSelector")).next().is_some();
         let number = |name| request.parameter(name).next().and_then(|text| text.parse().ok());
         let (start, limit) = (number("continue").unwrap_or(0), number("limit").unwrap_or(usize::MAX));
         let mut all = self.objects_in(resource, namespace).filter(|_| !has_selector).skip(start);

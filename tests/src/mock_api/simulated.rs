@@ -58,7 +58,8 @@ pub fn play(socket: &mut WebSocket<TcpStream>, node: &str, words: &[String]) -> 
         let mut input = Vec::new();
         while let Message::Binary(bytes) = socket.read()? {
             input.extend(bytes.strip_prefix(&[STDIN]).filter(|_| has("agent")).unwrap_or_default());
-            if input.ends_with(b"\n") {
+            // An empty line is a heartbeat.
+            if input.ends_with(b"\n") && !input.trim_ascii().is_empty() {
                 say(
                     socket,
                     STDOUT,

@@ -40,9 +40,9 @@ impl Agent {
         })
     }
 
-    /// A line of JSON for each line of JSON, until the input ends.
+    /// A line of JSON for each line of JSON, until the input ends. Empty lines are the pod's heartbeats.
     pub fn serve(mut self) -> Result<Exit> {
-        for line in io::stdin().lines() {
+        for line in io::stdin().lines().filter(|line| !line.as_ref().is_ok_and(String::is_empty)) {
             let reply = self.obey(serde_json::from_str(&line?).context("that is no order of the plugin's")?)?;
             writeln!(io::stdout(), "{}", serde_json::to_string(&reply)?)?;
         }

@@ -4,6 +4,7 @@
 mod agent;
 mod answer;
 mod arguments;
+mod briefing;
 mod check;
 mod diff;
 mod doctor;
@@ -42,7 +43,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use podpath_model::spec::PodSpec;
 use podpath_view::clean;
 
-use self::plugin::Plugin;
+use self::{briefing::Briefings, plugin::Plugin};
 
 /// Says where a Kubernetes pod's traffic dies, why, and what to change.
 ///
@@ -117,6 +118,11 @@ struct Common {
     /// Show every hop, the evidence and debug lines
     #[arg(short, long, global = true)]
     verbose: bool,
+    /// The plugin gives this to podpath on a node, and writes to its input.
+    #[arg(long, global = true, hide = true)]
+    briefed: bool,
+    #[arg(skip)]
+    briefings: Briefings,
     #[command(flatten)]
     cluster: plugin::Options,
 }
@@ -159,6 +165,9 @@ fn parse(is_plugin: bool) -> Result<Cli> {
     let mut cli = Cli::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit());
     if cli.common.all_namespaces {
         cli.common.namespace.clear();
+    }
+    if cli.common.briefed {
+        cli.common.briefings = Briefings::from_stdin()?;
     }
     if cli.common.verbose {
         let started = Instant::now();

@@ -21,7 +21,8 @@ use super::{
 };
 
 pub async fn trace(filter: &FilterSpec, options: TraceOptions, common: &Common) -> Result<Box<dyn Source>> {
-    let live = Live::trace(async || Ok(open_with_api(common).await?.0), filter, options).await?;
+    let live =
+        Live::trace(async || Ok(open_with_api(common).await?.0), filter, common.briefings.0.clone(), options).await?;
     Ok(Box::new(LiveSource { live, is_explaining: false }))
 }
 

@@ -66,8 +66,6 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     let never_ends = options.ring.is_some() && !options.until_finding;
     ensure!(!(never_ends && output.is_stream), "--ring rewrites its file, so -o must name one");
     let format = (!output.is_stdout()).then_some(common.format);
-    // The plugin applies the other filters only after it has recorded.
-    let useful_filters = if plugin.is_some() { "--host, --port" } else { "A filter" };
     let window = match (options.ring, options.until_finding) {
         (ring, false) => ring,
         (ring, true) => Some(ring.map_or(Limits::ENDLESS, |ring| ring.max(MIN_RING_UNTIL_FINDING))),
@@ -113,9 +111,7 @@ pub async fn run(options: &Options, common: &Common, plugin: Option<&mut Plugin<
     lines.tell_if_nothing_matched();
     if recorder.is_full {
         let limit = ByteSize(options.max_size).display().si();
-        notice(format_args!(
-            "stopped at the size limit of {limit}. {useful_filters}, --ring or --max-size makes it last"
-        ));
+        notice(format_args!("stopped at the size limit of {limit}. A filter, --ring or --max-size makes it last"));
     }
     let summary = format!("{:.0?}, {}", progress.started.elapsed(), counted(lines.failures as u32, "failure"));
     say_written(recorder.output().expect("it was started with one"), &summary);

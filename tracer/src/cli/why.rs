@@ -1,10 +1,9 @@
 //! `why POD [TARGET]`, on a node and in the plugin.
 
-use std::{env, net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use podpath_cluster::launch::URL_PATH_VARIABLE;
 use podpath_model::{
     Protocol, Selector,
     spec::{PodSpec, TargetSpec, WebRequest, WhyRequest},
@@ -74,9 +73,8 @@ impl Options {
             "--udp needs a TARGET with a port"
         );
         let mut web = self.target().filter(|_| !self.udp).and_then(WebRequest::of_target);
-        if let Some(web) = &mut web
-            && let Ok(path) = env::var(URL_PATH_VARIABLE)
-        {
+        if let Some(web) = web.as_mut().filter(|_| common.briefed) {
+            let path = common.briefings.0.borrow().url_path.clone();
             *web = WebRequest::of_target(&(web.origin() + &path)).context("the URL's path is not valid")?;
         }
         let request = WhyRequest {

@@ -18,6 +18,8 @@ pub enum Way {
     Install,
     /// The plugin, the manifest and `kubectl debug`, with real kubelets and containerd in a VM
     Cluster,
+    /// `check` and the founding faults, with real kubelets on the lab's ENIs
+    Enis,
     /// The lab's basic tests on an arm64 kernel
     Arm64,
     /// The Windows archive under wine, with the real API server
@@ -66,7 +68,8 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
                 drop(outside);
                 main_job(here.join("bin/podpath"))?;
             }
-            Way::Cluster => {
+            Way::Cluster | Way::Enis => {
+                let test = if matches!(way, Way::Cluster) { "real-kubelets" } else { "kubelets-on-enis" };
                 let root = guest::root(
                     shell,
                     here,
@@ -82,7 +85,7 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
                     "bin/kubelet",
                     "bin/kubectl",
                     "lib/cni/bridge",
-                    "lib/cni/static",
+                    "lib/cni/host-local",
                     "lib/cni/loopback",
                 ] {
                     let to = root.join("kubernetes").join(program);
@@ -93,7 +96,7 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
                 let files = initramfs::pack(
                     shell,
                     &root,
-                    &format!("--kubernetes=/kubernetes\n--images=/images\n{}", initramfs::tests("real-kubelets")),
+                    &format!("--kubernetes=/kubernetes\n--images=/images\n{}", initramfs::tests(test)),
                 )?;
                 guest::boot(shell, &binaries, "cluster", (Architecture::X86_64, Machine::large(shell)?), &files)?;
             }

@@ -1,6 +1,6 @@
 //! The API as the plugin uses it: with the user's own kubeconfig and context.
 
-use std::{path::Path, time::Duration};
+use std::{net::IpAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use kube::{
@@ -74,6 +74,19 @@ impl Connection {
     /// A watch retries in silence, so this request finds out first whether the user gets through.
     async fn list_one_pod(&self, namespace: Option<&str>) -> kube::Result<()> {
         watch::api(&self.client, Kind::Pod, namespace).list(&ListParams::default().limit(1)).await.map(drop)
+    }
+
+    /// The namespace of the pod or Service whose first address this is. It spares a large cluster its whole lists.
+    pub(crate) async fn namespace_with(&self, address: IpAddr) -> Option<String> {
+        let find = async |kind, fields: String| {
+            let found = watch::api(&self.client, kind, None).list(&ListParams::default().fields(&fields)).await;
+            found.ok()?.into_iter().next()?.metadata.namespace
+        };
+        // Kubernetes before 1.31 refuses this field.
+        if let Some(namespace) = find(Kind::Service, format!("spec.clusterIP={address}")).await {
+            return Some(namespace);
+        }
+        find(Kind::Pod, format!("status.podIP={address},status.phase=Running,spec.hostNetwork=false")).await
     }
 
     pub(crate) async fn workload_selector(&self, kind: WorkloadKind, name: &ObjectName) -> Result<Selector> {

@@ -8,10 +8,10 @@ use kube::{
     Api,
     api::{AttachParams, AttachedProcess},
 };
-use podpath_model::Endpoint;
+use podpath_model::{Endpoint, spec::Briefing};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    sync::oneshot,
+    sync::{mpsc, oneshot, watch},
     task::JoinHandle,
     time::{sleep, timeout},
 };
@@ -44,7 +44,8 @@ pub struct RemoteProcess {
 
 /// podpath, reading and writing lines in a pod. It ends when this is dropped.
 pub struct Conversation {
-    pub input: Box<dyn AsyncWrite + Send + Unpin>,
+    /// Each text is one line, without its end.
+    pub input: mpsc::UnboundedSender<String>,
     pub output: Box<dyn AsyncRead + Send + Unpin>,
     pub last_message: JoinHandle<String>,
 }
@@ -105,23 +106,42 @@ impl Container {
         bail!("a command in the pod failed: {reason}")
     }
 
-    pub async fn start_podpath(&self, arguments: &[String], url_path: &str) -> Result<RemoteProcess> {
-        let mut process = self.exec(manifest::RUN_SCRIPT, arguments).await?;
+    /// podpath gets the briefing, and each later one.
+    pub async fn start_podpath(
+        &self,
+        arguments: &[String],
+        mut briefing: watch::Receiver<Briefing>,
+    ) -> Result<RemoteProcess> {
+        let mut process = self.exec(manifest::RELAY_SCRIPT, &[&["--briefed".to_owned()], arguments].concat()).await?;
         let mut stdin = process.stdin().context("exec gave no input")?;
-        stdin.write_all(format!("{url_path}\n").as_bytes()).await.context(CONNECTION_BROKE)?;
         let stdout = Box::new(process.stdout().context("exec gave no output")?);
-        let (stop, stop_requested) = oneshot::channel();
+        let (stop, mut stop_requested) = oneshot::channel();
         tokio::spawn(async move {
-            let _ = stop_requested.await;
-            stdin.write_all(b"stop\n").await
+            loop {
+                let line = serde_json::to_string(&*briefing.borrow_and_update())? + "\n";
+                stdin.write_all(line.as_bytes()).await?;
+                tokio::select! {
+                    Ok(()) = briefing.changed() => {}
+                    // Older API servers cannot pass the end of the input on.
+                    _ = &mut stop_requested => return stdin.write_all(b"stop\n").await,
+                }
+            }
         });
         Ok(RemoteProcess { stdout, stop, last_message: tokio::spawn(last_message(process)) })
     }
 
+    /// The conversation carries heartbeats for as long as it lasts.
     pub async fn converse(&self, arguments: &[String]) -> Result<Conversation> {
-        let mut process = self.exec(manifest::RELAY_SCRIPT, arguments).await?;
-        let input = Box::new(process.stdin().context("exec gave no input")?);
+        let mut process = self.exec(manifest::CONVERSATION_SCRIPT, arguments).await?;
+        let mut stdin = process.stdin().context("exec gave no input")?;
         let output = Box::new(process.stdout().context("exec gave no output")?);
+        let (input, mut lines) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            while let Some(line) = timeout(HEARTBEAT_INTERVAL, lines.recv()).await.unwrap_or(Some(String::new())) {
+                stdin.write_all((line + "\n").as_bytes()).await?;
+            }
+            std::io::Result::Ok(())
+        });
         Ok(Conversation { input, output, last_message: tokio::spawn(last_message(process)) })
     }
 

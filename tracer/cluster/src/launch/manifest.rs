@@ -25,16 +25,9 @@ pub const RELAY_SCRIPT: &str = r#"exec /tmp/podpath "$@""#;
 /// Each line on its input is a heartbeat.
 pub const HEARTBEAT_SCRIPT: &str = "while read -r line; do : > /tmp/alive; done";
 
-/// A URL's path can hold a secret. Arguments would put it in the API server's audit log.
-pub const URL_PATH_VARIABLE: &str = "PODPATH_URL_PATH";
-
-/// Its arguments are podpath's, and the first line on its input is [`URL_PATH_VARIABLE`]. Another line, or the end of
-/// the input, stops podpath.
-pub const RUN_SCRIPT: &str = r#"read -r PODPATH_URL_PATH; export PODPATH_URL_PATH
-exec 3<&0
-/tmp/podpath "$@" & traced=$!
-{ read -r line; kill $traced; } <&3 >/dev/null 2>&1 & listener=$!
-wait $traced; status=$?; kill $listener 2>/dev/null; exit $status"#;
+/// Both at once, so that a node needs only one connection.
+pub const CONVERSATION_SCRIPT: &str =
+    r#"while read -r line; do : > /tmp/alive; printf '%s\n' "$line"; done | /tmp/podpath "$@""#;
 
 /// Older API servers cannot pass the end of the input on, so its length is given.
 pub fn upload_script(length: usize) -> String {

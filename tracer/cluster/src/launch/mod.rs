@@ -24,7 +24,7 @@ use tokio::{
 };
 
 pub(crate) use self::exec::{Conversation, RemoteProcess};
-pub use self::manifest::{DEFAULT_IMAGE, URL_PATH_VARIABLE};
+pub use self::manifest::DEFAULT_IMAGE;
 use self::{binary::Binaries, errors::Progress, exec::Container};
 use crate::api::{Connection, explain};
 
@@ -177,8 +177,12 @@ impl AgentPods {
 }
 
 impl AgentPod {
-    pub(crate) async fn start_podpath(&self, arguments: &[String], url_path: &str) -> Result<RemoteProcess> {
-        self.container.start_podpath(arguments, url_path).await
+    /// From now on the conversation keeps the pod alive. Each connection takes some 200 KiB, and `check` has a pod on
+    /// every node.
+    pub(crate) async fn converse(&mut self, arguments: &[String]) -> Result<Conversation> {
+        let conversation = self.container.converse(arguments).await?;
+        self._heartbeats = Arc::default();
+        Ok(conversation)
     }
 
     /// If this fails, [`AgentPods::delete_all`] tries again.

@@ -16,7 +16,7 @@ use podpath_model::{
     spec::{PodSpec, TargetSpec, WhyRequest},
 };
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     time::timeout,
 };
 
@@ -87,18 +87,17 @@ impl Agent {
     async fn start(pods: Arc<AgentPods>, node: String, test_pods: usize) -> Result<Self> {
         let test_pods = join_all((0..test_pods).map(|_| pods.launch_test_pod(&node)));
         let (pod, test_pods) = tokio::join!(pods.clone().launch(node.clone()), test_pods);
-        let pod = pod?;
+        let mut pod = pod?;
         test_pods.into_iter().collect::<Result<()>>().context("a test pod does not run")?;
-        let conversation = pod.container.converse(&["agent".to_owned(), "--no-api".to_owned()]).await?;
+        let conversation = pod.converse(&["agent".to_owned(), "--no-api".to_owned()]).await?;
         Ok(Self { pod, conversation })
     }
 
     async fn ask(&mut self, order: Order) -> Result<Reply> {
         let Conversation { input, output, last_message } = &mut self.conversation;
-        let mut line = serde_json::to_string(&order)? + "\n";
         // A failure to write shows in what is read.
-        let _ = input.write_all(line.as_bytes()).await;
-        line.clear();
+        let _ = input.send(serde_json::to_string(&order)?);
+        let mut line = String::new();
         // The node sends nothing beyond the line, so the buffer can go with it.
         if BufReader::new(output.take(MAX_REPLY_BYTES)).read_line(&mut line).await? == 0 {
             bail!("{}", last_message.await?);

@@ -57,8 +57,8 @@ impl Directory {
         };
         if timeout(LISTING_TIMEOUT, listing).await.is_err() {
             bail!(
-                "the API server has not listed the cluster's objects in {LISTING_TIMEOUT:?}. -v shows its errors, and \
-                 -n makes the lists shorter"
+                "the API server has not listed the cluster's objects in {LISTING_TIMEOUT:?}. -v shows its errors. For \
+                 `check`, and for `why` with a TARGET by name, -n makes the lists shorter"
             );
         }
         let mut state = NodeState::default();

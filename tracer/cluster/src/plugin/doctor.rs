@@ -33,5 +33,5 @@ async fn examine_node(pods: Arc<AgentPods>, node: String) -> Result<(Header, Vec
 }
 
 pub(super) async fn read(pod: AgentPod) -> Result<(Header, Vec<Record>)> {
-    Feed::start(pod, arguments("doctor"), Arc::default()).await?.collect().await
+    Feed::start(pod, arguments("doctor"), super::briefing(""), Arc::default()).await?.collect().await
 }

@@ -12,8 +12,11 @@ pub mod why;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use podpath_model::{Filter, spec::TraceOptions};
-use tokio::sync::Notify;
+use podpath_model::{
+    Filter,
+    spec::{Briefing, TraceOptions},
+};
+use tokio::sync::{Notify, watch};
 
 use crate::{
     launch::{AgentPod, in_parallel},
@@ -39,7 +42,12 @@ fn arguments(command: &str) -> Vec<String> {
     [command, "--no-api", "-o", "-"].map(str::to_owned).into()
 }
 
-/// A node does not know the names of other nodes' pods, so it gets only the filter's addresses, ports and protocols.
+/// A briefing that never changes, and has no focus.
+fn briefing(url_path: &str) -> watch::Receiver<Briefing> {
+    watch::channel(Briefing { url_path: url_path.to_owned(), focus: None }).1
+}
+
+/// A node does not know the names of other nodes' pods, so it gets those in its briefing, as addresses.
 fn record_arguments(filter: &Filter, options: TraceOptions) -> Vec<String> {
     let mut arguments = arguments("record");
     arguments.extend(["--max-size=1PB", "--every-connection", "--dns-names"].map(str::to_owned));
@@ -58,7 +66,7 @@ async fn start_recording(
     options: TraceOptions,
     arrivals: &Arc<Notify>,
 ) -> Vec<Result<Feed>> {
-    start_all(pods, record_arguments(filter, options), arrivals).await
+    start_all(pods, record_arguments(filter, options), briefing(""), arrivals).await
 }
 
 /// The same for the servers' nodes of a `why`, which also send its full-size packets back.
@@ -66,11 +74,15 @@ async fn start_echoing(pods: Vec<Result<AgentPod>>, filter: &Filter, arrivals: &
     start_recording(pods, filter, TraceOptions { echoes: true, ..TraceOptions::FOR_WHY }, arrivals).await
 }
 
-async fn start_all(pods: Vec<Result<AgentPod>>, arguments: Vec<String>, arrivals: &Arc<Notify>) -> Vec<Result<Feed>> {
+async fn start_all(
+    pods: Vec<Result<AgentPod>>,
+    arguments: Vec<String>,
+    briefing: watch::Receiver<Briefing>,
+    arrivals: &Arc<Notify>,
+) -> Vec<Result<Feed>> {
     let start = |pod: Result<AgentPod>| {
-        let arguments = arguments.clone();
-        let arrivals = arrivals.clone();
-        async move { Feed::start(pod?, arguments, arrivals).await }
+        let (arguments, briefing, arrivals) = (arguments.clone(), briefing.clone(), arrivals.clone());
+        async move { Feed::start(pod?, arguments, briefing, arrivals).await }
     };
     in_parallel(pods.len(), pods.into_iter().map(start).collect()).await
 }

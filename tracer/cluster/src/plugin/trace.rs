@@ -12,12 +12,12 @@ use podpath_recording::MAX_NODES;
 use super::{
     FEW_NODES, PodsNeeded, SHORT_DEADLINE,
     directory::{Directory, check_form},
-    keep_started, start_recording,
+    keep_started, record_arguments, start_all,
 };
 use crate::{
     api::Connection,
     launch::AgentPods,
-    remote::{Purpose, Remote},
+    remote::{Focusing, Purpose, Remote},
 };
 
 /// For the pods of a trace that has no `--duration`.
@@ -66,7 +66,10 @@ impl Plan {
     pub async fn start(self, pods: &Arc<AgentPods>, options: TraceOptions) -> Result<Remote> {
         let nodes = &self.pods_needed.nodes;
         let arrivals = Arc::default();
-        let results = start_recording(pods.launch_all(nodes).await, &self.filter, options, &arrivals).await;
+        let api_cache = self.directory.as_record();
+        let focusing = Focusing::new(self.filter.clone(), self.directory.state, self.directory.changes);
+        let arguments = record_arguments(&self.filter, options);
+        let results = start_all(pods.launch_all(nodes).await, arguments, focusing.briefing(), &arrivals).await;
         if results.iter().all(Result::is_err)
             && let Some(Err(error)) = results.first()
         {
@@ -74,9 +77,8 @@ impl Plan {
         }
         let mut notices = Vec::new();
         let mut feeds = keep_started(nodes, results, &mut notices);
-        // The nodes apply only a part of the filter. The analyses here take the whole of it from the headers.
+        // The nodes admit more than the filter does. The analyses here take the whole of it from the headers.
         feeds.iter_mut().for_each(|feed| feed.header.filter = self.filter.clone());
-        let api_cache = self.directory.as_record();
-        Ok(Remote::new(feeds, arrivals, &api_cache, Purpose::Trace(self.directory.changes), notices))
+        Ok(Remote::new(feeds, arrivals, &api_cache, Purpose::Trace(focusing.into()), notices))
     }
 }

@@ -11,7 +11,7 @@ use podpath_recording::MAX_NODES;
 use tokio::sync::Notify;
 
 use super::{
-    FEW_NODES, PodsNeeded, SHORT_DEADLINE, arguments,
+    FEW_NODES, PodsNeeded, SHORT_DEADLINE, arguments, briefing,
     directory::{Directory, Located, check_form},
     keep_started, start_echoing,
 };
@@ -49,7 +49,7 @@ pub async fn plan(connection: &Connection, request: WhyRequest, named_nodes: &[S
     if let Some(namespace) = request.pod.namespace() {
         namespace.clone_into(&mut connection.namespace);
     }
-    let directory = Directory::read(&connection, namespaces_needed(&request)).await?;
+    let directory = Directory::read(&connection, namespaces_needed(&connection, &request).await).await?;
 
     let (source, own_node, own_addresses) = match directory.locate(&request.pod).await? {
         Located::Node(name) => (PodSpec::Node(None), name, Vec::new()),
@@ -150,11 +150,8 @@ async fn connect(
     // This tells the other nodes' analyses that their own findings are not the answer.
     feeds.iter_mut().for_each(|feed| feed.insert(Record::Probe(ProbeStep::Done)));
     let url_path = request.web.as_ref().map_or("", |web| &web.path);
-    feeds.insert(
-        0,
-        Feed::start_with_url_path(own_pod, why_arguments(request, !feeds.is_empty()), url_path, arrivals.clone())
-            .await?,
-    );
+    let arguments = why_arguments(request, !feeds.is_empty());
+    feeds.insert(0, Feed::start(own_pod, arguments, briefing(url_path), arrivals.clone()).await?);
     Ok(Remote::new(feeds, arrivals, api_cache, Purpose::Why, notices))
 }
 
@@ -189,14 +186,18 @@ fn without_address(node: &str, step: ProbeStep) -> Planned {
 }
 
 /// The namespaces whose objects the answer can need, the pod's own first. Empty if it can need any.
-fn namespaces_needed(request: &WhyRequest) -> Vec<String> {
+async fn namespaces_needed(connection: &Connection, request: &WhyRequest) -> Vec<String> {
     let Some(own) = request.pod.namespace() else { return Vec::new() };
     let of_target = match &request.target {
-        Some(TargetSpec::Address(_)) => return Vec::new(),
-        Some(target) => target.namespace(),
-        None => Some("default"),
+        Some(TargetSpec::Address(target)) => match connection.namespace_with(target.address).await {
+            Some(namespace) => Some(namespace),
+            // Only whole lists show that an address is nobody's, or that it is a Service's external one.
+            None => return Vec::new(),
+        },
+        Some(target) => target.namespace().map(str::to_owned),
+        None => Some("default".to_owned()),
     };
-    let mut others = BTreeSet::from([of_target.unwrap_or(own), "kube-system"]);
+    let mut others = BTreeSet::from([of_target.as_deref().unwrap_or(own), "kube-system"]);
     others.remove(own);
     std::iter::once(own).chain(others).map(str::to_owned).collect()
 }

@@ -7,11 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use podpath_model::{Header, Record, Time};
+use podpath_model::{Header, Record, Time, spec::Briefing};
 use podpath_recording::{Ending, Reader, StopReason};
 use tokio::{
     runtime::Handle,
-    sync::{Notify, mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot, watch},
     task::JoinHandle,
 };
 use tokio_util::io::SyncIoBridge;
@@ -54,19 +54,14 @@ impl Feed {
     /// Returns once podpath is tracing on the node. `arrivals` is notified whenever more records have come.
     ///
     /// The arguments must make podpath write a recording to stdout.
-    pub async fn start(pod: AgentPod, arguments: Vec<String>, arrivals: Arc<Notify>) -> Result<Self> {
-        Self::start_with_url_path(pod, arguments, "", arrivals).await
-    }
-
-    /// The path goes with a URL among the arguments, and takes a way that is not logged.
-    pub async fn start_with_url_path(
+    pub async fn start(
         pod: AgentPod,
         arguments: Vec<String>,
-        path: &str,
+        briefing: watch::Receiver<Briefing>,
         arrivals: Arc<Notify>,
     ) -> Result<Self> {
         let launched = SystemTime::now();
-        let RemoteProcess { stdout, stop, last_message } = pod.start_podpath(&arguments, path).await?;
+        let RemoteProcess { stdout, stop, last_message } = pod.container.start_podpath(&arguments, briefing).await?;
         let (start_sender, start) = oneshot::channel();
         let (sender, mut messages) = mpsc::channel(MAX_WAITING_BATCHES);
         let stdout = SyncIoBridge::new(stdout);

@@ -1,6 +1,7 @@
 //! Several nodes' live records as one stream, in the order of a common clock.
 
 mod feed;
+mod focus;
 
 use std::{
     sync::Arc,
@@ -12,8 +13,8 @@ use podpath_analysis::{Analysis, ClockOffset, Cluster, playback};
 use podpath_model::{Header, Record, Time};
 use tokio::sync::Notify;
 
-pub(crate) use self::feed::Feed;
-use crate::{api::Changes, launch::AgentPod};
+pub(crate) use self::{feed::Feed, focus::Focusing};
+use crate::launch::AgentPod;
 
 /// The others go on without a node that has been silent for this long.
 const MAX_SILENCE: Duration = Duration::from_secs(5);
@@ -22,7 +23,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) enum Purpose {
     /// Trace until stopped, with the API's names kept current.
-    Trace(Changes),
+    Trace(Box<Focusing>),
     /// The first node runs `why`, and the others trace until it is done.
     Why,
 }
@@ -114,10 +115,8 @@ impl Remote {
 
     fn pass_on_api_changes(&mut self) {
         let Purpose::Trace(api) = &mut self.purpose else { return };
-        let changes: Arc<[_]> = std::iter::from_fn(|| api.try_recv().ok()).collect();
-        if !changes.is_empty() {
-            let running = self.feeds.iter_mut().filter(|feed| !feed.has_ended());
-            running.for_each(|feed| feed.insert(Record::Api(changes.clone())));
+        if let Some(changes) = api.take_changes() {
+            self.feeds.iter_mut().filter(|feed| !feed.has_ended()).for_each(|feed| feed.insert(changes.clone()));
         }
     }
 

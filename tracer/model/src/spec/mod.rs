@@ -20,7 +20,7 @@ pub use pattern::NamePattern;
 pub use pod::{PodSpec, WorkloadKind};
 pub use suggest::{did_you_mean, misspelt_namespace};
 pub use target::TargetSpec;
-pub use trace::TraceOptions;
+pub use trace::{Briefing, Focus, TraceOptions};
 pub use web::WebRequest;
 pub use why::WhyRequest;
 

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Scope, SpecError, tidy};
 use crate::ObjectName;
 
@@ -10,7 +12,7 @@ const MAX_LISTED: usize = 5;
 const MIN_SIMILARITY: f64 = 0.7;
 
 /// `NAMESPACE/NAME` or just `NAME`, where the start of the name will do.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamePattern {
     namespace: Option<String>,
     prefix: String,

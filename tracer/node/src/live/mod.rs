@@ -25,9 +25,12 @@ pub use local::LocalNode;
 pub(crate) use origin::Origin;
 use podpath_model::{
     Demand, Filter, Header, NetnsId, NodeState, Record, SETTLE, Selection,
-    spec::{FilterSpec, TraceOptions},
+    spec::{Briefing, FilterSpec, TraceOptions},
 };
-use tokio::time::{Interval, MissedTickBehavior};
+use tokio::{
+    sync::watch::Receiver,
+    time::{Interval, MissedTickBehavior},
+};
 pub use watcher::NodeWatcher;
 
 use self::{
@@ -54,7 +57,7 @@ const LAST_PACKETS: Duration = Duration::from_millis(60);
 /// What the kernel should report.
 pub(crate) enum Interest {
     /// The flows that a filter admits, with some of their packets.
-    Flows { filter: Filter, always_follows: bool },
+    Flows { filter: Filter, briefing: Receiver<Briefing>, always_follows: bool },
     /// Every packet of the connections from the ports that are followed, with the deep probes attached.
     Connection(Selection),
 }
@@ -89,6 +92,7 @@ impl Live {
     pub async fn trace(
         open_node: impl AsyncFnOnce() -> Result<LocalNode>,
         filter: &FilterSpec,
+        briefing: Receiver<Briefing>,
         TraceOptions { always_follows, echoes }: TraceOptions,
     ) -> Result<Self> {
         let capture = tokio::task::spawn_blocking(|| Capture::start(Capacity::WHOLE_NODE));
@@ -96,7 +100,7 @@ impl Live {
         let filter = node.resolve_filter(filter).await?;
         let header = node.header(filter.clone());
         let echoes_from = echoes.then(|| node.watcher.snapshot_reader());
-        let mut live = Self::start(header, capture.await??, node, Interest::Flows { filter, always_follows });
+        let mut live = Self::start(header, capture.await??, node, Interest::Flows { filter, briefing, always_follows });
         live.echoes_from = echoes_from;
         Ok(live)
     }
@@ -155,7 +159,8 @@ impl Live {
     /// Hands over what has happened since the last call, ending with a tick.
     pub fn read(&mut self, mut sink: impl FnMut(Record)) {
         self.backlog.drain(..).for_each(&mut sink);
-        let mut needs_configuring = false;
+        let mut needs_configuring =
+            matches!(&self.interest, Interest::Flows { briefing, .. } if briefing.has_changed().unwrap_or(false));
         for record in self.updates.try_iter().chain(self.api.take()) {
             needs_configuring |= match (&record, &self.interest) {
                 (Record::Api(_), Interest::Flows { filter, .. }) => {
@@ -244,9 +249,10 @@ impl Live {
 
     /// Updates the kernel's filter, and the devices that have tc programs, from the node's current state.
     fn configure(&mut self) {
-        let (selection, selects_pods, always_follows) = match &self.interest {
-            Interest::Flows { filter, always_follows } => {
-                (selection::for_filter(filter, &self.state), filter.selects_pods(), *always_follows)
+        let (selection, selects_pods, always_follows) = match &mut self.interest {
+            Interest::Flows { filter, briefing, always_follows } => {
+                let selection = selection::for_filter(filter, briefing.borrow_and_update().focus.as_ref(), &self.state);
+                (selection, filter.selects_pods(), *always_follows)
             }
             Interest::Connection(selection) => (selection.clone(), true, true),
         };
