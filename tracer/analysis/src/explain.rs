@@ -179,7 +179,7 @@ pub fn working_flow(state: &NodeState, flow: &Flow, is_probe: bool) -> Finding {
     }
     let outcome = match diagnosis.verdict {
         _ if !case.is_answered() => Outcome::NoReplyYet,
-        Verdict::Delivered => Outcome::Answered { after: flow.connect_time().filter(|_| is_probe) },
+        Verdict::Delivered | Verdict::Degraded => Outcome::Answered { after: flow.connect_time().filter(|_| is_probe) },
         _ => Outcome::AnsweredByProxy,
     };
     let timing = Timing::of(&[flow]).map(Box::new);

@@ -7,11 +7,12 @@ use podpath_model::{Link, Netns, Pod};
 use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, PermanentFix, Task, Verdict,
-    case::NodeCase,
+    case::{FlowCase, NodeCase},
     expected::{End, Namespaces, NodePair, PodLeg},
 };
 
 pub static CAUSE: Cause = Cause {
+    on_flow: Some(of_answered),
     on_pod_leg: Some(of_pod),
     on_node_pair: Some(of_pair),
     on_pod: Some(check),
@@ -22,6 +23,21 @@ pub static CAUSE: Cause = Cause {
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
     let diagnosis = second_owner(leg)?;
     (!leg.inward_route().leaves_by(leg.veth.index)).then_some(diagnosis)
+}
+
+/// On a bridge the node answers ARP for the address too, so a connection gets through only when the pod is the faster.
+fn of_answered(case: &FlowCase) -> Option<Diagnosis> {
+    let (client, server) = (case.flow.tuple.src.address, case.flow.destination().address);
+    if !case.is_probe {
+        return None;
+    }
+    let namespaces = Namespaces::of(case.state);
+    let contested = |end: End| {
+        let pod = namespaces.pod_with(end.address).filter(|_| case.state.node.owns(end.address))?;
+        second_owner(&PodLeg::of(&namespaces, pod, end)?)
+    };
+    let diagnosis = [End::between(server, client), End::between(client, server)].into_iter().find_map(contested)?;
+    Some(Diagnosis { verdict: Verdict::Degraded, ..diagnosis })
 }
 
 fn check(node: NodeCase, pod: &Pod) -> Vec<Diagnosis> {

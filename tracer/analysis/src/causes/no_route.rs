@@ -15,7 +15,7 @@ pub static CAUSE: Cause =
 
 fn explain(case: &ProbeCase) -> Option<Diagnosis> {
     let unsent = Unsent::of(case)?;
-    let route = unsent.route.clone().filter(|route| route.device.is_none())?;
+    let route = unsent.route.clone().filter(|route| route.winner().is_none())?;
     let destination = unsent.attempt.target.address;
     let culprit = Culprit::MissingRoute { place: unsent.attempt.source.clone(), destination, device: None };
     Some(

@@ -3,12 +3,13 @@
 use super::{Cause, Class, misrouted, no_such_pod};
 use crate::{
     AddressFamily, Culprit, Diagnosis, Task, Verdict,
-    case::{Case, RoutingDrop},
+    case::{Case, ProbeCase, RoutingDrop, Unsent},
     expected::{PodLeg, RemoteLeg},
 };
 
 pub static CAUSE: Cause = Cause {
     on_failure: Some(explain),
+    on_probe: Some(of_call),
     on_pod_leg: Some(of_pod),
     on_remote_leg: Some(of_way_out),
     ..Cause::new("route-rejects", Class::Root)
@@ -22,6 +23,17 @@ fn explain(case: &Case) -> Option<Diagnosis> {
     let diagnosis =
         Diagnosis::from_state(Verdict::Dropped, Culprit::route(case.place(), &drop.onward)).so(case.dropped());
     Some(diagnosis.quick_fix(Task::DeleteRejectingRoute(AddressFamily::of(drop.key.dst))))
+}
+
+fn of_call(case: &ProbeCase) -> Option<Diagnosis> {
+    let unsent = Unsent::of(case)?;
+    let route = unsent.route.as_ref().filter(|route| route.device.is_none() && route.winner().is_some())?;
+    let family = AddressFamily::of(unsent.attempt.target.address);
+    Some(
+        unsent
+            .blame(Culprit::route(unsent.attempt.source.clone(), route))
+            .quick_fix(Task::DeleteRejectingRoute(family)),
+    )
 }
 
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {

@@ -95,8 +95,9 @@ impl<'a> RemoteLeg<'a> {
     /// Whether the address is a pod's on another node, and no route but a default one leads there.
     pub fn lacks_peer_route(&self) -> bool {
         let is_by_default = self.route.prefix().is_none_or(|prefix| prefix.prefix_len() == 0);
-        // An IPsec policy takes a packet from any route.
-        self.peer_routing.is_some() && is_by_default && ipsec::outer_query(self).is_none()
+        // An IPsec policy takes a packet from any route, and Cilium finds the peer in maps of its own.
+        let is_taken = || ipsec::outer_query(self).is_some() || cilium::takes_over(self.node(), &self.route);
+        self.peer_routing.is_some() && is_by_default && !is_taken()
     }
 
     /// `None` unless the route leads into a VXLAN device whose neighbour and FDB entries a CNI has to write.

@@ -8,9 +8,9 @@ use podpath_model::{
 
 use super::checks;
 use crate::{
-    Address, Analysis, Basis, Destination, Device, Effect, Evidence, Fact, Finding, Hop, HopStep, LegKind,
+    Address, Analysis, Basis, Destination, Device, Diagnosis, Effect, Evidence, Fact, Finding, Hop, HopStep, LegKind,
     NamedAddress, Note, Outcome, Verdict,
-    case::{Case, Checks, ProbeCase},
+    case::{Case, Checks, ProbeCase, Unsent},
     causes, expected,
     explain::{self, Ends},
     flow::{Direction, End, Failure, FailureKind, Flow, FlowId, Flows, REPLY_TIMEOUT, REPLY_TIMEOUT_IN_TRANSIT},
@@ -227,6 +227,9 @@ impl Attempt {
     /// A fault in the wiring of the pod that asks, or of a pod on this node that it asks for.
     fn wiring_fault(&self, state: &NodeState) -> Option<causes::Diagnosed> {
         let AttemptStart { netns, protocol, local_port, target, .. } = self.start;
+        if netns == state.node.id {
+            return self.node_fault(state);
+        }
         let own =
             expected::End::of_pod(state.pod_in(netns).filter(|_| self.outcome != SocketOutcome::Answered)?).into_iter();
         let to_target = |end| expected::End {
@@ -248,6 +251,14 @@ impl Attempt {
         diagnosis.verdict =
             if matches!(self.outcome, SocketOutcome::NotSent(_)) { Verdict::NoPath } else { Verdict::Dropped };
         Some((cause, diagnosis))
+    }
+
+    /// What rejects the node's own call may be innocent, as Calico's blackhole is when a pod's route is missing.
+    fn node_fault(&self, state: &NodeState) -> Option<causes::Diagnosed> {
+        let unsent = Unsent::of(&ProbeCase::Untraced { state, attempt: &self.start, outcome: &self.outcome })?;
+        unsent.route.filter(|route| route.device.is_none())?;
+        let (cause, diagnosis) = expected::first_fault(state, &[expected::End::anywhere(self.start.target.address)])?;
+        Some((cause, Diagnosis { verdict: Verdict::NoPath, ..diagnosis }))
     }
 
     /// From the socket alone.
