@@ -242,3 +242,17 @@ fn a_drop_before_why_has_connected_is_not_its_answer() {
     });
     assert_eq!(found, [1, 0]);
 }
+
+#[test]
+fn an_idle_timeout_is_known_after_the_flow_has_expired() {
+    for (idle_seconds, cause) in [(360, "idle-timeout"), (1, "no-reply")] {
+        let mut stage = established();
+        stage.wait(idle_seconds * 1000);
+        assert_eq!(health(&stage).is_empty(), cause == "idle-timeout");
+        for try_number in 0..5 {
+            stage.send(segment(flow(), 1001, 5001, 100), try_number > 0, None);
+            stage.wait(1000);
+        }
+        assert_eq!(news(&mut stage), [(Verdict::Lost, cause)]);
+    }
+}
