@@ -256,3 +256,41 @@ fn an_idle_timeout_is_known_after_the_flow_has_expired() {
         assert_eq!(news(&mut stage), [(Verdict::Lost, cause)]);
     }
 }
+
+/// One copy of a SYN to a Service, which picks that backend for it.
+fn send_to_backend(stage: &mut Stage, backend: &str, is_dropped: bool) {
+    let original = tuple(Protocol::Tcp, "10.0.1.21:40000", "10.96.0.1:80");
+    let translated = tuple(Protocol::Tcp, "10.0.1.21:40000", backend);
+    let time = stage.analysis().state.now;
+    let (device, end) = if is_dropped { (POD_VETH, dropped(Some("NETFILTER_DROP"), None)) } else { (UPLINK, TRANSMIT) };
+    let last = PacketEvent {
+        ingress: IfIndex::new(POD_VETH),
+        followed: true,
+        conntrack: Some(Conntrack { original, reply: translated.reversed(), is_reply: false }),
+        ..event(NODE, device, end, syn(translated))
+    };
+    for event in [event(NODE, POD_VETH, RECEIVE, syn(original)), last] {
+        stage.apply(Record::Packet(PacketEvent { time, buffer: BufferId(time.0), ..event }.into()));
+    }
+    stage.wait(300);
+}
+
+#[test]
+fn each_backend_that_a_repeated_syn_is_sent_to_has_its_own_flow() {
+    let (dead, live) = ("10.0.2.7:80", "10.0.2.8:80");
+    for (picks, expected) in [
+        (&[dead, dead][..], &[(dead, true)][..]),
+        (&[dead, live], &[(dead, true), (live, false)]),
+        (&[live, dead, dead, live], &[(dead, true), (live, false)]),
+    ] {
+        let mut stage = Stage::new("cart");
+        picks.iter().for_each(|&backend| send_to_backend(&mut stage, backend, backend == dead));
+        let fate = |flow: &crate::flow::Flow| (flow.destination().to_string(), flow.failure.is_some());
+        let mut fates: Vec<_> = stage.analysis().flows.iter().map(fate).collect();
+        fates.sort();
+        assert!(
+            fates.iter().map(|(backend, failed)| (&**backend, *failed)).eq(expected.to_vec()),
+            "{picks:?}: {fates:?}"
+        );
+    }
+}

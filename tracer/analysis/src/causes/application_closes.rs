@@ -4,7 +4,7 @@ use podpath_model::WebFailure;
 
 use super::{Cause, Class};
 use crate::{
-    ApplicationProblem, Diagnosis, Task, Verdict,
+    ApplicationProblem, Confidence, Diagnosis, Note, Task, Verdict,
     case::{CheckCase, SymptomCase},
     flow::SymptomKind,
 };
@@ -18,7 +18,13 @@ fn explain(case: &CheckCase) -> Option<Diagnosis> {
         (stage, WebFailure::Closed) => (stage, ApplicationProblem::Closes),
         _ => return None,
     };
-    Some(case.blame_server(Verdict::Refused, stage, problem).quick_fix(Task::ReadServerLog).quick_fix(Task::JoinMesh))
+    let mut diagnosis = case.blame_server(Verdict::Refused, stage, problem);
+    // A reset that the trace lacks may have come from anywhere on the way.
+    if problem == ApplicationProblem::Resets && case.landmarks().is_none_or(|landmarks| landmarks.reset.is_none()) {
+        diagnosis.confidence = Confidence::Suspected;
+        diagnosis.notes.retain(|note| !matches!(note, Note::NetworkIsFine));
+    }
+    Some(diagnosis.quick_fix(Task::ReadServerLog).quick_fix(Task::JoinMesh))
 }
 
 fn of_flow(case: &SymptomCase) -> Option<Diagnosis> {

@@ -19,8 +19,9 @@ use podpath_model::{
 use smallvec::SmallVec;
 
 use super::{
-    BackendCounts, Direction, DnsStats, Failure, Flow, FlowId, Path, arrival, backends::Backends, dormant::Dormant,
-    losses::Losses, serial::SerialMap, servers::Servers, siblings::Siblings, tracker::Tracker, traffic::Traffic,
+    BackendCounts, Direction, DnsStats, End, Failure, Flow, FlowId, Path, arrival, backends::Backends,
+    dormant::Dormant, losses::Losses, serial::SerialMap, servers::Servers, siblings::Siblings, tracker::Tracker,
+    traffic::Traffic,
 };
 
 /// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
@@ -247,17 +248,22 @@ impl Flows {
         }
         let keys: SmallVec<[_; 4]> = tuples.into_iter().map(|tuple| self.ends(tuple)).collect();
         let opening = path.first().packet.segment().filter(|segment| segment.opens());
+        let owners = || keys.iter().filter_map(|&key| self.find_by(key));
         let is_same_connection = |&(id, direction): &(FlowId, Direction)| {
             opening.is_none_or(|syn| direction == Direction::Request && self.flows[&id].first_seq == Some(syn.seq))
         };
-        let known = keys.iter().find_map(|&key| self.find_by(key));
-        let (id, direction) =
-            known.filter(is_same_connection).unwrap_or_else(|| self.open(&path, known.map(|(id, _)| id)));
+        let is_picked_anew = |&(id, _): &(FlowId, _)| opening.is_some() && self.flows[&id].has_other_backend(&path);
+        let known = owners().next();
+        let own = owners().find(|owner| !is_picked_anew(owner)).filter(is_same_connection);
+        // The connection goes on with its other backend, and keeps the addresses that the two share.
+        let is_dead_end =
+            path.end == End::Dropped && known.is_some_and(|owner| is_same_connection(&owner) && is_picked_anew(&owner));
+        let (id, direction) = own.unwrap_or_else(|| self.open(&path, known.map(|(id, _)| id).filter(|_| !is_dead_end)));
         let Some(flow) = self.flows.get_mut(&id) else { return };
         if known.is_none() {
             self.dormant.wake(flow, keys.iter().map(|&(hash, _)| hash), (direction, &path), state);
         }
-        for (hash, is_from_lower) in keys {
+        for (hash, is_from_lower) in keys.into_iter().skip(is_dead_end.into()) {
             let known = self.by_ends.insert(hash, (id, is_from_lower == (direction == Direction::Request)));
             if known.is_none_or(|(owner, _)| owner != id) && !flow.keys.contains(&hash) {
                 flow.keys.push(hash);

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long the probes get to catch up with what the socket already knows.
-const GRACE: Duration = Duration::from_millis(300);
+pub const GRACE: Duration = Duration::from_millis(300);
 
 /// The ACK that ends a handshake is sent as the socket learns of the answer, and its path settles this much later.
 const ACK_SETTLES: Duration = SETTLE.saturating_add(Duration::from_millis(2));
@@ -149,7 +149,12 @@ impl Attempt {
         };
         // When ARP fails in the pod, the error comes before the drop of the SYN, and starts a flow that has no request.
         let flows = recent.iter().filter_map(|&id| analysis.flows.get(id)).filter(is_ours);
-        flows.min_by_key(|flow| (flow.request.path.is_none(), flow.id)).map(|flow| flow.id)
+        let first = flows.clone().min_by_key(|flow| (flow.request.path.is_none(), flow.id))?;
+        // Each SYN can go to another backend, and the socket knows which of those decided.
+        let is_answered = self.outcome == SocketOutcome::Answered;
+        let is_rival = |flow: &&Flow| flow.tuple == first.tuple && flow.backend != first.backend;
+        let has_decided = |flow: &&Flow| flow.active_failure().is_none() == is_answered;
+        Some([first].into_iter().chain(flows.filter(is_rival)).find(has_decided).unwrap_or(first).id)
     }
 
     fn answered(&self, analysis: &mut Analysis, is_overdue: bool) -> Option<Finding> {

@@ -7,7 +7,7 @@ use podpath_model::{
     SocketOutcome, Tunnel, WayBack, WebFailure,
 };
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, GRACE};
 use crate::{
     Address, Analysis, Culprit, Destination, Device, Finding, NamedAddress, Note, Outcome, Verdict,
     case::{Case, CheckCase, ProbeCase},
@@ -22,10 +22,14 @@ pub fn conclude(attempt: &Attempt, analysis: &mut Analysis) -> Option<Arc<Findin
     if opening.verdict.is_failure() || !is_about_data && checks.dns.is_none() && checks.repeated_syns == 0 {
         return Some(opening.clone());
     }
-    if is_about_data && analysis.state.now.since(attempt.checked) <= SETTLE && !analysis.snapshots.are_over {
+    let flow = attempt.flow.and_then(|id| analysis.flows.get(id));
+    // Only the reset itself tells who sent it, and the socket may know of it before the trace does.
+    let awaits_reset = checks.web.as_ref().is_some_and(|web| matches!(web.failure, Some((_, WebFailure::Reset))))
+        && flow.and_then(|flow| flow.landmarks.as_ref()?.reset.as_ref()).is_none();
+    let wait = if awaits_reset { GRACE } else { SETTLE };
+    if is_about_data && analysis.state.now.since(attempt.checked) <= wait && !analysis.snapshots.are_over {
         return None;
     }
-    let flow = attempt.flow.and_then(|id| analysis.flows.get(id));
     if let Some(failure) = flow.and_then(|flow| lost_packet(attempt, flow)) {
         return of_lost_packet(attempt, analysis, failure).map(Arc::new);
     }

@@ -8,7 +8,7 @@ mod waits;
 
 use std::{sync::Arc, time::Duration};
 
-use podpath_model::{Counts, Endpoint, IfIndex, Packet, Time, Tuple};
+use podpath_model::{Counts, Endpoint, IfIndex, Packet, PacketEvent, Time, Tuple};
 use serde::Serialize;
 use smallvec::SmallVec;
 
@@ -308,11 +308,26 @@ impl Flow {
         has_opened && has_closed && !self.is_waiting()
     }
 
+    fn events(&self) -> impl Iterator<Item = &PacketEvent> {
+        let failed = self.failure.iter().map(|failure| &failure.path);
+        self.request.path.iter().chain(&self.reply.path).chain(failed).flat_map(|path| path.events())
+    }
+
+    /// Conntrack keeps no entry for a SYN that is dropped or waits for its neighbour, so the Service picks again for
+    /// the next. What happens on the way to each backend is then a flow of its own.
+    pub(super) fn has_other_backend(&self, syn: &Path) -> bool {
+        let pick = |event: &PacketEvent| {
+            let entry = event.conntrack.filter(|entry| entry.reply.src != entry.original.dst)?;
+            Some(((event.netns, entry.original), entry.reply.src))
+        };
+        let Some((call, backend)) = syn.events().find_map(pick) else { return false };
+        self.events().filter_map(pick).any(|(other_call, other)| other_call == call && other != backend)
+    }
+
     /// Each form that NAT is known to have given its packets.
     pub fn tuples(&self) -> impl Iterator<Item = Tuple> {
-        let failed = self.failure.iter().map(|failure| &failure.path);
-        let events = self.request.path.iter().chain(&self.reply.path).chain(failed).flat_map(|path| path.events());
-        let tuples = events.flat_map(|event| [Some(event.packet.tuple), event.conntrack.map(|entry| entry.reply)]);
+        let tuples =
+            self.events().flat_map(|event| [Some(event.packet.tuple), event.conntrack.map(|entry| entry.reply)]);
         tuples.flatten().chain([self.tuple])
     }
 
