@@ -26,6 +26,7 @@ pub fn real_kubelets() -> Result<()> {
         |text: &str| text.lines().filter(|line| !line.contains("wiring =")).collect::<Vec<_>>().join("\n");
     let _lab = Lab::build_edited("vxlan", without_pods)?;
     let _control_plane = kubernetes::start_control_plane().with_context(logs)?;
+    kubernetes::route_api_service()?;
     let _kubelets = [
         kubelet::start("n1", "192.168.50.1", &kubelet::bridge_network(1, "10.244.1.5"))?,
         kubelet::start("n2", "192.168.50.2", &kubelet::bridge_network(2, "10.244.2.7"))?,
@@ -132,10 +133,10 @@ pub(super) fn run_check(options: &str) -> Result<Value> {
     serde_json::from_str(&outcome.stdout).context(outcome.stderr)
 }
 
-/// The lab has no DNS, and no Service for the API server, so only the pods and the nodes are tested.
+/// The lab has no DNS to test.
 fn check() -> Result<()> {
     let across = |result| json!({"kind": "other-pod", "source": ["shop/"], "destination_node": "n2", "result": result});
-    expect(&run_check("")?, json!({"checks": [across("passed")]}))?;
+    expect(&run_check("")?, json!({"findings": [], "checks": [across("passed"), {"kind": "api-server", "result": "passed"}]}))?;
 
     Namespace("fabric").shell(
         "nft add table bridge closed

@@ -38,6 +38,7 @@ pub fn check_names_the_founding_faults() -> Result<()> {
     Namespace("n1").shell("ip address add 192.168.50.1/32 dev lo")?;
     Namespace("vpc").shell("ip route add 192.168.50.1 via 10.0.1.10 dev n1-eth0")?;
     let _control_plane = kubernetes::start_control_plane().with_context(logs)?;
+    kubernetes::route_api_service()?;
     let network = kubelet::scripted_network(pods.values())?;
     let _kubelets = [kubelet::start("n1", "10.0.1.10", &network)?, kubelet::start("n2", "10.0.2.10", &network)?];
 

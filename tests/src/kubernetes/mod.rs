@@ -97,6 +97,15 @@ pub fn start_control_plane() -> Result<[Process; 2]> {
     Ok([etcd, server])
 }
 
+/// Gives both nodes the rule that kube-proxy would write for the Service that the API server makes for itself.
+pub fn route_api_service() -> Result<()> {
+    const RULE: &str = "iptables-nft -t nat -N KUBE-SEP-API
+        iptables-nft -t nat -A KUBE-SEP-API -p tcp -j DNAT --to-destination 192.168.50.1:6443
+        iptables-nft -t nat -I PREROUTING -d 10.96.0.1 -p tcp --dport 443 \
+            -m comment --comment 'default/kubernetes:https cluster IP' -j KUBE-SEP-API";
+    ["n1", "n2"].into_iter().try_for_each(|node| Namespace(node).shell(RULE).map(drop))
+}
+
 /// Serves the API at [`PLAIN_PROXY`] on n1, as the administrator and without TLS.
 pub fn start_plain_proxy() -> Result<Process> {
     let proxy = start("kubectl", &format!("proxy --kubeconfig {KUBECONFIG} --port {}", PLAIN_PROXY.1), "")?;

@@ -125,9 +125,14 @@ impl<'a> FirstHook<'a> {
         let mut leaving = PacketEvent { mark, routed_to: sent.routed_to.or(sent.device), ..sent.clone() };
         leaving.packet.tuple.src = self.fields.as_first_packet().tuple().src;
         leaving.packet.tunnel = None;
-        let fields = PacketFields::of(&leaving, state.netns(self.netns)?);
+        let netns = state.netns(self.netns)?;
+        let fields = PacketFields::of(&leaving, netns);
         let rules = firewall::translators(self.ruleset, NetfilterHook::ip(NetfilterHook::POSTROUTING), &fields);
-        let gives_it = |rule: &&CandidateRule| matches!(*rule.action, Action::Snat { address } if address.is_none_or(|address| address == source));
+        // Masquerading names no address, and can give only one that the namespace has.
+        let gives_it = |rule: &&CandidateRule| match *rule.action {
+            Action::Snat { address } => address.map_or_else(|| netns.owns(source), |address| address == source),
+            _ => false,
+        };
         let fitting: Vec<_> = rules.iter().filter(gives_it).collect();
         let rule = fitting.first().filter(|first| first.is_certain || fitting.len() == 1)?;
         Some(AppliedBy::NatRule { rule: Box::new((*rule).into()), basis: Basis::Inferred, backends: 1 })

@@ -19,10 +19,13 @@ pub static CAUSE: Cause = Cause {
     ..Cause::new("duplicate-address", Class::Root)
 };
 
-/// A second owner does no harm to a routed pod while the node's route still leads to that pod.
+/// While the node's route still leads to a routed pod, a second owner harms only the traffic between the two.
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
     let diagnosis = second_owner(leg)?;
-    (!leg.inward_route().leaves_by(leg.veth.index)).then_some(diagnosis)
+    let peer = leg.namespaces.pod_with(leg.end.other).filter(|peer| peer.netns != leg.pod.netns);
+    let is_peer_owner =
+        peer.and_then(|peer| leg.namespaces.get(peer.netns?)).is_some_and(|peer| peer.owns(leg.end.address));
+    (is_peer_owner || !leg.inward_route().leaves_by(leg.veth.index)).then_some(diagnosis)
 }
 
 /// On a bridge the node answers ARP for the address too, so a connection gets through only when the pod is the faster.

@@ -71,7 +71,8 @@ fn outward_detour(leg: &PodLeg) -> Option<Diagnosis> {
         Some(device) if device.index == leg.interface.index => match route.next_hop() {
             Some(next_hop) => next_hop == gateway,
             None => {
-                leg.inside.addresses.iter().any(|held| held.address.contains(&leg.end.dialled))
+                leg.end.dialled == gateway
+                    || leg.inside.addresses.iter().any(|held| held.address.contains(&leg.end.dialled))
                     || cni::uses_proxy_arp(leg.veth)
             }
         },

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use podpath_model::{IfIndex, Link, LinkKind, NodeState, Packet, Pod, Role, Tunnel, WayBack};
+use podpath_model::{IfIndex, Link, LinkKind, NodeState, Packet, Pod, Role, SizeResult, Tunnel, WayBack};
 
 use super::{Cause, Class};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
 
 pub static CAUSE: Cause = Cause {
     on_failure: Some(explain),
-    on_check: Some(of_way_back),
+    on_check: Some(of_check),
     on_node: Some(check_tunnels),
     on_pod: Some(check_pod),
     on_remote_leg: Some(of_way_in),
@@ -73,6 +73,18 @@ fn of_way_in(leg: &RemoteLeg) -> Option<Diagnosis> {
     (size > uplink.mtu + VETH_SLACK).then(|| {
         diagnose(uplink).so(Effect::PacketTooBig { place: leg.node_name(), size }).note(Note::SmallPacketsPass)
     })
+}
+
+fn of_check(case: &CheckCase) -> Option<Diagnosis> {
+    of_own_interface(case).or_else(|| of_way_back(case))
+}
+
+/// A route can have an MTU of its own, above that of its device. The test's packet then never exists.
+fn of_own_interface(case: &CheckCase) -> Option<Diagnosis> {
+    let SizeResult::Lost { size, .. } = case.checks.size?.result else { return None };
+    let syn = case.landmarks()?.request.as_ref()?.first();
+    let interface = case.state.link(syn.netns?, syn.device?).filter(|interface| interface.mtu < size)?;
+    Some(diagnose(interface).note(Note::LargeReplies { size, was_tried: false }))
 }
 
 /// The pod has announced an MSS that lets the server send more than the uplink takes.

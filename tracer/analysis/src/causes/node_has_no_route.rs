@@ -4,7 +4,7 @@ use podpath_model::{NetnsSnapshot, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    AddressFamily, Culprit, Diagnosis, Edit, Effect, Note, Task, Verdict,
+    AddressFamily, Culprit, Device, Diagnosis, Edit, Effect, Note, Task, Verdict,
     case::{Case, RoutingDrop},
     datapaths::aws,
     expected::{RemoteLeg, lacks_local_route},
@@ -17,6 +17,21 @@ pub static CAUSE: Cause = Cause {
 };
 
 fn explain(case: &Case) -> Option<Diagnosis> {
+    not_taken_as_own(case).or_else(|| unrouted(case))
+}
+
+/// The packet is for an address of the node, which tried to send it on.
+fn not_taken_as_own(case: &Case) -> Option<Diagnosis> {
+    let (node, (_, address)) = (&case.state.node, case.last().packet.wire_ends());
+    let was_routed = case.ended_in_node() && case.route().is_some();
+    let holder = node.holder_of(address).filter(|_| was_routed && lacks_local_route(node, address))?;
+    let device = Device::of(case.state, node.id, holder);
+    let culprit = Culprit::MissingRoute { place: case.place(), destination: address, device: Some(device.clone()) };
+    let diagnosis = Diagnosis::from_state(Verdict::Dropped, culprit).so(Effect::CannotReach { address });
+    Some(diagnosis.quick_fix(case.here(Edit::AddLocalRoute { address, device })))
+}
+
+fn unrouted(case: &Case) -> Option<Diagnosis> {
     let drop = RoutingDrop::of(case).filter(|drop| drop.onward.winner().is_none())?;
     let destination = drop.key.dst;
     let culprit = Culprit::MissingRoute { place: case.place(), destination, device: None };

@@ -1,6 +1,6 @@
 //! Tests the expected path on the other traced nodes, and what the nodes have on record about each other.
 
-use std::{net::IpAddr, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use podpath_model::NodeState;
 
@@ -48,7 +48,8 @@ impl Cluster {
                 && span.start <= then + START_LAG
                 && then < span.end
         };
-        for state in self.members.iter().enumerate().filter(is_comparable).map(|(_, member)| &member.analysis.state) {
+        for (_, Member { analysis, .. }) in self.members.iter().enumerate().filter(is_comparable) {
+            let state = &analysis.state;
             let has_receiver = has(state, receiver.address) || has(state, on_wire.address);
             let own_fault = || Some((state, expected::first_fault(state, &ends)?));
             let found = match refused_mac {
@@ -64,7 +65,7 @@ impl Cluster {
                 None if has_receiver => {
                     is_off_node.then(own_fault).flatten().or_else(|| expected::first_disagreement(own, state, on_wire))
                 }
-                None if is_off_node && own.node.owns(on_wire.other) => match former_address(state, own) {
+                None if is_off_node && own.node.owns(on_wire.other) => match former_address(analysis, own) {
                     Some(fault) => Some((own, fault)),
                     None => continue,
                 },
@@ -117,8 +118,16 @@ fn narrow_way_in(Analysis { state, flows, .. }: &Analysis) -> Option<Finding> {
 
 /// A packet has left `own` with that node's address, and `other` knows the node by one that it no longer has. The rest
 /// of the network may know no better.
-fn former_address(other: &NodeState, own: &NodeState) -> Option<Diagnosed> {
-    let (_, (cause, diagnosis)) = disagreement(other, own)?;
+fn former_address(Analysis { state: other, flows, .. }: &Analysis, own: &NodeState) -> Option<Diagnosed> {
+    // Where a program picks the tunnel's peer, only the packets that it has sent show the address.
+    let by_packet = |id| {
+        let flow = flows.get(id)?;
+        let [_, receiver] = Case::new(other, flows, flow, flow.failure.as_ref()?).ends();
+        let is_for_own = receiver.nodes.is_some() && has(own, receiver.address);
+        is_for_own.then(|| expected::first_disagreement(other, own, receiver))?
+    };
+    let (_, (cause, diagnosis)) =
+        disagreement(other, own).or_else(|| BTreeSet::from_iter(flows.failed()).into_iter().find_map(by_packet))?;
     matches!(diagnosis.culprit, Culprit::MissingAddress { .. })
         .then_some((cause, Diagnosis { confidence: Confidence::Suspected, ..diagnosis }))
 }
