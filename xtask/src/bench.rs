@@ -15,6 +15,9 @@ pub struct Options {
     vm: bool,
     #[arg(long, default_value = "21")]
     rounds: u8,
+    /// Measure only the rows whose names contain this, or `idle`, `why`, `growth`, `large node`, `Services` or `check`
+    #[arg(long)]
+    only: Vec<String>,
     /// Also measure this pwru
     #[arg(long)]
     pwru: Option<PathBuf>,
@@ -28,6 +31,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let rivals = [(&options.pwru, "--output-file /dev/null"), (&options.retis, "-p generic collect -f")];
     let rivals: Vec<_> = rivals.into_iter().filter_map(|(path, flags)| Some((path.as_ref()?, flags))).collect();
     let mut arguments = vec!["bench".to_owned(), format!("--rounds={}", options.rounds)];
+    arguments.extend(options.only.iter().map(|part| format!("--only={part}")));
     if !options.vm {
         // pwru and retis would trace the whole machine and not only the lab, so they run only in a VM.
         anyhow::ensure!(rivals.is_empty(), "pwru and retis are measured only with --vm");
