@@ -136,7 +136,10 @@ pub(super) fn run_check(options: &str) -> Result<Value> {
 /// The lab has no DNS to test.
 fn check() -> Result<()> {
     let across = |result| json!({"kind": "other-pod", "source": ["shop/"], "destination_node": "n2", "result": result});
-    expect(&run_check("")?, json!({"findings": [], "checks": [across("passed"), {"kind": "api-server", "result": "passed"}]}))?;
+    expect(
+        &run_check("")?,
+        json!({"findings": [], "checks": [across("passed"), {"kind": "api-server", "result": "passed"}]}),
+    )?;
 
     Namespace("fabric").shell(
         "nft add table bridge closed

@@ -1,6 +1,6 @@
 //! Tests the expected path on the other traced nodes, and what the nodes have on record about each other.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{net::IpAddr, time::Duration};
 
 use podpath_model::NodeState;
 
@@ -18,6 +18,8 @@ use crate::{
 const SAME_TIME: Duration = Duration::from_secs(10 * 60);
 /// Recordings that are started by hand begin some seconds apart.
 const START_LAG: Duration = Duration::from_secs(10);
+/// The search is made for each finding, so it must not grow with their number.
+const MAX_SEARCHED_FLOWS: usize = 256;
 
 impl Cluster {
     /// Before the network or another host is blamed, the expected path must hold on the node at the other end too. A
@@ -120,14 +122,18 @@ fn narrow_way_in(Analysis { state, flows, .. }: &Analysis) -> Option<Finding> {
 /// of the network may know no better.
 fn former_address(Analysis { state: other, flows, .. }: &Analysis, own: &NodeState) -> Option<Diagnosed> {
     // Where a program picks the tunnel's peer, only the packets that it has sent show the address.
-    let by_packet = |id| {
-        let flow = flows.get(id)?;
-        let [_, receiver] = Case::new(other, flows, flow, flow.failure.as_ref()?).ends();
-        let is_for_own = receiver.nodes.is_some() && has(own, receiver.address);
-        is_for_own.then(|| expected::first_disagreement(other, own, receiver))?
+    let by_packet = || {
+        let is_for_own = |(_, failure): &(&Flow, &Failure)| {
+            let packet = &failure.path.last().packet;
+            packet.tunnel.is_some() && has(own, packet.tuple.dst.address)
+        };
+        let failed = flows.failed().take(MAX_SEARCHED_FLOWS).filter_map(|id| flows.get(id));
+        let failures = failed.filter_map(|flow| Some((flow, flow.failure.as_ref()?)));
+        let (flow, failure) = failures.filter(is_for_own).max_by_key(|(flow, _)| flow.id)?;
+        let [_, receiver] = Case::new(other, flows, flow, failure).ends();
+        expected::first_disagreement(other, own, receiver)
     };
-    let (_, (cause, diagnosis)) =
-        disagreement(other, own).or_else(|| BTreeSet::from_iter(flows.failed()).into_iter().find_map(by_packet))?;
+    let (_, (cause, diagnosis)) = disagreement(other, own).or_else(by_packet)?;
     matches!(diagnosis.culprit, Culprit::MissingAddress { .. })
         .then_some((cause, Diagnosis { confidence: Confidence::Suspected, ..diagnosis }))
 }
