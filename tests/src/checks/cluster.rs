@@ -22,9 +22,9 @@ const BLOCK: &str = "FORWARD -p tcp --dport 8080 -m comment --comment audit -j D
 const START_TIMEOUT: &str = "--start-timeout 2m";
 
 pub fn real_kubelets() -> Result<()> {
-    let without_pods =
-        |text: &str| text.lines().filter(|line| !line.contains("wiring =")).collect::<Vec<_>>().join("\n");
-    let _lab = Lab::build_edited("vxlan", without_pods)?;
+    // The kubelets make the pods, and none of those serves DNS.
+    let is_kept = |line: &&str| !line.contains("wiring =") && !line.contains(". udp . 53");
+    let _lab = Lab::build_edited("vxlan", |text| text.lines().filter(is_kept).collect::<Vec<_>>().join("\n"))?;
     let _control_plane = kubernetes::start_control_plane().with_context(logs)?;
     kubernetes::route_api_service()?;
     let _kubelets = [
@@ -133,7 +133,6 @@ pub(super) fn run_check(options: &str) -> Result<Value> {
     serde_json::from_str(&outcome.stdout).context(outcome.stderr)
 }
 
-/// The lab has no DNS to test.
 fn check() -> Result<()> {
     let across = |result| json!({"kind": "other-pod", "source": ["shop/"], "destination_node": "n2", "result": result});
     expect(
