@@ -15,6 +15,7 @@ mod hop;
 mod inbound;
 mod loss;
 mod manifest;
+mod permanent_fix;
 mod policy;
 mod route;
 pub(crate) mod rule;
@@ -32,7 +33,7 @@ use podpath_analysis::{
 use podpath_model::{IcmpError, Protocol};
 
 pub use self::{
-    advice::{AdviceLine, permanent_fix, quick_fix},
+    advice::{AdviceLine, quick_fix},
     application::expiry,
     command::{command, shell_word, site},
     evidence::{
@@ -41,6 +42,7 @@ pub use self::{
     hop::{applied_by, applied_by_name, describe_hop, device_kind, hook_verdict},
     loss::{pattern as loss_pattern, percent},
     manifest::network_policy,
+    permanent_fix::permanent_fix,
     policy::{policy_checks, policy_verdict},
     route::{prefix, route, route_result, table, table_tried},
     tunnel::vni,
