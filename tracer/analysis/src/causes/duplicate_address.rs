@@ -8,6 +8,7 @@ use super::{Cause, Class};
 use crate::{
     Culprit, Diagnosis, Effect, PermanentFix, Task, Verdict,
     case::{FlowCase, NodeCase},
+    datapaths::cilium,
     expected::{End, Namespaces, NodePair, PodLeg},
 };
 
@@ -25,7 +26,9 @@ fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
     let peer = leg.namespaces.pod_with(leg.end.other).filter(|peer| peer.netns != leg.pod.netns);
     let is_peer_owner =
         peer.and_then(|peer| leg.namespaces.get(peer.netns?)).is_some_and(|peer| peer.owns(leg.end.address));
-    (is_peer_owner || !leg.inward_route().leaves_by(leg.veth.index)).then_some(diagnosis)
+    let inward = leg.inward_route();
+    let leads_to_pod = inward.leaves_by(leg.veth.index) || cilium::takes_over(leg.node(), &inward);
+    (is_peer_owner || !leads_to_pod).then_some(diagnosis)
 }
 
 /// On a bridge the node answers ARP for the address too, so a connection gets through only when the pod is the faster.
