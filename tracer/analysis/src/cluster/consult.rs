@@ -18,7 +18,7 @@ use crate::{
 const SAME_TIME: Duration = Duration::from_secs(10 * 60);
 /// Recordings that are started by hand begin some seconds apart.
 const START_LAG: Duration = Duration::from_secs(10);
-/// The search is made for each finding, so it must not grow with their number.
+/// [`former_address`] looks at this many of the other node's failed flows at most, since it runs for every finding.
 const MAX_SEARCHED_FLOWS: usize = 256;
 
 impl Cluster {

@@ -255,7 +255,7 @@ impl Flows {
         let is_picked_anew = |&(id, _): &(FlowId, _)| opening.is_some() && self.flows[&id].has_other_backend(&path);
         let known = owners().next();
         let own = owners().find(|owner| !is_picked_anew(owner)).filter(is_same_connection);
-        // The connection goes on with its other backend, and keeps the addresses that the two share.
+        // A SYN that died on the way to one backend must not take the Service's tuple from the flow of the other.
         let is_dead_end =
             path.end == End::Dropped && known.is_some_and(|owner| is_same_connection(&owner) && is_picked_anew(&owner));
         let (id, direction) = own.unwrap_or_else(|| self.open(&path, known.map(|(id, _)| id).filter(|_| !is_dead_end)));

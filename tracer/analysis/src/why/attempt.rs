@@ -150,11 +150,11 @@ impl Attempt {
         // When ARP fails in the pod, the error comes before the drop of the SYN, and starts a flow that has no request.
         let flows = recent.iter().filter_map(|&id| analysis.flows.get(id)).filter(is_ours);
         let first = flows.clone().min_by_key(|flow| (flow.request.path.is_none(), flow.id))?;
-        // Each SYN can go to another backend, and the socket knows which of those decided.
+        // A repeated SYN can go to another backend, as a second flow. Take the flow that ended as the socket did.
         let is_answered = self.outcome == SocketOutcome::Answered;
-        let is_rival = |flow: &&Flow| flow.tuple == first.tuple && flow.backend != first.backend;
-        let has_decided = |flow: &&Flow| flow.active_failure().is_none() == is_answered;
-        Some([first].into_iter().chain(flows.filter(is_rival)).find(has_decided).unwrap_or(first).id)
+        let is_other_pick = |flow: &&Flow| flow.tuple == first.tuple && flow.backend != first.backend;
+        let agrees_with_socket = |flow: &&Flow| flow.active_failure().is_none() == is_answered;
+        Some([first].into_iter().chain(flows.filter(is_other_pick)).find(agrees_with_socket).unwrap_or(first).id)
     }
 
     fn answered(&self, analysis: &mut Analysis, is_overdue: bool) -> Option<Finding> {
