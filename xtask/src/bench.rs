@@ -6,13 +6,13 @@ use anyhow::Result;
 use clap::Args;
 use xshell::Shell;
 
-use crate::{Binaries, debian::Architecture, guest, initramfs, setup, vm::Machine};
+use crate::{Binaries, debian::Architecture, guest, initramfs, kernel::Series, setup, vm::Machine};
 
 #[derive(Args)]
 pub struct Options {
-    /// Measure on Linux 6.12 in QEMU, which has kprobes
-    #[arg(long)]
-    vm: bool,
+    /// Measure in QEMU, which has kprobes [default: 6.12]
+    #[arg(long, value_name = "KERNEL", num_args = 0..=1, default_missing_value = "6.12")]
+    vm: Option<Series>,
     #[arg(long, default_value = "21")]
     rounds: u8,
     /// Measure only the rows whose names contain this, or `idle`, `why`, `growth`, `large node`, `Services` or `check`
@@ -32,12 +32,12 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
     let rivals: Vec<_> = rivals.into_iter().filter_map(|(path, flags)| Some((path.as_ref()?, flags))).collect();
     let mut arguments = vec!["bench".to_owned(), format!("--rounds={}", options.rounds)];
     arguments.extend(options.only.iter().map(|part| format!("--only={part}")));
-    if !options.vm {
+    let Some(series) = options.vm else {
         // pwru and retis would trace the whole machine and not only the lab, so they run only in a VM.
         anyhow::ensure!(rivals.is_empty(), "pwru and retis are measured only with --vm");
         setup::packages(shell, &[("tcpdump", "tcpdump")])?;
         return Ok(binaries.lab(shell).args(arguments).run()?);
-    }
+    };
     setup::packages(shell, setup::VM_PACKAGES)?;
     let scratch = shell.create_temp_dir()?;
     let root = guest::root(
@@ -57,7 +57,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<()> {
         shell,
         &binaries,
         "bench",
-        (Architecture::X86_64, Machine::large(shell)?),
+        (series, Architecture::X86_64, Machine::large(shell)?),
         &initramfs::pack(shell, &root, &arguments.join("\n"))?,
     )
 }

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use xshell::Shell;
 
-use crate::{Binaries, debian::Architecture, guest, initramfs, setup, vm::Machine};
+use crate::{Binaries, debian::Architecture, guest, initramfs, kernel::Series, setup, vm::Machine};
 
 const PACKAGES: [&str; 8] = ["udev", "systemd", "dbus", "firewalld", "ufw", "procps", "ovn-central", "ovn-host"];
 
@@ -18,5 +18,11 @@ pub fn test(shell: &Shell, binaries: &Binaries, filter: Option<&str>) -> Result<
     let root = guest::root(shell, scratch.path(), "daemons-and-ovn", Architecture::X86_64, &PACKAGES, programs)?;
     let tests = initramfs::tests(&format!("{PREFIX}{}", filter.unwrap_or_default()));
     let files = initramfs::pack(shell, &root, &format!("--daemons\n{tests}"))?;
-    guest::boot(shell, binaries, "daemons", (Architecture::X86_64, Machine::Small { is_basic: false }), &files)
+    guest::boot(
+        shell,
+        binaries,
+        "daemons",
+        (Series::V6_12, Architecture::X86_64, Machine::Small { is_basic: false }),
+        &files,
+    )
 }

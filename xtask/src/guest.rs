@@ -39,10 +39,10 @@ pub fn boot(
     shell: &Shell,
     binaries: &Binaries,
     label: &str,
-    (architecture, machine): (Architecture, Machine),
+    (series, architecture, machine): (Series, Architecture, Machine),
     files: &Path,
 ) -> Result<()> {
-    let kernel = Series::V6_12.fetch(shell, architecture)?;
+    let kernel = series.fetch(shell, architecture)?;
     fs::write(files, [fs::read(files)?, fs::read(&kernel.modules)?].concat())?;
     let log = shell.create_dir(binaries.target_dir.join("vm"))?.join(format!("{label}.log"));
     ensure!(vm::boot(label, &machine, &kernel.image, files, &log)?, "the {label} VM reports a failure");

@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use super::{VERSION, archive_name, compile, image, image_name, laptops};
-use crate::{Binaries, debian::Architecture, guest, initramfs, setup, vm::Machine};
+use crate::{Binaries, debian::Architecture, guest, initramfs, kernel::Series, setup, vm::Machine};
 
 const CLUSTER_TOOLS: [&str; 7] = ["containerd", "runc", "openssl", "mount", "tmux", "ncurses-base", "libc-bin"];
 const ARM_TOOLS: [&str; 3] = ["ipset", "ipvsadm", "wireguard-tools"];
@@ -98,7 +98,13 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
                     &root,
                     &format!("--kubernetes=/kubernetes\n--images=/images\n{}", initramfs::tests(test)),
                 )?;
-                guest::boot(shell, &binaries, "cluster", (Architecture::X86_64, Machine::large(shell)?), &files)?;
+                guest::boot(
+                    shell,
+                    &binaries,
+                    "cluster",
+                    (Series::V6_12, Architecture::X86_64, Machine::large(shell)?),
+                    &files,
+                )?;
             }
             Way::Arm64 => {
                 setup::packages(shell, &[("qemu-system-arm", "qemu-system-aarch64")])?;
@@ -111,7 +117,7 @@ pub fn run(shell: &Shell, ways: &[Way]) -> Result<()> {
                     shell,
                     &binaries,
                     "arm64",
-                    (Architecture::Aarch64, Machine::Arm),
+                    (Series::V6_12, Architecture::Aarch64, Machine::Arm),
                     &initramfs::pack(shell, &root, &initramfs::tests(""))?,
                 )?;
             }
