@@ -92,6 +92,11 @@ impl NodeState {
         }
         probes.iter().copied().find(|&probe| self.coverage.lacks(probe)).map(BlindSpot::Missing)
     }
+
+    /// The same for the whole trace, and a packet whose addresses are not known.
+    pub fn any_blind_spot(&self, probes: &[KernelProbe]) -> Option<BlindSpot> {
+        self.gaps.last_loss.map(|_| BlindSpot::LostEvents).or_else(|| self.blind_spot([], Time::default(), probes))
+    }
 }
 
 #[cfg(test)]
@@ -120,6 +125,7 @@ mod tests {
         assert_eq!(state.blind_spot([quiet, flooded], Time(9), &[]), Some(BlindSpot::LostEvents));
         assert_eq!(state.blind_spot([flooded], Time(11), &[]), None);
         assert_eq!(state.blind_spot([quiet], Time(9), &[]), None);
+        assert_eq!(state.any_blind_spot(&[]), Some(BlindSpot::LostEvents));
 
         state.apply(&Record::Lost(LostEvents { time: Time(20), count: 1, between: None }));
         assert_eq!(state.blind_spot([quiet], Time(9), &[]), Some(BlindSpot::LostEvents));

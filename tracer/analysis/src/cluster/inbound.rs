@@ -53,7 +53,7 @@ impl Cluster {
     /// Whether a packet can have come to a node unseen.
     fn has_gaps(&self) -> bool {
         let mut states = self.members.iter().map(|member| &member.analysis.state);
-        states.any(|state| state.gaps.lost_events > 0 || state.coverage.lacks(KernelProbe::Devices))
+        states.any(|state| state.any_blind_spot(&[KernelProbe::Devices]).is_some())
     }
 
     fn explain_inbound(&self, attempt: &InboundAttempt) -> Finding {
