@@ -25,7 +25,7 @@ pub fn add(total: &mut u64, amount: u64) {
             // SAFETY: it changes only what `total` refers to.
             unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) total, in(reg) amount) }
         }
-        _ => *total += amount,
+        _ => *total = total.wrapping_add(amount),
     }
 }
 

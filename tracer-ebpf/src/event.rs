@@ -17,6 +17,7 @@ pub mod kind {
     /// An [`SkbEvent`](super::SkbEvent) whose `counter` has the last totals of the connection that had these ports before.
     pub const REPLACED_COUNTER: u32 = 6;
     pub const QUEUE_WAIT: u32 = 7;
+    pub const EVICTED_COUNTER: u32 = 8;
 }
 
 /// Where a packet was seen.
@@ -51,6 +52,16 @@ pub mod flag {
     pub const WHILE_COUNTING: u32 = 1 << 8;
 }
 
+/// The last totals of a counter that had to make room for another.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct EvictionEvent {
+    pub kind: u32,
+    pub padding: u32,
+    pub key: u64,
+    pub counter: Counter,
+}
+
 /// An `sk_buff` as one hook saw it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -68,6 +79,8 @@ pub struct SkbEvent {
     pub reply: Tuple,
     pub counter: Counter,
     pub counter_key: u64,
+    /// Where the counter is in its table.
+    pub counter_place: u64,
     /// The id of the cgroup whose socket sent it, if that is in the node's own namespace; else 0.
     pub cgroup: u64,
     /// The namespace's inode. It is 0 for a dropped packet that has no device, route or socket left.
@@ -85,8 +98,8 @@ pub struct SkbEvent {
     pub tc_control_word: u32,
     /// The payload of each packet that GSO cuts it into, or that GRO merged; else 0.
     pub segment_size: u32,
-    /// The frame's destination and source MAC, then the device's own MAC.
-    pub macs: [[u8; 6]; 3],
+    /// The frame's destination and source MAC, then the device's own MAC. They are pairs of bytes, which take fewer moves.
+    pub macs: [[u16; 3]; 3],
     /// The low bits of the skb's conntrack field: its `ip_conntrack_info`. [`HAS_CONNTRACK_ENTRY`] is added to them.
     pub conntrack_info: u16,
 }

@@ -23,7 +23,7 @@ pub trait Words {
     fn at<const N: usize>(&self, offset: usize) -> Option<[u32; N]>;
 }
 
-/// Has only the tuple, the lengths, the content and TCP's fields. VXLAN is looked through.
+/// Has only the tuple, the lengths, the IP id, the content and TCP's fields. VXLAN is looked through.
 #[inline(always)]
 pub fn glance(packet: &impl Words, settings: &ParseSettings) -> Option<Headers> {
     let mut headers = Headers::zeroed();
@@ -45,12 +45,12 @@ fn network_layer(packet: &impl Words, start: usize, headers: &mut Headers) -> Op
     let family = if first >> 24 == IPV4_WITHOUT_OPTIONS && second & MORE_FRAGMENTS_AND_OFFSET == 0 {
         (headers.tuple.src, headers.tuple.dst) = (Address::of_v4_word(src), Address::of_v4_word(dst));
         (headers.tuple.protocol, headers.length) = (third >> 16 & 0xff, first & 0xffff);
-        headers.payload = headers.length.saturating_sub(IPV4_HEADER as u32);
+        (headers.payload, headers.ip_id) = (headers.length.saturating_sub(IPV4_HEADER as u32), second >> 16);
         Family::V4
     } else if first >> 28 == 6 {
         [headers.tuple.src, headers.tuple.dst] = [packet.at(start + 8)?, packet.at(start + 24)?].map(Address::of_words);
         (headers.tuple.protocol, headers.payload) = (second >> 8 & 0xff, second >> 16);
-        headers.length = headers.payload + IPV6_HEADER as u32;
+        (headers.length, headers.ip_id) = (headers.payload + IPV6_HEADER as u32, first & 0xf_ffff);
         Family::V6
     } else {
         return None;

@@ -4,6 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 /// The offset of a field that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
+/// aya cannot link a kernel function. The programs call this helper number, which the loader makes `bpf_rdonly_cast`.
+pub const CAST_PLACEHOLDER: u32 = 0x7070_6361;
 
 macro_rules! layout {
     ($($name:ident: $need:ident $path:literal,)*) => {
@@ -16,6 +18,8 @@ macro_rules! layout {
             pub skb_pkt_type_shift: u32,
             /// Whether the `kfree_skb` tracepoint has a third argument.
             pub has_drop_reasons: u32,
+            /// The id of the struct that the programs cast addresses to, or 0 if they cannot.
+            pub cast_type: u32,
         }
 
         impl Layout {
@@ -28,6 +32,7 @@ macro_rules! layout {
                     $($name: (need.$need)($path)?,)*
                     skb_pkt_type_shift: bit_offset("sk_buff.pkt_type").unwrap_or(0) % 8,
                     has_drop_reasons: has_drop_reasons.into(),
+                    cast_type: 0,
                 })
             }
         }

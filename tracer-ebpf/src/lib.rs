@@ -10,3 +10,4 @@ pub mod key;
 pub mod layout;
 pub mod parse;
 pub mod settings;
+pub mod table;

@@ -13,6 +13,9 @@ pub const HOOK_SLOTS: u32 = 1024;
 pub const DEVICE_SLOTS: u32 = 4096;
 pub const MAX_FILTER_ADDRESSES: u32 = 16_384;
 pub const MAX_PODS: u32 = 4096;
+pub const POD_END_SLOT_BITS: u32 = 12;
+/// For the array of drop sites that free only spare copies. Each is an address in the kernel's code and a reason.
+pub const SPARE_SITE_SLOT_BITS: u32 = 8;
 
 /// What the programs know about a device of the node.
 pub mod device {
@@ -32,8 +35,6 @@ pub struct Tier {
     pub is_counting: u32,
     /// Rises whenever following resumes. The counters that have paused then start afresh.
     pub epoch: u32,
-    /// Some pods' packets are counted as the pods send them.
-    pub counts_in_pods: u32,
 }
 
 /// A device's entry among those that have hooks. A packet socket sees only what the device receives.
@@ -46,6 +47,15 @@ pub fn hooked(ifindex: u32, sees_both_ways: bool) -> u32 {
 #[inline(always)]
 pub fn pod_end(netns: u32, ifindex: u32) -> u64 {
     u64::from(netns) << 32 | u64::from(ifindex)
+}
+
+/// The pods' ends that have the same [`slot`]. An unused one is 0.
+pub type PodEnds = [u64; 4];
+
+/// A word's place in an array of `1 << bits` entries.
+#[inline(always)]
+pub fn slot(word: u64, bits: u32) -> u32 {
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as u32
 }
 
 #[repr(C)]
@@ -69,7 +79,8 @@ pub struct Settings {
     pub by_port: u32,
     /// The inode of the node's namespace. Nothing is reported while it is 0.
     pub node: u32,
-    pub padding: u32,
+    /// One less than the number of buckets in the counters' table.
+    pub bucket_mask: u32,
     /// Whether one end of a flow must be in the address map.
     pub by_address: u32,
     /// Follow every packet that the filter admits, from its first netfilter hook on.

@@ -202,7 +202,7 @@ proptest! {
         let quick = glance(&Bytes(&packet), &SETTINGS);
         prop_assert!(quick.is_some() || !must_be_read);
         if let Some(quick) = quick {
-            let counted = |it: Headers| (it.tuple, it.content, it.length, it.payload, it.seq, it.ack, it.tcp_flags, it.ciphertext, it.fragment_id);
+            let counted = |it: Headers| (it.tuple, it.content, it.length, it.payload, it.seq, it.ack, it.tcp_flags, it.ciphertext, it.fragment_id, it.fingerprint());
             prop_assert_eq!(Some(counted(quick)), parse(&packet, 0).map(counted));
         }
     }

@@ -55,7 +55,7 @@ fn check_limit(sysctl: &str, limit: usize, cause: &str) -> Result<()> {
 }
 
 /// Sets a sysctl and returns its old value. Only the VM's initial namespace may write these, so it enters that one.
-fn swap(sysctl: &str, value: &str) -> Result<String> {
+pub fn swap(sysctl: &str, value: &str) -> Result<String> {
     on_own_thread(|| {
         setns(File::open("/proc/1/ns/net")?, CloneFlags::CLONE_NEWNET)?;
         let path = format!("/proc/sys/net/{sysctl}");

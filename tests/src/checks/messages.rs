@@ -5,7 +5,7 @@ use std::{fs, path::Path, process::Command};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::expect;
+use super::{expect, limits::swap};
 use crate::{
     lab::{Lab, mount_tmpfs},
     podpath::{self, Outcome},
@@ -83,6 +83,14 @@ pub fn hidden_symbols() -> Result<()> {
     fs::write("/proc/sys/kernel/kptr_restrict", "2")?;
     Scenario::load("vxlan-not-failures")?.run("hidden-symbols")?;
     expect(&podpath::why("n1", "shop/cart shop/orders")?, json!({"missing_probes": [{"probe": "drop-places"}]}))
+}
+
+/// The interpreter cannot call kernel functions, so the programs must do without their cast.
+pub fn jit_switched_off() -> Result<()> {
+    let before = swap("core/bpf_jit_enable", "0")?;
+    let traced = Scenario::load("eni-empty-table")?.run("jit-switched-off");
+    swap("core/bpf_jit_enable", &before)?;
+    traced
 }
 
 pub fn lockdown() -> Result<()> {

@@ -210,6 +210,7 @@ pub const ALL: &[(&str, Needs, Check)] = &[
     ("neighbour-table-full", Needs::WholeVm, limits::neighbour_table_full),
     ("host-network-pods", Needs::WholeVm, host_network::pods),
     ("names-from-cgroups", Needs::WholeVm, places::names_from_cgroups),
+    ("jit-switched-off", Needs::WholeVm, messages::jit_switched_off),
     ("hidden-symbols", Needs::WholeVm, messages::hidden_symbols),
     ("lockdown", Needs::WholeVm, messages::lockdown),
 ];

@@ -1,4 +1,4 @@
-//! Reads the fields that only a reported packet needs. One copy of its `sk_buff` is cheaper than a dozen reads.
+//! Reads the fields that only a reported packet needs.
 
 use bytemuck::{Pod, Zeroable};
 use podpath_ebpf::{
@@ -7,7 +7,7 @@ use podpath_ebpf::{
     layout::ABSENT,
 };
 
-use crate::kernel::{AF_INET, AF_INET6, Device, ETHERNET_HEADER, Skb, layout, read, read_into};
+use crate::kernel::{AF_INET, AF_INET6, Device, ETHERNET_HEADER, Skb, can_load_directly, layout, read, read_into};
 
 /// `struct nf_conntrack_tuple`, whose layout has not changed since Linux 2.6.
 #[repr(C)]
@@ -37,22 +37,32 @@ fn read_conntrack_tuple(address: u64, tuple: &mut Tuple) {
     tuple.dst_port = if is_icmp { tuple.src_port } else { u16::from_be(raw.dst_port) };
 }
 
-/// A `struct sk_buff`, as far as `data`, which comes after every other field that podpath reads.
-#[repr(C, align(8))]
-pub struct SkbCopy([u8; 512]);
+#[repr(C)]
+pub struct SkbFields {
+    skb: Skb,
+    /// The `struct sk_buff` as far as `data`, which comes after every other field that podpath reads.
+    copy: [u8; 512],
+}
 
-impl SkbCopy {
+impl SkbFields {
+    /// Where each read is a call, one copy is cheaper than a dozen of them.
     #[inline(always)]
-    pub fn copy_from(&mut self, skb: Skb) {
-        if let Some(bytes) = self.0.get_mut(..layout!(skb_data) as usize + size_of::<u64>()) {
+    pub fn open(&mut self, skb: Skb) {
+        self.skb = skb;
+        if !can_load_directly()
+            && let Some(bytes) = self.copy.get_mut(..layout!(skb_data) as usize + size_of::<u64>())
+        {
             read_into(bytes, skb.0);
         }
     }
 
     #[inline(always)]
     fn field<T: Pod>(&self, offset: u64) -> T {
+        if can_load_directly() {
+            return read(self.skb.0 + offset);
+        }
         // SAFETY: the verifier knows the offset and checks it, and the copy is aligned like the original.
-        unsafe { self.0.as_ptr().add(offset as usize).cast::<T>().read() }
+        unsafe { self.copy.as_ptr().add(offset as usize).cast::<T>().read() }
     }
 
     #[inline(always)]
@@ -136,8 +146,8 @@ impl SkbCopy {
         let frame = header_at(layout!(skb_mac_header));
         if frame + u64::from(ETHERNET_HEADER) == ip_header {
             event.flags |= flag::HAS_MACS;
-            read_into(event.macs[..2].as_flattened_mut(), frame);
-            read_into(&mut event.macs[2], read(self.device().0 + layout!(device_address)));
+            let ([a, b, c, d, e, f], [g, h, i]) = (read(frame), read(read(self.device().0 + layout!(device_address))));
+            event.macs = [[a, b, c], [d, e, f], [g, h, i]];
         }
     }
 }

@@ -10,7 +10,7 @@ use podpath_ebpf::{
 };
 
 use crate::{
-    details::SkbCopy,
+    details::SkbFields,
     follow,
     kernel::{Skb, copy, layout, read},
     maps::is_tunnel,
@@ -120,13 +120,12 @@ pub fn on_leaving_pod(event: &SkbEvent) {
 
 /// Takes each event in the node's namespace that is about to be reported.
 #[inline(always)]
-pub fn on_report(event: &mut SkbEvent, skb: &SkbCopy) {
+pub fn on_report(event: &mut SkbEvent, skb: &SkbFields) {
     if event.headers.outer.protocol != 0 && event.headers.encapsulation >= encapsulation::WIREGUARD {
         return;
     }
-    let is_at_tunnel = matches!(event.hook, hook::RECEIVE | hook::TRANSMIT) && is_tunnel(event.ifindex);
     if let Some(note) = slot(&PLAINTEXTS, PLAINTEXT_SLOT_BITS, event.skb) {
-        let is_in_tunnel = event.hook == hook::TRANSMIT && is_at_tunnel;
+        let is_in_tunnel = event.hook == hook::TRANSMIT && is_tunnel(event.ifindex);
         let is_gone = event.hook == hook::DROP || event.hook == hook::TRANSMIT && !is_in_tunnel;
         note.skb = if is_gone { 0 } else { event.skb };
         copy(&mut note.headers, &event.headers);
@@ -141,7 +140,7 @@ pub fn on_report(event: &mut SkbEvent, skb: &SkbCopy) {
     };
     note.skb = 0;
     // Without a device of its own, IPsec hands the packet to the NIC again, with its state attached.
-    let was_decrypted = is_at_tunnel || note.encapsulation == encapsulation::ESP && skb.has_extensions();
+    let was_decrypted = is_tunnel(event.ifindex) || note.encapsulation == encapsulation::ESP && skb.has_extensions();
     if was_decrypted && event.headers.outer.protocol == 0 && event.time.wrapping_sub(note.time) < LONGEST_WAIT {
         (event.headers.outer, event.headers.encapsulation) = (note.tuple, note.encapsulation);
         (event.headers.option_bytes, event.headers.outer_is_quoted) = (0, 0);

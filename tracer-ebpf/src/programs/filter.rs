@@ -12,7 +12,7 @@ use podpath_ebpf::{
     settings::{MAX_FILTER_ADDRESSES, Settings},
 };
 
-use crate::{details::SkbCopy, kernel::Skb, maps::SIZED_BY_LOADER};
+use crate::{details::SkbFields, kernel::Skb, maps::SIZED_BY_LOADER};
 
 const SLOT_BITS: u32 = 14;
 
@@ -41,7 +41,7 @@ pub fn is_known_to_exclude(headers: &Headers, flow: u64, settings: &Settings) ->
 }
 
 #[inline(always)]
-pub fn admits(event: &mut SkbEvent, skb: &mut SkbCopy, flow: u64, settings: &Settings) -> bool {
+pub fn admits(event: &mut SkbEvent, skb: &mut SkbFields, flow: u64, settings: &Settings) -> bool {
     if !settings.admits_protocol(event.headers.tuple.protocol) {
         return false;
     }
@@ -56,7 +56,7 @@ pub fn admits(event: &mut SkbEvent, skb: &mut SkbCopy, flow: u64, settings: &Set
         return true;
     }
     if !is_followed && !matches(&event.headers.tuple, settings) && !settings.is_relayed(&event.headers) {
-        skb.copy_from(Skb(event.skb));
+        skb.open(Skb(event.skb));
         skb.read_conntrack(event);
         let tracked = event.original.protocol != 0;
         if !(tracked && (matches(&event.original, settings) || matches(&event.reply, settings))) {

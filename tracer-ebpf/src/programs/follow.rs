@@ -4,7 +4,10 @@
 //! a hint about what is interesting. User space decides which events belong to one packet.
 
 use aya_ebpf::{macros::map, maps::Array};
-use podpath_ebpf::event::{QueueEvent, SkbEvent, hook, kind};
+use podpath_ebpf::{
+    event::{QueueEvent, SkbEvent, hook, kind},
+    headers::Headers,
+};
 
 use crate::kernel::{Skb, copy};
 
@@ -46,6 +49,17 @@ pub fn slot_of_followed(skb: Skb) -> Option<&'static mut Slot> {
 #[inline(always)]
 pub fn may_be_followed(skb: Skb) -> bool {
     slot_of_followed(skb).is_some()
+}
+
+/// The kernel reuses an skb at once, and no hook sees a followed packet freed. The fast path finds that out here.
+#[inline(always)]
+pub fn may_still_be_followed(skb: Skb, headers: &Headers) -> bool {
+    let Some(slot) = slot_of_followed(skb) else { return false };
+    let same_packet = slot.fingerprint == headers.fingerprint();
+    if !same_packet {
+        slot.skb = 0;
+    }
+    same_packet
 }
 
 #[inline(always)]

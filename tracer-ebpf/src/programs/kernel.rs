@@ -2,7 +2,10 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use bytemuck::Pod;
-use podpath_ebpf::layout::Layout;
+use podpath_ebpf::{
+    layout::{CAST_PLACEHOLDER, Layout},
+    settings::slot,
+};
 
 /// Replaced by the loader. It is read-only, so the verifier treats each field as a constant.
 #[unsafe(no_mangle)]
@@ -21,8 +24,43 @@ pub const AF_INET6: u16 = 10;
 pub const ETHERNET_HEADER: u32 = 14;
 pub const LOOPBACK_IFINDEX: u32 = 1;
 
+/// Whether [`read`] takes a few instructions. Otherwise it takes three calls, and one large read beats several small ones.
+#[inline(always)]
+pub fn can_load_directly() -> bool {
+    layout!(cast_type) != 0
+}
+
+/// The verifier turns `bpf_rdonly_cast` into a move, and guards the load through its result against faults.
+#[inline(always)]
+fn load<T: Pod>(address: u64) -> T {
+    let struct_id = layout!(cast_type);
+    // SAFETY: the loader has put that function in the placeholder's stead. The type starts with eight bytes of integer.
+    unsafe {
+        let cast: extern "C" fn(u64, u64) -> *const T = core::mem::transmute(CAST_PLACEHOLDER as usize);
+        cast(address, struct_id).read_volatile()
+    }
+}
+
+#[inline(always)]
+fn load_words<T: Pod>(address: u64) -> T {
+    #[repr(align(8))]
+    struct Words<T>(T);
+
+    let mut value = core::mem::MaybeUninit::<Words<T>>::uninit();
+    // SAFETY: the words fill `value`, and any bytes make a `Pod`.
+    unsafe {
+        for word in 0..size_of::<Words<T>>() / 8 {
+            value.as_mut_ptr().cast::<u64>().add(word).write(load(address + 8 * word as u64));
+        }
+        value.assume_init().0
+    }
+}
+
 #[inline(always)]
 pub fn read<T: Pod>(address: u64) -> T {
+    if can_load_directly() {
+        return if size_of::<T>() == align_of::<T>() { load(address) } else { load_words(address) };
+    }
     let mut value = core::mem::MaybeUninit::<T>::uninit();
     // SAFETY: the helper writes all of `value`, with zeroes on a fault, and any bytes make a `Pod`.
     unsafe {
@@ -69,7 +107,7 @@ pub fn is_ip(ether_type: u16) -> bool {
     matches!(u16::from_be(ether_type), 0x0800 | 0x86dd)
 }
 
-/// A pointer whose type the verifier knows. Its fields take one instruction to load, where [`read`] takes three calls.
+/// A pointer whose type the verifier knows. Its fields load directly on every kernel.
 #[derive(Clone, Copy)]
 pub struct BtfPointer(pub u64);
 
@@ -129,7 +167,7 @@ impl Skb {
     /// Its place in an array of `1 << bits` entries.
     #[inline(always)]
     pub fn slot(self, bits: u32) -> u32 {
-        (self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as u32
+        slot(self.0, bits)
     }
 
     #[inline(always)]

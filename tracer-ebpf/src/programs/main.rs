@@ -1,9 +1,10 @@
 //! podpath's kernel programs: the entry points. They only observe, and tc programs always return "next".
 #![no_std]
 #![no_main]
-#![feature(asm_experimental_arch)]
+#![feature(asm_experimental_arch, stmt_expr_attributes)]
 #![expect(clippy::needless_borrows_for_generic_args, reason = "a map key passed by value is copied to the small stack")]
 
+mod counters;
 mod details;
 mod encryption;
 mod filter;

@@ -3,14 +3,17 @@
 use aya_ebpf::{
     bindings::{BPF_ANY, BPF_RB_NO_WAKEUP},
     macros::map,
-    maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf},
+    maps::{Array, HashMap, PerCpuArray, RingBuf},
 };
 use podpath_ebpf::{
-    counter::{self, Counter},
-    event::{LossCounts, SkbEvent, SkbEventWithBytes},
+    counter,
+    event::{EvictionEvent, LossCounts, SkbEvent, SkbEventWithBytes, kind},
     headers::{Address, Tuple},
-    settings::{MAX_PODS, Settings},
+    settings::{MAX_PODS, SPARE_SITE_SLOT_BITS, Settings, slot},
+    table::Entry,
 };
+
+use crate::kernel::copy;
 
 pub const SIZED_BY_LOADER: u32 = 0;
 
@@ -30,8 +33,9 @@ static PODS: HashMap<u32, u8> = HashMap::with_max_entries(MAX_PODS, 0);
 /// The ifindexes of the node's tunnel devices.
 #[map]
 static TUNNELS: HashMap<u32, u8> = HashMap::with_max_entries(1024, 0);
+/// User space adds a drop site when it has seen that what is freed there is no loss.
 #[map]
-pub static COUNTERS: LruHashMap<u64, Counter> = LruHashMap::with_max_entries(SIZED_BY_LOADER, 0);
+static SPARE_SITES: Array<[u64; 2]> = Array::with_max_entries(1 << SPARE_SITE_SLOT_BITS, 0);
 
 #[inline(always)]
 pub fn settings() -> Option<&'static Settings> {
@@ -46,6 +50,13 @@ pub fn is_traced(netns: u32, settings: &Settings) -> bool {
 #[inline(always)]
 pub fn is_tunnel(ifindex: u32) -> bool {
     TUNNELS.get_ptr(ifindex).is_some()
+}
+
+#[inline(always)]
+pub fn frees_spare_copies(location: u64, reason: u32) -> bool {
+    SPARE_SITES
+        .get(slot(location, SPARE_SITE_SLOT_BITS))
+        .is_some_and(|site| site[0] == location && site[1] == reason.into())
 }
 
 /// User space polls, so nothing here pays for a wake-up.
@@ -72,6 +83,18 @@ pub fn submit_packet(event: &SkbEvent) {
 pub fn submit_packet_with_bytes(packet: &SkbEventWithBytes) {
     if !try_submit(packet) {
         count_lost_packet(&packet.event);
+    }
+}
+
+/// If there is no room, user space finds the counter gone, and counts the loss itself.
+#[inline(always)]
+pub fn submit_eviction(entry: &Entry) {
+    if let Some(mut room) = EVENTS.reserve::<EvictionEvent>(0) {
+        // SAFETY: any bytes make a `Pod`.
+        let event = unsafe { room.assume_init_mut() };
+        (event.kind, event.key) = (kind::EVICTED_COUNTER, entry.key);
+        copy(&mut event.counter, &entry.counter);
+        room.submit(BPF_RB_NO_WAKEUP.into());
     }
 }
 

@@ -8,10 +8,8 @@ use podpath_ebpf::{
 
 use crate::{
     follow, handoff,
-    kernel::{
-        BtfPointer, Device, ETHERNET_HEADER, LOOPBACK_IFINDEX, PacketBounds, Skb, as_scalar, is_ip, layout, read_into,
-    },
-    maps::{is_traced, settings},
+    kernel::{BtfPointer, Device, ETHERNET_HEADER, LOOPBACK_IFINDEX, PacketBounds, Skb, as_scalar, is_ip, layout},
+    maps::{frees_spare_copies, is_traced, settings},
     report, route,
     routine::{self, Copied, InPlace},
     scratch::Program,
@@ -97,7 +95,8 @@ pub fn at_tracepoint(buffer: BtfPointer, program: Program, hook: u32) {
         _ => head + u64::from(buffer.field::<u16>(layout!(skb_network_header))),
     };
     let linear_end = head + u64::from(buffer.field::<u32>(layout!(skb_tail)));
-    let packet = || Copied::new(linear_end.saturating_sub(ip_header), |bytes| read_into(bytes, ip_header));
+    let packet = #[inline(always)]
+    || Copied::at(ip_header, linear_end.saturating_sub(ip_header));
     if routine::handles(skb, packet, [netns, ifindex, hook], duty, settings) {
         return;
     }
@@ -118,8 +117,14 @@ fn has_work(duty: Duty, skb: Skb, settings: &Settings) -> bool {
 
 #[inline(always)]
 pub fn at_drop(skb: Skb, location: u64, reason: Option<u32>) {
-    let Some(settings) = settings().filter(|_| skb.is_ip()) else { return };
+    let Some(settings) = settings() else { return };
     route::forget(skb, settings);
+    if frees_spare_copies(location, reason.unwrap_or(0)) {
+        return follow::stop(skb);
+    }
+    if !skb.is_ip() {
+        return;
+    }
     // Once a packet is in a socket, its device field is cleared or holds something else.
     let device = skb.device();
     let (netns, ifindex) = match device.namespace() {

@@ -3,19 +3,21 @@
 //! Parsing and reporting are global functions, which take no pointers. The verifier checks a global function once, but
 //! a static one again for every path that reaches it, and that would make podpath several times slower to start.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_ktime_get_ns};
+use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_log_ebpf::debug;
 use podpath_ebpf::{
-    counter::Counter,
     event::{SkbEvent, flag, hook, kind},
     key::EndpointHashes,
     settings::Settings,
+    table::Table,
 };
 
 use crate::{
-    NoContext, encryption, filter, follow, fragments,
+    NoContext,
+    counters::{Counters, pp_counter_place},
+    encryption, filter, follow, fragments,
     kernel::{Skb, copy},
-    maps::{COUNTERS, count_lost, count_lost_packet, settings, submit_packet, submit_packet_with_bytes},
+    maps::{count_lost, count_lost_packet, settings, submit_packet, submit_packet_with_bytes},
     scratch::{Program, Scratch, scratch_of},
     tier,
 };
@@ -23,8 +25,6 @@ use crate::{
 const PACKET_BROADCAST: u8 = 1;
 const PACKET_MULTICAST: u8 = 2;
 const PACKET_OTHERHOST: u8 = 3;
-
-static NEW_COUNTER: Counter = bytemuck::zeroed();
 
 #[inline(always)]
 pub fn now() -> u64 {
@@ -90,7 +90,7 @@ extern "C" fn pp_parse(program: u32) -> u32 {
 
 /// Filters and counts the packet. Returns whether it is to be reported.
 #[inline(always)]
-fn select(Scratch { event, copy: skb, .. }: &mut Scratch, settings: &Settings) -> bool {
+fn select(Scratch { event, skb, .. }: &mut Scratch, settings: &Settings) -> bool {
     if follow::is_followed(event) {
         event.flags |= flag::FOLLOWED;
     } else if event.netns == 0 || event.flags & flag::COUNTED == 0 && settings.follow_all == 0 {
@@ -112,18 +112,16 @@ fn select(Scratch { event, copy: skb, .. }: &mut Scratch, settings: &Settings) -
 fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> bool {
     let drop_site = event.location as u32 ^ event.detail;
     event.counter_key = hashes.counter([event.netns, event.ifindex, event.hook, drop_site]);
-    let Some(counter) = COUNTERS.get_ptr_mut(&event.counter_key).or_else(|| {
-        // If another CPU got there first, the lookup finds its entry.
-        let _ = COUNTERS.insert(&event.counter_key, &NEW_COUNTER, BPF_NOEXIST.into());
-        COUNTERS.get_ptr_mut(&event.counter_key)
-    }) else {
+    let place = pp_counter_place(event.counter_key, event.time);
+    event.counter_place = place.into();
+    let Some(entry) = Counters(settings).entry(place) else {
         debug!(&NoContext, "no room for a counter at device {} of namespace {}", event.ifindex, event.netns);
         count_lost_packet(event);
         event.flags &= !flag::COUNTED;
         return false;
     };
-    // SAFETY: the map is preallocated. At worst, a race between CPUs follows one packet more or fewer.
-    let counter = unsafe { &mut *counter };
+    // SAFETY: array entries live as long as the program. At worst, a race between CPUs follows one packet more or fewer.
+    let counter = unsafe { &mut (*entry).counter };
     if event.hook != hook::DROP && counter.would_lose_totals(&event.headers, event.time) {
         event.kind = kind::REPLACED_COUNTER;
         copy(&mut event.counter, counter);
@@ -147,8 +145,8 @@ fn count(event: &mut SkbEvent, hashes: EndpointHashes, settings: &Settings) -> b
 #[inline(never)]
 extern "C" fn pp_report(program: u32) -> u32 {
     stage(program, |scratch, settings| {
-        let (event, skb) = (&mut scratch.event, &mut scratch.copy);
-        skb.copy_from(Skb(event.skb));
+        let (event, skb) = (&mut scratch.event, &mut scratch.skb);
+        skb.open(Skb(event.skb));
         // A device keeps its tc programs when it is moved out of the node's namespace.
         if event.flags & flag::BY_TC != 0 && skb.device().namespace() != settings.node {
             return false;

@@ -6,12 +6,13 @@ use podpath_ebpf::{
     glance::{Words, glance},
     key::EndpointHashes,
     settings::Settings,
+    table::Table,
 };
 
 use crate::{
+    counters::Counters,
     filter, follow,
-    kernel::{Skb, bounded_length},
-    maps::COUNTERS,
+    kernel::{Skb, bounded_length, can_load_directly, read, read_into},
     report::now,
     tier::Duty,
 };
@@ -52,6 +53,15 @@ impl Copied {
         }
         copy
     }
+
+    #[inline(always)]
+    pub fn at(ip_header: u64, available: u64) -> Self {
+        if !can_load_directly() {
+            return Self::new(available, |bytes| read_into(bytes, ip_header));
+        }
+        // The bytes past the packet's end are never looked at.
+        Self { words: read(ip_header), length: available as usize }
+    }
 }
 
 impl Words for Copied {
@@ -72,17 +82,20 @@ pub fn handles<P: Words>(
     settings: &Settings,
 ) -> bool {
     let Duty::Count { epoch } = duty else { return false };
-    if settings.follow_all != 0 || follow::may_be_followed(skb) {
+    if settings.follow_all != 0 {
         return false;
     }
     let Some(headers) = glance(&packet(), &settings.parse) else { return false };
+    if follow::may_still_be_followed(skb, &headers) {
+        return false;
+    }
     let hashes = EndpointHashes::of(&headers.tuple, settings.key_secret);
     if filter::is_known_to_exclude(&headers, hashes.flow(), settings) {
         return true;
     }
     let [netns, ifindex, hook] = place;
-    let Some(counter) = COUNTERS.get_ptr_mut(hashes.counter([netns, ifindex, hook, epoch])) else { return false };
-    // SAFETY: the map is preallocated. At worst, a race between CPUs follows one packet more or fewer.
+    let Some(counter) = Counters(settings).find(hashes.counter([netns, ifindex, hook, epoch])) else { return false };
+    // SAFETY: array entries live as long as the program. At worst, a race between CPUs follows one packet more or fewer.
     let (counter, now) = (unsafe { &mut *counter }, now());
     let is_routine = !counter.is_notable(&headers, now) && counter.was_followed_since(settings.follow_again_from);
     if is_routine {

@@ -7,7 +7,7 @@ use podpath_ebpf::{
 };
 
 use crate::{
-    details::SkbCopy,
+    details::SkbFields,
     kernel::{PacketBounds, Skb, bounded_length, read_into},
     tier::Duty,
 };
@@ -36,7 +36,7 @@ pub struct Scratch {
     /// Not zero while a packet is being processed here.
     pub busy: u64,
     /// It comes last, so that the verifier refuses a kernel whose `sk_buff` would not fit.
-    pub copy: SkbCopy,
+    pub skb: SkbFields,
 }
 
 #[inline(always)]

@@ -3,18 +3,15 @@
 //! While packets are followed, every device of the node counts them. Otherwise a packet is counted once, where it enters
 //! the node, and the later hooks look only for the packets that were picked there.
 
-use aya_ebpf::{
-    macros::map,
-    maps::{Array, HashMap},
-};
-use podpath_ebpf::settings::{DEVICE_SLOTS, MAX_PODS, Settings, Tier, device, pod_end};
+use aya_ebpf::{macros::map, maps::Array};
+use podpath_ebpf::settings::{DEVICE_SLOTS, POD_END_SLOT_BITS, PodEnds, Settings, Tier, device, pod_end, slot};
 
 #[map]
 static TIER: Array<Tier> = Array::with_max_entries(1, 0);
 #[map]
 static DEVICES: Array<u32> = Array::with_max_entries(DEVICE_SLOTS, 0);
 #[map]
-static POD_ENDS: HashMap<u64, u8> = HashMap::with_max_entries(MAX_PODS, 0);
+static POD_ENDS: Array<PodEnds> = Array::with_max_entries(1 << POD_END_SLOT_BITS, 0);
 
 /// What a hook does with the packets that it sees.
 #[derive(Clone, Copy)]
@@ -69,5 +66,6 @@ pub fn on_transmit(ifindex: u32, ingress: u32, settings: &Settings) -> Duty {
 /// Whether what this device of a pod sends is counted here, since the node's end has no hook.
 #[inline(always)]
 pub fn is_counted_in_pod(netns: u32, ifindex: u32) -> bool {
-    TIER.get(0).is_some_and(|tier| tier.counts_in_pods != 0) && POD_ENDS.get_ptr(pod_end(netns, ifindex)).is_some()
+    let end = pod_end(netns, ifindex);
+    POD_ENDS.get(slot(end, POD_END_SLOT_BITS)).is_some_and(|&[a, b, c, d]| a == end || b == end || c == end || d == end)
 }

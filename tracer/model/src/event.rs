@@ -81,6 +81,31 @@ pub struct DropSite {
     pub tc_code: u8,
 }
 
+impl DropSite {
+    /// Whether it frees a sniffer's clone, a piece that GRO merged into another packet, or what was left in a socket
+    /// that closed. The kernel programs stop reporting such a site, so only its function and its reason may decide.
+    pub fn frees_spare_copy(&self) -> bool {
+        const FUNCTIONS: [&str; 11] = [
+            "skb_release_data",
+            "packet_",
+            "tpacket_",
+            "raw_",
+            "rawv6_",
+            "skb_queue_purge",
+            "skb_rbtree_purge",
+            "sk_stream_kill_queues",
+            "inet_sock_destruct",
+            "udp_destruct",
+            "udpv6_destruct",
+        ];
+        matches!(self.reason.as_deref(), Some("QUEUE_PURGE" | "PACKET_SOCK_ERROR"))
+            || self
+                .function
+                .as_deref()
+                .is_some_and(|function| FUNCTIONS.iter().any(|start| function.starts_with(start)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NetfilterHook {
     pub family: u8,

@@ -1,4 +1,4 @@
-//! The one place that interprets the kernel's drop reasons and function names.
+//! Interprets the kernel's drop reasons and function names.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::Basis;
 /// What part of the kernel freed a packet, and why, as far as its reason or else its function tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DropKind {
-    /// A sniffer's clone, a piece that GRO merged into another packet, or what was left in a socket that closed.
+    /// See [`DropSite::frees_spare_copy`].
     SpareCopy,
     /// The frame was for another MAC.
     OtherHost,
@@ -136,23 +136,10 @@ impl DropKind {
     }
 
     pub fn of(site: &DropSite) -> Self {
-        const SPARE_COPY_FUNCTIONS: [&str; 11] = [
-            "skb_release_data",
-            "packet_",
-            "tpacket_",
-            "raw_",
-            "rawv6_",
-            "skb_queue_purge",
-            "skb_rbtree_purge",
-            "sk_stream_kill_queues",
-            "inet_sock_destruct",
-            "udp_destruct",
-            "udpv6_destruct",
-        ];
-        let function = site.function.as_deref().unwrap_or_default();
-        if starts_with_any(function, &SPARE_COPY_FUNCTIONS) {
+        if site.frees_spare_copy() {
             return Self::SpareCopy;
         }
+        let function = site.function.as_deref().unwrap_or_default();
         if starts_with_any(function, &["icmp_", "icmpv6_", "ping_"]) {
             return Self::Icmp;
         }
@@ -161,7 +148,6 @@ impl DropKind {
 
     fn by_reason(reason: &str) -> Self {
         match reason {
-            "QUEUE_PURGE" | "PACKET_SOCK_ERROR" => Self::SpareCopy,
             "OTHERHOST" => Self::OtherHost,
             "CPU_BACKLOG" | "MACVLAN_BROADCAST_BACKLOG" | "IPVLAN_MULTICAST_BACKLOG" => Self::CpuBacklog,
             "TC_INGRESS" => Self::TcIngress,

@@ -21,6 +21,7 @@ mod kind {
     pub const VOLATILE: u32 = 9;
     pub const CONST: u32 = 10;
     pub const RESTRICT: u32 = 11;
+    pub const FUNCTION: u32 = 12;
     pub const PROTOTYPE: u32 = 13;
     pub const VARIABLE: u32 = 14;
     pub const SECTION: u32 = 15;
@@ -34,7 +35,7 @@ pub struct Btf<'a> {
     strings: &'a [u8],
     /// The offset of the first string. A module's come after the kernel's.
     first_string: usize,
-    /// The structs, enums and typedefs by name. Several types can have the same name.
+    /// The structs, enums, typedefs and BPF functions by name. Several types can have the same name.
     named: HashMap<&'a [u8], Vec<usize>>,
 }
 
@@ -75,10 +76,11 @@ impl<'a> Btf<'a> {
                 kind::ENUM | kind::PROTOTYPE => 8 * count,
                 _ => 0,
             };
-            if name != 0
-                && name as usize >= kernel_string_bytes
-                && matches!(kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF)
-            {
+            let is_indexed = match kind {
+                kind::FUNCTION => btf.string_starts_with(name, b"bpf_"),
+                _ => matches!(kind, kind::STRUCT | kind::ENUM | kind::TYPEDEF),
+            };
+            if name != 0 && name as usize >= kernel_string_bytes && is_indexed {
                 btf.named.entry(btf.string(name)?).or_default().push(btf.types.len());
             }
             let items = rest.split_off(..length)?;
@@ -120,6 +122,24 @@ impl<'a> Btf<'a> {
         let prototype = self.resolve(pointer.size_or_type).filter(|prototype| prototype.kind == kind::PROTOTYPE)?;
         // The first parameter is the program itself.
         (prototype.items.len() / 8).checked_sub(1)
+    }
+
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        self.id(name, kind::STRUCT)
+    }
+
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.id(name, kind::FUNCTION)
+    }
+
+    fn id(&self, name: &str, kind: u32) -> Option<u32> {
+        let index = self.named.get(name.as_bytes())?.iter().find(|&&index| self.types[index].kind == kind)?;
+        u32::try_from(index + 1).ok()
+    }
+
+    fn string_starts_with(&self, offset: u32, start: &[u8]) -> bool {
+        let rest = (offset as usize).checked_sub(self.first_string).and_then(|offset| self.strings.get(offset..));
+        rest.is_some_and(|rest| rest.starts_with(start))
     }
 
     fn named(&self, name: &str, kind: u32) -> impl Iterator<Item = Type<'a>> + use<'_, 'a> {

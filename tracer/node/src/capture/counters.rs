@@ -7,11 +7,14 @@ use std::{collections::VecDeque, time::Duration};
 
 use aya::{
     Ebpf,
-    maps::{HashMap, MapData},
+    maps::{Array, MapData},
 };
+use foldhash::HashMap;
 use podpath_ebpf::{
     counter::{Counter, REFRESH_INTERVAL},
-    event::{SkbEvent, flag, hook},
+    event::{EvictionEvent, SkbEvent, flag, hook},
+    headers::tcp,
+    table::Entry,
 };
 use podpath_model::{DropCounter, Record, Time, Tuple};
 
@@ -24,29 +27,61 @@ use super::{
 struct Reported {
     time: Time,
     key: u64,
+    place: u32,
     tuple: Tuple,
     packets: u64,
     is_drop: bool,
 }
 
+impl Reported {
+    fn news_in(&self, counter: &Counter) -> Option<Record> {
+        if counter.packets == self.packets {
+            None
+        } else if self.is_drop {
+            Some(Record::DropCounter(DropCounter { after: self.time, tuple: self.tuple, packets: counter.packets }))
+        } else {
+            // Another connection may have taken the ports. It has events of its own, and the kernel has sent these totals.
+            (clock::from_kernel(counter.first_packet) <= self.time).then(|| decode::flow_counters(self.tuple, counter))
+        }
+    }
+}
+
 pub struct CounterReader {
-    map: HashMap<MapData, u64, Plain<Counter>>,
+    map: Array<MapData, Plain<Entry>>,
     /// How long after an event its counter is read.
     pub delay: Duration,
     unread: VecDeque<Reported>,
+    /// Those that were gone from the table at the last read. Their evictions were still in the ring buffer.
+    missed: Vec<Reported>,
+    evicted: HashMap<u64, Counter>,
+    /// The flows whose totals are incomplete.
+    lost: Vec<Tuple>,
 }
 
 impl CounterReader {
     pub fn new(programs: &mut Ebpf) -> Self {
         let delay = Duration::from_nanos(REFRESH_INTERVAL);
-        Self { map: maps::take(programs, "COUNTERS"), delay, unread: VecDeque::new() }
+        Self {
+            map: maps::take(programs, "COUNTERS"),
+            delay,
+            unread: VecDeque::new(),
+            missed: Vec::new(),
+            evicted: HashMap::default(),
+            lost: Vec::new(),
+        }
     }
 
     pub fn note(&mut self, event: &SkbEvent) {
         if let Some(tuple) = decode::tuple(&event.headers.tuple).filter(|_| event.flags & flag::COUNTED != 0) {
+            // The flow has outlasted its counter, and the new one starts from nothing.
+            let starts_midway = event.counter.packets == 1 && event.headers.tcp_flags & tcp::SYN == 0;
+            if starts_midway && self.evicted.contains_key(&event.counter_key) {
+                self.lost.push(tuple);
+            }
             self.unread.push_back(Reported {
                 time: clock::from_kernel(event.time),
                 key: event.counter_key,
+                place: event.counter_place as u32,
                 tuple,
                 packets: event.counter.packets,
                 is_drop: event.hook == hook::DROP,
@@ -54,23 +89,36 @@ impl CounterReader {
         }
     }
 
-    /// Returns the flows whose counters had been evicted from the kernel's map before they were read.
+    pub fn note_eviction(&mut self, event: &EvictionEvent) {
+        self.evicted.insert(event.key, event.counter);
+    }
+
+    /// Returns the flows whose counts have been lost to an eviction. The ring buffer must be read between two calls.
     pub fn read_due(&mut self, now: Time, mut sink: impl FnMut(Record)) -> Vec<Tuple> {
-        let mut evicted = Vec::new();
-        while let Some(Reported { time, key, tuple, packets, is_drop }) =
-            self.unread.pop_front_if(|reported| reported.time + self.delay <= now)
-        {
-            match self.map.get(&key, 0) {
-                Err(_) => evicted.push(tuple),
-                Ok(Plain(counter)) if counter.packets == packets => {}
-                Ok(Plain(counter)) if is_drop => {
-                    sink(Record::DropCounter(DropCounter { after: time, tuple, packets: counter.packets }))
-                }
-                // Another connection has taken the ports. It has events of its own, and the kernel has sent these totals.
-                Ok(Plain(counter)) if clock::from_kernel(counter.first_packet) > time => {}
-                Ok(Plain(counter)) => sink(decode::flow_counters(tuple, &counter)),
+        for reported in std::mem::take(&mut self.missed) {
+            match self.counter_of(&reported) {
+                Some(counter) => reported.news_in(&counter).into_iter().for_each(&mut sink),
+                None => self.lost.push(reported.tuple),
             }
         }
-        evicted
+        while let Some(reported) = self.unread.pop_front_if(|reported| reported.time + self.delay <= now) {
+            match self.counter_of(&reported) {
+                Some(counter) => reported.news_in(&counter).into_iter().for_each(&mut sink),
+                None => self.missed.push(reported),
+            }
+        }
+        let keep = Duration::from_nanos(3 * REFRESH_INTERVAL);
+        self.evicted.retain(|_, counter| clock::from_kernel(counter.last_packet) + keep > now);
+        std::mem::take(&mut self.lost)
+    }
+
+    fn counter_of(&self, reported: &Reported) -> Option<Counter> {
+        let span =
+            |counter: &Counter| clock::from_kernel(counter.first_packet)..=clock::from_kernel(counter.last_packet);
+        let evicted = self.evicted.get(&reported.key).filter(|counter| span(counter).contains(&reported.time));
+        evicted.copied().or_else(|| {
+            let Plain(entry) = self.map.get(&reported.place, 0).ok()?;
+            (entry.key == reported.key).then_some(entry.counter)
+        })
     }
 }

@@ -9,8 +9,8 @@ use nix::libc;
 use podpath_ebpf::{
     counter::Counter,
     event::{
-        FirewallRuleEvent, HAS_CONNTRACK_ENTRY, QueueEvent, RouteEvent, SkbEvent, SkbEventWithBytes, VerdictEvent,
-        flag, hook, kind,
+        EvictionEvent, FirewallRuleEvent, HAS_CONNTRACK_ENTRY, QueueEvent, RouteEvent, SkbEvent, SkbEventWithBytes,
+        VerdictEvent, flag, hook, kind,
     },
     headers::{self, Headers, content, encapsulation, tcp},
 };
@@ -29,6 +29,7 @@ pub enum Event {
     Packet(Box<SkbEvent>, Option<Arc<DnsMessage>>),
     QueueWait(QueueEvent),
     ReplacedCounter(Box<SkbEvent>),
+    Eviction(EvictionEvent),
     Verdict(VerdictEvent),
     Route(RouteEvent),
     FirewallRule(FirewallRuleEvent),
@@ -89,6 +90,7 @@ impl Decoder {
             }
             kind::PACKET => Event::Packet(Box::new(pod_read_unaligned(bytes)), None),
             kind::REPLACED_COUNTER => Event::ReplacedCounter(Box::new(pod_read_unaligned(bytes))),
+            kind::EVICTED_COUNTER => Event::Eviction(pod_read_unaligned(bytes)),
             kind::QUEUE_WAIT => Event::QueueWait(pod_read_unaligned(bytes)),
             kind::VERDICT => Event::Verdict(pod_read_unaligned(bytes)),
             kind::FIREWALL_RULE => Event::FirewallRule(pod_read_unaligned(bytes)),
@@ -120,6 +122,7 @@ impl Decoder {
                 device: IfIndex::new(event.ifindex)?,
             }),
             Event::ReplacedCounter(event) => flow_counters(tuple(&event.headers.tuple)?, &event.counter),
+            Event::Eviction(_) => return None,
             Event::Verdict(event) => Record::HookVerdict(HookVerdict {
                 call: HookCall(self.calls.numbers.pop(&event.call)?),
                 result: match event.result {
@@ -142,7 +145,7 @@ impl Decoder {
             flag::BY_SOCKET => Observer::Socket,
             _ => Observer::Tracepoint,
         };
-        let [dst, src, device] = event.macs.map(Mac);
+        let [dst, src, device] = event.macs.map(|pairs| Mac(bytemuck::cast(pairs)));
         let packet = packet(&event.headers, event.segment_size as u16)?;
         // The node's own ESP packet still names the device that its plaintext came in by.
         let is_encrypted =

@@ -24,6 +24,7 @@ use socket2::{Domain, Socket, Type};
 use super::{
     maps,
     plan::{Device, HookPlan, MAX_TC_DEVICES},
+    pod_ends::PodEndTable,
 };
 
 /// Closing one waits for an RCU grace period, though it holds no lock.
@@ -45,7 +46,7 @@ pub struct DeviceHooks {
     slots: Array<MapData, u32>,
     flags: Array<MapData, u32>,
     tunnels: maps::Set<u32>,
-    pod_ends: maps::Set<u64>,
+    pod_ends: PodEndTable,
     has_all_pod_ends: bool,
 }
 
@@ -59,17 +60,13 @@ impl DeviceHooks {
             slots: maps::take(programs, "HOOKED"),
             flags: maps::take(programs, "DEVICES"),
             tunnels: maps::Set::new(programs, "TUNNELS"),
-            pod_ends: maps::Set::new(programs, "POD_ENDS"),
+            pod_ends: PodEndTable::new(programs),
             has_all_pod_ends: true,
         }
     }
 
     pub fn tc_devices(&self) -> Vec<String> {
         self.hooks.values().filter(|(_, hook)| matches!(hook, Hook::Tc { .. })).map(|(name, _)| name.clone()).collect()
-    }
-
-    pub fn counts_in_pods(&self) -> bool {
-        !self.plan.pod_ends.is_empty()
     }
 
     /// Whether they see all that enters the node without the receive tracepoint.
@@ -85,7 +82,7 @@ impl DeviceHooks {
     /// Takes the hooks off the devices that are no longer in the plan. [`Self::attach`] adds the new ones.
     pub fn set_plan(&mut self, plan: HookPlan) {
         self.tunnels.replace(&plan.tunnels);
-        self.has_all_pod_ends = self.pod_ends.replace(&plan.pod_ends) == 0;
+        self.has_all_pod_ends = self.pod_ends.replace(&plan.pod_ends);
         let old = std::mem::replace(&mut self.plan, plan);
         for index in old.flags.keys().filter(|index| !self.plan.flags.contains_key(index)) {
             maps::succeeded(self.flags.set(index.0 % DEVICE_SLOTS, 0, 0));

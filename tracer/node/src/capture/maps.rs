@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use podpath_ebpf::{
     headers::Address,
     parse::ParseSettings,
-    settings::{MAX_FILTER_ADDRESSES, Settings},
+    settings::{MAX_FILTER_ADDRESSES, SPARE_SITE_SLOT_BITS, Settings, slot},
 };
 use podpath_model::{Encapsulation, Link, LinkKind, NetnsId, Selection};
 
@@ -68,11 +68,13 @@ pub struct Controls {
     ports: Vec<u16>,
     addresses: BTreeSet<IpNet>,
     address_map: LpmTrie<MapData, Plain<Address>, u32>,
+    spare_sites: Array<MapData, [u64; 2]>,
+    used_site_slots: BTreeSet<u32>,
 }
 
 impl Controls {
-    pub fn new(programs: &mut Ebpf) -> Self {
-        let mut settings = Settings::zeroed();
+    pub fn new(programs: &mut Ebpf, counter_buckets: u32) -> Self {
+        let mut settings = Settings { bucket_mask: counter_buckets - 1, ..Settings::zeroed() };
         [settings.parse.digest_secret, settings.key_secret] =
             [(); 2].map(|()| getrandom::u64().expect("Linux has getrandom"));
         Self {
@@ -82,6 +84,8 @@ impl Controls {
             ports: Vec::new(),
             addresses: BTreeSet::new(),
             address_map: take(programs, "ADDRESSES"),
+            spare_sites: take(programs, "SPARE_SITES"),
+            used_site_slots: BTreeSet::new(),
         }
     }
 
@@ -123,6 +127,14 @@ impl Controls {
             self.addresses.insert(added);
         }
         true
+    }
+
+    /// Stops the reports of what the kernel frees at this address for this reason, unless another site has its slot.
+    pub fn ignore_drop_site(&mut self, location: u64, reason: u32) {
+        let slot = slot(location, SPARE_SITE_SLOT_BITS);
+        if self.used_site_slots.insert(slot) {
+            succeeded(self.spare_sites.set(slot, [location, reason.into()], 0));
+        }
     }
 
     pub fn set_tunnels(&mut self, links: &[Link]) {

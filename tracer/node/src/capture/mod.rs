@@ -1,6 +1,7 @@
 //! Loads the kernel programs, attaches them and reads their events. No other module uses aya.
 
 mod btf;
+mod cast;
 mod clock;
 mod counters;
 mod decode;
@@ -13,6 +14,7 @@ mod loss;
 mod maps;
 mod netkit;
 mod plan;
+mod pod_ends;
 mod probes;
 mod tcx;
 
@@ -38,11 +40,12 @@ use nix::{
     },
     unistd::Pid,
 };
-use podpath_ebpf::layout::Layout;
-use podpath_model::{Coverage, Endpoint, KernelProbe, MissingProbe, NodeState, Record, Selection, Time};
+use podpath_ebpf::{layout::Layout, table::WAYS};
+use podpath_model::{Coverage, Endpoint, KernelProbe, MissingProbe, NodeState, Point, Record, Selection, Time};
 
 use self::{
     btf::Btf,
+    cast::Cast,
     counters::CounterReader,
     decode::{Decoder, Event},
     error::BTF_PATH,
@@ -101,6 +104,17 @@ pub struct Capture {
 impl Capture {
     /// Loads the programs and attaches the basic probes. They report nothing until [`Self::configure`].
     pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
+        // The kernel refuses the cast while its JIT is switched off.
+        Self::load(capacity, true).or_else(|error| match error {
+            CaptureError::Refused(_) => {
+                log::debug!("loading the programs again, without direct reads: {error}");
+                Self::load(capacity, false)
+            }
+            _ => Err(error),
+        })
+    }
+
+    fn load(capacity: Capacity, may_cast: bool) -> Result<Self, CaptureError> {
         // With huge pages, the memory that is needed only for starting would stay resident after it is freed.
         let _ = prctl::set_thp_disable(true);
         log::debug!("reading the kernel's types at {:?}", now());
@@ -110,6 +124,8 @@ impl Capture {
         let has_drop_reasons = features::has_drop_reasons(&btf);
         let layout =
             Layout::resolve(|path| btf.bit_offset(path), has_drop_reasons).map_err(CaptureError::MissingField)?;
+        let cast = Cast::find(&btf).filter(|_| may_cast);
+        let layout = Layout { cast_type: cast.map_or(0, |cast| cast.struct_id), ..layout };
         let (has_tcx, decoder) = (features::has_tcx(&btf), Decoder::new(&btf));
         // aya reads the types twice more. Each copy is large, so it is freed before the next is made.
         drop(btf);
@@ -120,21 +136,24 @@ impl Capture {
         let _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
         log::debug!("creating the maps");
         let log_level = log::max_level() as u8;
+        let linked = cast.map(|cast| cast.link(PROGRAMS));
         let mut programs = EbpfLoader::new()
             .btf(None)
             .map_max_entries("EVENTS", capacity.event_bytes)
             .map_max_entries("COUNTERS", capacity.counters)
+            .map_max_entries("BUCKETS", capacity.counters / WAYS)
             .map_max_entries("ADMITTED", capacity.counters / 2)
             .override_global("LAYOUT", &Plain(layout), true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .load(PROGRAMS)
+            .load(linked.as_deref().map_or(PROGRAMS, bytemuck::cast_slice))
             .map_err(|error| CaptureError::from_aya(&error))?;
+        drop(linked);
 
         let (jobs, inbox) = mpsc::channel::<Job>();
         let (outbox, outcomes) = mpsc::channel();
         let events = maps::take(&mut programs, "EVENTS");
         let mut loss = Loss::new(&mut programs);
-        let controls = Controls::new(&mut programs);
+        let controls = Controls::new(&mut programs, capacity.counters / WAYS);
         let counters = CounterReader::new(&mut programs);
         let logger = EbpfLogger::init(&mut programs).expect("the log map is built in");
         mimalloc::collect(true);
@@ -277,11 +296,22 @@ impl Capture {
             let Some(event) = self.events.next().map(|bytes| self.decoder.read(&bytes)) else { break };
             is_quiet = false;
             let mut cgroup = None;
-            if let Event::Packet(packet, _) = &event {
-                self.counters.note(packet);
-                cgroup = CgroupId::new(packet.cgroup);
+            match &event {
+                Event::Packet(packet, _) => {
+                    self.counters.note(packet);
+                    cgroup = CgroupId::new(packet.cgroup);
+                }
+                Event::Eviction(eviction) => self.counters.note_eviction(eviction),
+                _ => {}
             }
-            self.decoder.decode(&event, |record| sink(record, cgroup));
+            self.decoder.decode(&event, |record| {
+                if let (Event::Packet(raw, _), Record::Packet(decoded)) = (&event, &record)
+                    && matches!(&decoded.point, Point::Drop(site) if site.frees_spare_copy())
+                {
+                    self.controls.ignore_drop_site(raw.location, raw.detail);
+                }
+                sink(record, cgroup)
+            });
         }
         let evicted = self.counters.read_due(time, |record| sink(record, None));
         if let Some(lost) = self.loss.take(is_quiet, &evicted) {

@@ -214,12 +214,8 @@ impl Probes {
             }
         }
         self.tier = tier;
-        let (is_counting, counts_in_pods) = ((tier != Tier::Following).into(), self.devices.counts_in_pods().into());
-        maps::succeeded(self.tier_map.set(
-            0,
-            Plain(settings::Tier { is_counting, epoch: self.epoch, counts_in_pods }),
-            0,
-        ));
+        let is_counting = (tier != Tier::Following).into();
+        maps::succeeded(self.tier_map.set(0, Plain(settings::Tier { is_counting, epoch: self.epoch }), 0));
         self.receive.take_if(|_| tier != Tier::Following);
         self.transmit.take_if(|_| tier == Tier::CountingByTc);
     }

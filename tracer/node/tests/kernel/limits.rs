@@ -1,8 +1,10 @@
-//! More pods or filter addresses than the BPF maps hold.
+//! More pods, filter addresses or flows than the BPF maps hold.
 
 use std::{
+    collections::HashMap,
     net::{IpAddr, Ipv4Addr, UdpSocket},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +13,7 @@ use podpath_ebpf::settings::{MAX_FILTER_ADDRESSES, MAX_PODS};
 use podpath_model::{KernelProbe, Netns, NetnsId, Record, Selection};
 use podpath_node::capture::{Capacity, Capture};
 
-use crate::node::Node;
+use crate::node::{Node, shell};
 
 pub fn too_many_pods(node: Node) -> Result<()> {
     let mut capture = Capture::start(Capacity::FEW_CONNECTIONS)?;
@@ -54,5 +56,33 @@ pub fn too_many_addresses(node: Node) -> Result<()> {
     ensure!(sees_a_packet(0..FULL, true)?, "an address past the limit is not traced");
     ensure!(!sees_a_packet(0..FULL, false)?, "the kernel does not filter by a list that fits");
     ensure!(sees_a_packet(FULL..2 * FULL - 1, true)?, "a full map took no new addresses in place of its old ones");
+    Ok(())
+}
+
+pub fn too_many_flows(node: Node) -> Result<()> {
+    const FLOWS: u16 = 12_000;
+    let mut capture = Capture::start(Capacity::FEW_CONNECTIONS)?;
+    capture.configure(node.watcher.state(), &Selection::default(), None, true);
+    capture.settle();
+    // Nothing answers for this address, since a reply would take counters too.
+    shell("ip neighbour add 10.0.0.3 lladdr 02:00:00:00:00:03 dev veth0")?;
+    let socket = UdpSocket::bind("10.0.0.1:0")?;
+    let (mut totals, mut lost) = (HashMap::new(), 0);
+    let mut read = |capture: &mut Capture| {
+        capture.read(|record, _| match record {
+            Record::FlowCounters(counters) => _ = totals.insert(counters.tuple.dst.port, counters.counts.packets),
+            Record::Lost(events) => lost += events.count,
+            _ => {}
+        })
+    };
+    for port in 1024..1024 + FLOWS {
+        (0..3).try_for_each(|_| socket.send_to(b"hello", ("10.0.0.3", port)).map(drop))?;
+        if port % 100 == 0 {
+            read(&mut capture);
+        }
+    }
+    capture.read_counters_after(Duration::ZERO);
+    (0..2).for_each(|_| read(&mut capture));
+    assert_eq!((totals.values().filter(|&&packets| packets == 3).count(), lost), (FLOWS.into(), 0));
     Ok(())
 }

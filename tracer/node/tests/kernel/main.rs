@@ -1,6 +1,7 @@
 //! The readers and the BPF maps, against the running kernel. Each test has network namespaces of its own, so all of
 //! them are skipped without root.
 
+mod drops;
 mod limits;
 mod node;
 mod reads;
@@ -15,7 +16,7 @@ use crate::node::Node;
 
 type Test = fn(Node) -> Result<()>;
 
-const TESTS: [(&str, Test); 15] = [
+const TESTS: [(&str, Test); 17] = [
     ("unused-subsystems-are-empty", reads::unused_subsystems_are_empty),
     ("a-refused-read-fails-alone", reads::a_refused_read_fails_alone),
     ("a-pod-that-cannot-be-entered", reads::a_pod_that_cannot_be_entered),
@@ -29,8 +30,10 @@ const TESTS: [(&str, Test); 15] = [
     ("an-unrecorded-pod-stays", state::an_unrecorded_pod_stays),
     ("snat-in-every-backend", state::snat_in_every_backend),
     ("ipsets", state::ipsets),
+    ("spare-copies-are-reported-once", drops::spare_copies_are_reported_once),
     ("too-many-pods", limits::too_many_pods),
     ("too-many-addresses", limits::too_many_addresses),
+    ("too-many-flows", limits::too_many_flows),
 ];
 
 fn main() -> ExitCode {
