@@ -42,7 +42,7 @@ impl Dormant {
         if event.packet.segment().is_none_or(|segment| segment.syn) {
             return;
         }
-        let pause = |start, began_earlier| Pause { start, end: event.time, ended_by, began_earlier };
+        let pause = |start, began_earlier| Box::new(Pause { start, end: event.time, ended_by, began_earlier });
         if let Some((last_seen, server_ttl)) = keys.find_map(|key| self.connections.remove(&key)) {
             (flow.pause, flow.server_ttl) = (Some(pause(last_seen, false)), server_ttl);
         } else if let Some(since) = state.selected_since(event.packet.tuple)

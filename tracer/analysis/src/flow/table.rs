@@ -294,7 +294,7 @@ impl Flows {
     fn add_sum(&mut self, sum: &ConnectionSum, state: &NodeState) {
         let flow = self.insert(sum.tuple, sum.time);
         // A damaged file must not make the totals overflow.
-        (flow.backend, flow.summed) = (sum.backend, Some(sum.connections.min(u32::MAX.into())));
+        (flow.backend, flow.summed) = (sum.backend, Some(sum.connections.try_into().unwrap_or(u32::MAX)));
         flow.count(Direction::Request, Some(sum.request), sum.time);
         flow.count(Direction::Reply, Some(sum.reply), sum.time);
         flow.name_parties(state);

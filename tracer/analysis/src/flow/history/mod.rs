@@ -139,7 +139,7 @@ pub struct Flow {
     /// False while an idle flow has given its paths up to save memory.
     pub has_paths: bool,
     /// How many connections it stands for, if a recording has only their totals.
-    pub summed: Option<u64>,
+    pub summed: Option<u32>,
     /// The flow table's keys for this flow, one for each tuple that NAT has given it.
     pub(super) keys: SmallVec<[u64; 2]>,
     pub(super) next_review: Option<Time>,
@@ -147,7 +147,7 @@ pub struct Flow {
     pub(super) replaced: Option<FlowId>,
     pub(super) queries: Option<Box<Queries>>,
     /// The latest.
-    pub(super) pause: Option<Pause>,
+    pub(super) pause: Option<Box<Pause>>,
     pub(super) server_ttl: Option<u8>,
     /// It waits for the counts that tell whether the connection was done.
     reset: Option<Box<Reset>>,
@@ -162,6 +162,9 @@ pub struct Flow {
     /// What the request and the reply have added to their pair's tallies.
     pub(super) tallied: [Tally; 2],
 }
+
+// The allocator's next size is 1,024 bytes, which would take 12 MiB more for a full table.
+const _: () = assert!(size_of::<Flow>() <= 896);
 
 impl Flow {
     pub(super) fn new(id: FlowId, tuple: Tuple, time: Time) -> Self {
@@ -298,7 +301,7 @@ impl Flow {
     }
 
     pub fn connections(&self) -> u64 {
-        self.summed.unwrap_or(1)
+        self.summed.map_or(1, u64::from)
     }
 
     /// Whether it is a TCP connection that was seen from its handshake to its end.

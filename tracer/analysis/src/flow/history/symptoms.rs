@@ -150,14 +150,15 @@ impl Flow {
         let (time, packet) = (path.first().time, &path.first().packet);
         let is_retransmission = path.is_repeat() && packet.payload > 1 || self.is_waiting();
         if time.since(self.last_seen) >= IDLE && !is_retransmission && packet.segment().is_some_and(|tcp| !tcp.syn) {
-            self.pause = Some(Pause { start: self.last_seen, end: time, ended_by: direction, began_earlier: false });
+            self.pause =
+                Some(Pause { start: self.last_seen, end: time, ended_by: direction, began_earlier: false }.into());
         }
     }
 
     /// The idle time after which nothing has come from the other side.
     pub fn unanswered_pause(&self, direction: Direction) -> Option<Pause> {
         let last_answer = self.side(direction.opposite()).last_packet;
-        self.pause.filter(|pause| pause.ended_by == direction && last_answer < Some(pause.end))
+        self.pause.as_deref().copied().filter(|pause| pause.ended_by == direction && last_answer < Some(pause.end))
     }
 
     /// It must be called before the packet is counted.
@@ -167,7 +168,11 @@ impl Flow {
         if !segment.rst {
             self.server_ttl = Some(packet.ttl);
         } else if (self.accepted || self.first_seq.is_none()) && !self.is_reset_by_client && !self.reply.counts.closed {
-            let pause = self.unanswered_pause(Direction::Request).or(self.pause.filter(|pause| pause.end == time));
+            let pause = self.unanswered_pause(Direction::Request).or(self
+                .pause
+                .as_deref()
+                .copied()
+                .filter(|pause| pause.end == time));
             self.reset = Some(Box::new(Reset { time, ttl: packet.ttl, server_ttl: self.server_ttl, pause }));
         }
     }
