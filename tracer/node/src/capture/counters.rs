@@ -23,6 +23,9 @@ use super::{
     maps::{self, Plain},
 };
 
+/// So many evicted counters take up to 8 MiB. In a worse flood, the rest count as lost.
+const MAX_EVICTED: usize = 28_000;
+
 /// A counter as it was at an event.
 struct Reported {
     time: Time,
@@ -51,8 +54,9 @@ pub struct CounterReader {
     /// How long after an event its counter is read.
     pub delay: Duration,
     unread: VecDeque<Reported>,
-    /// Those that were gone from the table at the last read. Their evictions were still in the ring buffer.
+    /// Those that were gone from the table at the last read. Their evictions may still be in the ring buffer.
     missed: Vec<Reported>,
+    /// The last totals of those that were evicted before they were due.
     evicted: HashMap<u64, Counter>,
     /// The flows whose totals are incomplete.
     lost: Vec<Tuple>,
@@ -90,7 +94,9 @@ impl CounterReader {
     }
 
     pub fn note_eviction(&mut self, event: &EvictionEvent) {
-        self.evicted.insert(event.key, event.counter);
+        if self.evicted.len() < MAX_EVICTED {
+            self.evicted.insert(event.key, event.counter);
+        }
     }
 
     /// Returns the flows whose counts have been lost to an eviction. The ring buffer must be read between two calls.
@@ -107,8 +113,7 @@ impl CounterReader {
                 None => self.missed.push(reported),
             }
         }
-        let keep = Duration::from_nanos(3 * REFRESH_INTERVAL);
-        self.evicted.retain(|_, counter| clock::from_kernel(counter.last_packet) + keep > now);
+        self.evicted.retain(|_, counter| clock::from_kernel(counter.last_packet) + self.delay > now);
         std::mem::take(&mut self.lost)
     }
 
