@@ -104,7 +104,7 @@ pub struct Capture {
 impl Capture {
     /// Loads the programs and attaches the basic probes. They report nothing until [`Self::configure`].
     pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
-        // The kernel refuses the cast while its JIT is switched off.
+        // The kernel refuses the cast while its JIT is switched off, and no probe is worth losing for it.
         Self::load(capacity, true).or_else(|error| match error {
             CaptureError::Refused(_) => {
                 log::debug!("loading the programs again, without direct reads: {error}");
@@ -159,6 +159,9 @@ impl Capture {
         mimalloc::collect(true);
         let kernel_types = aya::Btf::from_sys_fs().map_err(|_| CaptureError::BadBtf)?;
         let mut probes = Probes::attach(programs, kernel_types, has_tcx, missing_drop_details(has_drop_reasons))?;
+        if cast.is_some() && !probes.has_loaded_all {
+            return Err(CaptureError::Refused("one did not load".to_owned()));
+        }
         mimalloc::collect(true);
         loss.drop_program = probes.drop_program();
         thread::spawn(move || {

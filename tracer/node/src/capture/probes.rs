@@ -100,6 +100,8 @@ pub struct Probes {
     missing: Vec<MissingProbe>,
     /// How many pods' namespaces the programs ignore, because their map is full.
     pub untraced_pods: usize,
+    /// Whether the kernel has taken each of the programs that are loaded at the start.
+    pub has_loaded_all: bool,
 }
 
 impl Probes {
@@ -126,8 +128,9 @@ impl Probes {
             deep: Vec::new(),
             missing,
             untraced_pods: 0,
+            has_loaded_all: false,
         };
-        probes.load_together(&[DROPS, QUEUES, RECEIVE, TRANSMIT], has_tcx);
+        probes.has_loaded_all = probes.load_together(&[DROPS, QUEUES, RECEIVE, TRANSMIT], has_tcx);
         match [DROPS, RECEIVE, TRANSMIT].map(|attachment| probes.try_attach(&attachment)) {
             [Err(_), Err(_), Err(error)] => return Err(error),
             links => [probes.drops, probes.receive, probes.transmit] = links.map(Result::ok),
@@ -226,13 +229,14 @@ impl Probes {
     }
 
     /// The verifier takes tens of milliseconds for each program, and can check several at once. A program that fails
-    /// here is loaded again when it is attached, which reports the error.
-    fn load_together(&mut self, attachments: &[Attachment], with_tc: bool) {
+    /// here is loaded again when it is attached, which reports the error. Returns whether none failed.
+    fn load_together(&mut self, attachments: &[Attachment], with_tc: bool) -> bool {
         let kernel_types = self.kernel_types.as_ref();
         thread::scope(|scope| {
+            let mut loads = Vec::new();
             for (name, program) in self.programs.programs_mut().filter(|(_, program)| program.fd().is_err()) {
                 let site = attachments.iter().find(|attachment| attachment.program == name).map(|found| found.site);
-                match (program, site, kernel_types) {
+                loads.push(match (program, site, kernel_types) {
                     (Program::SchedClassifier(program), ..) if with_tc => scope.spawn(|| program.load()),
                     (Program::RawTracePoint(program), Some(_), _) => scope.spawn(|| program.load()),
                     (Program::KProbe(program), Some(_), _) => scope.spawn(|| program.load()),
@@ -240,9 +244,10 @@ impl Probes {
                         scope.spawn(move || program.load(site, types))
                     }
                     _ => continue,
-                };
+                });
             }
-        });
+            loads.into_iter().all(|load| matches!(load.join(), Ok(Ok(()))))
+        })
     }
 
     fn try_attach(&mut self, attachment: &Attachment) -> Result<Link, CaptureError> {
