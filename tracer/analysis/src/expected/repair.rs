@@ -45,13 +45,15 @@ pub fn first_fault(state: &NodeState, ends: &[End]) -> Option<Diagnosed> {
 }
 
 fn first_failing(namespaces: &Namespaces, ends: &[End]) -> Option<Diagnosed> {
+    let on_leg = |&end: &End| causes::of_leg(&Leg::of(namespaces, end)?);
     let test = |end| {
         let leg = Leg::of(namespaces, end)?;
         causes::of_leg(&leg).or_else(|| {
             // The kernel answers ARP by proxy only for an address that it has a route to.
             let Leg::Pod(pod) = &leg else { return None };
-            let to_gateway = End::between(pod.proxied_gateway()?, end.address);
-            causes::of_leg(&Leg::of(namespaces, to_gateway)?)
+            let fault = on_leg(&End::between(pod.proxied_gateway()?, end.address))?;
+            // If it is on the packet's own way too, its effect there says more.
+            ends.iter().filter_map(on_leg).find(|(_, other)| other.culprit == fault.1.culprit).or(Some(fault))
         })
     };
     ends.iter().copied().find_map(test)
