@@ -4,17 +4,30 @@ use podpath_model::{Netns, RuleAction, TableId};
 
 use super::{Cause, Class};
 use crate::{
-    AddressFamily, Culprit, Diagnosis, Edit, RoutingRule,
+    AddressFamily, Culprit, Diagnosis, Edit, RoutingRule, Verdict,
+    case::{Case, RoutingDrop},
     expected::{PodLeg, RemoteLeg},
 };
 
 pub static CAUSE: Cause = Cause {
+    on_failure: Some(explain),
     on_pod_leg: Some(of_pod),
     on_remote_leg: Some(of_way_out),
     ..Cause::new("missing-routing-rule", Class::Root)
 };
 
 const DEFAULT_RULES: [(TableId, u32); 2] = [(TableId::LOCAL, 0), (TableId::MAIN, 32766)];
+
+/// The node found no route for a packet, and the table that was not tried has one.
+fn explain(case: &Case) -> Option<Diagnosis> {
+    let (node, drop) = (&case.state.node, RoutingDrop::of(case).filter(|drop| drop.onward.winner().is_none())?);
+    let would_route = |rule: &RoutingRule| {
+        node.routes.iter().any(|route| route.table == rule.table && route.dst.contains(&drop.key.dst))
+    };
+    let rule = missing(node, AddressFamily::of(drop.key.dst)).filter(would_route)?;
+    let diagnosis = Diagnosis::from_state(Verdict::Dropped, culprit(case.place(), rule)).so(case.dropped());
+    Some(diagnosis.quick_fix(case.here(Edit::AddRule(rule))))
+}
 
 fn of_pod(leg: &PodLeg) -> Option<Diagnosis> {
     let family = AddressFamily::of(leg.end.address);

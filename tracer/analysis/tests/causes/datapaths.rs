@@ -47,7 +47,7 @@ fn with_route_by(device: &'static str, prefix: &'static str) -> Edit {
 
 #[test]
 fn an_old_gateway_does_no_harm_while_cilium_has_its_routes() {
-    assert_gone("redirect-node.case-11.why", "missing-address", with_route_by("cilium_host", "10.44.1.0/24"));
+    assert_gone("redirect-node.case-12.why", "missing-address", with_route_by("cilium_host", "10.44.1.0/24"));
 }
 
 #[test]

@@ -132,7 +132,7 @@ fn at_hop(hop: &Hop) -> Vec<(Basis, String)> {
             let tables = route.notable().map(|tried| {
                 format!("{}: {}", tried.table.map_or("no table".to_owned(), table), route_result(&tried.result))
             });
-            let tables = joined(tables, "; ");
+            let tables = Some(joined(tables, "; ")).filter(|text| !text.is_empty()).unwrap_or("no route".to_owned());
             facts.push((hop.basis, format!("{name} routed the {packet} with mark {:#x}; {tables}", route.mark)));
             if let Some(winner) = route.winner()
                 && let Some(priority) = winner.rule

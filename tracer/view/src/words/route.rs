@@ -45,6 +45,7 @@ pub fn route(decision: &RouteDecision) -> String {
         Some(device) if tried.is_empty() => {
             format!("mark {mark:#x}, to {device}, which the routes as read do not explain")
         }
+        None if tried.is_empty() => format!("mark {mark:#x}, no route"),
         _ => format!("mark {mark:#x}, {tried}"),
     }
 }
