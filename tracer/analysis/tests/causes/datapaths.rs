@@ -46,6 +46,16 @@ fn with_route_by(device: &'static str, prefix: &'static str) -> Edit {
 }
 
 #[test]
+fn a_missing_rule_is_not_blamed_if_its_table_has_no_route_either() {
+    let unrouted = netns(|netns| {
+        if !netns.owns(ip("10.44.1.17")) {
+            netns.routes.retain(|route| !route.dst.contains(&ip("10.44.1.17")));
+        }
+    });
+    assert_gone("redirect-node.case-11.why", "missing-routing-rule", unrouted);
+}
+
+#[test]
 fn an_old_gateway_does_no_harm_while_cilium_has_its_routes() {
     assert_gone("redirect-node.case-12.why", "missing-address", with_route_by("cilium_host", "10.44.1.0/24"));
 }
