@@ -10,7 +10,7 @@ use crate::counter::{Counter, REFRESH_INTERVAL, add};
 
 /// The places in a bucket.
 pub const WAYS: u32 = 8;
-/// Idleness is measured in units of this many bits of nanoseconds, which lasts for 18 years of uptime.
+/// A tick is 2^27 nanoseconds, or 134 ms, so a `u32` of them lasts for 18 years of uptime.
 const TIME_SHIFT: u32 = 27;
 /// User space reads a counter a refresh interval after it was last used, or a little later.
 const UNREAD_TICKS: u32 = ticks(REFRESH_INTERVAL * 5 / 4);

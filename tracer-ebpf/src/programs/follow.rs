@@ -51,7 +51,7 @@ pub fn may_be_followed(skb: Skb) -> bool {
     slot_of_followed(skb).is_some()
 }
 
-/// The kernel reuses an skb at once, and no hook sees a followed packet freed. The fast path finds that out here.
+/// For the fast path. An skb that holds another packet by now is no longer followed.
 #[inline(always)]
 pub fn may_still_be_followed(skb: Skb, headers: &Headers) -> bool {
     let Some(slot) = slot_of_followed(skb) else { return false };

@@ -34,7 +34,7 @@ pub fn can_load_directly() -> bool {
 #[inline(always)]
 fn load<T: Pod>(address: u64) -> T {
     let struct_id = layout!(cast_type);
-    // SAFETY: the loader has put that function in the placeholder's stead. The type starts with eight bytes of integer.
+    // SAFETY: the loader replaces the placeholder with that function, and casts to a struct that starts with a `u64`.
     unsafe {
         let cast: extern "C" fn(u64, u64) -> *const T = core::mem::transmute(CAST_PLACEHOLDER as usize);
         cast(address, struct_id).read_volatile()

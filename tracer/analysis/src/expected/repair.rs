@@ -52,7 +52,7 @@ fn first_failing(namespaces: &Namespaces, ends: &[End]) -> Option<Diagnosed> {
             // The kernel answers ARP by proxy only for an address that it has a route to.
             let Leg::Pod(pod) = &leg else { return None };
             let fault = on_leg(&End::between(pod.proxied_gateway()?, end.address))?;
-            // If it is on the packet's own way too, its effect there says more.
+            // If the packet's own path has the same fault, report it there, so that the finding names the packet's address.
             ends.iter().filter_map(on_leg).find(|(_, other)| other.culprit == fault.1.culprit).or(Some(fault))
         })
     };

@@ -104,7 +104,7 @@ pub struct Capture {
 impl Capture {
     /// Loads the programs and attaches the basic probes. They report nothing until [`Self::configure`].
     pub fn start(capacity: Capacity) -> Result<Self, CaptureError> {
-        // The kernel refuses the cast while its JIT is switched off, and no probe is worth losing for it.
+        // Direct reads only save time, so podpath does without them if the kernel refuses, as it does with its JIT off.
         Self::load(capacity, true).or_else(|error| match error {
             CaptureError::Refused(_) => {
                 log::debug!("loading the programs again, without direct reads: {error}");
