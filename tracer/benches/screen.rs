@@ -26,9 +26,9 @@ fn main() -> anyhow::Result<()> {
     for (name, is_scattered, keys) in views {
         let mut shared = SharedState::new(Analysis::default().into(), None);
         let mut traffic = Traffic::new(2000, is_scattered);
-        Traffic::state().into_iter().for_each(|record| shared.cluster.apply(0, record));
+        Traffic::state().into_iter().for_each(|record| shared.cluster.apply(0, &record));
         let mut add_traffic = |shared: &mut SharedState, ticks| {
-            (0..ticks).flat_map(|_| traffic.tick()).for_each(|record| shared.cluster.apply(0, record));
+            (0..ticks).flat_map(|_| traffic.tick()).for_each(|record| shared.cluster.apply(0, &record));
             shared.cluster.take_news();
         };
         add_traffic(&mut shared, 55 * 50);

@@ -27,7 +27,7 @@ fn findings(header: &Header, records: impl IntoIterator<Item = Record>) -> Vec<A
     let mut analysis = Analysis::new(header);
     analysis.announce_healthy_flows();
     let mut cluster = Cluster::from(analysis);
-    records.into_iter().for_each(|record| cluster.apply(0, record));
+    records.into_iter().for_each(|record| cluster.apply(0, &record));
     cluster.finish();
     cluster.take_news()
 }

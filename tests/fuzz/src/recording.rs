@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let far = (recording.header.node == "n1").then(|| Recording::open(far).unwrap().remove(0));
     // Either can refuse a file that is past the memory limit.
     let Ok(timeline) = Timeline::new([recording].into_iter().chain(far).collect()) else { return };
-    let mut write_flows = |flows: Vec<_>| flows.iter().map(view::json::flow_line).for_each(drop);
+    let mut write_flows = |flows: Vec<_>| drop(view::json::flow_lines(&flows));
     let Ok(report) = Report::read(&timeline, Some(&mut write_flows)) else { return };
     view::text::report(&report, 80, true);
     view::markdown::report(&report);

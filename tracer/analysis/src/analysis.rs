@@ -60,12 +60,15 @@ impl Analysis {
         self.announced.get_or_insert_default();
     }
 
-    pub(super) fn apply(&mut self, record: Record) {
-        self.state.apply(&record);
+    pub(super) fn apply(&mut self, record: &Record) {
+        if record.is_event() {
+            return self.flows.apply(record, &self.state);
+        }
+        self.state.apply(record);
         match record {
             Record::Probe(step) => {
                 let mut probe_run = self.probe_run.take().unwrap_or_default();
-                probe_run.take(step, self);
+                probe_run.take(step.clone(), self);
                 self.probe_run = Some(probe_run);
             }
             Record::Tick(_) => {

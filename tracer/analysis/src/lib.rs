@@ -23,6 +23,7 @@ mod hops;
 mod names;
 mod network_policies;
 pub mod playback;
+mod prefetch;
 mod ranking;
 mod recent_causes;
 mod route;

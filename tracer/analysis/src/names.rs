@@ -4,16 +4,22 @@ use std::net::IpAddr;
 
 use podpath_model::{IfIndex, Kind, Link, NetnsId, NodeState};
 
-use crate::{Address, Destination, Device, NamedAddress, flow::Flow};
+use crate::{Address, Destination, Device, Host, NamedAddress, flow::Flow};
+
+impl Host {
+    fn at(state: &NodeState, ip: IpAddr) -> Self {
+        match (state.pod_name(ip), state.api_cache.holder(Kind::Node, ip)) {
+            (Some(pod), _) => Self::Pod(pod.clone()),
+            _ if state.node.holder_of(ip).is_some() => Self::Node(state.name.clone()),
+            (_, Some(node)) => Self::Node(node.name.to_string()),
+            _ => Self::Unnamed(Address { ip, port: None }),
+        }
+    }
+}
 
 /// The pod or node that has this address, or else the address.
 pub fn host_name(state: &NodeState, address: IpAddr) -> String {
-    match (state.pod_name(address), state.api_cache.holder(Kind::Node, address)) {
-        (Some(pod), _) => pod.to_string(),
-        _ if state.node.holder_of(address).is_some() => state.name.clone(),
-        (_, Some(node)) => node.name.to_string(),
-        _ => address.to_string(),
-    }
+    Host::at(state, address).to_string()
 }
 
 pub fn netns_name(state: &NodeState, netns: NetnsId) -> String {
@@ -43,11 +49,12 @@ impl From<&Link> for Device {
 }
 
 impl Flow {
+    pub fn source(&self, state: &NodeState) -> Host {
+        self.parties.source.clone().map_or_else(|| Host::at(state, self.tuple.src.address), Host::Pod)
+    }
+
     pub fn source_name(&self, state: &NodeState) -> String {
-        match &self.parties.source {
-            Some(pod) => pod.to_string(),
-            None => host_name(state, self.tuple.src.address),
-        }
+        self.source(state).to_string()
     }
 
     /// The same, with a pod named by its workload.

@@ -36,7 +36,7 @@ impl Stage {
 
     pub fn apply(&mut self, record: Record) {
         self.tape.iter_mut().for_each(|tape| tape.push(record.clone()));
-        self.cluster.apply(0, record);
+        self.cluster.apply(0, &record);
     }
 
     /// One packet into the node, and then onward or to `drop`.

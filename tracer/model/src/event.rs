@@ -237,7 +237,7 @@ pub struct TcpData {
 }
 
 impl TcpData {
-    pub fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+    pub fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             sent: operation(self.sent, other.sent),
             repeated: operation(self.repeated, other.repeated),

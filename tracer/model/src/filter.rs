@@ -55,6 +55,7 @@ pub struct Restrictions {
 
 impl Filter {
     /// Whether it admits all traffic.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         let Self { pods, namespaces, services, hosts, ports, protocols, restrictions } = self;
         pods.len() + namespaces.len() + services.len() + hosts.len() + ports.len() + protocols.len() == 0

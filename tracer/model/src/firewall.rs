@@ -310,6 +310,7 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
 }
 
 /// An address of either family, from its bytes.
+#[inline]
 pub fn address_from(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }

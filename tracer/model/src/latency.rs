@@ -1,10 +1,10 @@
 //! Durations counted in buckets, for percentiles. One can be taken out again, as a row that loses a flow needs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-/// Each key is in microseconds, with two significant digits.
+/// Buckets in order, each with its count. A bucket is in microseconds with two significant digits, so they are few.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Latencies(BTreeMap<u64, u64>);
+pub struct Latencies(Vec<(u64, u64)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Percentiles {
@@ -21,33 +21,43 @@ fn bucket(time: Duration) -> u64 {
 }
 
 impl Latencies {
+    fn position(&self, bucket: u64) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&bucket, |&(known, _)| known)
+    }
+
+    fn add_to(&mut self, bucket: u64, count: u64) {
+        match self.position(bucket) {
+            Ok(position) => self.0[position].1 += count,
+            Err(position) => self.0.insert(position, (bucket, count)),
+        }
+    }
+
     pub fn add(&mut self, time: Duration) {
-        *self.0.entry(bucket(time)).or_default() += 1;
+        self.add_to(bucket(time), 1);
     }
 
     pub fn remove(&mut self, time: Duration) {
-        match self.0.get_mut(&bucket(time)) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = self.0.remove(&bucket(time)),
+        match self.position(bucket(time)) {
+            Ok(position) if self.0[position].1 > 1 => self.0[position].1 -= 1,
+            Ok(position) => _ = self.0.remove(position),
+            Err(_) => {}
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        for (&bucket, count) in &other.0 {
-            *self.0.entry(bucket).or_default() += count;
-        }
+        other.0.iter().for_each(|&(bucket, count)| self.add_to(bucket, count));
     }
 
     /// `None` if it is empty.
     pub fn percentiles(&self) -> Option<Percentiles> {
-        let samples: u64 = self.0.values().sum();
+        let samples: u64 = self.0.iter().map(|(_, count)| count).sum();
         let at = |percent: u64| {
             let mut seen = 0;
             let found = self.0.iter().find(|&(_, count)| {
                 seen += count;
                 seen * 100 >= samples * percent
             });
-            found.map(|(&microseconds, _)| Duration::from_micros(microseconds))
+            found.map(|&(microseconds, _)| Duration::from_micros(microseconds))
         };
         Some(Percentiles { samples, p50: at(50)?, p95: at(95)?, p99: at(99)? })
     }

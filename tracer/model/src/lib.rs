@@ -121,11 +121,13 @@ pub enum Demand {
 }
 
 impl Record {
+    #[inline]
     pub fn tick(&self) -> Option<Time> {
         if let Self::Tick(time) = self { Some(*time) } else { None }
     }
 
     /// Whether a probe made it.
+    #[inline]
     pub fn is_event(&self) -> bool {
         matches!(
             self,

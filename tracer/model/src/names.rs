@@ -38,7 +38,7 @@ impl ObjectName {
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        [&self.namespace, "/", &self.name].into_iter().try_for_each(|part| f.write_str(part))
     }
 }
 

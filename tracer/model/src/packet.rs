@@ -79,6 +79,7 @@ impl Endpoint {
 
 /// In few writes, since flows are looked up by their ends several times for every packet.
 impl Hash for Endpoint {
+    #[inline]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match self.address {
             IpAddr::V4(v4) => hasher.write_u64(u64::from(v4.to_bits()) << 16 | u64::from(self.port)),

@@ -12,7 +12,7 @@ use crate::{
     StopReason, header,
     memory::Meter,
     state::FileState,
-    wire::{Decoder, Encoder, Entry, Input, Owner},
+    wire::{Decoder, Encoder, Input, Owner},
 };
 
 pub const MAGIC: &str = "podpath recording ";
@@ -110,11 +110,10 @@ pub fn unseal(sealed: &[u8], state: &mut FileState) -> Vec<Record> {
     let mut input = Input::new(entries, &mut unlimited);
     let mut decoder = Decoder::default();
     let mut records = Vec::new();
-    while input.cbor.position() < entries.len() {
-        if let Entry::Record(record) = decoder.next(&mut input, state).expect(OWN_BLOCK) {
-            state.apply(&record);
-            records.push(record);
-        }
+    while !input.rest.is_empty() {
+        let known = records.len();
+        decoder.next(&mut input, state, &mut records).expect(OWN_BLOCK);
+        records[known..].iter().for_each(|record| state.apply(record));
     }
     records
 }

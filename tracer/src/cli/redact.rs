@@ -100,7 +100,7 @@ fn write_copy(input: &OpenFile, redactor: &mut Redactor, output: &mut Output) ->
         output.append(&chunker.flush().unwrap_or_default())?;
         reader.check()?;
         ending = reader.ending;
-        stop_reason = reader.stop_reason;
+        stop_reason = reader.stop_reason();
         skipped += reader.skipped();
     }
     if skipped > 0 {

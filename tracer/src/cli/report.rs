@@ -15,15 +15,16 @@ use podpath_view as view;
 use super::{Common, Exit, Format, answer, files::Files, filter::FilterFlags, notice, print};
 
 const FLOWS_IN_MEMORY_BYTES: usize = 8 << 20;
+const OUTPUT_BUFFER_BYTES: usize = 128 << 10;
 
 /// Holds the flows in a temporary file, since JSON lists them after the findings, and those are known last.
 fn spool(batches: mpsc::Receiver<Vec<FlowSummary>>) -> io::Result<impl Read> {
-    let mut file = BufWriter::new(tempfile::spooled_tempfile(FLOWS_IN_MEMORY_BYTES));
-    for (index, flow) in batches.into_iter().flatten().enumerate() {
-        write!(file, "{}\n    {}", if index == 0 { "" } else { "," }, view::json::flow_line(&flow))?;
+    let mut file = tempfile::spooled_tempfile(FLOWS_IN_MEMORY_BYTES);
+    for flows in batches {
+        file.write_all(view::json::flow_lines(&flows).as_bytes())?;
     }
     file.rewind()?;
-    Ok(file.into_inner()?)
+    Ok(file)
 }
 
 #[derive(Args)]
@@ -62,7 +63,7 @@ pub fn run(options: &Options, common: &Common) -> Result<Exit> {
             .into_iter()
             .for_each(|note| notice(format_args!("{}: {note}", path.display())));
     }
-    let mut stdout = BufWriter::new(io::stdout());
+    let mut stdout = BufWriter::with_capacity(OUTPUT_BUFFER_BYTES, io::stdout());
     let written = match common.format {
         Format::Text => print(&view::text::report(&report, answer::width(), common.verbose)).map(drop),
         Format::Markdown => print(&view::markdown::report(&report)).map(drop),

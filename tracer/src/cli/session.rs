@@ -75,7 +75,7 @@ impl Session {
             if let Some(recorder) = &mut self.recorder {
                 recorder.push(node, &record);
             }
-            cluster.apply(node, record);
+            cluster.apply(node, &record);
         })?;
         if let Some(recorder) = &mut self.recorder {
             cluster.sum_connections(recorder, false);

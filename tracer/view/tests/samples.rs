@@ -43,7 +43,9 @@ fn version_2_opens_whole() {
         [("v2-flood.gz", "shop/web", 500), ("v2-host-network.gz", "kube-system/aws-node-x7", 0)]
     {
         let mut seen = Vec::new();
-        let mut note = |flows: Vec<FlowSummary>| seen.extend(flows.into_iter().map(|flow| (flow.source, flow.dropped)));
+        let mut note = |flows: Vec<FlowSummary>| {
+            seen.extend(flows.into_iter().map(|flow| (flow.source.to_string(), flow.dropped)))
+        };
         let report = Report::read(&Timeline::new(parts_of(name)).unwrap(), Some(&mut note));
         assert_eq!((report.unwrap().recordings[0].ending, seen), (Ending::Whole, vec![(source.to_owned(), dropped)]));
     }

@@ -234,7 +234,7 @@ fn a_packet_that_a_load_balancer_sends_back_explains_the_silence() {
 fn a_drop_before_why_has_connected_is_not_its_answer() {
     let found = [false, true].map(|follow_all| {
         let mut stage = Stage::new("cart");
-        stage.cluster.apply(0, Record::Selection(Selection { follow_all, ..Selection::default() }));
+        stage.cluster.apply(0, &Record::Selection(Selection { follow_all, ..Selection::default() }));
         let esp = packet(tuple(Protocol::Esp, "10.0.2.10:0", "10.0.1.10:0"), Content::Opaque, 100);
         stage.send(esp, false, Some(dropped(Some("NETFILTER_DROP"), None)));
         stage.wait(500);

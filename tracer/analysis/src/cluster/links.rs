@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 use podpath_model::{NodeState, Point, Tuple};
+use smallvec::SmallVec;
 
 use super::{FlowRef, Member};
 use crate::flow::{Direction, End, Flow};
@@ -100,8 +101,8 @@ impl Links {
     }
 
     /// From the client's node to the server's. A connection crosses each of `nodes` once, unless it loops.
-    pub fn chain(&self, flow_ref: FlowRef, nodes: usize) -> Vec<FlowRef> {
-        let mut chain: Vec<_> =
+    pub fn chain(&self, flow_ref: FlowRef, nodes: usize) -> SmallVec<[FlowRef; 2]> {
+        let mut chain: SmallVec<_> =
             std::iter::successors(Some(flow_ref), |&flow_ref| self.of(flow_ref).upstream).take(nodes).collect();
         chain.reverse();
         let onward = std::iter::successors(self.of(flow_ref).downstream, |&flow_ref| self.of(flow_ref).downstream);

@@ -101,15 +101,14 @@ impl Cluster {
     }
 
     /// Several nodes' records must come in the order of their ticks on the common clock.
-    pub fn apply(&mut self, node: usize, record: Record) {
-        match &record {
+    pub fn apply(&mut self, node: usize, record: &Record) {
+        match record {
             Record::Packet(event) if self.members.len() > 1 => arrivals::note(&mut self.members, node, event),
             Record::Tick(time) => self.now = self.now.max(self.members[node].offset.common(*time)),
             _ => {}
         }
-        let is_event = record.is_event();
         self.members[node].analysis.apply(record);
-        if !is_event {
+        if !record.is_event() {
             self.take_updates(node);
             self.join_until(self.now);
             self.weigh_loss(false);

@@ -1,17 +1,22 @@
 //! TCP's retransmissions and times for each workload, destination and backend, over a whole report.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::btree_map::{BTreeMap, Entry},
+    hash::BuildHasher,
+};
 
-use foldhash::HashMap;
-use podpath_model::{Endpoint, Latencies, Protocol, TcpData};
+use foldhash::{HashMap, quality::RandomState};
+use podpath_model::{Latencies, Protocol, TcpData};
 
 use super::{Cluster, FlowRef, loss_pattern::node_of};
 use crate::flow::Flow;
 
 /// Later pairs are left out.
 const MAX_PAIRS: usize = 20_000;
+/// Past this many, the addresses are forgotten and named again.
+const MAX_KNOWN_ENDS: usize = 200_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PairSummary {
     /// The client's workload.
     pub source: String,
@@ -26,14 +31,43 @@ pub struct PairSummary {
     pub first_bytes: Latencies,
 }
 
-/// By the client's node and address, the destination that it asked for, and the backend.
+/// A [`PairSummary`]'s source, destination, backend and node.
+type Names = (String, String, Option<String>, Option<String>);
+
 #[derive(Default)]
-pub struct Pairs(HashMap<(usize, IpAddr, Endpoint, Endpoint), PairSummary>);
+pub struct Pairs {
+    summaries: Vec<PairSummary>,
+    /// Positions among those.
+    by_names: BTreeMap<Names, usize>,
+    /// The same by a hash of the client's node and address, the destination that it asked for, and the backend.
+    by_ends: HashMap<u64, usize>,
+    hasher: RandomState,
+}
+
+impl Pairs {
+    /// `None` if it is new and there is no room.
+    fn position_of(&mut self, names: Names) -> Option<usize> {
+        let position = self.summaries.len();
+        match self.by_names.entry(names) {
+            Entry::Occupied(known) => Some(*known.get()),
+            Entry::Vacant(_) if position == MAX_PAIRS => None,
+            Entry::Vacant(new) => {
+                let (source, destination, backend, node) = new.key().clone();
+                self.summaries.push(PairSummary { source, destination, backend, node, ..PairSummary::default() });
+                Some(*new.insert(position))
+            }
+        }
+    }
+}
 
 impl PairSummary {
-    fn add_totals(&mut self, connections: u64, data: [TcpData; 2]) {
-        self.connections = self.connections.saturating_add(connections);
-        self.data = [0, 1].map(|side| self.data[side].combine(data[side], u64::saturating_add));
+    fn add(&mut self, flow: &Flow) {
+        self.connections = self.connections.saturating_add(flow.connections());
+        for (total, side) in self.data.iter_mut().zip([&flow.request, &flow.reply]) {
+            *total = total.combine(side.counts.data, u64::saturating_add);
+        }
+        flow.round_trip().into_iter().for_each(|time| self.round_trips.add(time));
+        flow.first_byte().into_iter().for_each(|time| self.first_bytes.add(time));
     }
 
     /// The share of each direction's data that was sent again, in thousandths.
@@ -55,32 +89,27 @@ impl Cluster {
         }
     }
 
-    fn add_pair(&self, Pairs(pairs): &mut Pairs, flow_ref: FlowRef, flow: &Flow) {
-        let key = (flow_ref.node, flow.tuple.src.address, flow.tuple.dst, flow.destination());
+    fn add_pair(&self, pairs: &mut Pairs, flow_ref: FlowRef, flow: &Flow) {
         let is_answered =
             flow.tuple.protocol == Protocol::Tcp && flow.reply.counts.ack.or(flow.summed.map(|_| 0)).is_some();
-        if !is_answered
-            || flow.failure.is_some() && flow.handshake.is_none()
-            || pairs.len() >= MAX_PAIRS && !pairs.contains_key(&key)
-        {
+        if !is_answered || flow.failure.is_some() && flow.handshake.is_none() {
             return;
         }
-        let pair = pairs.entry(key).or_insert_with(|| {
-            let state = &self.members[flow_ref.node].analysis.state;
-            PairSummary {
-                source: flow.source_workload(state),
-                destination: flow.asked_for().to_string(),
-                backend: self.backend(flow_ref, flow),
-                node: node_of(self, flow.destination().address),
-                connections: 0,
-                data: Default::default(),
-                round_trips: Latencies::default(),
-                first_bytes: Latencies::default(),
+        let ends = pairs.hasher.hash_one((flow_ref.node, flow.tuple.dst, flow.pair()));
+        let position = pairs.by_ends.get(&ends).copied().or_else(|| {
+            let position = pairs.position_of((
+                flow.source_workload(&self.members[flow_ref.node].analysis.state),
+                flow.asked_for().to_string(),
+                self.backend(flow_ref, flow).map(|backend| backend.to_string()),
+                node_of(self, flow.destination().address),
+            ))?;
+            if pairs.by_ends.len() == MAX_KNOWN_ENDS {
+                pairs.by_ends.clear();
             }
+            pairs.by_ends.insert(ends, position);
+            Some(position)
         });
-        pair.add_totals(flow.connections(), [flow.request.counts.data, flow.reply.counts.data]);
-        flow.round_trip().into_iter().for_each(|time| pair.round_trips.add(time));
-        flow.first_byte().into_iter().for_each(|time| pair.first_bytes.add(time));
+        position.into_iter().for_each(|position| pairs.summaries[position].add(flow));
     }
 
     /// Those that retransmit most come first, and then the slowest.
@@ -89,17 +118,8 @@ impl Cluster {
         let mut flows: Vec<_> = self.listed_flows().collect();
         flows.sort_unstable_by_key(|(flow_ref, _)| *flow_ref);
         flows.into_iter().for_each(|(flow_ref, flow)| self.add_pair(&mut pairs, flow_ref, flow));
-        let mut by_workload = BTreeMap::new();
-        for pair in pairs.0.into_values() {
-            let key = (pair.source.clone(), pair.destination.clone(), pair.backend.clone(), pair.node.clone());
-            let merge = |known: &mut PairSummary| {
-                known.add_totals(pair.connections, pair.data);
-                known.round_trips.merge(&pair.round_trips);
-                known.first_bytes.merge(&pair.first_bytes);
-            };
-            by_workload.entry(key).and_modify(merge).or_insert(pair);
-        }
-        let mut pairs: Vec<_> = by_workload.into_values().collect();
+        let mut pairs: Vec<_> =
+            pairs.by_names.into_values().map(|at| std::mem::take(&mut pairs.summaries[at])).collect();
         pairs.sort_by_cached_key(|pair| {
             let slowest =
                 [&pair.round_trips, &pair.first_bytes].map(|times| times.percentiles().map(|times| times.p95));

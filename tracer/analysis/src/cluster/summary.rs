@@ -2,24 +2,25 @@
 
 use podpath_model::{Endpoint, Protocol};
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use super::{Cluster, FlowRef};
 use crate::{
-    Address, Cause, Destination, Finding,
+    Address, Cause, Destination, Finding, Host,
     finding::as_text,
     flow::{Flow, Health},
 };
 
 #[derive(Debug, Serialize)]
 pub struct FlowSummary {
-    pub source: String,
+    pub source: Host,
     pub destination: Destination,
     pub protocol: Protocol,
     #[serde(serialize_with = "as_text")]
     pub src: Endpoint,
     #[serde(serialize_with = "as_text")]
     pub dst: Endpoint,
-    pub backend: Option<String>,
+    pub backend: Option<Host>,
     pub state: Health,
     pub cause: Option<&'static Cause>,
     /// More than one for a sum.
@@ -30,7 +31,7 @@ pub struct FlowSummary {
     pub dropped: u64,
     pub handshake_microseconds: Option<u64>,
     pub first_byte_microseconds: Option<u64>,
-    pub nodes: Vec<String>,
+    pub nodes: SmallVec<[String; 1]>,
 }
 
 impl Cluster {
@@ -51,18 +52,19 @@ impl Cluster {
     }
 
     /// The pod that the request goes to in the end, or else the address that NAT gave it.
-    pub fn backend(&self, flow_ref: FlowRef, flow: &Flow) -> Option<String> {
+    pub fn backend(&self, flow_ref: FlowRef, flow: &Flow) -> Option<Host> {
         let last = self.links.of(flow_ref).downstream.and_then(|next| self.flow(next)).unwrap_or(flow);
         let name = last.parties.backend.as_ref().filter(|_| flow.backend.is_some() || flow.parties.backend.is_none());
-        name.map(ToString::to_string)
-            .or_else(|| Some(Address::of(last.backend.or(flow.backend)?, flow.tuple.protocol).to_string()))
+        name.cloned()
+            .map(Host::Pod)
+            .or_else(|| Some(Host::Unnamed(Address::of(last.backend.or(flow.backend)?, flow.tuple.protocol))))
     }
 
     pub(super) fn summarise(&self, flow_ref: FlowRef, flow: &Flow, finding: Option<&Finding>) -> FlowSummary {
         let state_of = |flow_ref: FlowRef| &self.members[flow_ref.node].analysis.state;
         let chain = self.links.chain(flow_ref, self.members.len());
         FlowSummary {
-            source: flow.source_name(state_of(flow_ref)),
+            source: flow.source(state_of(flow_ref)),
             destination: flow.asked_for(),
             protocol: flow.tuple.protocol,
             src: flow.tuple.src,

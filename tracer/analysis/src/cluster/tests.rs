@@ -30,7 +30,7 @@ fn cause(
         Record::Pods([pod].into()),
         Record::Selection(Selection::default()),
     ];
-    state.into_iter().for_each(|record| cluster.apply(1, record));
+    state.into_iter().for_each(|record| cluster.apply(1, &record));
     for record in near.tape.unwrap() {
         if let Record::Tick(time) = record
             && let milliseconds = time.0 / 1_000_000
@@ -39,9 +39,9 @@ fn cause(
             far(milliseconds)
                 .into_iter()
                 .chain([Record::Tick(far_time(milliseconds))])
-                .for_each(|record| cluster.apply(1, record));
+                .for_each(|record| cluster.apply(1, &record));
         }
-        cluster.apply(0, record);
+        cluster.apply(0, &record);
     }
     cluster.finish();
     cluster.take_news().iter().map(|finding| finding.cause.id).collect()

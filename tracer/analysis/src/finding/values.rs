@@ -70,6 +70,24 @@ impl fmt::Display for Destination {
     }
 }
 
+/// One end of a flow. It becomes text only when it is shown, since a report can list millions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Host {
+    Pod(ObjectName),
+    Node(String),
+    Unnamed(Address),
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Pod(name) => name.fmt(f),
+            Self::Node(name) => f.write_str(name),
+            Self::Unnamed(address) => address.fmt(f),
+        }
+    }
+}
+
 /// A network device, with the name that it had at the time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Device {
@@ -93,7 +111,7 @@ macro_rules! serialize_as_text {
         }
     )*};
 }
-serialize_as_text!(Address, NamedAddress, Destination, Device);
+serialize_as_text!(Address, NamedAddress, Destination, Host, Device);
 
 /// For `serialize_with`, on a type of the model.
 pub(crate) fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {

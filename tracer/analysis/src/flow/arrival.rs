@@ -1,9 +1,11 @@
 //! A packet's arrival at the far end of a pod's veth, which no probe sees while podpath only counts.
 
+use std::sync::Arc;
+
 use podpath_model::{Frame, LinkKind, NodeState, Observer, PacketEvent, Point};
 
 /// The event that the receive tracepoint would have reported after this one.
-pub fn unseen_after(sent: &PacketEvent, state: &NodeState) -> Option<PacketEvent> {
+pub fn unseen_after(sent: &PacketEvent, state: &NodeState) -> Option<Arc<PacketEvent>> {
     if !sent.while_counting || !matches!(sent.point, Point::Transmit(_)) {
         return None;
     }
@@ -12,7 +14,7 @@ pub fn unseen_after(sent: &PacketEvent, state: &NodeState) -> Option<PacketEvent
     // A pod's other veths lead elsewhere, and their peers' numbers mean nothing on the node.
     far_end.peer.filter(|peer| peer.index == device)?;
     let far_netns = if netns == state.node.id { state.pod_behind(device)?.netns? } else { state.node.id };
-    Some(PacketEvent {
+    Some(Arc::new(PacketEvent {
         point: Point::Receive(Observer::Inferred),
         netns: Some(far_netns),
         device: Some(far_end.index),
@@ -26,7 +28,7 @@ pub fn unseen_after(sent: &PacketEvent, state: &NodeState) -> Option<PacketEvent
         counts: None,
         sender: None,
         ..sent.clone()
-    })
+    }))
 }
 
 /// Whether the packet got there, going by the event that came next.

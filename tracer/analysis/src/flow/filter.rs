@@ -12,6 +12,10 @@ fn any_or_empty<T>(values: &[T], matches: impl FnMut(&T) -> bool) -> bool {
 impl Flow {
     /// No filter admits podpath's own connections.
     pub fn matches(&self, filter: &Filter) -> bool {
+        !self.is_podpaths && (filter.is_empty() || self.meets_conditions(filter))
+    }
+
+    fn meets_conditions(&self, filter: &Filter) -> bool {
         let translated = self.request.path.iter().map(|path| path.last().packet.tuple);
         let tuples =
             || [self.tuple, Tuple { dst: self.destination(), ..self.tuple }].into_iter().chain(translated.clone());
@@ -20,8 +24,7 @@ impl Flow {
         let has_port = |&port: &u16| self.tuple.protocol.has_ports() && ends().any(|end| end.port == port);
         let has_host = |hosts: &IpNet| ends().any(|end| hosts.contains(&end.address));
         let more = &filter.restrictions;
-        !self.is_podpaths
-            && any_or_empty(&filter.protocols, |&protocol| protocol == self.tuple.protocol)
+        any_or_empty(&filter.protocols, |&protocol| protocol == self.tuple.protocol)
             && any_or_empty(&filter.ports, has_port)
             && any_or_empty(&filter.hosts, has_host)
             && any_or_empty(&more.other_hosts, has_host)

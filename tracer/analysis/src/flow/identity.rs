@@ -9,36 +9,27 @@ use podpath_model::{Content, IfIndex, NetfilterHook, NetnsId, Packet, PacketEven
 /// A GSO packet's segments take consecutive IPv4 identifications, and it has at most this many.
 const MAX_DATAGRAM_SEGMENTS: u16 = 128;
 
-/// The fields that NAT, forwarding, tunnels and cloning leave alone.
+/// The fields that NAT, forwarding, tunnels and cloning leave alone. They are packed, since every event is hashed and
+/// compared by them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PacketFingerprint {
-    ip_id: u32,
-    content: ContentFingerprint,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum ContentFingerprint {
-    Tcp(Segment),
-    Udp,
-    Echo { seq: u16, is_reply: bool },
-    IcmpError { kind: u8, code: u8 },
-    Opaque,
-    Fragment { offset: u16 },
-}
+pub struct PacketFingerprint(u128);
 
 impl PacketFingerprint {
+    #[inline]
     pub fn of(packet: &Packet) -> Self {
-        let content = match packet.content {
+        let content: [u32; 3] = match packet.content {
+            Content::Udp => [0, 0, 0],
+            Content::Opaque => [1, 0, 0],
+            Content::EchoRequest { seq } => [2, seq.into(), 0],
+            Content::EchoReply { seq } => [3, seq.into(), 0],
+            Content::IcmpError(error) => [4, error.kind.into(), error.code.into()],
+            Content::Fragment { offset } => [5, offset.into(), 0],
             // Segmentation moves the FIN to the last piece.
-            Content::Tcp(segment) => ContentFingerprint::Tcp(Segment { fin: false, ..segment }),
-            Content::Udp => ContentFingerprint::Udp,
-            Content::EchoRequest { seq } => ContentFingerprint::Echo { seq, is_reply: false },
-            Content::EchoReply { seq } => ContentFingerprint::Echo { seq, is_reply: true },
-            Content::IcmpError(error) => ContentFingerprint::IcmpError { kind: error.kind, code: error.code },
-            Content::Opaque => ContentFingerprint::Opaque,
-            Content::Fragment { offset } => ContentFingerprint::Fragment { offset },
+            Content::Tcp(Segment { seq, ack, syn, rst, fin: _ }) => {
+                [u32::from_le_bytes([6, syn.into(), rst.into(), ack.is_some().into()]), seq, ack.unwrap_or(0)]
+            }
         };
-        Self { ip_id: packet.ip_id, content }
+        Self(content.into_iter().fold(packet.ip_id.into(), |packed, word| packed << 32 | u128::from(word)))
     }
 }
 
@@ -58,9 +49,10 @@ pub fn same_packet(earlier: &PacketEvent, later: &PacketEvent) -> bool {
 }
 
 fn is_translation(earlier: &PacketEvent, later: &PacketEvent) -> bool {
-    let (before, after) = (earlier.packet.tuple, later.packet.tuple);
-    let by_conntrack =
-        later.conntrack.is_some_and(|entry| entry.untranslated() == before || Some(entry) == earlier.conntrack);
+    let (before, after) = (&earlier.packet.tuple, &later.packet.tuple);
+    if later.conntrack.is_some_and(|entry| entry.untranslated() == *before || Some(entry) == earlier.conntrack) {
+        return true;
+    }
     // IPVS and tc programs translate without conntrack. Then the kernel must have followed the buffer a single hop.
     let is_next_hop = match (&earlier.point, &later.point) {
         (Point::Transmit(_), Point::Receive(_)) => before.src == after.src || before.dst == after.dst,
@@ -79,7 +71,7 @@ fn is_translation(earlier: &PacketEvent, later: &PacketEvent) -> bool {
             && (before.src == after.src || before.dst == after.dst)
             && earlier.packet.length == later.packet.length
             && is_distinct(&later.packet);
-    by_conntrack || is_reinjected || is_next_hop && later.followed && later.buffer == earlier.buffer
+    is_reinjected || is_next_hop && later.followed && later.buffer == earlier.buffer
 }
 
 /// Whether segmentation could have cut `part` from `whole`, or GRO have merged it into `whole`.
@@ -95,12 +87,12 @@ pub fn contains(whole: &Packet, part: &Packet) -> bool {
 /// A point on a packet's way, in the form the packet has there. One packet passes each at most once: if it loops, its
 /// TTL has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Checkpoint {
-    netns: Option<NetnsId>,
-    hook_point: HookPoint,
-    tuple: Tuple,
+pub struct Checkpoint<'a> {
     ttl: u8,
+    hook_point: HookPoint,
+    netns: Option<NetnsId>,
     is_encapsulated: bool,
+    tuple: &'a Tuple,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,8 +105,8 @@ enum HookPoint {
     Drop,
 }
 
-impl Checkpoint {
-    pub fn of(event: &PacketEvent) -> Self {
+impl<'a> Checkpoint<'a> {
+    pub fn of(event: &'a PacketEvent) -> Self {
         let hook_point = match event.point {
             Point::Receive(_) => HookPoint::In(event.device),
             Point::Transmit(_) => HookPoint::Out(event.device),
@@ -123,12 +115,12 @@ impl Checkpoint {
             Point::Decapsulate => HookPoint::Unwrap,
             Point::Drop(_) => HookPoint::Drop,
         };
-        let Packet { tuple, ttl, tunnel, .. } = event.packet;
+        let Packet { ref tuple, ttl, ref tunnel, .. } = event.packet;
         Self { netns: event.netns, hook_point, tuple, ttl, is_encapsulated: tunnel.is_some() }
     }
 
     /// Where a packet that was first seen further on came in.
-    pub fn entry_of(event: &PacketEvent) -> Self {
+    pub fn entry_of(event: &'a PacketEvent) -> Self {
         Self { hook_point: HookPoint::In(event.ingress), ..Self::of(event) }
     }
 }

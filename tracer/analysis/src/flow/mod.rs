@@ -3,6 +3,7 @@
 mod activity;
 mod arrival;
 mod backends;
+mod deadlines;
 mod decision;
 mod dns_stats;
 mod dormant;

@@ -16,9 +16,15 @@ impl Flow {
     pub(super) fn name_parties(&mut self, state: &NodeState) {
         let (pod, destination) = (|endpoint: Endpoint| state.pod_name(endpoint.address).cloned(), self.destination());
         let Parties { source, service, backend } = &mut self.parties;
-        *source = source.take().or_else(|| pod(self.tuple.src));
-        *service = service.take().or_else(|| Some(state.service_at(self.tuple.protocol, self.tuple.dst)?.name.clone()));
-        *backend = backend.take().or_else(|| pod(destination));
+        if source.is_none() {
+            *source = pod(self.tuple.src);
+        }
+        if service.is_none() {
+            *service = state.service_at(self.tuple.protocol, self.tuple.dst).map(|service| service.name.clone());
+        }
+        if backend.is_none() {
+            *backend = pod(destination);
+        }
     }
 
     /// Names a hostNetwork pod by its socket. A transparent proxy can send from any address, so only the node's count.

@@ -9,9 +9,10 @@ use podpath_model::{
 use smallvec::SmallVec;
 
 use super::{
-    DropKind, PathStep, arrival, drops,
+    Decision, DropKind, PathStep, arrival, drops,
     journey::{Journey, JourneyId},
 };
+use crate::prefetch::{prefetch, prefetch_counts};
 
 #[derive(Clone, Debug)]
 pub struct Path {
@@ -50,8 +51,10 @@ impl Path {
         let event = |index: usize| &*journey.steps[index].event;
         let end_at = |index: usize| {
             let step = &journey.steps[index];
-            let arrival = step.unseen_arrival.clone().map(|arrival| PathStep::new(None, arrival));
-            end_of(arrival.as_ref().unwrap_or(step), state)
+            match &step.unseen_arrival {
+                Some(arrival) => end_of(arrival, None, state),
+                None => end_of(&step.event, step.route_after.as_deref(), state),
+            }
         };
         let ends: SmallVec<[_; 2]> = journey.ends().map(|index| (index, end_at(index))).collect();
         // A copy's drop does not matter if a copy of the same bytes got further.
@@ -68,19 +71,34 @@ impl Path {
         if is_stray(event(last), state) && !is_undeliverable(event(last), state) {
             return None;
         }
-        let line: SmallVec<[_; 16]> = journey.ancestry(last).collect();
-        let mut steps = Vec::with_capacity(line.len() + 1);
-        for (position, &index) in line.iter().enumerate().rev() {
-            let mut step = journey.steps[index].clone();
-            let next = position.checked_sub(1).map(|next| event(line[next]));
-            let arrival = step
-                .unseen_arrival
-                .take()
-                .filter(|it| next.is_none_or(|next| arrival::precedes(it, event(index), next)));
-            steps.push(step);
-            steps.extend(arrival.map(|arrival| PathStep::new(None, arrival)));
+        let with_arrival = |index: usize| 1 + usize::from(journey.steps[index].unseen_arrival.is_some());
+        let mut steps: Vec<PathStep> = Vec::with_capacity(journey.ancestry(last).map(with_arrival).sum());
+        for index in journey.ancestry(last) {
+            let step = &journey.steps[index];
+            let comes_before_next = |arrival: &&Arc<PacketEvent>| {
+                steps.last().is_none_or(|next| arrival::precedes(arrival, &step.event, &next.event))
+            };
+            if let Some(arrival) = step.unseen_arrival.as_ref().filter(comes_before_next) {
+                steps.push(PathStep::new(None, arrival.clone()));
+            }
+            steps.push(PathStep { unseen_arrival: None, ..step.clone() });
         }
+        steps.reverse();
         Some(Self { journey: id, steps: steps.into(), end })
+    }
+
+    /// In passes, so that the cache misses of all of them overlap. They have not been touched for seconds.
+    pub(super) fn drop_all(paths: Vec<Arc<Self>>) {
+        paths.iter().for_each(prefetch_counts);
+        paths.iter().for_each(|path| prefetch(&*path.steps));
+        paths.iter().flat_map(|path| &path.steps).for_each(|step| prefetch_counts(&step.event));
+    }
+
+    /// Fetches the event of each that a flow's review reads: where it left the node, or else how it began.
+    pub(super) fn prefetch_ends(paths: &[&Arc<Self>]) {
+        paths.iter().for_each(|path| prefetch(&***path));
+        paths.iter().for_each(|path| prefetch(&*path.steps));
+        paths.iter().for_each(|path| prefetch(if path.end == End::Left { path.last() } else { path.first() }));
     }
 
     pub fn first(&self) -> &PacketEvent {
@@ -166,8 +184,7 @@ pub fn subinterface_taking<'a>(event: &PacketEvent, state: &'a NodeState) -> Opt
     (matches!(event.point, Point::Receive(_)) && state.is_at_uplink(event) && is_for_it).then_some((netns, link))
 }
 
-fn end_of(step: &PathStep, state: &NodeState) -> End {
-    let event = &step.event;
+fn end_of(event: &PacketEvent, route_after: Option<&Decision>, state: &NodeState) -> End {
     match event.point {
         Point::Drop(_) if drops::was_consumed(event) => End::Arrived,
         Point::Drop(_) => End::Dropped,
@@ -187,7 +204,7 @@ fn end_of(step: &PathStep, state: &NodeState) -> End {
             _ => End::InTransit,
         },
         _ => {
-            let dst = step.route_after.as_ref().map_or(event.packet.tuple.dst.address, |decision| decision.key.dst);
+            let dst = route_after.map_or(event.packet.tuple.dst.address, |decision| decision.key.dst);
             let netns = event.netns.and_then(|netns| state.netns(netns));
             let has_arrived = event.packet.tunnel.is_none() && netns.is_some_and(|netns| netns.owns(dst));
             if has_arrived || subinterface_taking(event, state).is_some() { End::Arrived } else { End::InTransit }

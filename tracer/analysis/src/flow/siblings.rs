@@ -21,6 +21,7 @@ struct Successes {
 pub struct Siblings {
     /// By the client's address and the server's port, after any DNAT.
     successes: HashMap<(Protocol, IpAddr, Endpoint), Successes>,
+    uncommitted: Vec<((Protocol, IpAddr, Endpoint), Successes)>,
     /// When the latest connection began whose SYN has had to be sent again.
     stalled_openings: HashMap<(Protocol, IpAddr, Endpoint), Time>,
     /// The flows that were dropped for coming in with one of the receiver's own addresses, by that source.
@@ -43,11 +44,18 @@ impl Siblings {
         } else if !flow.has_succeeded && (flow.summed.is_some() || has_crossed_both_ways(flow)) {
             flow.has_succeeded = true;
             let count = flow.connections().try_into().unwrap_or(u32::MAX);
-            if let Some(known) = self.successes.get_mut(&ends(flow)) {
+            self.uncommitted.push((ends(flow), Successes { count, latest: flow.first_seen }));
+        }
+    }
+
+    /// Adds what has been noted. In a pass of its own, the CPU can wait for several of these cold entries at once.
+    pub(super) fn commit(&mut self) {
+        for (ends, new) in self.uncommitted.drain(..) {
+            if let Some(known) = self.successes.get_mut(&ends) {
                 *known =
-                    Successes { count: known.count.saturating_add(count), latest: known.latest.max(flow.first_seen) };
+                    Successes { count: known.count.saturating_add(new.count), latest: known.latest.max(new.latest) };
             } else if self.successes.len() < MAX_ENTRIES {
-                self.successes.insert(ends(flow), Successes { count, latest: flow.first_seen });
+                self.successes.insert(ends, new);
             }
         }
     }

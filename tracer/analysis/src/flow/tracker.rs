@@ -42,7 +42,8 @@ struct Open {
 #[derive(Clone, Copy)]
 struct Keys {
     fingerprint: u64,
-    tuple: u64,
+    /// It finds the pieces that offloads cut and join, so a TCP segment without data has none.
+    tuple: Option<u64>,
 }
 
 #[derive(Default)]
@@ -71,7 +72,8 @@ impl Tracker {
         }
         let keys = Keys {
             fingerprint: self.hasher.hash_one(PacketFingerprint::of(&event.packet)),
-            tuple: self.hasher.hash_one(event.packet.tuple),
+            tuple: (event.packet.payload > 0 || event.packet.segment().is_none())
+                .then(|| self.hasher.hash_one(event.packet.tuple)),
         };
         let parents = self.parents_of(&event, keys);
         // Where the kernel does not say who freed it, a clone is taken for a sniffer's.
@@ -111,19 +113,26 @@ impl Tracker {
 
     fn parents_of(&self, event: &PacketEvent, keys: Keys) -> SmallVec<[StepRef; 1]> {
         let journey = |id| &self.open[&id].journey;
-        let newest_first = |key| self.alike.get(&key).into_iter().flatten().rev().copied();
-        let tips = self.by_buffer.get(&event.buffer).into_iter().flatten().copied();
-        let mut parents: SmallVec<_> = tips.filter(|&(id, tip)| journey(id).continues(tip, event)).collect();
-        if event.packet.payload > 0 && matches!(event.point, Point::Receive(_)) {
-            for id in newest_first(keys.tuple) {
+        let newest_first = |key| self.alike.get(&key).map_or(&[][..], SmallVec::as_slice).iter().rev().copied();
+        let mut parents = SmallVec::<[StepRef; 1]>::new();
+        for &(id, tip) in self.by_buffer.get(&event.buffer).map_or(&[][..], SmallVec::as_slice) {
+            if journey(id).continues(tip, event) {
+                parents.push((id, tip));
+            }
+        }
+        if let Some(tuple) = keys.tuple.filter(|_| event.packet.payload > 0 && matches!(event.point, Point::Receive(_)))
+        {
+            for id in newest_first(tuple) {
                 if parents.iter().all(|&(joined, _)| joined != id) {
                     parents.extend(journey(id).merged_into(event).map(|tip| (id, tip)));
                 }
             }
         }
-        if parents.is_empty() {
-            let mut alike = newest_first(keys.fingerprint).chain(newest_first(keys.tuple));
-            parents.extend(alike.find_map(|id| Some((id, journey(id).origin_of_copy(event)?))));
+        let origin = |key| newest_first(key).find_map(|id| Some((id, journey(id).origin_of_copy(event)?)));
+        if parents.is_empty()
+            && let Some(origin) = origin(keys.fingerprint).or_else(|| origin(keys.tuple?))
+        {
+            parents.push(origin);
         }
         parents
     }
@@ -138,7 +147,7 @@ impl Tracker {
     fn add(&mut self, id: JourneyId, parent: Option<usize>, event: Arc<PacketEvent>, keys: Keys) -> StepRef {
         let Open { journey, keys: known, is_unsettled } = self.open.entry(id).or_default();
         self.unsettled.extend((!std::mem::replace(is_unsettled, true)).then_some(id));
-        for key in [keys.fingerprint, keys.tuple] {
+        for key in std::iter::once(keys.fingerprint).chain(keys.tuple) {
             if !known.contains(&key) {
                 known.push(key);
                 let ids = self.alike.entry(key).or_default();
@@ -236,8 +245,8 @@ impl Tracker {
     }
 
     fn close(&mut self, id: JourneyId) {
-        let Open { journey, keys, .. } = self.open.remove(&id).unwrap_or_default();
-        keys.into_iter().for_each(|key| remove_from(&mut self.alike, key, |other| *other == id));
+        let Some(Open { journey, keys, .. }) = self.open.remove(&id) else { return };
+        keys.iter().for_each(|&key| remove_from(&mut self.alike, key, |other| *other == id));
         let mut last_buffer = None;
         for event in journey.steps.iter().map(|step| &step.event) {
             if last_buffer.replace(event.buffer) != Some(event.buffer) {
@@ -256,9 +265,10 @@ fn remove_from<K: Hash + Eq, A: smallvec::Array>(
     is_removed: impl Fn(&A::Item) -> bool,
 ) {
     if let Entry::Occupied(mut list) = lists.entry(key) {
-        list.get_mut().retain(|item| !is_removed(item));
-        if list.get().is_empty() {
+        if list.get().iter().all(&is_removed) {
             list.remove();
+        } else {
+            list.get_mut().retain(|item| !is_removed(item));
         }
     }
 }

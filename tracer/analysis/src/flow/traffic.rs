@@ -2,10 +2,11 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use podpath_model::{Counts, Endpoint, IfIndex, Protocol, TcpData, Time};
 
 use super::{Direction, End, FailureKind, Flow, FlowId, history::Side};
+use crate::prefetch::prefetch;
 
 /// The tallies cover one to two of these.
 const PERIOD: Duration = Duration::from_secs(30);
@@ -34,7 +35,7 @@ impl Tally {
         Self { data, packets: counts.packets, retransmissions, spells: 0 }
     }
 
-    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+    fn combine(self, other: Self, operation: impl Fn(u64, u64) -> u64 + Copy) -> Self {
         Self {
             data: self.data.combine(other.data, operation),
             packets: operation(self.packets, other.packets),
@@ -51,6 +52,9 @@ pub struct Way {
     /// The far end of their tunnel.
     pub tunnel_peer: Option<IpAddr>,
 }
+
+/// What one side of a flow has sent since it was last noted, and how it left.
+type Addition = (Tally, Option<Way>);
 
 #[derive(Default)]
 struct Running {
@@ -71,6 +75,7 @@ pub struct Traffic {
     /// This period's and the last one's, each with the request's tally and the reply's.
     periods: [HashMap<Pair, [Running; 2]>; 2],
     period_start: Time,
+    uncommitted: Vec<(Pair, FlowId, [Addition; 2])>,
     /// The pairs that have had a retransmission since they were last taken, each with the flow of the latest.
     troubled: HashMap<Pair, FlowId>,
 }
@@ -88,34 +93,48 @@ impl Traffic {
             return;
         }
         if now.since(self.period_start) >= PERIOD {
-            self.periods = [HashMap::default(), std::mem::take(&mut self.periods[0])];
+            let pairs = self.periods[0].len();
+            self.periods = [HashMap::with_capacity(pairs), std::mem::take(&mut self.periods[0])];
             self.period_start = now;
+        }
+        // A handshake alone says nothing about loss, and is added with the packets after it.
+        let is_handshake = |side: &Side| side.counts.packets <= 1 && side.counts.data.sent == 0;
+        if flow.first_seq.is_some() && is_handshake(&flow.request) && is_handshake(&flow.reply) {
+            return;
         }
         let totals = [&flow.request.counts, &flow.reply.counts].map(Tally::of);
         let noted = std::mem::replace(&mut flow.tallied, totals);
         // Those have findings of their own.
         let has_failed =
             flow.failure.as_ref().is_some_and(|failure| !failure.is_over || failure.kind == FailureKind::Dropped);
+        if !has_failed && flow.symptom().is_none() && flow.reply.last_packet.is_some() {
+            let added = |side: usize| totals[side].combine(noted[side], u64::saturating_sub);
+            let sides = [(added(0), Way::of(&flow.request)), (added(1), Way::of(&flow.reply))];
+            self.uncommitted.push((flow.pair(), flow.id, sides));
+        }
+    }
+
+    /// Adds what has been noted. In a pass of its own, the CPU can wait for several of these cold entries at once.
+    pub(super) fn commit(&mut self, now: Time) {
         let current = &mut self.periods[0];
-        if has_failed || flow.symptom().is_some() || flow.reply.last_packet.is_none() || current.len() >= MAX_PAIRS {
-            return;
-        }
-        let tallies = current.entry(flow.pair()).or_default();
-        for (running, side) in tallies.iter_mut().zip([&flow.request, &flow.reply]) {
-            running.way = running.way.or_else(|| Way::of(side));
-        }
-        for ((Running { tally, last_spell, .. }, total), noted) in tallies.iter_mut().zip(totals).zip(noted) {
-            let added = total.combine(noted, u64::saturating_sub);
-            *tally = tally.combine(added, u64::saturating_add);
-            if added.retransmissions == 0 {
-                continue;
+        self.uncommitted.iter().filter_map(|(pair, ..)| current.get(pair)).for_each(prefetch);
+        for (pair, id, sides) in self.uncommitted.drain(..) {
+            if current.len() >= MAX_PAIRS {
+                break;
             }
-            if last_spell.is_none_or(|start| now.since(start) >= SPELL) {
-                *last_spell = Some(now);
-                tally.spells += 1;
-            }
-            if self.troubled.len() < MAX_PAIRS {
-                self.troubled.insert(flow.pair(), flow.id);
+            for (running, (added, way)) in current.entry(pair).or_default().iter_mut().zip(sides) {
+                running.way = running.way.or(way);
+                running.tally = running.tally.combine(added, u64::saturating_add);
+                if added.retransmissions == 0 {
+                    continue;
+                }
+                if running.last_spell.is_none_or(|start| now.since(start) >= SPELL) {
+                    running.last_spell = Some(now);
+                    running.tally.spells += 1;
+                }
+                if self.troubled.len() < MAX_PAIRS {
+                    self.troubled.insert(pair, id);
+                }
             }
         }
     }

@@ -77,16 +77,11 @@ impl Playback {
             cluster.finish();
             return false;
         };
-        let stream = &mut self.streams[node];
-        while time <= limit
-            && let Some(record) = stream.next_record()
-        {
-            watch(node, &record, cluster);
-            let is_tick = record.tick().is_some();
-            cluster.apply(node, record);
-            if is_tick {
-                break;
-            }
+        if time <= limit {
+            self.streams[node].take_until_tick(|record| {
+                watch(node, record, cluster);
+                cluster.apply(node, record);
+            });
         }
         time <= limit
     }

@@ -1,13 +1,13 @@
 //! One recording's records, which a thread of its own decodes ahead.
 
-use std::{
-    sync::{Arc, mpsc},
-    thread,
-};
+use std::{sync::mpsc, thread};
 
 use podpath_model::{Record, Time};
 use podpath_recording::{Ending, Reader, Refusal, StopReason};
 
+use crate::prefetch::{prefetch, prefetch_counts};
+
+const PREFETCHED_RECORDS: usize = 4;
 const BATCH_RECORDS: usize = 2048;
 const QUEUED_BATCHES: usize = 4;
 
@@ -59,7 +59,6 @@ impl Stream {
     pub(super) fn next_time(&mut self) -> Option<Time> {
         while self.records.len() == 0 {
             let batch = self.batches.recv().ok()?;
-            batch.records.iter().for_each(prefetch);
             self.records = batch.records.into_iter();
             self.end = batch.end;
         }
@@ -67,14 +66,23 @@ impl Stream {
         Some(tick.or(self.span.map(|(_, latest)| latest)).unwrap_or_default())
     }
 
-    /// `None` at the end of a batch. [`Self::next_time`] waits for the next one.
-    pub(super) fn next_record(&mut self) -> Option<Record> {
-        let record = self.records.next()?;
-        self.events += u64::from(record.is_event());
-        if let Record::Tick(time) = record {
+    /// Stops after the next tick, or at the end of a batch. [`Self::next_time`] waits for the next batch.
+    pub(super) fn take_until_tick(&mut self, mut take: impl FnMut(&Record)) {
+        let records = self.records.as_slice();
+        let tick = records.iter().position(|record| record.tick().is_some());
+        let last = tick.unwrap_or(records.len().saturating_sub(1));
+        for (position, record) in records.iter().enumerate().take(last + 1) {
+            // Another CPU wrote it.
+            if let Some(Record::Packet(event)) = records.get(position + PREFETCHED_RECORDS) {
+                prefetch_counts(event);
+                prefetch(&**event);
+            }
+            self.events += u64::from(record.is_event());
+            take(record);
+        }
+        if let Some(Record::Tick(time)) = self.records.nth(last) {
             self.span = Some((self.span.map_or(time, |(first, _)| first), time));
         }
-        Some(record)
     }
 }
 
@@ -94,27 +102,14 @@ fn decode_ahead(mut reader: Reader, sender: &mpsc::SyncSender<Batch>) -> Option<
 
 fn read_batch(reader: &mut Reader) -> Batch {
     let mut records = Vec::with_capacity(BATCH_RECORDS);
-    for record in reader.by_ref().take(BATCH_RECORDS) {
-        // State can be large, so a batch ends with it.
-        let is_state = !record.is_event() && record.tick().is_none();
-        records.push(record);
-        if is_state {
-            break;
-        }
-    }
+    // State can be large, so a batch ends with it.
+    let is_small = |record: &Record| record.is_event() || record.tick().is_some();
+    while records.len() < BATCH_RECORDS && reader.read_into(&mut records).is_some_and(is_small) {}
     let end = reader.ending.map(|ending| StreamEnd {
         ending,
-        stop_reason: reader.stop_reason,
+        stop_reason: reader.stop_reason(),
         skipped: reader.skipped(),
         refusal: reader.check().err(),
     });
     Batch { records, end }
-}
-
-/// Another CPU wrote the records. Touching them one after another, with no work between, overlaps their cache misses.
-fn prefetch(record: &Record) {
-    if let Record::Packet(event) = record {
-        let fields = (event.time, event.packet, event.conntrack, event.counts, event.frame);
-        std::hint::black_box((fields, Arc::strong_count(event)));
-    }
 }

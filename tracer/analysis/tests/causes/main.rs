@@ -227,7 +227,7 @@ const TESTED_APART: [&str; 8] = [
 fn replay(folder: &Path, edit: &Edit) -> Vec<Arc<Finding>> {
     let recording = fixture_recordings(folder).remove(0);
     let mut cluster = Cluster::from(Analysis::new(&recording.header));
-    recording.read().unwrap().flat_map(edit).for_each(|record| cluster.apply(0, record));
+    recording.read().unwrap().flat_map(edit).for_each(|record| cluster.apply(0, &record));
     cluster.finish();
     cluster.take_news()
 }

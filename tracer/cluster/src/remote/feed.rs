@@ -176,7 +176,7 @@ fn decode(
         }
     }
     if send(Message::Batch(batch)) {
-        let ended_well = reader.ending == Some(Ending::Whole) && reader.stop_reason != Some(StopReason::Error);
+        let ended_well = reader.ending == Some(Ending::Whole) && reader.stop_reason() != Some(StopReason::Error);
         send(Message::Ended((!ended_well).then(error)));
     }
 }

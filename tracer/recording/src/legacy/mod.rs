@@ -235,7 +235,7 @@ impl Decoder {
                 let tuple = number_of(tuple, &mut block.tuples, meter)?;
                 Record::FlowCounters(model::FlowCounters {
                     time: step_by(&mut block.last_event, after),
-                    tuple: block.tuples.get(tuple)?,
+                    tuple: *block.tuples.get(tuple)?,
                     counts: counts.upgrade(),
                 })
             }
@@ -276,12 +276,12 @@ impl Decoder {
             dns: None,
         };
         let time = step_by(&mut block.last_event, packed.after);
-        Ok(Record::Packet(block.unpack(time, event, Definitions::get)?.into()))
+        Ok(Record::Packet(block.unpack(time, event, Definitions::get)?))
     }
 }
 
 /// The value's number among the block's definitions, to which a new one is added.
-fn number_of<T: Upgrade<Model: Wire + Clone>>(
+fn number_of<T: Upgrade<Model: Wire>>(
     shared: Shared<T>,
     definitions: &mut Definitions<T::Model>,
     meter: &mut Meter,

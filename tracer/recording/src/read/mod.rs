@@ -12,7 +12,7 @@ pub use file::Recording;
 use podpath_model::{Header, Record};
 
 use self::{blocks::Blocks, error::Halt, records::Records};
-use crate::{Budget, Ending, StopReason, wire::Entry};
+use crate::{Budget, Ending, StopReason};
 
 /// Each takes a thread, and each pair is compared.
 pub const MAX_NODES: usize = 100;
@@ -22,11 +22,11 @@ pub struct Reader {
     pub headers: Vec<Header>,
     /// `None` while there is more.
     pub ending: Option<Ending>,
-    /// Known at the end of a whole file, from format 3 on.
-    pub stop_reason: Option<StopReason>,
     refusal: Option<Refusal>,
     blocks: Blocks,
     records: Records,
+    /// Where the iterator takes its record from.
+    single: Vec<Record>,
 }
 
 impl Reader {
@@ -44,12 +44,17 @@ impl Reader {
         let (blocks, preamble) = Blocks::open(input, file_bytes, part, budget)?;
         let mut records = Records::new(blocks.format, budget);
         records.skipped = preamble.skipped;
-        Ok(Self { headers: preamble.headers, ending: None, stop_reason: None, refusal: None, blocks, records })
+        Ok(Self { headers: preamble.headers, ending: None, refusal: None, blocks, records, single: Vec::new() })
     }
 
     /// How many entries, fields and variants it has passed that only a newer podpath understands.
     pub fn skipped(&self) -> u64 {
         self.records.skipped
+    }
+
+    /// Known at the end of a whole file, from format 3 on.
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        self.records.stop_reason
     }
 
     /// Call it when the records have ended. It fails if they ended because the file is past a limit.
@@ -67,20 +72,28 @@ impl Reader {
         self.blocks.is_used_up()
     }
 
-    fn read_record(&mut self) -> Result<Record, Halt> {
-        loop {
-            while self.blocks.is_used_up() {
-                self.blocks.advance()?;
-                self.records.begin_block();
-            }
-            let (entry, length) = self.records.next(self.blocks.rest())?;
-            self.blocks.consume(length);
-            match entry {
-                Entry::Record(record) => return Ok(record),
-                Entry::Stop(reason) => self.stop_reason = Some(reason),
-                Entry::Nothing => {}
-            }
+    /// Adds the next record to `records`, and returns it. A record is large, and this saves moving it.
+    pub fn read_into<'a>(&mut self, records: &'a mut Vec<Record>) -> Option<&'a Record> {
+        let known = records.len();
+        while self.ending.is_none() && records.len() == known {
+            let Err(halt) = self.read_entry(records) else { continue };
+            records.truncate(known);
+            (self.ending, self.refusal) = match halt {
+                Halt::Ended(ending) => (Some(ending), None),
+                Halt::Refused(refusal) => (Some(Ending::Damaged), Some(refusal)),
+            };
         }
+        records.get(known)
+    }
+
+    fn read_entry(&mut self, records: &mut Vec<Record>) -> Result<(), Halt> {
+        while self.blocks.is_used_up() {
+            self.blocks.advance()?;
+            self.records.begin_block();
+        }
+        let length = self.records.next(self.blocks.rest(), records)?;
+        self.blocks.consume(length);
+        Ok(())
     }
 }
 
@@ -88,17 +101,9 @@ impl Iterator for Reader {
     type Item = Record;
 
     fn next(&mut self) -> Option<Record> {
-        if self.ending.is_some() {
-            return None;
-        }
-        match self.read_record() {
-            Ok(record) => return Some(record),
-            Err(Halt::Ended(ending)) => self.ending = Some(ending),
-            Err(Halt::Refused(refusal)) => {
-                self.ending = Some(Ending::Damaged);
-                self.refusal = Some(refusal);
-            }
-        }
-        None
+        let mut single = std::mem::take(&mut self.single);
+        self.read_into(&mut single);
+        self.single = single;
+        self.single.pop()
     }
 }

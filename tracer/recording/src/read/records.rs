@@ -6,10 +6,10 @@ use podpath_model::{PacketEvent, Record, SETTLE, Time};
 
 use super::blocks::Format;
 use crate::{
-    Budget, legacy,
+    Budget, StopReason, legacy,
     memory::Meter,
     state::{FileState, OtherState},
-    wire::{self, Entry, Fault, Input},
+    wire::{self, Fault, Input},
 };
 
 /// Replaced state stays in the count until there is this much of it, or a quarter of the state in force. Measuring
@@ -29,6 +29,7 @@ enum Decoder {
 pub struct Records {
     pub skipped: u64,
     pub has_released: bool,
+    pub stop_reason: Option<StopReason>,
     decoder: Decoder,
     state: FileState,
     other_state: OtherState,
@@ -45,6 +46,7 @@ impl Records {
         Self {
             skipped: 0,
             has_released: false,
+            stop_reason: None,
             decoder: match format {
                 Format::Legacy => Decoder::Legacy(legacy::Decoder::default()),
                 Format::Current => Decoder::Current(wire::Decoder::default()),
@@ -65,30 +67,27 @@ impl Records {
         }
     }
 
-    /// The first entry in `bytes`, and its length.
-    pub fn next(&mut self, bytes: &[u8]) -> Result<(Entry, usize), Fault> {
-        let (entry, length) = match &mut self.decoder {
-            Decoder::Legacy(decoder) => {
-                let mut rest = bytes;
-                let record = decoder.next(&mut rest, &self.state, &mut self.state_meter)?;
-                (Entry::Record(record), bytes.len() - rest.len())
-            }
+    /// Adds the record of the first entry in `bytes` to `records`, if it has one. Returns the entry's length.
+    pub fn next(&mut self, bytes: &[u8], records: &mut Vec<Record>) -> Result<usize, Fault> {
+        let (known, mut input) = (records.len(), Input::new(bytes, &mut self.state_meter));
+        match &mut self.decoder {
+            Decoder::Legacy(decoder) => records.push(decoder.next(&mut input.rest, &self.state, input.meter)?),
             Decoder::Current(decoder) => {
-                let mut input = Input::new(bytes, &mut self.state_meter);
-                let entry = decoder.next(&mut input, &self.state)?;
-                self.skipped += input.skipped;
-                (entry, input.cbor.position())
+                self.stop_reason = decoder.next(&mut input, &self.state, records)?.or(self.stop_reason);
             }
-        };
-        if let Entry::Record(record) = &entry {
+        }
+        self.skipped += input.skipped;
+        let length = bytes.len() - input.rest.len();
+        if let Some(record) = records.get(known) {
             self.account_for(record)?;
         }
-        Ok((entry, length))
+        Ok(length)
     }
 
     fn account_for(&mut self, record: &Record) -> Result<(), Fault> {
         match record {
             Record::Packet(_) => self.event_meter.charge(EVENT_BYTES)?,
+            Record::FlowCounters(_) => {}
             Record::Tick(time) if time.since(self.settled) >= SETTLE => {
                 self.settled = *time;
                 self.event_meter.set(0)?;

@@ -329,6 +329,6 @@ fn the_sample_of_every_kind_reads_as_it_was_written() {
     let recording = sample("v3-every-kind.gz");
     let mut reader = recording.read().unwrap();
     assert_eq!(texts(&Vec::from_iter(&mut reader)), texts(&every_kind()));
-    assert_eq!((reader.ending, reader.stop_reason), (Some(Ending::Whole), Some(StopReason::SizeLimit)));
+    assert_eq!((reader.ending, reader.stop_reason()), (Some(Ending::Whole), Some(StopReason::SizeLimit)));
     assert_eq!(recording.header.thinned, Some(Thinned { all_flows_from: Time(2), failures_from: Time(1) }));
 }

@@ -38,7 +38,7 @@ fn a_ring_gives_whole_states_after_it_has_dropped_what_they_are_changes_from() {
         record_rules(&mut recorder, 100);
         recorder.finish(StopReason::Signal).unwrap();
         let (records, reader) = read_path(&path);
-        assert_eq!((reader.ending, reader.stop_reason), (Some(Ending::Whole), Some(StopReason::Signal)));
+        assert_eq!((reader.ending, reader.stop_reason()), (Some(Ending::Whole), Some(StopReason::Signal)));
         assert!(recorder.output().unwrap().written <= bytes);
         let snapshots = texts(records.iter().filter(|record| matches!(record, Record::Snapshot(_))));
         assert!((4..50).contains(&snapshots.len()), "{}", snapshots.len());
@@ -56,7 +56,7 @@ fn a_full_file_is_whole_and_says_that_it_reached_its_limit() {
     record_rules(&mut recorder, 100);
     recorder.finish(StopReason::TimeUp).unwrap();
     let (_, reader) = read_path(&path);
-    assert_eq!((reader.ending, reader.stop_reason), (Some(Ending::Whole), Some(StopReason::SizeLimit)));
+    assert_eq!((reader.ending, reader.stop_reason()), (Some(Ending::Whole), Some(StopReason::SizeLimit)));
     assert!((3500..=4000).contains(&std::fs::metadata(path).unwrap().len()));
 }
 
@@ -80,6 +80,6 @@ fn each_node_of_one_file_reads_back_alone() {
         sample.read().unwrap().for_each(|record| pruner.push(&record, |kept| expected.push(kept.clone())));
         let mut reader = part.read().unwrap();
         assert_eq!(texts(&Vec::from_iter(&mut reader)), texts(&expected));
-        assert_eq!(reader.stop_reason, Some(StopReason::Answer));
+        assert_eq!(reader.stop_reason(), Some(StopReason::Answer));
     }
 }

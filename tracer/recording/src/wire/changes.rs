@@ -5,10 +5,12 @@
 use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
 
 use foldhash::{HashMap, quality::RandomState};
-use minicbor::data::Type;
 use podpath_model::{FirewallRule, Reading};
 
-use super::{Fault, Input, Measure, Out, Wire, cbor::Fields};
+use super::{
+    Fault, Input, Measure, Out, Wire,
+    input::{Fields, Simple},
+};
 use crate::memory::{allocation, arc_allocation, tree_allocation};
 
 /// A type that can be written as changes. By default it is written whole.
@@ -69,7 +71,7 @@ pub fn read_field<T: Changes>(
     if !fields.advance() {
         return T::absent().ok_or(Fault::Damaged);
     }
-    if input.take_if(Type::Undefined)? {
+    if input.take_if(Simple::Undefined) {
         return copy(old.ok_or(Fault::Damaged)?, input);
     }
     let mut inner = gaps.take_inner(number);

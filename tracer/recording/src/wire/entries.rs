@@ -5,9 +5,9 @@ use podpath_model::{FlowCounters, LostEvents, NetnsId, Record};
 
 use super::{
     Fault, Input, Out, Wire,
-    cbor::Fields,
     changes::{Changes, Gaps},
     events::{DecoderBlock, Definitions, EncoderBlock, step_by, step_to},
+    input::Fields,
 };
 use crate::{StopReason, state::FileState};
 
@@ -66,14 +66,6 @@ impl Owner {
         let number: Option<usize> = cbor.decode().ok()?;
         Some((number.map_or(Self::AllNodes, Self::Node), cbor.position()))
     }
-}
-
-/// What reading an entry gives.
-pub enum Entry {
-    Record(Record),
-    Stop(StopReason),
-    /// A definition for later entries, or an entry that was skipped.
-    Nothing,
 }
 
 #[derive(Default)]
@@ -156,50 +148,61 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn begin_block(&mut self) {
-        self.block = DecoderBlock::default();
+        self.block.clear();
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.block.heap_bytes() + self.gaps.values().map(Gaps::heap_bytes).sum::<usize>()
     }
 
-    /// `state` is what the records before this entry add up to.
-    pub fn next(&mut self, input: &mut Input, state: &FileState) -> Result<Entry, Fault> {
-        let entry = input.or_skip(|input| {
+    /// Reads one entry, and adds its record to `records` if it has one. `state` is what the earlier ones add up to.
+    #[inline(always)]
+    pub fn next(
+        &mut self,
+        input: &mut Input,
+        state: &FileState,
+        records: &mut Vec<Record>,
+    ) -> Result<Option<StopReason>, Fault> {
+        let mut stop_reason = None;
+        input.or_skip(|input| {
             let (kind, mut fields) = input.variant()?;
-            let entry = match kind {
-                kind::DEFINE_SITE => read_definition(&mut self.block.sites, input, &mut fields)?,
-                kind::DEFINE_TUPLE => read_definition(&mut self.block.tuples, input, &mut fields)?,
-                kind::DEFINE_TUNNEL => read_definition(&mut self.block.tunnels, input, &mut fields)?,
-                kind::DEFINE_SENDER => read_definition(&mut self.block.senders, input, &mut fields)?,
-                kind::STOP => Entry::Stop(fields.next(input)?),
-                _ => Entry::Record(self.read_record(kind, input, &mut fields, state)?),
-            };
-            fields.finish(input)?;
-            Ok(entry)
+            let block = &mut self.block;
+            match kind {
+                kind::DEFINE_SITE => _ = block.sites.add(fields.next(input)?, input.meter)?,
+                kind::DEFINE_TUPLE => _ = block.tuples.add(fields.next(input)?, input.meter)?,
+                kind::DEFINE_TUNNEL => _ = block.tunnels.add(fields.next(input)?, input.meter)?,
+                kind::DEFINE_SENDER => _ = block.senders.add(fields.next(input)?, input.meter)?,
+                kind::PACKET => {
+                    let time = step_by(&mut block.last_event, fields.next(input)?);
+                    records.push(Record::Packet(block.unpack(
+                        time,
+                        fields.next(input)?,
+                        Definitions::get_from_newest,
+                    )?));
+                }
+                kind::FLOW_COUNTERS => records.push(Record::FlowCounters(FlowCounters {
+                    time: step_by(&mut block.last_event, fields.next(input)?),
+                    tuple: *block.tuples.get_from_newest(fields.next(input)?)?,
+                    counts: fields.next(input)?,
+                })),
+                kind::STOP => stop_reason = Some(fields.next(input)?),
+                _ => records.push(self.read_rare_record(kind, input, &mut fields, state)?),
+            }
+            fields.finish(input)
         })?;
-        Ok(entry.unwrap_or(Entry::Nothing))
+        Ok(stop_reason)
     }
 
-    fn read_record(
+    #[inline(never)]
+    fn read_rare_record(
         &mut self,
         kind: u32,
         input: &mut Input,
         fields: &mut Fields,
         state: &FileState,
     ) -> Result<Record, Fault> {
-        let block = &mut self.block;
         Ok(match kind {
-            kind::TICK => Record::Tick(step_by(&mut block.last_tick, fields.next(input)?)),
-            kind::PACKET => {
-                let time = step_by(&mut block.last_event, fields.next(input)?);
-                Record::Packet(block.unpack(time, fields.next(input)?, Definitions::get_from_newest)?.into())
-            }
-            kind::FLOW_COUNTERS => Record::FlowCounters(FlowCounters {
-                time: step_by(&mut block.last_event, fields.next(input)?),
-                tuple: block.tuples.get_from_newest(fields.next(input)?)?,
-                counts: fields.next(input)?,
-            }),
+            kind::TICK => Record::Tick(step_by(&mut self.block.last_tick, fields.next(input)?)),
             kind::DROP_COUNTER => Record::DropCounter(fields.next(input)?),
             kind::QUEUE_WAIT => Record::QueueWait(fields.next(input)?),
             kind::HOOK_VERDICT => Record::HookVerdict(fields.next(input)?),
@@ -252,14 +255,4 @@ impl Decoder {
         }
         Ok(new)
     }
-}
-
-fn read_definition<T: Wire + Clone>(
-    definitions: &mut Definitions<T>,
-    input: &mut Input,
-    fields: &mut Fields,
-) -> Result<Entry, Fault> {
-    let value = fields.next(input)?;
-    definitions.add(value, input.meter)?;
-    Ok(Entry::Nothing)
 }

@@ -57,10 +57,12 @@ structs! {
         0 point, 1 netns, 2 device, 3 ingress, 4 routed_to, 5 mark, 6 frame, 7 connection_state, 8 ttl, 9 followed,
         10 repeat, 11 while_counting, 12 is_podpaths,
     }
+    #[inline(always)]
     PackedEvent {
         0 site, 1 tuple, 2 conntrack, 3 call, 4 tunnel, 5 sender, 6 buffer, 7 content, 8 ip_id, 9 length, 10 payload,
         11 segment_size, 12 digest, 13 counts, 14 dns,
     }
+    #[inline(always)]
     PackedConntrack { 0 original, 1 reply, 2 is_reply }
 }
 
@@ -188,7 +190,7 @@ impl<T> Default for Definitions<T> {
     }
 }
 
-impl<T: Wire + Clone> Definitions<T> {
+impl<T> Definitions<T> {
     /// Returns its number.
     pub fn add(&mut self, value: Option<T>, meter: &mut Meter) -> Result<usize, Fault> {
         meter.grow(&mut self.0)?;
@@ -196,12 +198,12 @@ impl<T: Wire + Clone> Definitions<T> {
         Ok(self.0.len() - 1)
     }
 
-    pub fn get(&self, number: usize) -> Result<T, Fault> {
-        self.0.get(number).ok_or(Fault::Damaged)?.clone().ok_or(Fault::Unknown)
+    pub fn get(&self, number: usize) -> Result<&T, Fault> {
+        self.0.get(number).ok_or(Fault::Damaged)?.as_ref().ok_or(Fault::Unknown)
     }
 
-    pub fn get_from_newest(&self, distance: usize) -> Result<T, Fault> {
-        self.0.iter().nth_back(distance).ok_or(Fault::Damaged)?.clone().ok_or(Fault::Unknown)
+    pub fn get_from_newest(&self, distance: usize) -> Result<&T, Fault> {
+        self.0.iter().nth_back(distance).ok_or(Fault::Damaged)?.as_ref().ok_or(Fault::Unknown)
     }
 }
 
@@ -216,6 +218,12 @@ pub struct DecoderBlock {
 }
 
 impl DecoderBlock {
+    /// It keeps the room for tuples, which the next block will need as well.
+    pub fn clear(&mut self) {
+        self.tuples.0.clear();
+        *self = Self { tuples: std::mem::take(&mut self.tuples), ..Self::default() };
+    }
+
     pub fn heap_bytes(&self) -> usize {
         self.sites.0.heap_bytes(Measure::All)
             + self.tuples.0.heap_bytes(Measure::All)
@@ -224,15 +232,16 @@ impl DecoderBlock {
     }
 
     /// The formats differ in how they number tuples, so `find_tuple` looks them up.
+    #[inline(always)]
     pub fn unpack(
         &self,
         time: Time,
         packed: PackedEvent,
-        find_tuple: impl Fn(&Definitions<Tuple>, usize) -> Result<Tuple, Fault>,
-    ) -> Result<PacketEvent, Fault> {
+        find_tuple: impl Fn(&Definitions<Tuple>, usize) -> Result<&Tuple, Fault>,
+    ) -> Result<Arc<PacketEvent>, Fault> {
         let PackedEvent { buffer, content, ip_id, length, payload, segment_size, digest, counts, .. } = packed;
-        let Site {
-            point,
+        let &Site {
+            ref point,
             netns,
             device,
             ingress,
@@ -246,21 +255,21 @@ impl DecoderBlock {
             while_counting,
             is_podpaths,
         } = self.sites.get(packed.site)?;
-        let point = match point {
+        let point = match *point {
             Point::Netfilter { hook, .. } => Point::Netfilter { hook, call: packed.call.ok_or(Fault::Damaged)? },
-            _ => point,
+            _ => point.clone(),
         };
         let conntrack = match packed.conntrack {
             Some(PackedConntrack { original, reply, is_reply }) => Some(Conntrack {
-                original: find_tuple(&self.tuples, original)?,
-                reply: find_tuple(&self.tuples, reply)?,
+                original: *find_tuple(&self.tuples, original)?,
+                reply: *find_tuple(&self.tuples, reply)?,
                 is_reply,
             }),
             None => None,
         };
-        let tuple = find_tuple(&self.tuples, packed.tuple)?;
-        let tunnel = packed.tunnel.map(|number| self.tunnels.get(number)).transpose()?;
-        Ok(PacketEvent {
+        let tuple = *find_tuple(&self.tuples, packed.tuple)?;
+        let tunnel = packed.tunnel.map(|number| self.tunnels.get(number)).transpose()?.copied();
+        Ok(Arc::new(PacketEvent {
             time,
             buffer,
             followed,
@@ -278,8 +287,8 @@ impl DecoderBlock {
             repeat,
             while_counting,
             is_podpaths,
-            sender: packed.sender.map(|number| self.senders.get(number)).transpose()?,
+            sender: packed.sender.map(|number| self.senders.get(number)).transpose()?.cloned(),
             dns: packed.dns,
-        })
+        }))
     }
 }

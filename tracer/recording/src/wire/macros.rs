@@ -2,9 +2,9 @@
 //! does not compile until its table has it too.
 
 /// `Type { 0 first, 1 second }` is the array of those fields. With `2 third = VALUE`, a file that lacks the field gives
-/// that value instead of the neutral one of its type.
+/// that value instead of the neutral one of its type. An attribute before the type goes to its `read`.
 macro_rules! structs {
-    ($($name:ident { $($number:literal $field:ident $(= $absent:expr)?),* $(,)? })*) => {$(
+    ($($(#[$inline:meta])? $name:ident { $($number:literal $field:ident $(= $absent:expr)?),* $(,)? })*) => {$(
         const _: () = $crate::wire::macros::assert_consecutive(&[$($number),*]);
 
         impl Wire for $name {
@@ -14,6 +14,7 @@ macro_rules! structs {
                 $($field.write(out);)*
             }
 
+            $(#[$inline])?
             fn read(input: &mut Input) -> Result<Self, Fault> {
                 let mut fields = input.fields()?;
                 let value = Self { $($field: next_field!(fields, input $(, $absent)?)),* };
@@ -63,7 +64,7 @@ macro_rules! changing_structs {
 /// `Type { 0 Plain, 1 Tuple(a), 2 Named { a, b } }` is a variant's number, in an array with its fields if it has any.
 /// With `_ => VALUE` last, an unknown variant is read as that value, instead of being skipped.
 macro_rules! enums {
-    ($($name:ident {
+    ($($(#[$inline:meta])? $name:ident {
         $($number:literal $variant:ident $(($($item:ident),*))? $({ $($field:ident),* })?),* $(,)?
         $(_ => $fallback:expr)?
     })*) => {$(
@@ -81,6 +82,7 @@ macro_rules! enums {
                 )*}
             }
 
+            $(#[$inline])?
             #[allow(unused_mut, reason = "some enums have no fields")]
             fn read(input: &mut Input) -> Result<Self, Fault> {
                 let read_known = |input: &mut Input| {
@@ -120,6 +122,7 @@ macro_rules! newtypes {
                 self.0.write(out);
             }
 
+            #[inline(always)]
             fn read(input: &mut Input) -> Result<Self, Fault> {
                 Wire::read(input).map(Self)
             }

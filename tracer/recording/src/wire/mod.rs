@@ -5,16 +5,18 @@
 
 #[macro_use]
 mod macros;
-mod cbor;
 mod changes;
 mod entries;
 mod events;
+mod input;
+mod out;
 mod schema;
 mod standard;
 
-pub use cbor::{Input, Out};
-pub use entries::{Decoder, Encoder, Entry, Owner};
+pub use entries::{Decoder, Encoder, Owner};
 pub use events::{DecoderBlock, Definitions, PackedConntrack, PackedEvent, Site, step_by};
+pub use input::Input;
+pub use out::Out;
 
 use crate::memory::OverLimit;
 
@@ -30,12 +32,6 @@ pub enum Fault {
     Unknown,
     Damaged,
     OverLimit(OverLimit),
-}
-
-impl From<minicbor::decode::Error> for Fault {
-    fn from(_: minicbor::decode::Error) -> Self {
-        Self::Damaged
-    }
 }
 
 impl From<OverLimit> for Fault {

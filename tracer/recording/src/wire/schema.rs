@@ -20,9 +20,11 @@ newtypes!(AttemptId, Time, NetnsId, IfIndex, Mac, TableId, BufferId, HookCall, S
 
 // Packets and events.
 structs! {
+    #[inline(always)]
     Endpoint { 0 address, 1 port }
     Tuple { 0 protocol, 1 src, 2 dst }
     Tunnel { 0 src, 1 dst, 2 vni, 3 is_quoted, 4 encapsulation = Encapsulation::Vxlan, 5 option_bytes }
+    #[inline(always)]
     Segment { 0 seq, 1 ack, 2 syn, 3 fin, 4 rst }
     IcmpError { 0 reporter, 1 kind, 2 code, 3 info }
     Frame { 0 dst, 1 src, 2 device }
@@ -32,6 +34,7 @@ structs! {
     }
     DnsMessage { 0 id, 1 code, 2 record_type, 3 stem, 4 name }
     QueueWait { 0 enqueued, 1 dequeued, 2 tuple, 3 netns, 4 device }
+    #[inline(always)]
     TcpData { 0 sent, 1 repeated, 2 skipped }
     DropSite { 0 reason, 1 function, 2 other_host, 3 in_socket, 4 tc_code }
     DropCounter { 0 after, 1 tuple, 2 packets }
@@ -43,8 +46,10 @@ structs! {
     EnaAllowanceRise { 0 time, 1 device, 2 counter, 3 packets }
 }
 enums! {
+    #[inline(always)]
     Protocol { 0 Tcp, 1 Udp, 2 Icmp, 3 Ipip, 4 Ipv6InIp, 5 Esp }
     Encapsulation { 0 Vxlan, 1 Geneve, 2 Ipip, 3 Ipv6InIp, 4 WireGuard, 5 Esp, 6 EspInUdp }
+    #[inline(always)]
     Content {
         0 Tcp(segment), 1 Udp, 2 EchoRequest { seq }, 3 EchoReply { seq }, 4 IcmpError(error), 5 Opaque,
         6 Fragment { offset },

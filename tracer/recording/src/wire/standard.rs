@@ -9,21 +9,21 @@ use std::{
 };
 
 use ipnet::IpNet;
-use minicbor::data::Type;
 use podpath_model::address_from;
 
-use super::{Fault, Input, MAX_NAME_BYTES, MAX_TEXT_BYTES, Measure, Out, Wire};
+use super::{Fault, Input, MAX_NAME_BYTES, MAX_TEXT_BYTES, Measure, Out, Wire, input::Simple};
 use crate::memory::{allocation, arc_allocation, tree_allocation};
 
 macro_rules! scalars {
-    ($($name:ty),*) => {$(
+    ($read:ident: $($name:ty),*) => {$(
         impl Wire for $name {
             fn write(&self, out: &mut Out) {
                 out.put(self);
             }
 
+            #[inline(always)]
             fn read(input: &mut Input) -> Result<Self, Fault> {
-                Ok(input.cbor.decode()?)
+                input.$read()
             }
 
             fn absent() -> Option<Self> {
@@ -33,15 +33,18 @@ macro_rules! scalars {
     )*};
 }
 
-scalars!(bool, u16, u32, u64, usize, i32, i64);
+scalars!(bool: bool);
+scalars!(unsigned: u16, u32, u64, usize);
+scalars!(signed: i32, i64);
 
 impl Wire for u8 {
     fn write(&self, out: &mut Out) {
         out.put(self);
     }
 
+    #[inline(always)]
     fn read(input: &mut Input) -> Result<Self, Fault> {
-        Ok(input.cbor.u8()?)
+        input.unsigned()
     }
 
     fn absent() -> Option<Self> {
@@ -53,7 +56,7 @@ impl Wire for u8 {
     }
 
     fn read_list(input: &mut Input) -> Result<Vec<Self>, Fault> {
-        let bytes = input.cbor.bytes()?;
+        let bytes = input.bytes()?;
         input.meter.charge(allocation(bytes.len()))?;
         Ok(bytes.to_vec())
     }
@@ -64,7 +67,7 @@ fn write_text(text: &str, max_bytes: usize, out: &mut Out) {
 }
 
 fn read_text<'a>(input: &mut Input<'a>, max_bytes: usize) -> Result<&'a str, Fault> {
-    let text = input.cbor.str()?;
+    let text = input.text()?;
     if text.len() > max_bytes {
         return Err(Fault::Damaged);
     }
@@ -111,7 +114,7 @@ impl Wire for [u8; 6] {
     }
 
     fn read(input: &mut Input) -> Result<Self, Fault> {
-        input.cbor.bytes()?.try_into().map_err(|_| Fault::Damaged)
+        input.bytes()?.try_into().map_err(|_| Fault::Damaged)
     }
 }
 
@@ -123,8 +126,9 @@ impl Wire for IpAddr {
         }
     }
 
+    #[inline(always)]
     fn read(input: &mut Input) -> Result<Self, Fault> {
-        address_from(input.cbor.bytes()?).ok_or(Fault::Damaged)
+        address_from(input.bytes()?).ok_or(Fault::Damaged)
     }
 }
 
@@ -168,8 +172,9 @@ impl<T: Wire> Wire for Option<T> {
         }
     }
 
+    #[inline(always)]
     fn read(input: &mut Input) -> Result<Self, Fault> {
-        if input.take_if(Type::Null)? { Ok(None) } else { input.or_skip(T::read) }
+        if input.take_if(Simple::Null) { Ok(None) } else { input.or_skip(T::read) }
     }
 
     fn absent() -> Option<Self> {

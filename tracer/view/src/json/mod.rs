@@ -27,8 +27,15 @@ pub fn finding_line(finding: &Finding) -> String {
     line(&FindingJson::from(finding))
 }
 
-pub fn flow_line(flow: &FlowSummary) -> String {
-    line(flow)
+/// A line for each flow, after a comma.
+pub fn flow_lines(flows: &[FlowSummary]) -> String {
+    const USUAL_LINE_BYTES: usize = 400;
+    let mut lines = Vec::with_capacity(flows.len() * USUAL_LINE_BYTES);
+    for flow in flows {
+        lines.extend_from_slice(b",\n    ");
+        serde_json::to_writer(&mut lines, flow).expect("it has only text keys");
+    }
+    inert(String::from_utf8(lines).expect("JSON is text"))
 }
 
 fn line(value: &impl Serialize) -> String {
@@ -48,7 +55,7 @@ pub fn list(findings: &[Finding], doctor: Option<(&[Feature], Checked)>) -> Stri
     document(&List { findings: findings.iter().map(Into::into).collect(), kernel, checked })
 }
 
-/// `flows` has a [`flow_line`] for each, with commas between. They can be too many to hold in memory.
+/// `flows` has the [`flow_lines`], which can be too many to hold in memory.
 pub fn report(report: &Report, mut flows: impl Read, out: &mut impl Write) -> io::Result<()> {
     #[derive(Serialize)]
     struct Head<'a, F, P, R> {
@@ -65,13 +72,15 @@ pub fn report(report: &Report, mut flows: impl Read, out: &mut impl Write) -> io
     let (pairs, dns) = (report.pairs.iter().map(Into::into).collect(), (&report.dns).into());
     let head = document(&Head { findings, omitted_findings: *omitted, passed, recordings, pairs, dns });
     write!(out, "{},\n  \"flows\": [", head.strip_suffix('}').unwrap_or(&head).trim_end())?;
+    let mut first_comma = flows.by_ref().take(1);
+    io::copy(&mut first_comma, &mut io::sink())?;
     io::copy(&mut flows, out)?;
     writeln!(out, "\n  ]\n}}")
 }
 
 /// JSON escapes only the ASCII controls, and terminals obey others too.
 fn inert(json: String) -> String {
-    if json.bytes().all(|byte| byte < 0x7f) {
+    if json.is_ascii() && !json.contains('\x7f') {
         return json;
     }
     let escape = |character: char| {

@@ -276,7 +276,7 @@ impl Flow {
         self.side(direction).wait.as_ref().map_or(1, |wait| wait.sent)
     }
 
-    pub(super) fn count(&mut self, direction: Direction, counts: Option<Counts>, time: Time) {
+    pub(super) fn count(&mut self, direction: Direction, counts: Option<&Counts>, time: Time) {
         self.last_seen = self.last_seen.max(time);
         let side = self.side_mut(direction);
         let is_latest = Some(time) >= side.last_packet;

@@ -29,14 +29,14 @@ impl Flow {
     }
 
     pub(in crate::flow) fn record(&mut self, direction: Direction, path: &Arc<Path>, state: &NodeState) {
-        let packet = path.first().packet;
+        let packet = &path.first().packet;
         self.is_podpaths |= path.first().is_podpaths;
         self.note_pause(direction, path);
         if direction == Direction::Reply {
             self.note_server_packet(path);
         }
         if !matches!(packet.content, Content::IcmpError(_)) {
-            path.events().for_each(|event| self.count(direction, event.counts, event.time));
+            path.events().for_each(|event| self.count(direction, event.counts.as_ref(), event.time));
         }
         self.note_backend(direction, path);
         let is_reply = direction == Direction::Reply;

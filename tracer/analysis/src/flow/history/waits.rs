@@ -54,7 +54,7 @@ impl Flow {
 
     /// Handles a packet that is not known to be lost: it may end a failure, or start a wait for a reply.
     pub(super) fn pass(&mut self, direction: Direction, path: &Arc<Path>) {
-        let (first, packet) = (path.first(), path.first().packet);
+        let (first, packet) = (path.first(), &path.first().packet);
         if let Some(failure) = &mut self.failure
             && matches!(path.end, End::Unfollowed | End::Left | End::Arrived)
             && first.time > failure.path.first().time

@@ -60,7 +60,7 @@ impl Labels {
             pair: FixedState::default().hash_one((client, &workloads[1])),
             problem: FixedState::default().hash_one((cause, client, server)),
             workloads,
-            backend: cluster.backend(id, flow).map(|backend| clean(&backend).into()),
+            backend: cluster.backend(id, flow).map(|backend| clean(&backend.to_string()).into()),
             cause,
             fault: finding.map(|finding| FixedState::default().hash_one(finding.fault_key())),
             protocol: flow.tuple.protocol,

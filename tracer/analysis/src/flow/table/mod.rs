@@ -2,48 +2,35 @@
 //!
 //! A busy node has a hundred thousand, so nothing here looks at them all: each waits in a queue for its next deadline.
 
-use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, VecDeque, hash_map::Entry},
-    hash::BuildHasher,
-    net::IpAddr,
-    sync::Arc,
-    time::Duration,
-};
+mod retention;
+
+use std::{collections::VecDeque, hash::BuildHasher, net::IpAddr, sync::Arc};
 
 use foldhash::{HashMap, HashSet, quality::RandomState};
 use podpath_model::{
-    ApiChange, ConnectionSum, Content, Demand, DropCounter, FlowCounters, IfIndex, NodeState, QueueWait, Record,
-    SETTLE, Segment, Time, Tuple,
+    ApiChange, ConnectionSum, Content, Counts, Demand, DropCounter, IfIndex, NodeState, QueueWait, Record, SETTLE,
+    Segment, Time, Tuple,
 };
 use smallvec::SmallVec;
 
+use self::retention::expiry;
 use super::{
     BackendCounts, Direction, DnsStats, End, Failure, Flow, FlowId, Path, arrival, backends::Backends,
-    dormant::Dormant, losses::Losses, serial::SerialMap, servers::Servers, siblings::Siblings, tracker::Tracker,
-    traffic::Traffic,
+    deadlines::Deadlines, dormant::Dormant, losses::Losses, serial::SerialMap, servers::Servers, siblings::Siblings,
+    tracker::Tracker, traffic::Traffic,
 };
+use crate::prefetch::prefetch;
 
-/// How long an idle flow is kept. A failing one outlasts a crashing pod's five-minute back-off.
-const KEEP_HEALTHY: Duration = Duration::from_secs(60);
-const KEEP_FAILED: Duration = Duration::from_secs(6 * 60);
-const MAX_FLOWS: usize = 100_000;
-/// Failed flows take more memory. Past this many, a tenth go: the oldest of the sources that have the most.
-const MAX_FAILED_FLOWS: usize = 10_000;
-/// Paths are most of a flow's memory. Beyond this many, healthy flows that have been idle this long give theirs up.
-const MAX_WITH_PATHS: usize = 5_000;
-const KEEP_PATHS: Duration = Duration::from_secs(2);
-/// In a flood of new flows, two seconds would be all of them.
-const FLOOD_WITH_PATHS: usize = 20_000;
-const KEEP_PATHS_IN_FLOOD: Duration = Duration::from_millis(250);
 /// A bound on memory that is far above what one tick brings.
 const MAX_COUNTERS: usize = 500_000;
 /// How many connections on the same ports are searched for the one that a late record is about.
 const MAX_REUSES: usize = 4096;
+/// More flows would push the first ones out of the cache again.
+const MAX_PREFETCHED: usize = 256;
 const MAX_ECHOES: usize = 512;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
-type Deadlines = BinaryHeap<Reverse<(Time, FlowId)>>;
+/// A hash of a flow's two ends that is the same for both directions, and whether the sender's is the lower hash.
+type Ends = (u64, bool);
 
 #[derive(Default)]
 pub struct Flows {
@@ -68,7 +55,7 @@ pub struct Flows {
     changed: Vec<FlowId>,
     departed: VecDeque<Box<Flow>>,
     /// Counters wait for the tick, since after a stall they arrive together with the packets that start their flows.
-    counters: Vec<FlowCounters>,
+    counters: Vec<(Time, Ends, Counts)>,
     drop_counters: Vec<DropCounter>,
     queue_waits: Vec<QueueWait>,
     /// When a reply last came through a tunnel from each peer.
@@ -82,26 +69,27 @@ pub struct Flows {
     pub wants_following: bool,
 }
 
-fn expiry(flow: &Flow) -> Time {
-    flow.last_seen + if flow.has_had_trouble() { KEEP_FAILED } else { KEEP_HEALTHY }
-}
-
 impl Flows {
     /// `state` has had the record applied already.
-    pub fn apply(&mut self, record: Record, state: &NodeState) {
+    pub fn apply(&mut self, record: &Record, state: &NodeState) {
         match record {
             Record::Packet(event) => {
-                let arrival = arrival::unseen_after(&event, state);
-                self.tracker.add_event(event);
-                arrival.into_iter().for_each(|arrival| self.tracker.add_unseen_arrival(arrival.into()));
+                self.tracker.add_event(event.clone());
+                if let Some(arrival) = arrival::unseen_after(event, state) {
+                    self.tracker.add_unseen_arrival(arrival);
+                }
             }
-            Record::HookVerdict(verdict) => self.tracker.add_verdict(verdict),
-            Record::RuleActed { buffer, handle } => self.tracker.add_rule(buffer, handle),
-            Record::Route(step) => self.tracker.route(&step),
-            Record::FlowCounters(counter) if self.counters.len() < MAX_COUNTERS => self.counters.push(counter),
-            Record::DropCounter(counter) if self.drop_counters.len() < MAX_COUNTERS => self.drop_counters.push(counter),
-            Record::QueueWait(wait) if self.queue_waits.len() < MAX_COUNTERS => self.queue_waits.push(wait),
-            Record::Summed(sum) => self.add_sum(&sum, state),
+            Record::HookVerdict(verdict) => self.tracker.add_verdict(*verdict),
+            Record::RuleActed { buffer, handle } => self.tracker.add_rule(*buffer, *handle),
+            Record::Route(step) => self.tracker.route(step),
+            Record::FlowCounters(counter) if self.counters.len() < MAX_COUNTERS => {
+                self.counters.push((counter.time, self.ends(&counter.tuple), counter.counts));
+            }
+            Record::DropCounter(counter) if self.drop_counters.len() < MAX_COUNTERS => {
+                self.drop_counters.push(*counter)
+            }
+            Record::QueueWait(wait) if self.queue_waits.len() < MAX_COUNTERS => self.queue_waits.push(*wait),
+            Record::Summed(sum) => self.add_sum(sum, state),
             // The API answers after the first packets.
             Record::Api(changes) if changes.contains(&ApiChange::Settled) => {
                 self.flows.values_mut().for_each(|flow| flow.name_parties(state));
@@ -158,20 +146,19 @@ impl Flows {
         self.tunnel_replies.get(&tunnel_peer).copied()
     }
 
-    /// A hash that is the same for both directions, and whether the sender is the end with the lower hash.
-    fn ends(&self, Tuple { protocol, src, dst }: Tuple) -> (u64, bool) {
-        let [from, to] = [src, dst].map(|end| self.hasher.hash_one((protocol, end)));
+    fn ends(&self, Tuple { protocol, src, dst }: &Tuple) -> Ends {
+        let (from, to) = (self.hasher.hash_one((protocol, src)), self.hasher.hash_one((protocol, dst)));
         (from.wrapping_add(to), from <= to)
     }
 
     /// The flow that has had this tuple, before or after any NAT.
     pub fn find(&self, tuple: Tuple) -> Option<(FlowId, Direction)> {
-        self.find_by(self.ends(tuple))
+        self.find_by(self.ends(&tuple))
     }
 
     /// The flow that had this tuple at that time. A later connection may have taken its ports since.
     pub fn find_at(&self, tuple: Tuple, time: Time) -> Option<&Flow> {
-        let ends = self.ends(tuple);
+        let ends = self.ends(&tuple);
         self.earlier_on_ports(self.find_by(ends)?.0, time).filter(|flow| flow.keys.contains(&ends.0))
     }
 
@@ -180,7 +167,7 @@ impl Flows {
         on_these_ports.take(MAX_REUSES).find(|flow| flow.first_seen <= time)
     }
 
-    fn find_by(&self, (hash, is_from_lower): (u64, bool)) -> Option<(FlowId, Direction)> {
+    fn find_by(&self, (hash, is_from_lower): Ends) -> Option<(FlowId, Direction)> {
         let &(id, lower_is_client) = self.by_ends.get(&hash)?;
         Some((id, if lower_is_client == is_from_lower { Direction::Request } else { Direction::Reply }))
     }
@@ -219,19 +206,23 @@ impl Flows {
 
     fn apply_counters(&mut self, now: Time) {
         // Ports can be used again so soon that the first connection's totals come before its paths have settled.
-        let due: Vec<_> = self.counters.extract_if(.., |counter| now.since(counter.time) >= SETTLE).collect();
+        let is_due = |time| now.since(time) >= SETTLE;
+        let mut counters = std::mem::take(&mut self.counters);
         // In passes, so that the CPU can wait for several of these cold entries at once.
-        let ends: Vec<_> = due.iter().map(|counter| self.ends(counter.tuple)).collect();
-        let owners: Vec<_> = ends.into_iter().map(|ends| self.find_by(ends)).collect();
-        for (counter, owner) in due.into_iter().zip(owners) {
-            let Some((latest, direction)) = owner else { continue };
-            if let Some(id) = self.earlier_on_ports(latest, counter.time).map(|flow| flow.id)
+        let owners: Vec<_> =
+            counters.iter().map(|&(time, ends, _)| is_due(time).then(|| self.find_by(ends))?).collect();
+        self.prefetch_flows(owners.iter().flatten().map(|&(id, _)| id));
+        for (&(time, _, ref counts), owner) in counters.iter().zip(owners) {
+            if let Some((latest, direction)) = owner
+                && let Some(id) = self.earlier_on_ports(latest, time).map(|flow| flow.id)
                 && let Some(flow) = self.flows.get_mut(&id)
             {
-                flow.count(direction, Some(counter.counts), counter.time);
-                self.changed.push(id);
+                flow.count(direction, Some(counts), time);
+                self.mark_changed(id);
             }
         }
+        counters.retain(|&(time, ..)| !is_due(time));
+        self.counters = counters;
         for counter in std::mem::take(&mut self.drop_counters) {
             if let Some(flow) = self.find(counter.tuple).and_then(|(id, _)| self.flows.get_mut(&id)) {
                 self.losses.complete(flow, counter);
@@ -239,14 +230,30 @@ impl Flows {
         }
     }
 
+    fn prefetch_flows(&self, ids: impl Iterator<Item = FlowId>) {
+        let mut last = None;
+        ids.filter(|&id| last.replace(id) != Some(id))
+            .take(MAX_PREFETCHED)
+            .filter_map(|id| self.get(id))
+            .for_each(prefetch);
+    }
+
+    /// A flow's records mostly come together, and repeats would have to be sorted out later.
+    fn mark_changed(&mut self, id: FlowId) {
+        if self.changed.last() != Some(&id) {
+            self.changed.push(id);
+        }
+    }
+
     fn add(&mut self, path: Arc<Path>, state: &NodeState) {
-        let mut tuples: SmallVec<[_; 4]> = SmallVec::from_elem(path.first_tuple(), 1);
+        let mut tuple = &path.first_tuple();
+        let mut keys: SmallVec<[_; 4]> = SmallVec::new();
+        keys.push(self.ends(tuple));
         for event in path.events() {
-            if tuples.last() != Some(&event.packet.tuple) {
-                tuples.push(event.packet.tuple);
+            if *std::mem::replace(&mut tuple, &event.packet.tuple) != *tuple {
+                keys.push(self.ends(tuple));
             }
         }
-        let keys: SmallVec<[_; 4]> = tuples.into_iter().map(|tuple| self.ends(tuple)).collect();
         let opening = path.first().packet.segment().filter(|segment| segment.opens());
         let owners = || keys.iter().filter_map(|&key| self.find_by(key));
         let is_same_connection = |&(id, direction): &(FlowId, Direction)| {
@@ -254,7 +261,7 @@ impl Flows {
         };
         let is_picked_anew = |&(id, _): &(FlowId, _)| opening.is_some() && self.flows[&id].has_other_backend(&path);
         let known = owners().next();
-        let own = owners().find(|owner| !is_picked_anew(owner)).filter(is_same_connection);
+        let own = known.and_then(|_| owners().find(|owner| !is_picked_anew(owner))).filter(is_same_connection);
         // A SYN that died on the way to one backend must not take the Service's tuple from the flow of the other.
         let is_dead_end =
             path.end == End::Dropped && known.is_some_and(|owner| is_same_connection(&owner) && is_picked_anew(&owner));
@@ -282,21 +289,21 @@ impl Flows {
         } else {
             flow.record(direction, &path, state);
         }
-        if direction == Direction::Request && state.is_at_uplink(first) && flow.has_missed_data(&first.packet) {
+        if direction == Direction::Request && flow.has_missed_data(&first.packet) && state.is_at_uplink(first) {
             self.missed_data = first.device.map(|uplink| (uplink, flow.destination().address));
         }
         flow.name_parties(state);
         flow.name_sender(direction, &path, state);
         self.losses.note(flow, &path);
-        self.changed.push(id);
+        self.mark_changed(id);
     }
 
     fn add_sum(&mut self, sum: &ConnectionSum, state: &NodeState) {
         let flow = self.insert(sum.tuple, sum.time);
         // A damaged file must not make the totals overflow.
         (flow.backend, flow.summed) = (sum.backend, Some(sum.connections.try_into().unwrap_or(u32::MAX)));
-        flow.count(Direction::Request, Some(sum.request), sum.time);
-        flow.count(Direction::Reply, Some(sum.reply), sum.time);
+        flow.count(Direction::Request, Some(&sum.request), sum.time);
+        flow.count(Direction::Reply, Some(&sum.reply), sum.time);
         flow.name_parties(state);
         let id = flow.id;
         self.changed.push(id);
@@ -305,7 +312,7 @@ impl Flows {
     fn insert(&mut self, tuple: Tuple, time: Time) -> &mut Flow {
         self.next_id += 1;
         let flow = Box::new(Flow::new(FlowId(self.next_id), tuple, time));
-        self.expiries.push(Reverse((expiry(&flow), flow.id)));
+        self.expiries.append((expiry(&flow), flow.id));
         self.flows.entry(flow.id).or_insert(flow)
     }
 
@@ -321,10 +328,7 @@ impl Flows {
 
     fn review(&mut self, state: &NodeState, is_last: bool) {
         let now = state.now;
-        while let Some(&Reverse((due, id))) = self.reviews.peek()
-            && (due <= now || is_last)
-        {
-            self.reviews.pop();
+        while let Some((_, id)) = self.reviews.pop_until(if is_last { Time(u64::MAX) } else { now }) {
             if let Some(flow) = self.flows.get_mut(&id) {
                 flow.next_review = None;
                 self.changed.extend((flow.is_waiting() || flow.awaits_symptom()).then_some(id));
@@ -332,13 +336,16 @@ impl Flows {
         }
         self.changed.sort_unstable();
         self.changed.dedup();
+        let flows = self.changed.iter().take(MAX_PREFETCHED).filter_map(|&id| self.get(id));
+        let paths: Vec<_> = flows.flat_map(|flow| flow.request.path.iter().chain(&flow.reply.path)).collect();
+        Path::prefetch_ends(&paths);
         for &id in &self.changed {
             let Some(flow) = self.flows.get_mut(&id) else { continue };
             let due = [flow.review(now), flow.review_symptoms(now, is_last), self.servers.review(flow, state)];
             let due = due.into_iter().flatten().min();
             if let Some(due) = due.filter(|&due| flow.next_review.is_none_or(|planned| due < planned)) {
                 flow.next_review = Some(due);
-                self.reviews.push(Reverse((due, id)));
+                self.reviews.push((due, id));
             }
             self.dns.note(flow, state);
             self.wants_following |= flow.wants_following(now);
@@ -349,85 +356,8 @@ impl Flows {
                 self.failed.insert(id);
             }
         }
-    }
-
-    fn shed_paths(&mut self, now: Time) {
-        /// Busy flows go to the back of the queue, and a few of them end the round.
-        const MAX_PASSED_OVER: usize = 16;
-        let mut passed_over = 0;
-        while self.with_paths.len() > MAX_WITH_PATHS
-            && passed_over < MAX_PASSED_OVER
-            && let Some(id) = self.with_paths.pop_front()
-        {
-            let keep = if self.with_paths.len() > FLOOD_WITH_PATHS { KEEP_PATHS_IN_FLOOD } else { KEEP_PATHS };
-            match self.flows.get_mut(&id).filter(|flow| !flow.has_had_trouble()) {
-                Some(flow) if flow.is_waiting() || now.since(flow.last_seen) < keep => {
-                    passed_over += 1;
-                    self.with_paths.push_back(id);
-                }
-                Some(flow) => {
-                    (flow.request.path, flow.reply.path, flow.has_paths) = (None, None, false);
-                    self.changed.push(id);
-                }
-                None => {}
-            }
-        }
-    }
-
-    fn expire(&mut self, now: Time) {
-        while let Some(&Reverse((due, id))) = self.expiries.peek()
-            && (due <= now || self.flows.len() > MAX_FLOWS)
-        {
-            self.expiries.pop();
-            match self.get(id).map(expiry) {
-                Some(later) if later > due.max(now) => self.expiries.push(Reverse((later, id))),
-                _ => self.remove(id),
-            }
-        }
-        if self.failed.len() > MAX_FAILED_FLOWS {
-            self.thin_out_failures();
-        }
-        if now.since(self.last_sweep) >= SWEEP_INTERVAL {
-            self.last_sweep = now;
-            self.backends.forget_idle(now, KEEP_FAILED);
-            self.losses.forget_old(now);
-            self.servers.forget_idle(now, KEEP_FAILED);
-            self.dormant.forget_old(now);
-            self.dns.forget_old(now);
-            self.siblings.forget_idle(now, KEEP_HEALTHY);
-            self.tunnel_replies.retain(|_, time| now.since(*time) < KEEP_HEALTHY);
-        }
-    }
-
-    fn remove(&mut self, id: FlowId) {
-        let Some(flow) = self.flows.remove(&id) else { return };
-        for &hash in &flow.keys {
-            // A newer flow may have taken the ports over.
-            if let Entry::Occupied(entry) = self.by_ends.entry(hash)
-                && entry.get().0 == id
-            {
-                entry.remove();
-            }
-        }
-        if flow.has_had_trouble() {
-            self.failed.remove(&id);
-        }
-        self.dormant.keep(&flow);
-        self.departed.push_back(flow);
-    }
-
-    /// Evicts from the sources with the most failures, so that a port scan does not push out the one that matters.
-    fn thin_out_failures(&mut self) {
-        let age = |flow: &Flow| (flow.tuple.src.address, Reverse(flow.last_seen), flow.id);
-        let mut failed: Vec<_> = self.failed.iter().filter_map(|&id| self.get(id)).map(age).collect();
-        failed.sort_unstable();
-        let by_source = failed.chunk_by(|a, b| a.0 == b.0);
-        let mut ranked: Vec<_> =
-            by_source.flat_map(|flows| flows.iter().enumerate().map(|(rank, &(_, age, id))| (rank, age, id))).collect();
-        ranked.sort_unstable();
-        ranked.into_iter().skip(MAX_FAILED_FLOWS * 9 / 10).for_each(|(.., id)| self.remove(id));
-        // A port scan would otherwise leave six minutes of stale deadlines behind.
-        self.expiries.retain(|Reverse((_, id))| self.flows.contains_key(id));
+        self.siblings.commit();
+        self.traffic.commit(now);
     }
 }
 
