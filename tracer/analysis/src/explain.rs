@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use podpath_model::{NetnsId, NodeState, Protocol};
+use podpath_model::{NetnsId, NodeState, Observer, Point, Protocol};
 
 use crate::{
-    AddressFamily, Culprit, Destination, Device, Diagnosis, DnsQuery, ErrorReply, FailedPacket, FailedRead, Finding,
-    Hop, LegKind, Outcome, PacketKind, RuledOut, Timing, Verdict,
+    AddressFamily, Confidence, Culprit, Destination, Device, Diagnosis, DnsQuery, ErrorReply, FailedPacket, FailedRead,
+    Finding, Hop, LegKind, Outcome, PacketKind, RuledOut, Task, Timing, Verdict,
     case::{Case, FlowCase, SymptomCase},
     causes::{self, Diagnosed},
     changes,
@@ -39,7 +39,12 @@ pub fn failure(case: Case) -> Finding {
 
 fn of_packet(case: Case) -> Finding {
     let (cause, diagnosis) = diagnose(&case);
-    let ruled_out = if diagnosis.culprit.is_off_node() && case.vanished() { ruled_out(&case) } else { Vec::new() };
+    let is_beyond_node = diagnosis.culprit.is_off_node() && case.vanished();
+    let ruled_out = if is_beyond_node { ruled_out(&case) } else { Vec::new() };
+    let diagnosis = match check_of_later_programs(&case) {
+        Some(task) if is_beyond_node && diagnosis.confidence == Confidence::Suspected => diagnosis.quick_fix(task),
+        _ => diagnosis,
+    };
     let policy_checks = policy_checks::of_failure(&case);
     let Case { state, flows, flow, failure, .. } = case;
     let outcome = match failure.kind {
@@ -148,6 +153,14 @@ pub fn prefer_expected(fault: Option<Diagnosed>, (cause, mut diagnosis): Diagnos
         _ => {}
     }
     (cause, diagnosis)
+}
+
+/// podpath's tc program runs before the others. One of those can take the packet without a drop, and then it never left.
+fn check_of_later_programs(case: &Case) -> Option<Task> {
+    let device = case.device().filter(|_| case.last().point == Point::Transmit(Observer::Tc))?;
+    let attached = case.snapshot()?.programs_at(device.index, false).into_iter();
+    let programs: Vec<_> = attached.filter(|program| !cilium::is_own(program)).map(str::to_owned).collect();
+    (!programs.is_empty()).then_some(Task::CheckEgressPrograms { device, programs })
 }
 
 fn ruled_out(case: &Case) -> Vec<RuledOut> {

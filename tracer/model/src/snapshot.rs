@@ -1,6 +1,6 @@
 //! The state that is too costly to keep current, read when a failure calls for it.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
 
 use serde::Serialize;
 
@@ -26,6 +26,8 @@ pub struct NetnsSnapshot {
     /// Those that were seen to run in the node's namespace. podpath may not see the node's processes at all.
     pub daemons: Vec<NetworkDaemon>,
     pub ipsec: Reading<Ipsec>,
+    /// Those that were seen to be asked for and not to have answered. The kernel announces no such entry.
+    pub silent_neighbours: Vec<(IfIndex, IpAddr)>,
 }
 
 /// A program that configures links and routes, and can undo a CNI's work.

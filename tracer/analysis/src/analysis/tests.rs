@@ -294,3 +294,25 @@ fn each_backend_that_a_repeated_syn_is_sent_to_has_its_own_flow() {
         );
     }
 }
+
+#[test]
+fn programs_are_suspected_only_if_they_had_the_packet_after_podpath_saw_it_leave() {
+    let cases = [("shaper", false, true), ("shaper", true, false), ("cil_to_netdev", false, false)];
+    for (name, on_ingress, is_suspected) in cases {
+        let mut stage = Stage::new("cart");
+        let sent = event(NODE, UPLINK, Point::Transmit(Observer::Tc), syn(flow()));
+        stage.apply(Record::Packet(PacketEvent { time: stage.analysis().state.now, ..sent }.into()));
+        stage.wait(100);
+        let programs = vec![TcProgram { device: IfIndex(UPLINK), on_ingress, name: name.to_owned() }];
+        let (time, tc_programs) = (stage.analysis().state.now, Reading::Value(programs));
+        stage.apply(Record::Snapshot(NetnsSnapshot { netns: NODE, time, tc_programs, ..Default::default() }.into()));
+        stage.wait(4000);
+        let [finding] = &stage.cluster.take_news()[..] else { panic!("not one finding") };
+        let names_them = finding
+            .advice
+            .quick
+            .iter()
+            .any(|step| matches!(step, crate::QuickFix::Do(crate::Task::CheckEgressPrograms { .. })));
+        assert_eq!((finding.cause.id, names_them), ("no-reply", is_suspected), "{name}");
+    }
+}

@@ -1,11 +1,11 @@
-//! Packets that routing turned away, on the node or before the pod could send them.
+//! Packets that routing turned away or could not hand to their next hop, and those that a pod could not send.
 
 use podpath_model::{AttemptStart, IfIndex, NetnsSnapshot, NodeState, RouteKey, SocketOutcome};
 
 use super::{Case, ProbeCase};
 use crate::{
     Culprit, Device, Diagnosis, Effect, Fact, Note, RouteDecision, Verdict,
-    flow::DropKind,
+    flow::{DropKind, End, FailureKind},
     route::{Query, Router},
 };
 
@@ -39,6 +39,24 @@ impl<'a> RoutingDrop<'a> {
             entry: Device::of(state, state.node.id, ingress),
             onward: Router::for_packet(&state.node, key, last.packet.tuple).inferred(),
         })
+    }
+}
+
+impl Case<'_> {
+    /// The device on which the packet's next hop has not answered. The kernel has dropped the packet, or still holds it.
+    pub fn device_of_silent_neighbour(&self) -> Option<Device> {
+        if let Some(kind) = self.drop_kind() {
+            return self.device().filter(|_| kind == DropKind::NeighbourUnresolved);
+        }
+        let is_waiting = self.failure.kind == FailureKind::Unanswered && self.failure.path.end == End::InTransit;
+        let last_hop = self.hops.iter().rfind(|hop| !hop.is_minor).filter(|_| is_waiting)?;
+        let route = last_hop.route()?;
+        let device = route.device.as_ref()?;
+        let next_hop = (device.index, route.next_hop().unwrap_or(self.last().packet.wire_ends().1));
+        let has_answered_since =
+            self.state.netns(last_hop.netns)?.neighbours.iter().any(|entry| (entry.device, entry.address) == next_hop);
+        let was_silent = self.state.snapshot(last_hop.netns)?.silent_neighbours.contains(&next_hop);
+        (was_silent && !has_answered_since).then(|| device.clone())
     }
 }
 

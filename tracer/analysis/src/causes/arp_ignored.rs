@@ -7,7 +7,6 @@ use crate::{
     Culprit, Diagnosis, Edit, Effect, PermanentFix,
     case::{Case, NodeCase},
     expected::{End, Namespaces, PodLeg},
-    flow::DropKind,
     names::sysctl_name,
 };
 
@@ -20,8 +19,7 @@ const NEVER: i64 = 8;
 
 fn explain(case: &Case) -> Option<Diagnosis> {
     let [_, receiver] = case.ends();
-    let pod =
-        case.state.pod_at(receiver.address).filter(|_| case.drop_kind() == Some(DropKind::NeighbourUnresolved))?;
+    let pod = case.state.pod_at(receiver.address).filter(|_| case.device_of_silent_neighbour().is_some())?;
     diagnose(&PodLeg::of(&Namespaces::of(case.state), pod, receiver)?)
 }
 

@@ -1,5 +1,7 @@
 //! The node has no route to the destination.
 
+use std::net::IpAddr;
+
 use podpath_model::{NetnsSnapshot, TableId};
 
 use super::{Cause, Class};
@@ -25,10 +27,15 @@ fn not_taken_as_own(case: &Case) -> Option<Diagnosis> {
     let (node, (_, address)) = (&case.state.node, case.last().packet.wire_ends());
     let was_routed = case.ended_in_node() && case.route().is_some();
     let holder = node.holder_of(address).filter(|_| was_routed && lacks_local_route(node, address))?;
-    let device = Device::of(case.state, node.id, holder);
-    let culprit = Culprit::MissingRoute { place: case.place(), destination: address, device: Some(device.clone()) };
-    let diagnosis = Diagnosis::from_state(Verdict::Dropped, culprit).so(Effect::CannotReach { address });
-    Some(diagnosis.quick_fix(case.here(Edit::AddLocalRoute { address, device })))
+    let (culprit, edit) = missing_local_route(case.place(), address, Device::of(case.state, node.id, holder));
+    Some(
+        Diagnosis::from_state(Verdict::Dropped, culprit).so(Effect::CannotReach { address }).quick_fix(case.here(edit)),
+    )
+}
+
+fn missing_local_route(place: String, address: IpAddr, device: Device) -> (Culprit, Edit) {
+    let culprit = Culprit::MissingRoute { place, destination: address, device: Some(device.clone()) };
+    (culprit, Edit::AddLocalRoute { address, device })
 }
 
 fn unrouted(case: &Case) -> Option<Diagnosis> {
@@ -53,11 +60,8 @@ fn to_own_address(leg: &RemoteLeg) -> Option<Diagnosis> {
     let device = leg.wire_route().device?;
     let address = leg.namespaces.subnets(device.index, leg.wire_query().key.dst).next()?.addr();
     lacks_local_route(leg.node(), address).then(|| {
-        let culprit =
-            Culprit::MissingRoute { place: leg.node_name(), destination: address, device: Some(device.clone()) };
-        leg.blame(culprit)
-            .so(Effect::CannotReach { address })
-            .quick_fix(leg.on_node(Edit::AddLocalRoute { address, device }))
+        let (culprit, edit) = missing_local_route(leg.node_name(), address, device);
+        leg.blame(culprit).so(Effect::CannotReach { address }).quick_fix(leg.on_node(edit))
     })
 }
 

@@ -104,3 +104,25 @@ fn a_counter_that_rose_does_not_outweigh_a_blocked_tunnel_that_two_nodes_prove()
     };
     assert_eq!((causes(1), causes(2)), (vec!["tunnel-no-reply"], vec!["tunnel-blocked"]));
 }
+
+#[test]
+fn pairs_count_every_connection_however_many_clients_a_workload_has() {
+    const CONNECTIONS: u32 = 25_000;
+    let address = |number: u32| std::net::Ipv4Addr::from_bits(0x0a40_0000 + number).into();
+    let pod = |number| Pod {
+        name: Some(ObjectName::new("shop", format!("client-{number}"))),
+        addresses: vec![address(number)],
+        ..Pod::default()
+    };
+    let mut cluster = Cluster::from(Analysis::default());
+    cluster.apply(0, &Record::Pods((0..CONNECTIONS).map(pod).collect()));
+    for number in 0..CONNECTIONS {
+        let src = Endpoint { address: address(number), port: 0 };
+        let tuple = Tuple { src, ..tuple(Protocol::Tcp, "10.0.0.1:0", "10.96.0.1:80") };
+        let (request, reply) = Default::default();
+        let sum = ConnectionSum { time: Time(1), tuple, backend: None, connections: 1, request, reply };
+        cluster.apply(0, &Record::Summed(sum.into()));
+    }
+    let pairs: Vec<_> = cluster.take_pairs().into_iter().map(|pair| (pair.source, pair.connections)).collect();
+    assert_eq!(pairs, [("shop/client".to_owned(), CONNECTIONS.into())]);
+}

@@ -135,7 +135,7 @@ pub fn is_policy(reason: u8) -> bool {
     POLICY_REASONS.contains(&reason)
 }
 
-fn is_own(program: &str) -> bool {
+pub fn is_own(program: &str) -> bool {
     program.starts_with("cil_")
 }
 

@@ -383,6 +383,11 @@ pub enum Task {
     RouteAwayFrom(Device),
     AvoidFragments,
     LookForInterceptor,
+    /// They ran at that device after podpath had seen the packet there.
+    CheckEgressPrograms {
+        device: Device,
+        programs: Vec<String>,
+    },
     LookForInterceptorInPod,
     CheckReceiver,
     TraceLess,

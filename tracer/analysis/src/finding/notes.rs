@@ -206,6 +206,7 @@ pub enum Note {
 
     NeitherAnsweredNorDropped,
     NoDropFollowed,
+    AwaitsNeighbour,
     /// Those nodes were traced, and dropped none of it.
     LossMeasured {
         loss: super::Loss,

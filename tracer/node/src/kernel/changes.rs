@@ -102,7 +102,7 @@ fn change(message: &NetlinkBuffer<&[u8]>, nsid: Option<i32>) -> Option<Change> {
     let entry = match message.message_type() {
         libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH if routing::fdb_entry(message.payload()).is_some() => None,
         kind @ (libc::RTM_NEWNEIGH | libc::RTM_DELNEIGH) => {
-            let routing::NeighbourStatus { device, address, entry } = routing::neighbour(message.payload())?;
+            let routing::NeighbourStatus { device, address, entry, .. } = routing::neighbour(message.payload())?;
             return Some(Change::Neighbour {
                 nsid,
                 device,

@@ -79,6 +79,14 @@ impl Routing {
         self.0.dump(libc::RTM_GETLINK, &request, link).map_err(cannot_read("the network devices"))
     }
 
+    /// The neighbours that the kernel is asking for, or has given up on.
+    pub fn silent_neighbours(&self) -> io::Result<Vec<(IfIndex, IpAddr)>> {
+        let silent = |payload: &[u8]| neighbour(payload).filter(|it| it.is_silent).map(|it| (it.device, it.address));
+        let mut all = self.0.dump(libc::RTM_GETNEIGH, &[0; 12], silent).map_err(cannot_read("the neighbours"))?;
+        all.sort_unstable();
+        Ok(all)
+    }
+
     /// The IPv4 and the IPv6 table, which all namespaces share. Their sysctls exist only in the first namespace, but
     /// netlink shows them in any.
     pub fn neighbour_tables(&self) -> io::Result<[Option<TableUse>; 2]> {
@@ -151,6 +159,8 @@ pub struct NeighbourStatus {
     pub address: IpAddr,
     /// `None` while it is unresolved.
     pub entry: Option<Neighbour>,
+    /// It has been asked for, and has not answered.
+    pub is_silent: bool,
 }
 
 pub(super) fn neighbour(payload: &[u8]) -> Option<NeighbourStatus> {
@@ -167,7 +177,8 @@ pub(super) fn neighbour(payload: &[u8]) -> Option<NeighbourStatus> {
     let (device, address, state) = (IfIndex(message.header.ifindex), address?, message.header.state);
     let permanent = state == NeighbourState::Permanent;
     let entry = mac.filter(|_| state != NeighbourState::Noarp).map(|mac| Neighbour { device, address, mac, permanent });
-    Some(NeighbourStatus { device, address, entry })
+    let is_silent = matches!(state, NeighbourState::Incomplete | NeighbourState::Failed);
+    Some(NeighbourStatus { device, address, entry, is_silent })
 }
 
 /// `None` for any other neighbour message. A bridge's own entries have no remote address.

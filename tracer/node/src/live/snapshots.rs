@@ -89,6 +89,10 @@ impl SnapshotReader {
             queues: reading(Routing::open().and_then(|routing| routing.queues())),
             virtual_services: reading(kernel::virtual_services()),
             daemons: if netns == self.node { self.daemons() } else { Vec::new() },
+            silent_neighbours: Routing::open()
+                .and_then(|routing| routing.silent_neighbours())
+                .inspect_err(|error| log::debug!("{error}"))
+                .unwrap_or_default(),
         }
     }
 
@@ -154,5 +158,6 @@ fn all_failed(netns: NetnsId, time: Time, error: &str) -> NetnsSnapshot {
         ipsec: failed(error),
         virtual_services: failed(error),
         daemons: Vec::new(),
+        silent_neighbours: Vec::new(),
     }
 }

@@ -121,6 +121,7 @@ impl Upgrade for Snapshot {
             queues: reading(self.queues.upgrade(), was_read),
             virtual_services: reading(self.virtual_services.upgrade(), was_read),
             daemons: Vec::new(),
+            silent_neighbours: Vec::new(),
         }
     }
 }

@@ -128,6 +128,7 @@ impl Redactor {
             neighbour_tables,
             queues,
             ipsec,
+            silent_neighbours,
             time: _,
             daemons: _,
         } = &mut snapshot;
@@ -151,6 +152,9 @@ impl Redactor {
         *sysctls = std::mem::take(sysctls).map(|sysctls| sysctls.into_iter().map(sysctl).collect());
         for Listener { endpoint, protocol: _, queued: _ } in listeners.value_mut().into_iter().flatten() {
             *endpoint = self.endpoint(*endpoint);
+        }
+        for (_, address) in silent_neighbours {
+            *address = self.addresses.ip(*address);
         }
         for TcProgram { name, device: _, on_ingress: _ } in tc_programs.value_mut().into_iter().flatten() {
             *name = self.identifier(name);

@@ -69,6 +69,7 @@ fn snapshots_with(text: &str) -> [NetnsSnapshot; 2] {
         queues: failed(text),
         virtual_services: failed(text),
         daemons: Vec::new(),
+        silent_neighbours: Vec::new(),
     };
     [read, unread]
 }

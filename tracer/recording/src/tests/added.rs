@@ -33,6 +33,7 @@ fn records() -> Vec<Record> {
         NetworkDaemon::NetworkManager,
         NetworkDaemon::Udevd { keeps_veth_macs: true },
     ];
+    let silent_neighbours = vec![(IfIndex(2), ip("203.0.113.9"))];
     let state = IpsecState { src: ip("203.0.113.6"), dst: ip("203.0.113.7"), reqid: 1 };
     let policy = IpsecPolicy {
         src: "203.0.113.16/30".parse().unwrap(),
@@ -63,7 +64,7 @@ fn records() -> Vec<Record> {
         Record::Summed(sum.into()),
         Record::Lost(LostEvents { time: Time(2), count: 3, between }),
         Record::Snapshot(NetnsSnapshot { ipsec, ..NetnsSnapshot::default() }.into()),
-        Record::Snapshot(NetnsSnapshot { netns: NODE, daemons, ..NetnsSnapshot::default() }.into()),
+        Record::Snapshot(NetnsSnapshot { netns: NODE, daemons, silent_neighbours, ..NetnsSnapshot::default() }.into()),
         Record::Netns(netns.into()),
         Record::Pods([Pod { assigned: vec![assigned], ..Pod::default() }].into()),
         snapshot_of(vec![table_of("nat", vec![Chain { rules: vec![snat], ..Chain::default() }], Vec::new())]),

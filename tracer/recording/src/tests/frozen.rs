@@ -203,6 +203,7 @@ fn snapshots() -> Vec<Record> {
         queues: Reading::Value(vec![Queue { device: IfIndex(7), description: text("tbf"), drops: 8 }]),
         virtual_services: Reading::Value(vec![VirtualService { protocol, endpoint, backends }]),
         daemons: Vec::new(),
+        silent_neighbours: Vec::new(),
     };
     let second = NetnsSnapshot {
         listeners: Reading::NotAsked,

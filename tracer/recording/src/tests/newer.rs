@@ -121,3 +121,11 @@ fn a_header_can_gain_fields_and_kinds_of_filter() {
     assert_eq!(reader.headers[0].filter.to_string(), "--pod 10.0.0.1 --port 80 --proto tcp");
     assert_eq!(reader.skipped(), 5);
 }
+
+#[test]
+fn a_record_whose_added_field_is_cut_off_is_not_given_out() {
+    let mut block = block_of(&[json!([0, 5]), json!([11, "n1", 100, "new"])]);
+    block.pop();
+    let (records, reader) = read([preamble(&[Header::default()]), container::seal(&block)].concat()).unwrap();
+    assert_eq!((texts(&records), reader.ending), (texts(&[Record::Tick(Time(5))]), Some(Ending::Damaged)));
+}

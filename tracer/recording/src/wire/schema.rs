@@ -3,7 +3,7 @@
 //! These tables are the format. Add a field or a variant at the end, with the next number, and never move or remove
 //! one. A new field needs a type that has a value for older files: an `Option`, a list, a `Reading`, a number or a flag.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use podpath_model::*;
 
@@ -103,7 +103,7 @@ list_items!(Link, LinkAddress, Neighbour, Rule, Route, WireGuardPeer);
 changing_structs! {
     NetnsSnapshot {
         0 netns, 1 time, 2 sysctls, 3 listeners, 4 listen_overflows, 5 neighbour_tables, 6 ruleset, 7 tc_programs,
-        8 queues, 9 virtual_services, 10 daemons, 11 ipsec,
+        8 queues, 9 virtual_services, 10 daemons, 11 ipsec, 12 silent_neighbours,
     }
     Ipsec { 0 policies, 1 states, 2 forward_policies }
 }
@@ -121,7 +121,7 @@ structs! {
 enums! {
     NetworkDaemon { 0 Networkd { keeps_foreign_rules }, 1 NetworkManager, 2 Udevd { keeps_veth_macs } }
 }
-list_items!(Listener, TcProgram, Queue, VirtualService, NetworkDaemon, IpsecPolicy, IpsecState);
+list_items!(Listener, TcProgram, Queue, VirtualService, NetworkDaemon, IpsecPolicy, IpsecState, (IfIndex, IpAddr));
 replaced_whole!(bool, u64, String, Time, NetnsId, BTreeMap<String, i64>, [Option<TableUse>; 2]);
 
 // Firewall rules.

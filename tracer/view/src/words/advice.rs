@@ -319,6 +319,10 @@ fn task(finding: &Finding, task: &Task) -> String {
         Task::LookForInterceptor => {
             "Look for what can take a packet without dropping it: a tc or XDP program, an NFQUEUE rule, or IPsec.".into()
         }
+        Task::CheckEgressPrograms { device, programs } => format!(
+            "Check the tc programs at {device}'s egress ({}). They had the packet after podpath saw it, and can take it without dropping it.",
+            programs.join(", ")
+        ),
         Task::LookForInterceptorInPod => {
             "Look for what can take a packet inside the pod: an unresolved gateway (`ip neigh`), a cgroup program or IPsec.".into()
         }

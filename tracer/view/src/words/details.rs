@@ -344,6 +344,9 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         }
         Note::LossMeasured { loss, nodes } => return super::loss::measured(loss, nodes),
         Note::NoDropFollowed => "No drop followed.",
+        Note::AwaitsNeighbour => {
+            "The packet was routed there and never sent. The kernel drops it when it stops asking."
+        }
         Note::NoPacketSeen => "No answer came, and podpath saw none of the connection's packets.",
         Note::UdpMayNeverReply => "No UDP reply came. Some UDP services never reply.",
         Note::NotFollowed => "No answer and no drop was seen. podpath was only counting, so it saw no later hop.",
