@@ -139,6 +139,9 @@ impl DropKind {
         if site.frees_spare_copy() {
             return Self::SpareCopy;
         }
+        if site.gives_up_on_neighbour() {
+            return Self::NeighbourUnresolved;
+        }
         let function = site.function.as_deref().unwrap_or_default();
         if starts_with_any(function, &["icmp_", "icmpv6_", "ping_"]) {
             return Self::Icmp;

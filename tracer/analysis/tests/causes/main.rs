@@ -422,3 +422,12 @@ fn that_nothing_arrived_is_only_suspected_where_a_packet_may_have_been_missed_or
     });
     assert_eq!(confidence("webhook-certificate", unanswered), ("nothing-arrived", Confidence::Suspected));
 }
+
+#[test]
+fn a_waiting_packet_is_put_down_to_its_neighbour_only_while_that_is_known_to_be_silent() {
+    let is_waiting = |folder: &std::path::PathBuf| {
+        replay(folder, &nothing()).iter().any(|finding| finding.confidence == Confidence::Suspected)
+    };
+    let folder = fixtures_of("neighbour-does-not-answer", 1, false).find(is_waiting).unwrap();
+    assert_eq!(causes(&replay(&folder, &snapshots(|snapshot| snapshot.silent_neighbours.clear()))), ["not-observed"]);
+}
