@@ -119,8 +119,8 @@ impl Traffic {
         let current = &mut self.periods[0];
         self.uncommitted.iter().filter_map(|(pair, ..)| current.get(pair)).for_each(prefetch);
         for (pair, id, sides) in self.uncommitted.drain(..) {
-            if current.len() >= MAX_PAIRS {
-                break;
+            if current.len() >= MAX_PAIRS && !current.contains_key(&pair) {
+                continue;
             }
             for (running, (added, way)) in current.entry(pair).or_default().iter_mut().zip(sides) {
                 running.way = running.way.or(way);

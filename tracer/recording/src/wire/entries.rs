@@ -174,11 +174,8 @@ impl Decoder {
                 kind::DEFINE_SENDER => _ = block.senders.add(fields.next(input)?, input.meter)?,
                 kind::PACKET => {
                     let time = step_by(&mut block.last_event, fields.next(input)?);
-                    records.push(Record::Packet(block.unpack(
-                        time,
-                        fields.next(input)?,
-                        Definitions::get_from_newest,
-                    )?));
+                    let event = block.unpack(time, fields.next(input)?, Definitions::get_from_newest)?;
+                    records.push(Record::Packet(event));
                 }
                 kind::FLOW_COUNTERS => records.push(Record::FlowCounters(FlowCounters {
                     time: step_by(&mut block.last_event, fields.next(input)?),
