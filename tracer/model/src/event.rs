@@ -83,8 +83,8 @@ pub struct DropSite {
 
 impl DropSite {
     /// If a new packet comes for a neighbour while the kernel gives up on it, the rest of its queue is only purged.
-    pub fn gives_up_on_neighbour(&self) -> bool {
-        self.function.as_deref() == Some("neigh_invalidate")
+    pub fn purges_failed_neighbour(&self) -> bool {
+        (self.reason.as_deref(), self.function.as_deref()) == (Some("QUEUE_PURGE"), Some("neigh_invalidate"))
     }
 
     /// Whether it frees a sniffer's clone, a piece that GRO merged into another packet, or what was left in a socket
@@ -103,7 +103,7 @@ impl DropSite {
             "udp_destruct",
             "udpv6_destruct",
         ];
-        matches!(self.reason.as_deref(), Some("QUEUE_PURGE" | "PACKET_SOCK_ERROR")) && !self.gives_up_on_neighbour()
+        matches!(self.reason.as_deref(), Some("QUEUE_PURGE" | "PACKET_SOCK_ERROR")) && !self.purges_failed_neighbour()
             || self
                 .function
                 .as_deref()

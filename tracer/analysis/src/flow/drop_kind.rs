@@ -139,7 +139,7 @@ impl DropKind {
         if site.frees_spare_copy() {
             return Self::SpareCopy;
         }
-        if site.gives_up_on_neighbour() {
+        if site.purges_failed_neighbour() {
             return Self::NeighbourUnresolved;
         }
         let function = site.function.as_deref().unwrap_or_default();
