@@ -8,6 +8,7 @@ use crate::{
     case::Case,
     datapaths::{cilium, cni},
     expected::{Detour, Namespaces, PeerRouting, PodLeg, RemoteLeg},
+    flow::DropKind,
 };
 
 pub static CAUSE: Cause = Cause {
@@ -28,10 +29,13 @@ fn of_way_out(leg: &RemoteLeg) -> Option<Diagnosis> {
 /// A route without a gateway works for any address where a router answers ARP in its place. So it is wrong only once
 /// nobody has answered for an address that is not on the link.
 fn without_gateway(case: &Case) -> Option<Diagnosis> {
-    let device = case.device_of_silent_neighbour().filter(|_| case.ended_in_node())?;
+    if case.drop_kind()? != DropKind::NeighbourUnresolved || !case.ended_in_node() {
+        return None;
+    }
     let (namespaces, [_, receiver]) = (Namespaces::of(case.state), case.ends());
     let leg = RemoteLeg::of(&namespaces, receiver)?;
-    if !leg.route.leaves_by(device.index) || namespaces.is_on_link(device.index, leg.end.address) {
+    let device = case.device().filter(|device| leg.route.leaves_by(device.index))?;
+    if namespaces.is_on_link(device.index, leg.end.address) {
         return None;
     }
     let detour = Detour::find(leg.node(), leg.query, &leg.route, |route| route.next_hop().is_some())?;
