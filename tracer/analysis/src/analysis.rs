@@ -61,6 +61,7 @@ impl Analysis {
     }
 
     pub(super) fn apply(&mut self, record: &Record) {
+        // Nearly all records are events, and those change no state.
         if record.is_event() {
             return self.flows.apply(record, &self.state);
         }

@@ -38,13 +38,15 @@ pub fn failure(case: Case) -> Finding {
 }
 
 fn of_packet(case: Case) -> Finding {
-    let (cause, diagnosis) = diagnose(&case);
+    let (cause, mut diagnosis) = diagnose(&case);
     let is_beyond_node = diagnosis.culprit.is_off_node() && case.vanished();
     let ruled_out = if is_beyond_node { ruled_out(&case) } else { Vec::new() };
-    let diagnosis = match check_of_later_programs(&case) {
-        Some(task) if is_beyond_node && diagnosis.confidence == Confidence::Suspected => diagnosis.quick_fix(task),
-        _ => diagnosis,
-    };
+    if is_beyond_node
+        && diagnosis.confidence == Confidence::Suspected
+        && let Some(task) = egress_programs_to_check(&case)
+    {
+        diagnosis = diagnosis.quick_fix(task);
+    }
     let policy_checks = policy_checks::of_failure(&case);
     let Case { state, flows, flow, failure, .. } = case;
     let outcome = match failure.kind {
@@ -156,7 +158,7 @@ pub fn prefer_expected(fault: Option<Diagnosed>, (cause, mut diagnosis): Diagnos
 }
 
 /// podpath's tc program runs before the others. One of those can take the packet without a drop, and then it never left.
-fn check_of_later_programs(case: &Case) -> Option<Task> {
+fn egress_programs_to_check(case: &Case) -> Option<Task> {
     let device = case.device().filter(|_| case.last().point == Point::Transmit(Observer::Tc))?;
     let attached = case.snapshot()?.programs_at(device.index, false).into_iter();
     let programs: Vec<_> = attached.filter(|program| !cilium::is_own(program)).map(str::to_owned).collect();

@@ -14,7 +14,7 @@ pub fn prefetch<T: ?Sized>(value: &T) {
     }
 }
 
-/// Fetches the counts, which come just before the value and are all that a clone or a drop needs.
+/// Fetches the reference counts, which come just before the value and are all that a clone or a drop needs.
 #[inline]
 pub fn prefetch_counts<T>(value: &Arc<T>) {
     let counts = Arc::as_ptr(value).cast::<usize>().wrapping_sub(2);

@@ -82,7 +82,8 @@ pub struct DropSite {
 }
 
 impl DropSite {
-    /// If a new packet comes for a neighbour while the kernel gives up on it, the rest of its queue is only purged.
+    /// Whether the packet waited for a neighbour that failed, and was freed with the reason of a harmless purge. The
+    /// kernel does that if another packet for the neighbour comes while it empties the queue.
     pub fn purges_failed_neighbour(&self) -> bool {
         (self.reason.as_deref(), self.function.as_deref()) == (Some("QUEUE_PURGE"), Some("neigh_invalidate"))
     }

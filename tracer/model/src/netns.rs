@@ -49,7 +49,9 @@ pub struct Netns {
 
 impl Netns {
     pub fn link(&self, index: IfIndex) -> Option<&Link> {
-        self.links.iter().find(|link| link.index == index)
+        // A node has a link for each pod. They are read in order, but a recording need not have them so.
+        let position = self.links.binary_search_by_key(&index, |link| link.index).ok();
+        position.map(|position| &self.links[position]).or_else(|| self.links.iter().find(|link| link.index == index))
     }
 
     /// The device that has this address.

@@ -26,7 +26,7 @@ pub struct NetnsSnapshot {
     /// Those that were seen to run in the node's namespace. podpath may not see the node's processes at all.
     pub daemons: Vec<NetworkDaemon>,
     pub ipsec: Reading<Ipsec>,
-    /// Those that were seen to be asked for and not to have answered. The kernel announces no such entry.
+    /// The neighbours in state INCOMPLETE or FAILED, each with its device. Empty if they could not be read.
     pub silent_neighbours: Vec<(IfIndex, IpAddr)>,
 }
 

@@ -43,8 +43,6 @@ pub struct NodeState {
     pub allowance_rises: Vec<EnaAllowanceRise>,
     snapshots: HashMap<NetnsId, Arc<NetnsSnapshot>>,
     pod_namespaces: HashMap<NetnsId, Arc<Netns>>,
-    /// Where to look first among the node's links, of which there is one for each pod.
-    link_positions: HashMap<IfIndex, usize>,
     departed_links: DepartedLinks,
     pod_index: PodIndex,
     /// The addresses of the pods' veths and subinterfaces. A second network's are in no result of the CNI.
@@ -92,7 +90,6 @@ impl NodeState {
             Record::Coverage(coverage) => self.coverage = coverage.clone(),
             Record::Netns(netns) if netns.id == self.node.id => {
                 let old = std::mem::replace(&mut self.node, netns.clone());
-                self.link_positions = netns.links.iter().enumerate().rev().map(|(at, link)| (link.index, at)).collect();
                 self.remember_links(&old);
             }
             Record::Netns(netns) => {
@@ -224,12 +221,7 @@ impl NodeState {
     }
 
     pub fn link(&self, netns: NetnsId, index: IfIndex) -> Option<&Link> {
-        let at_position = || self.node.links.get(*self.link_positions.get(&index)?).filter(|link| link.index == index);
-        (netns == self.node.id)
-            .then(at_position)
-            .flatten()
-            .or_else(|| self.netns(netns)?.link(index))
-            .or_else(|| self.departed_links.0.peek(&(netns, index)))
+        self.netns(netns).and_then(|netns| netns.link(index)).or_else(|| self.departed_links.0.peek(&(netns, index)))
     }
 
     pub fn snapshot(&self, netns: NetnsId) -> Option<&NetnsSnapshot> {

@@ -13,7 +13,7 @@ use crate::flow::Flow;
 
 /// Later pairs are left out.
 const MAX_PAIRS: usize = 20_000;
-/// Past this many, the addresses are forgotten and named again.
+/// `by_ends` only saves looking names up, and starts afresh at this size.
 const MAX_KNOWN_ENDS: usize = 200_000;
 
 #[derive(Clone, Debug, Default)]

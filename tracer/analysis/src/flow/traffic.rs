@@ -162,3 +162,19 @@ impl Traffic {
         flows
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_table_goes_on_tallying_the_pairs_that_it_has() {
+        let address = IpAddr::from([10, 0, 0, 1]);
+        let pair = |port: usize| (address, Endpoint { address, port: port as u16 });
+        let one_packet = |port| (pair(port), FlowId(1), [(Tally { packets: 1, ..Tally::default() }, None); 2]);
+        let uncommitted = (0..=MAX_PAIRS).chain([0]).map(one_packet).collect();
+        let mut traffic = Traffic { uncommitted, ..Traffic::default() };
+        traffic.commit(Time::default());
+        assert_eq!([0, MAX_PAIRS].map(|port| traffic.tally(pair(port), Direction::Request).packets), [2, 0]);
+    }
+}

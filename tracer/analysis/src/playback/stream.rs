@@ -72,7 +72,7 @@ impl Stream {
         let tick = records.iter().position(|record| record.tick().is_some());
         let last = tick.unwrap_or(records.len().saturating_sub(1));
         for (position, record) in records.iter().enumerate().take(last + 1) {
-            // Another CPU wrote it.
+            // The decoder's thread wrote the event, so it is not in this CPU's cache.
             if let Some(Record::Packet(event)) = records.get(position + PREFETCHED_RECORDS) {
                 prefetch_counts(event);
                 prefetch(&**event);

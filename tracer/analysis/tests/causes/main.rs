@@ -8,6 +8,7 @@ use std::{fs, path::Path, sync::Arc};
 
 use podpath_analysis::{
     Analysis, Author, CAUSES, Cluster, Confidence, Culprit, Finding, PermanentFix, Verdict,
+    flow::DropKind,
     testing::{address, fixture_recordings, fixture_report, fixtures, ip, route},
 };
 use podpath_model::*;
@@ -430,4 +431,24 @@ fn a_waiting_packet_is_put_down_to_its_neighbour_only_while_that_is_known_to_be_
     };
     let folder = fixtures_of("neighbour-does-not-answer", 1, false).find(is_waiting).unwrap();
     assert_eq!(causes(&replay(&folder, &snapshots(|snapshot| snapshot.silent_neighbours.clear()))), ["not-observed"]);
+    // A healthy neighbour is INCOMPLETE for a moment too, and a snapshot can catch that.
+    let has_answered = netns(|netns| {
+        let entry = |link: &Link| Neighbour {
+            device: link.index,
+            address: ip("192.0.2.1"),
+            mac: Mac([2; 6]),
+            permanent: false,
+        };
+        netns.neighbours.extend(netns.links.iter().map(entry));
+    });
+    assert_eq!(causes(&replay(&folder, &has_answered)), ["not-observed"]);
+}
+
+#[test]
+fn a_purge_is_a_drop_only_where_a_neighbour_has_failed() {
+    let kind = |function: &str| {
+        let (reason, function) = (Some("QUEUE_PURGE".into()), Some(function.into()));
+        DropKind::of(&DropSite { reason, function, ..DropSite::default() })
+    };
+    assert_eq!(["neigh_invalidate", "neigh_destroy"].map(kind), [DropKind::NeighbourUnresolved, DropKind::SpareCopy]);
 }

@@ -76,6 +76,7 @@ impl SnapshotReader {
     }
 
     fn read_inside(&mut self, netns: NetnsId, time: Time) -> NetnsSnapshot {
+        let silent_neighbours = reading(Routing::open().and_then(|routing| routing.silent_neighbours()));
         NetnsSnapshot {
             netns,
             time,
@@ -89,10 +90,7 @@ impl SnapshotReader {
             queues: reading(Routing::open().and_then(|routing| routing.queues())),
             virtual_services: reading(kernel::virtual_services()),
             daemons: if netns == self.node { self.daemons() } else { Vec::new() },
-            silent_neighbours: Routing::open()
-                .and_then(|routing| routing.silent_neighbours())
-                .inspect_err(|error| log::debug!("{error}"))
-                .unwrap_or_default(),
+            silent_neighbours: silent_neighbours.items().copied().collect(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Reads CBOR items, with what the format adds: fields by position, and skipping what is unknown.
 //!
-//! An event has some forty items, nearly all of one byte, so their heads are read inline. minicbor's calls cannot be, and
-//! would take a third of the decoder's time.
+//! An event has some forty items, nearly all of one byte, so their heads are read inline. Calling minicbor for
+//! each would take a third of the decoder's time.
 
 use super::{Fault, Wire};
 use crate::memory::Meter;

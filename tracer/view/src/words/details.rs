@@ -345,7 +345,7 @@ pub fn note(finding: &Finding, note: &Note) -> String {
         Note::LossMeasured { loss, nodes } => return super::loss::measured(loss, nodes),
         Note::NoDropFollowed => "No drop followed.",
         Note::AwaitsNeighbour => {
-            "The packet was routed there and never sent. The kernel drops it when it stops asking."
+            "The packet was routed there and never sent. The kernel holds it until it gives up on that neighbour."
         }
         Note::NoPacketSeen => "No answer came, and podpath saw none of the connection's packets.",
         Note::UdpMayNeverReply => "No UDP reply came. Some UDP services never reply.",
